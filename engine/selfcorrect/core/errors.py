@@ -1,0 +1,17 @@
+"""The one error tree. A message is one line, and says what to do."""
+
+
+class SelfcorrectError(Exception):
+    """A run could not be carried out. Code that fails its checks is a result, never this."""
+
+    exit_code = 3
+
+
+class UsageError(SelfcorrectError):
+    """Bad usage, settings or input."""
+
+    exit_code = 2
+
+
+class EnvironmentFailure(SelfcorrectError):
+    """The sandbox, the model's server, a credential or the disk failed."""

@@ -1,0 +1,81 @@
+"""The one stream that the screen and the store listen to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from selfcorrect.core.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know, in one line."""
+
+    text: str
+    warning: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """What is being waited for now."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Bytes done of a download or a conversion."""
+
+    text: str
+    done: int
+    total: int | None
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """The next piece of a model's reply."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Replied:
+    """A finished model call."""
+
+    purpose: str
+    model: str
+    prompt: str
+    reply: str
+    prompt_tokens: int
+    reply_tokens: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Planned:
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    cause: str
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Proposed:
+    attempt: int
+    move: str
+    diff: str
+    refusal: str | None
+
+
+@dataclass(frozen=True)
+class Judged:
+    attempt: int
+    """0 is the project as it was found."""
+    verdict: Verdict
+    best: bool
+
+
+Event = Notice | Step | Progress | Streamed | Replied | Planned | Diagnosed | Proposed | Judged
+Emit = Callable[[Event], None]

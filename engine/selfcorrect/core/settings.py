@@ -1,0 +1,86 @@
+"""Every setting, with its default and its meaning."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+
+from selfcorrect.core.verdict import Evidence
+
+_UNITS = {"k": 2**10, "m": 2**20, "g": 2**30}
+
+
+def _size(value: object) -> object:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg])(?:i?b)?", str(value).strip().lower())
+    size = int(float(match[1]) * _UNITS[match[2]]) if match else value
+    if not isinstance(size, int) or size < 64 * _UNITS["m"]:
+        raise ValueError("give a size of at least 64m, such as 512m or 2g")
+    return size
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def format_size(size: int) -> str:
+    return f"{size // _UNITS['g']}g" if size % _UNITS["g"] == 0 else f"{size // _UNITS['m']}m"
+
+
+Size = Annotated[int, BeforeValidator(_size)]
+Positive = Annotated[float, Field(gt=0, le=1e6)]
+Count = Annotated[int, Field(ge=1)]
+AnyCase = BeforeValidator(_word)
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Ceiling(_Strict):
+    """The most that a project's own settings file may ask for."""
+
+    max_attempts: Count = 20
+    timeout: Positive = 1800
+    memory: Size = 4 * _UNITS["g"]
+    disk: Size = 4 * _UNITS["g"]
+    cpus: Positive = 8
+    processes: Count = 2048
+
+
+class Settings(_Strict):
+    model: str | None = None
+    """A litellm name, a `.gguf` file or `hf:ORG/NAME`."""
+    analyzer_model: str | None = None
+    api_base: str | None = None
+    api_key: SecretStr | None = None
+    context_window: Annotated[int, Field(ge=1024)] | None = None
+    reply_tokens: Annotated[int, Field(ge=16)] | None = None
+    model_timeout: Positive = 600
+    """Seconds that a model may stay silent."""
+    seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
+    offline: bool = False
+
+    analyze: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
+    max_attempts: Count = 5
+    keep_best: bool = False
+
+    require_evidence: Annotated[Evidence, AnyCase] = "ran-only"
+    prompt: str | None = None
+    """A prompt in the project whose examples `validate` and `fix` check."""
+    stdin: str = ""
+    """What a script reads in a clean run."""
+
+    sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], AnyCase] = "auto"
+    timeout: Positive = 60
+    memory: Size = 512 * _UNITS["m"]
+    disk: Size = 512 * _UNITS["m"]
+    cpus: Positive = 2
+    processes: Annotated[int, Field(ge=8)] = 256
+    network: bool = False
+    build_network: str | None = None
+
+    ceiling: Ceiling = Ceiling()
+
+
+# A project's file is untrusted: it says how the project is checked, never where code or prompts go.
+PROJECT_KEYS = frozenset({"require_evidence", "prompt", "stdin", *Ceiling.model_fields})

@@ -1,0 +1,112 @@
+"""What the validator says of a tree."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Evidence = Literal["user-tests", "prompt-examples", "model-tests", "ran-only"]
+Outcome = Literal["passed", "failed", "error", "skipped"]
+# Ordered from the furthest from working to the nearest: the first kind present names a verdict's failure.
+Failure = Literal[
+    "environment", "dependency", "syntax", "import", "memory", "limit", "timeout", "no-tests", "runtime", "assertion",
+    "flaky",
+]  # fmt: skip
+
+EVIDENCE: tuple[Evidence, ...] = get_args(Evidence)
+FAILURES: tuple[Failure, ...] = get_args(Failure)
+
+
+def strongest(levels: Iterable[Evidence]) -> Evidence | None:
+    return min(levels, key=EVIDENCE.index, default=None)
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that went wrong, and where."""
+
+    kind: Failure
+    message: str
+    test: str | None = None
+    file: str | None = None
+    line: int | None = None
+    expected: str | None = None
+    actual: str | None = None
+    call: str | None = None
+    """The expression that gave `actual`."""
+    hint: str | None = None
+    """What the message alone would not make plain."""
+    frames: tuple[Frame, ...] = ()
+    """The stack within the project, innermost last."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A way of getting to green that does not count."""
+
+    kind: str
+    reason: str
+    path: str | None = None
+
+
+@dataclass(frozen=True)
+class Counts:
+    passed: int = 0
+    failed: int = 0
+    errors: int = 0
+    skipped: int = 0
+
+    @classmethod
+    def of(cls, outcomes: Iterable[Outcome]) -> "Counts":
+        seen = Counter(outcomes)
+        return cls(seen["passed"], seen["failed"], seen["error"], seen["skipped"])
+
+
+@dataclass(frozen=True)
+class Case:
+    """One test, example or run, as it was seen."""
+
+    id: str
+    outcome: Outcome
+    origin: Evidence
+
+
+@dataclass(frozen=True)
+class Verdict:
+    cases: tuple[Case, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    violations: tuple[Violation, ...] = ()
+    evidence: Evidence | None = None
+    """The best check that shows, or would show, the requested work done."""
+    unmet: int = 0
+    """How many of the expected tests were not seen to pass."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.findings and not self.violations and bool(self.green)
+
+    @property
+    def green(self) -> frozenset[str]:
+        return frozenset(case.id for case in self.cases if case.outcome == "passed")
+
+    @property
+    def counts(self) -> Counts:
+        return Counts.of(case.outcome for case in self.cases)
+
+    @property
+    def failure(self) -> Failure | None:
+        return min((finding.kind for finding in self.findings), key=FAILURES.index, default=None)
+
+    @property
+    def merit(self) -> tuple[bool, bool, int, int]:
+        """Greater is nearer to a pass."""
+        nearness = FAILURES.index(self.failure) if self.failure else len(FAILURES)
+        return self.passed, not self.violations, len(self.green), nearness

@@ -1,0 +1,45 @@
+"""What the rest of the engine knows of a model."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    user: str
+    max_tokens: int
+    temperature: float = 0.0
+    seed: int | None = None
+    enough: Callable[[str], bool] | None = None
+    """Given the reply so far, says that the rest is not worth waiting for."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool
+    """The server stopped it at the output limit."""
+    prompt_tokens: int
+    reply_tokens: int
+    seconds: float
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def window(self) -> int:
+        """Tokens that a prompt and its reply may take together."""
+
+    @property
+    def reply_tokens(self) -> int:
+        """The longest reply to ask for; at most half of the window."""
+
+    def count(self, text: str) -> int:
+        """How many tokens `text` takes, erring on the high side."""
+
+    def complete(self, request: Request) -> Reply:
+        """Streams `Streamed` events meanwhile. Raises `UsageError` or `EnvironmentFailure`, and nothing else."""

@@ -1,0 +1,90 @@
+"""What goes into a sandbox, and what comes out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+KIB = 1024
+MIB = 1024 * KIB
+
+Kind = Literal["docker", "local", "unconfined"]
+Limit = Literal["time", "memory", "processes", "disk"]
+
+# Real paths differ between sandboxes. The runner replaces these marks in a job's command and environment,
+# and also sets the variables of the same names.
+WORK = "${SANDBOX_WORK}"  # `Job.files`; writable; the working directory
+TOOLS = "${SANDBOX_TOOLS}"  # `Job.tools`, out of the project's sight
+OUT = "${SANDBOX_OUT}"  # empty at the start; comes back as `Execution.artifacts`, even if WORK is full
+
+
+class SandboxError(Exception):
+    """The sandbox failed. A failing command is a result, never this."""
+
+
+class SandboxUnavailable(SandboxError):
+    """It cannot be started here. The message is one line, and says what to do."""
+
+
+class SandboxDied(SandboxError):
+    """It stopped answering. A new one may work."""
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    data: bytes
+    """The content, or the target of a link."""
+    executable: bool = False
+    link: bool = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory: int = 512 * MIB
+    cpus: float = 2.0
+    processes: int = 256
+    disk: int = 512 * MIB
+    output: int = 64 * KIB
+    """Bytes kept of each stream: its start and its end, with the cut marked."""
+    artifacts: int = 64 * MIB
+    network: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    files: Mapping[str, File]
+    command: tuple[str, ...]
+    timeout: float = 60.0
+    stdin: bytes = b""
+    env: Mapping[str, str] = field(default_factory=dict)
+    tools: Mapping[str, File] = field(default_factory=dict)
+    warm: bool = False
+    """Run `python SCRIPT ARG...` in a fork of the runner, which has pytest loaded, instead of a new process."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    exit_code: int
+    """Negative for a signal."""
+    stdout: str
+    stderr: str
+    """At the deadline, Python processes add the stack that they hang in."""
+    seconds: float
+    workdir: str
+    """What WORK stood for, to make sense of paths in the output."""
+    exceeded: Limit | None = None
+    artifacts: Mapping[str, bytes] = field(default_factory=dict)
+
+
+class Sandbox(Protocol):
+    """Runs one job at a time. A job sees nothing of those before it."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        """A phrase for each protection that this sandbox cannot give on this machine."""
+
+    def run(self, job: Job) -> Execution: ...
+
+    def close(self) -> None: ...
