@@ -43,3 +43,10 @@ class Model(Protocol):
 
     def complete(self, request: Request) -> Reply:
         """Streams `Streamed` events meanwhile. Raises `UsageError` or `EnvironmentFailure`, and nothing else."""
+
+
+@dataclass(frozen=True)
+class Models:
+    author: Model
+    analyzer: Model
+    """The same object as `author`, unless `analyzer_model` names another."""

@@ -1,0 +1,141 @@
+"""What the settings ask for, worked out with no network and no heavy import."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from selfcorrect.core.errors import UsageError
+from selfcorrect.core.settings import Settings
+from selfcorrect.llm.address import checked_base, is_loopback, ollama_address, shown
+
+# Providers whose server may be the user's own, with the variables in which litellm looks for its address.
+SELF_HOSTED = {
+    "ollama_chat": ("OLLAMA_API_BASE",),
+    "lm_studio": ("LM_STUDIO_API_BASE",),
+    "hosted_vllm": ("HOSTED_VLLM_API_BASE",),
+    "llamafile": ("LLAMAFILE_API_BASE",),
+    "openai": ("OPENAI_BASE_URL", "OPENAI_API_BASE"),
+}
+LM_STUDIO = "http://127.0.0.1:1234"
+LLAMA_CPP = "http://127.0.0.1:8080"
+
+_PART = r"\w(?:[\w.-]*\w)?"
+_HUB_NAME = re.compile(rf"hf:({_PART}/{_PART})(?::({_PART}))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Automatic:
+    """A running server's model, or else the default download."""
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Hub:
+    repo: str
+    quantisation: str | None = None
+
+    def __str__(self) -> str:
+        return f"hf:{self.repo}:{self.quantisation}" if self.quantisation else f"hf:{self.repo}"
+
+
+@dataclass(frozen=True)
+class Served:
+    name: str
+    """Empty for whatever `base` serves."""
+    base: str | None
+    key: str | None = field(repr=False)
+
+
+Choice = Automatic | File | Hub | Served
+
+
+def check_models(settings: Settings) -> None:
+    """Raise `UsageError` for what is plainly wrong with the model settings."""
+    choose(settings)
+
+
+def choose(settings: Settings) -> tuple[Choice, Choice | None]:
+    """The author, and the analyzer if it is another model."""
+    name, other = (settings.model or "").strip(), (settings.analyzer_model or "").strip()
+    base = checked_base(settings.api_base) if settings.api_base else None
+    key = settings.api_key.get_secret_value().strip() if settings.api_key else ""
+    if not (key.isascii() and key.isprintable()):
+        raise UsageError("api_key holds characters that no key has. Copy the key again.")
+    author = _choice(name, base, key or None, settings.offline)
+    if other in ("", name):
+        return author, None
+    if not _same_server(name, other, base):
+        base, key = None, ""
+    return author, _choice(other, base, key or None, settings.offline)
+
+
+def provider_of(name: str) -> str:
+    """What stands before the slash. litellm's `ollama` flattens roles and hides cut-off replies, so is never used."""
+    prefix = name.partition("/")[0] if "/" in name else ""
+    return "ollama_chat" if prefix == "ollama" else prefix
+
+
+def _same_server(author: str, analyzer: str, base: str | None) -> bool:
+    """`api_base` and `api_key` are the author's. They go to the analyzer only if it can mean no other place."""
+    first, second = provider_of(author), provider_of(analyzer)
+    if first and first == second:
+        return True
+    return base is not None and (not second or (not first and second in SELF_HOSTED))
+
+
+def _choice(name: str, base: str | None, key: str | None, offline: bool) -> Choice:
+    if not name and not base:
+        return Automatic()
+    if name.startswith("hf:"):
+        return _hub(name)
+    provider = provider_of(name)
+    if name.lower().endswith(".gguf") and (provider not in SELF_HOSTED or os.path.exists(name)):
+        return _file(Path(os.path.expanduser(name)))
+    if name.endswith("/") or not name.isprintable():
+        raise UsageError(f"{name!r} is not a model's name. Write it like ollama_chat/qwen2.5-coder.")
+    base = base or _usual_base(provider)
+    if offline and base and not is_loopback(base):
+        raise UsageError(f"{shown(base)} is not on this machine. Use a server on localhost, or drop --offline.")
+    if offline and provider == "openai" and not base:
+        raise off_this_machine(name)
+    return Served(name, base, key)
+
+
+def off_this_machine(name: str) -> UsageError:
+    return UsageError(f"The model {name} does not run on this machine. Name a local model, or drop --offline.")
+
+
+def _usual_base(provider: str) -> str | None:
+    for variable in SELF_HOSTED.get(provider, ()):
+        if value := os.environ.get(variable):
+            return checked_base(value, variable)
+    if provider == "ollama_chat":
+        return ollama_address()
+    if provider == "hosted_vllm":
+        raise UsageError("A hosted_vllm model needs its server's address. Add --api-base http://HOST:8000/v1")
+    return {"lm_studio": LM_STUDIO, "llamafile": LLAMA_CPP}.get(provider)
+
+
+def _hub(name: str) -> Hub:
+    match = _HUB_NAME.fullmatch(name)
+    if not match or ".." in name or "--" in name:
+        raise UsageError(f"{name!r} is not a Hugging Face name. Write hf:ORG/NAME, or hf:ORG/NAME:Q4_K_M.")
+    return Hub(match[1], match[2] and match[2].upper())
+
+
+def _file(path: Path) -> File:
+    try:
+        if not path.is_file():  # opening a pipe would wait for ever
+            raise UsageError(f"There is no model file {path}. Check the path, or leave out --model for the default.")
+        with path.open("rb") as stream:
+            magic = stream.read(4)
+    except OSError as error:
+        raise UsageError(f"Cannot read the model file {path}: {error.strerror}. Name a readable .gguf file.") from None
+    if magic != b"GGUF":
+        raise UsageError(f"{path} is not a GGUF file. Download it again, or name another model.")
+    return File(path.absolute())

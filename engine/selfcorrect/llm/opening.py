@@ -1,0 +1,44 @@
+"""From settings to models that are ready to answer."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from selfcorrect.core.events import Emit, Step
+from selfcorrect.core.settings import Settings
+from selfcorrect.llm.choice import Automatic, Choice, Served, choose
+from selfcorrect.llm.client import Client
+from selfcorrect.llm.endpoint import Endpoint
+from selfcorrect.llm.model import Models
+
+
+@contextmanager
+def open_models(settings: Settings, emit: Emit, *, addresses: Sequence[str] | None = None) -> Iterator[Models]:
+    """Find or start the models, and stop on the way out whatever was started.
+
+    `addresses` are where to look for a running server, in place of the usual ports; `()` looks nowhere.
+    """
+    first, second = choose(settings)
+    with ExitStack() as started:
+
+        def connect(choice: Choice) -> Client:
+            return Client(_reach(choice, settings, emit, addresses, started), settings, emit)
+
+        emit(Step("Looking for the model"))
+        author = connect(first)
+        yield Models(author, connect(second) if second else author)
+
+
+def _reach(
+    choice: Choice, settings: Settings, emit: Emit, addresses: Sequence[str] | None, started: ExitStack
+) -> Endpoint:
+    # Imported here to keep httpx out of commands that need no model.
+    from selfcorrect.llm.discovery import pick, running_servers
+    from selfcorrect.llm.routing import route
+
+    if isinstance(choice, Served):
+        return route(choice, settings.offline, addresses, emit)
+    if isinstance(choice, Automatic) and (found := pick(running_servers(addresses), emit)):
+        return found
+    from selfcorrect.llm.embedded import run_embedded
+
+    return started.enter_context(run_embedded(choice, settings, emit))
