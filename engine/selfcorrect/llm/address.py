@@ -55,7 +55,7 @@ def bypass_proxies(url: str) -> None:
     for scheme, proxy in proxies.items():  # any variable would hide the proxies of the system's settings
         os.environ.setdefault(f"{scheme}_proxy", proxy)
     hosts = dict.fromkeys([*exempt, "localhost", "127.0.0.1", urlsplit(url).hostname or "localhost"])
-    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)  # noqa: SIM112
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
 
 
 def _well_formed(url: str) -> bool:

@@ -80,8 +80,8 @@ def _with_provider(name: str) -> str:
         model, provider, _, _ = load_litellm().get_llm_provider(name)
     except Exception:
         raise UsageError(
-            f"No running server has the model {name}, and litellm knows no provider for it. "
-            f"Write ollama_chat/{name} for Ollama, add --api-base for another server, or name a .gguf file or hf:ORG/NAME."
+            f"No running server has the model {name}, and litellm knows no provider for it. Write "
+            f"ollama_chat/{name} for Ollama, add --api-base for another server, or name a .gguf file or hf:ORG/NAME."
         ) from None
     return f"{provider}/{model}"
 

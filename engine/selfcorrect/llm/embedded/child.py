@@ -1,0 +1,43 @@
+"""The program that serves a model. A process of its own, so that llama.cpp's logs and crashes stay there.
+
+It reads its options as a line of JSON, answers with its address, and lives for as long as its stdin is open.
+"""
+
+import json
+import os
+import sys
+import threading
+
+
+def main() -> None:
+    options = json.loads(sys.stdin.readline())
+    answer = os.dup(1)
+    os.dup2(2, 1)
+    watcher = threading.Thread(target=_exit_with_host, daemon=True)
+    watcher.start()
+
+    import xllamacpp  # type: ignore[import-untyped]
+
+    params = xllamacpp.CommonParams()
+    params.model.path = options["path"]
+    params.n_ctx = options["window"]
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = options["threads"]
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.api_keys = [options["key"]]
+    params.ui = params.endpoint_slots = False
+    params.cache_ram_mib = 1024  # for earlier prompts; the default is 8 GB
+    server = xllamacpp.Server(params)
+    os.write(answer, f"{server.listening_address}\n".encode())
+    watcher.join()
+
+
+def _exit_with_host() -> None:
+    """The system closes the pipe however the host ends, SIGKILL included."""
+    while os.read(0, 1):
+        pass
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()
