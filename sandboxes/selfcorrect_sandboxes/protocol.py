@@ -29,6 +29,10 @@ class SandboxDied(SandboxError):
     """It stopped answering. A new one may work."""
 
 
+class JobRefused(SandboxError):
+    """The job's files cannot be laid out: a path leaves the workspace, or they do not fit. The sandbox lives on."""
+
+
 @dataclass(frozen=True, slots=True)
 class File:
     data: bytes
@@ -88,3 +92,13 @@ class Sandbox(Protocol):
     def run(self, job: Job) -> Execution: ...
 
     def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """A kind of sandbox that is known to work here."""
+
+    @property
+    def kind(self) -> Kind: ...
+
+    def start(self, limits: Limits) -> Sandbox:
+        """A fresh sandbox, which the caller closes. Safe to call from any thread."""

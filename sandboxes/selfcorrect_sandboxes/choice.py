@@ -1,0 +1,38 @@
+"""Which sandbox to use."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from .local import LocalBackend
+from .protocol import Backend, SandboxUnavailable
+from .unconfined import UnconfinedBackend
+
+
+def choose(
+    wanted: Literal["auto", "docker", "local", "unconfined"],
+    *,
+    build_network: str | None = None,
+    offline: bool = False,
+    notify: Callable[[str], None],
+) -> Backend:
+    """A back end that works here, or `SandboxUnavailable`. `notify` gets the lines that the user should see."""
+    if wanted == "unconfined":
+        backend = UnconfinedBackend()
+        notify("Warning: the unconfined sandbox lets generated code reach your files and your network.")
+        return backend
+    if wanted == "local":
+        return LocalBackend.probe()
+
+    from .docker import DockerBackend, NoDocker  # the docker library is slow to import
+
+    try:
+        return DockerBackend.probe(build_network=build_network, offline=offline, notify=notify)
+    except NoDocker as absent:
+        if wanted == "docker":
+            raise
+        try:
+            local = LocalBackend.probe()
+        except SandboxUnavailable as refused:
+            raise SandboxUnavailable(f"No sandbox works here: {absent.reason}. {refused}") from refused
+        notify(f"Using the local sandbox (Linux namespaces): {absent.reason}.")
+        return local

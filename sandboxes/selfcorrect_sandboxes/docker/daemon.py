@@ -1,0 +1,101 @@
+"""Finding the daemon that the `docker` command would use."""
+
+import os
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from docker import APIClient
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
+from docker.errors import DockerException
+from docker.utils import kwargs_from_env
+
+from ..protocol import SandboxUnavailable
+
+PROBE_TIMEOUT, TIMEOUT = 15, 60
+
+# The errors of `requests` are OSErrors.
+DAEMON_ERRORS = (DockerException, OSError)
+
+
+class NoDocker(SandboxUnavailable):
+    """Docker cannot be used, but not because a daemon that the user chose is down. `auto` may go on."""
+
+    def __init__(self, reason: str, advice: str) -> None:
+        super().__init__(f"The docker sandbox cannot start ({reason}): {advice}.")
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Daemon:
+    api: APIClient
+    endpoint: str
+    info: dict[str, Any]
+
+
+def connect() -> Daemon:
+    if configured := _configured():
+        origin, options = configured
+        if options["base_url"].startswith("ssh://") and not find_spec("paramiko"):
+            raise SandboxUnavailable(f"Docker at {options['base_url']} needs SSH support: pip install 'docker[ssh]'.")
+        try:
+            return _open(options)
+        except Exception as error:  # SSH and named pipes raise their own
+            raise SandboxUnavailable(
+                f"Docker does not answer at {options['base_url']}, set by {origin} ({explain(error)}): "
+                "start it, change that setting, or pass --sandbox local."
+            ) from error
+    endpoints = default_endpoints()
+    failures = []
+    for endpoint in endpoints:
+        if endpoint.startswith("unix://") and not os.path.exists(endpoint.removeprefix("unix://")):
+            continue
+        try:
+            return _open({"base_url": endpoint})
+        except Exception as error:
+            failures.append(f"{endpoint}: {explain(error)}")
+    reason = f"Docker does not answer at {'; '.join(failures) or endpoints[0]}"
+    raise NoDocker(reason, "start Docker or Podman's socket, or pass --sandbox local")
+
+
+def default_endpoints() -> list[str]:
+    if sys.platform == "win32":
+        return ["npipe:////./pipe/docker_engine", "npipe:////./pipe/podman-machine-default"]
+    runtime = os.environ.get("XDG_RUNTIME_DIR")
+    rootless = [f"{runtime}/docker.sock", f"{runtime}/podman/podman.sock"] if runtime else []
+    return [f"unix://{path}" for path in ("/var/run/docker.sock", *rootless, "/run/podman/podman.sock")]
+
+
+def explain(error: BaseException) -> str:
+    """The root cause in one line. The library wraps it in three layers of reprs."""
+    while not getattr(error, "explanation", None) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    text = getattr(error, "explanation", None) or getattr(error, "strerror", None) or error
+    return " ".join(str(text).split())[:300] or type(error).__name__
+
+
+def _configured() -> tuple[str, dict[str, Any]] | None:
+    """Where the user's choice comes from, and the client's options for it."""
+    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name() or "default"
+    try:
+        if os.environ.get("DOCKER_HOST"):
+            return "DOCKER_HOST", dict(kwargs_from_env())
+        if name == "default":
+            return None
+        options = ContextAPI.kwargs_from_context(name)
+    except Exception as error:  # a bare Exception for a damaged context
+        raise SandboxUnavailable(f"Docker's settings cannot be used ({explain(error)}): correct them.") from error
+    if not options:  # the library would go on to the default socket
+        raise SandboxUnavailable(f"The Docker context {name!r} does not exist: pick one from `docker context ls`.")
+    return f"the context {name!r}", dict(options)
+
+
+def _open(options: dict[str, Any]) -> Daemon:
+    endpoint = options["base_url"]
+    # The ssh command knows the user's keys, agents and jump hosts.
+    api = APIClient(**options, version="auto", timeout=PROBE_TIMEOUT, use_ssh_client=endpoint.startswith("ssh://"))
+    info = api.info()
+    api.timeout = TIMEOUT
+    return Daemon(api, endpoint, info)

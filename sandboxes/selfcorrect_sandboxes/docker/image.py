@@ -1,0 +1,68 @@
+"""The runner image, built on first use."""
+
+import hashlib
+import io
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from docker import APIClient
+from docker.errors import ImageNotFound
+
+from .daemon import NoDocker
+from .labels import MARK
+
+BUILD_SILENCE = 600
+
+_building = threading.Lock()
+
+
+def dockerfile() -> bytes:
+    package = Path(__file__).parents[1]
+    installed, checkout = package / "Dockerfile.runner", package.parents[1] / "Dockerfile.runner"
+    return (installed if installed.is_file() else checkout).read_bytes().replace(b"\r\n", b"\n")
+
+
+def ensure(api: APIClient, *, network: str | None, offline: bool, notify: Callable[[str], None]) -> str:
+    """The image's tag, which changes with the Dockerfile."""
+    recipe = dockerfile()
+    tag = f"selfcorrect-runner:{hashlib.sha256(recipe).hexdigest()[:12]}"
+    with _building:
+        if _exists(api, tag):
+            return tag
+        if offline:
+            raise NoDocker(f"the image {tag} is not built yet", "run once without --offline, or pass --sandbox local")
+        notify(f"Building the sandbox image {tag} (first use only).")
+        _build(api, recipe, tag, network)
+    return tag
+
+
+def _exists(api: APIClient, tag: str) -> bool:
+    try:
+        api.inspect_image(tag)  # type: ignore[no-untyped-call]
+    except ImageNotFound:
+        return False
+    return True
+
+
+def _build(api: APIClient, recipe: bytes, tag: str, network: str | None) -> None:
+    complaint = ""
+    for event in api.build(
+        fileobj=io.BytesIO(recipe),
+        tag=tag,
+        labels={MARK: "runner"},
+        network_mode=network,
+        rm=True,
+        forcerm=True,
+        decode=True,
+        timeout=BUILD_SILENCE,
+    ):
+        # Docker's own error only repeats the command that failed.
+        if "ERROR: " in (line := event.get("stream", "")):
+            complaint = line.rpartition("ERROR: ")[2].partition("\n")[0].partition("\x1b")[0]
+        if "error" in event:
+            reason = " ".join((complaint or event["error"]).split())[:300]
+            raise NoDocker(
+                f"the image could not be built: {reason}",
+                "check Docker's access to the network, or name one that has it in SELFCORRECT_BUILD_NETWORK",
+            )

@@ -1,0 +1,50 @@
+"""Whose a container is, and removing those that are nobody's."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+
+import psutil
+
+from .daemon import DAEMON_ERRORS, Daemon
+
+MARK, HOST, PID = "selfcorrect", "selfcorrect.host", "selfcorrect.pid"
+
+ABANDONED = 600
+"""Seconds after which a container that is not running will never be."""
+
+
+def ours() -> dict[str, str]:
+    return {MARK: "sandbox", HOST: _host(), PID: str(os.getpid())}
+
+
+def sweep(daemon: Daemon) -> None:
+    """A running container ends with its host. This is for the rest, such as one whose host died before starting it."""
+    try:
+        now = datetime.fromisoformat(daemon.info["SystemTime"]).timestamp()  # our clock may differ
+    except (KeyError, ValueError):
+        now = time.time()
+    for container in daemon.api.containers(all=True, filters={"label": f"{MARK}=sandbox"}):
+        if _is_stale(container, now):
+            with suppress(*DAEMON_ERRORS):  # another sweep was quicker
+                daemon.api.remove_container(container["Id"], force=True, v=True)
+
+
+def _is_stale(container: dict[str, Any], now: float) -> bool:
+    labels = container["Labels"]
+    if labels.get(HOST) == _host() and labels.get(PID, "").isdigit() and not psutil.pid_exists(int(labels[PID])):
+        return True
+    return container["State"] in ("created", "exited", "dead") and now - container["Created"] > ABANDONED
+
+
+def _host() -> str:
+    """Names the place in which a process number means something. Clones and containers share host names."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id", encoding="ascii") as file:
+            place = f"{file.read().strip()}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        place = str(round(psutil.boot_time()))
+    return f"{socket.gethostname()}/{place}"

@@ -1,0 +1,38 @@
+"""The files that a job leaves in OUT."""
+
+import os
+from collections import deque
+from contextlib import suppress
+
+from .wire import CHUNK, Wire
+
+MOST_FILES = 1000
+LONGEST_NAME = 1000
+
+
+def find(out: str, budget: int) -> dict[str, int]:
+    """Names and sizes of the regular files that fit the budget, those nearest the top first."""
+    found: dict[str, int] = {}
+    folders = deque([] if os.path.islink(out) else [""])
+    while folders:
+        folder = folders.popleft()
+        with suppress(OSError), os.scandir(f"{out}/{folder}") as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                name = folder + entry.name
+                if len(os.fsencode(name)) > LONGEST_NAME:
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{name}/")
+                elif entry.is_file(follow_symlinks=False) and os.access(entry, os.R_OK):
+                    size = entry.stat().st_size
+                    if size <= budget and len(found) < MOST_FILES:
+                        found[name] = size
+                        budget -= size
+    return found
+
+
+def send(out: str, sizes: dict[str, int], wire: Wire) -> None:
+    for name, size in sizes.items():
+        with open(f"{out}/{name}", "rb") as file:
+            for start in range(0, size, CHUNK):
+                wire.write(file.read(min(CHUNK, size - start)))

@@ -1,0 +1,70 @@
+"""What a fresh fork does to become the job."""
+
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+from . import linux, warm
+from .wire import Request, Settings
+from .workspace import Workspace
+
+CANNOT_RUN, NOT_FOUND = 126, 127  # as in the shell
+
+
+def become(request: Request, workspace: Workspace, settings: Settings) -> NoReturn:
+    """Replaces the process, or raises `warm.Forked`. No other error may reach the runner's loop from a fork."""
+    try:
+        _detach(settings)
+        os.chdir(workspace.work)
+        command, env = _expand(request, workspace)
+        if request["warm"] and warm.can_run(command, env):
+            raise warm.Forked(warm.Script(command[1:], env))
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would keep that
+            signal.signal(number, signal.SIG_DFL)
+        if command[0] == "python":
+            command[0] = sys.executable
+        os.execvpe(command[0], command, env)
+    except Exception as error:
+        absent = isinstance(error, FileNotFoundError)
+        reason = "command not found" if absent else getattr(error, "strerror", error)
+        os.write(2, f"{request['command'][0]}: {reason}\n".encode(errors="replace"))
+        os._exit(NOT_FOUND if absent else CANNOT_RUN)
+
+
+def _detach(settings: Settings) -> None:
+    os.setsid()
+    os.closerange(3, 256)  # the runner holds about ten, and one of them leads to the host
+    linux.prctl(linux.SET_DUMPABLE, 1)
+    linux.prctl(linux.SET_PDEATHSIG, signal.SIGKILL)
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")  # or many small hogs would make the runner the largest victim
+    _lower(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps crash reporters from being started
+    if not settings["confined"]:
+        _lower(resource.RLIMIT_FSIZE, settings["disk"])
+
+
+def _lower(limit: int, value: int) -> None:
+    with suppress(ValueError, OSError):  # it is lower already
+        resource.setrlimit(limit, (value, value))
+
+
+def _expand(request: Request, workspace: Workspace) -> tuple[list[str], dict[str, str]]:
+    places = {"SANDBOX_WORK": workspace.work, "SANDBOX_TOOLS": workspace.tools, "SANDBOX_OUT": workspace.out}
+
+    def expand(text: str) -> str:
+        for name, path in places.items():
+            text = text.replace(f"${{{name}}}", path)
+        return text
+
+    env = {
+        **os.environ,  # the image's or the launcher's, never the host's
+        **places,
+        "HOME": workspace.home,
+        "TMPDIR": workspace.tmp,
+        "PATH": f"{workspace.bin}:{os.environ.get('PATH', os.defpath)}",
+        **{name: expand(value) for name, value in request["env"].items()},
+    }
+    return [expand(word) for word in request["command"]], env

@@ -1,0 +1,50 @@
+"""The Linux calls that Python does not wrap. Elsewhere they do nothing."""
+
+import ctypes
+import os
+import sys
+from contextlib import suppress
+
+from .wipe import empty
+
+SET_PDEATHSIG, SET_DUMPABLE, SET_CHILD_SUBREAPER = 1, 4, 36
+IPC_RMID = 0
+
+_libc = ctypes.CDLL(None)
+
+
+def prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
+
+
+def read(path: str) -> str:
+    """A file of /proc or /sys; empty if this system, or this moment, has none."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def field(path: str, name: str) -> int | None:
+    """The number after `name` in a file of such lines."""
+    for words in map(str.split, read(path).splitlines()):
+        if words[:1] == [name]:
+            return int(words[1])
+    return None
+
+
+def has_user_attributes(path: str) -> bool:
+    with suppress(OSError):
+        return sys.platform == "linux" and any(not name.startswith("security.") for name in os.listxattr(path))
+    return False
+
+
+def remove_ipc_objects() -> None:
+    """Only for a runner with an IPC namespace of its own."""
+    for kind, arguments in {"shm": (IPC_RMID, None), "msg": (IPC_RMID, None), "sem": (0, IPC_RMID)}.items():
+        for line in read(f"/proc/sysvipc/{kind}").splitlines()[1:]:
+            getattr(_libc, f"{kind}ctl")(int(line.split()[1]), *arguments)
+    if os.path.ismount("/dev/mqueue"):
+        empty("/dev/mqueue")

@@ -1,0 +1,78 @@
+"""The runner's loop: take a job, run it, answer, clean up."""
+
+import faulthandler
+import os
+import signal
+from typing import NoReturn
+
+from . import artifacts, child, linux, warm
+from .meter import Meter
+from .processes import Processes
+from .supervisor import Supervisor
+from .wipe import remove
+from .wire import Request, Settings, Wire
+from .workspace import Workspace
+
+
+def main(settings: Settings) -> None:
+    try:
+        Server(settings).serve()
+    except warm.Forked as forked:
+        script = forked.script
+    script.run()  # outside the handler, so that the script's exceptions have no context of ours
+
+
+class Server:
+    def __init__(self, settings: Settings) -> None:
+        # PID 1 gets only the signals that it handles, and jobs cannot look into a process that is not dumpable.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        faulthandler.disable()
+        linux.prctl(linux.SET_DUMPABLE, 0)
+        os.umask(0o022)
+
+        self._settings = settings
+        self._incoming, self._outgoing = os.dup(0), os.dup(1)
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nowhere, 0)
+        os.dup2(nowhere, 1)
+        os.close(nowhere)
+        self._wire = Wire(lambda size: os.read(self._incoming, size), self._send)
+        self._processes = Processes(settings["confined"])
+        self._workspace = Workspace(settings)
+
+    def serve(self) -> NoReturn:
+        try:
+            self._wire.write_message({"workdir": self._workspace.work})
+            while True:
+                self._answer(self._wire.read_message())
+                self._workspace.clear()  # while the host is busy with the answer
+        except (EOFError, ConnectionError):  # the host has gone
+            self._processes.kill_all()
+            if not self._settings["confined"]:
+                remove(self._settings["root"])
+            os._exit(0)
+
+    def _answer(self, request: Request) -> None:
+        if request["warm"]:
+            warm.preload(self._settings["root"])
+        missing = self._workspace.missing(request["entries"])
+        self._wire.write_message({"missing": list(missing)})
+        for digest, size in missing.items():
+            self._workspace.store(digest, self._wire.chunks(size))
+        stdin = self._wire.read(request["stdin"])
+        try:
+            self._workspace.lay_out(request["entries"])
+        except (OSError, ValueError) as error:
+            self._wire.write_message({"refused": str(error)})
+            return
+
+        supervisor = Supervisor(self._processes, Meter(self._settings, self._processes), self._settings["output"])
+        supervisor.start(lambda: child.become(request, self._workspace, self._settings))
+        outcome = supervisor.watch(stdin, request["timeout"], host=self._incoming)
+        outcome["artifacts"] = artifacts.find(self._settings["out"], self._settings["artifacts"])
+        self._wire.write_message(outcome)
+        artifacts.send(self._settings["out"], outcome["artifacts"], self._wire)
+
+    def _send(self, data: bytes) -> None:
+        while data:
+            data = data[os.write(self._outgoing, data) :]

@@ -1,0 +1,124 @@
+"""Forks one job, feeds it, listens to it and ends it."""
+
+import os
+import select
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from .capture import Capture
+from .meter import Meter
+from .processes import Processes
+from .wire import CHUNK, Limit, Outcome
+
+POLL = 0.02
+LAST_WORDS = 2.0  # seconds for faulthandler to write a stack
+
+
+class Supervisor:
+    def __init__(self, processes: Processes, meter: Meter, output: int) -> None:
+        self._processes = processes
+        self._meter = meter
+        self._stdout, self._stderr = Capture(output), Capture(output)
+
+    def start(self, become_job: Callable[[], NoReturn]) -> None:
+        (stdin, self._feed), (stdout, out), (stderr, err) = os.pipe(), os.pipe(), os.pipe()
+        self._started = time.monotonic()
+        pid = os.fork()
+        if pid == 0:
+            for number, fd in enumerate((stdin, out, err)):
+                os.dup2(fd, number)
+            become_job()
+        for fd in (stdin, out, err):
+            os.close(fd)
+        self._processes.follow(pid)
+        self._streams = {stdout: self._stdout, stderr: self._stderr}
+
+        # SIGCHLD wakes the select, so the end of a job is seen at once even if its pipes stay open.
+        self._woken, self._wake = os.pipe()
+        for fd in (self._feed, self._wake):
+            os.set_blocking(fd, False)
+        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def watch(self, stdin: bytes, timeout: float, host: int) -> Outcome:
+        """Raises EOFError if the host goes away meanwhile."""
+        self._host = host
+        self._unsent: memoryview | None = memoryview(stdin)
+        exceeded = self._until_done(self._started + timeout)
+        seconds = time.monotonic() - self._started
+        if exceeded == "time":
+            self._processes.signal_all(signal.SIGABRT)
+            patience = time.monotonic() + LAST_WORDS
+            while self._processes.reap() and time.monotonic() < patience:
+                self._pump(POLL)
+        self._processes.kill_all()
+        self._finish()
+        exceeded = exceeded or self._meter.breach()
+        if exceeded is None and self._meter.disk_was_full:
+            exceeded = "disk"
+        assert self._processes.exit_code is not None
+        return Outcome(
+            exit_code=self._processes.exit_code,
+            stdout=self._stdout.text(),
+            stderr=self._stderr.text(),
+            seconds=seconds,
+            exceeded=exceeded,
+            artifacts={},
+        )
+
+    def _until_done(self, deadline: float) -> Limit | None:
+        next_look = self._started + POLL
+        while True:
+            self._processes.reap()
+            if self._processes.exit_code is not None:
+                return None
+            now = time.monotonic()
+            if now >= deadline:
+                return "time"
+            if now >= next_look:
+                if limit := self._meter.breach():
+                    return limit
+                next_look = time.monotonic() + POLL
+            self._pump(POLL)
+
+    def _pump(self, timeout: float) -> bool:
+        """Move what is ready, and say whether there was output."""
+        feeding = [] if self._unsent is None else [self._feed]
+        readable, writable, _ = select.select([self._host, self._woken, *self._streams], feeding, [], timeout)
+        if self._host in readable:  # it says nothing during a job, so this is the end of the stream
+            raise EOFError
+        if self._woken in readable:
+            os.read(self._woken, CHUNK)
+        if writable:
+            self._send_input()
+        ready = self._streams.keys() & readable
+        for fd in ready:
+            if data := os.read(fd, CHUNK):
+                self._streams[fd].add(data)
+            else:
+                del self._streams[fd]
+                os.close(fd)
+        return bool(ready)
+
+    def _send_input(self) -> None:
+        assert self._unsent is not None
+        try:
+            with suppress(BlockingIOError):
+                self._unsent = self._unsent[os.write(self._feed, self._unsent[:CHUNK]) :]
+        except BrokenPipeError:
+            self._unsent = None
+        if not self._unsent:
+            self._unsent = None
+            os.close(self._feed)
+
+    def _finish(self) -> None:
+        patience = time.monotonic() + LAST_WORDS  # without namespaces, a writer may have got away
+        while self._pump(0) and time.monotonic() < patience:
+            pass
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+        for fd in (self._woken, self._wake, *self._streams, *([] if self._unsent is None else [self._feed])):
+            os.close(fd)

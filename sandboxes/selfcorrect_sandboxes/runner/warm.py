@@ -1,0 +1,109 @@
+"""The fast path: run a script in a fork that has pytest loaded, as nearly like a new process as can be."""
+
+import builtins
+import faulthandler
+import gc
+import importlib
+import os
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
+from typing import NamedTuple
+
+# An interpreter has imported these before it looks at a script's folder.
+STARTUP_MODULES = frozenset({"encodings", "os", "site", *sys.builtin_module_names})
+
+
+@cache
+def preload(root: str) -> None:
+    """One whole session, since pytest imports and compiles much on first use. Without pytest, forks start cold."""
+    environment, path = dict(os.environ), list(sys.path)
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # which plugins load is each job's choice
+    with suppress(ImportError), tempfile.TemporaryDirectory(dir=root) as folder:
+        pytest = importlib.import_module("pytest")
+        with open(f"{folder}/test_sandbox_warm_up.py", "w") as file:
+            file.write("def test_passes(): assert [1] == [1]\ndef test_fails(): assert [1] == [2]\n")
+        options = ["-s", "-p", "no:cacheprovider", "-c", os.devnull, "--rootdir", folder, "--noconftest"]
+        pytest.main([*options, f"--junitxml={folder}/junit.xml", file.name])
+    faulthandler.disable()
+    sys.modules.pop("test_sandbox_warm_up", None)
+    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+        vars(sys).pop(name, None)
+    sys.path[:] = path
+    _set_environment(environment)
+    gc.collect()
+    gc.freeze()  # so that a fork's collections do not touch, and copy, all these pages
+
+
+def can_run(command: list[str], env: dict[str, str]) -> bool:
+    """Anything else needs a new interpreter: options, or variables that Python reads as it starts."""
+    changed = {name for name, value in env.items() if os.environ.get(name) != value} - {"PYTHONPATH"}
+    if any(name.startswith(("PYTHON", "LD_", "LC_", "LANG")) for name in changed):
+        return False
+    return len(command) > 1 and command[0] == "python" and command[1][:1] != "-" and os.path.isfile(command[1])
+
+
+class Script(NamedTuple):
+    argv: list[str]
+    env: dict[str, str]
+
+    def run(self) -> None:
+        """Returning lets the interpreter end in its usual way: threads, atexit, unclosed files and all."""
+        path = os.path.abspath(self.argv[0])
+        self._reset_process(path)
+        # Not runpy, which takes `__main__` away again before threads and atexit handlers are done with it.
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        vars(main).update(__file__=path, __builtins__=builtins, __loader__=SourceFileLoader("__main__", path))
+        try:
+            with open(path, "rb") as file:
+                source = file.read()
+            exec(compile(source, path, "exec", dont_inherit=True), vars(main))
+        except SystemExit:
+            raise
+        except BaseException as error:
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # without this frame
+            sys.excepthook(type(error), error, error.__traceback__)
+            sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+    def _reset_process(self, path: str) -> None:
+        extra = self.env.get("PYTHONPATH", "")
+        folders = [os.path.dirname(os.path.realpath(path)), *map(os.path.abspath, extra.split(":") if extra else ())]
+        _set_environment(self.env)
+        sys.argv, sys.orig_argv = self.argv, [sys.executable, *self.argv]
+        sys.path[:0] = folders
+        sys.path_importer_cache.clear()
+        _evict_shadowed(folders)
+        tempfile.tempdir = None
+        time.tzset()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        faulthandler.enable()
+
+
+class Forked(BaseException):
+    """Carries a fork out of the runner's loop, to the bottom of the stack."""
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+
+
+def _set_environment(env: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(env)
+
+
+def _evict_shadowed(folders: list[str]) -> None:
+    """A new process would import a project's `calendar.py`, not the one that pytest happens to have loaded."""
+    names = set()
+    for folder in filter(os.path.isdir, folders):
+        for name in os.listdir(folder):
+            if name.endswith(".py") or os.path.isfile(f"{folder}/{name}/__init__.py"):
+                names.add(name.removesuffix(".py"))
+    names -= STARTUP_MODULES
+    for name in [name for name in sys.modules if name.partition(".")[0] in names]:
+        if getattr(getattr(sys.modules[name], "__spec__", None), "origin", None) != "frozen":
+            del sys.modules[name]

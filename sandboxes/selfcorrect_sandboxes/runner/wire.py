@@ -1,0 +1,85 @@
+"""What host and runner say to each other. A message is JSON after a 4-byte length; content follows it raw.
+
+runner  {"workdir": ...}, once
+host    Request
+runner  {"missing": [digest, ...]}
+host    the missing contents, then stdin
+runner  Outcome, then its artifacts; or {"refused": reason}
+"""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, TypedDict
+
+CHUNK = 256 * 1024
+
+Limit = Literal["time", "memory", "processes", "disk"]
+
+
+class Settings(TypedDict):
+    root: str  # holds the workspace, the tools and the home folder
+    out: str
+    shared: list[str]  # other places where jobs can write, such as /tmp
+    confined: bool  # the runner has namespaces and file systems to itself
+    memory: int
+    processes: int
+    disk: int
+    output: int
+    artifacts: int
+
+
+class Entry(TypedDict):
+    path: str  # relative to the root
+    digest: str
+    size: int
+    executable: bool
+    link: bool
+
+
+class Request(TypedDict):
+    entries: list[Entry]
+    command: list[str]
+    env: dict[str, str]
+    timeout: float
+    warm: bool
+    stdin: int  # its size
+
+
+class Outcome(TypedDict):
+    exit_code: int
+    stdout: str
+    stderr: str
+    seconds: float
+    exceeded: Limit | None
+    artifacts: dict[str, int]  # their sizes
+
+
+class Wire:
+    def __init__(self, receive: Callable[[int], bytes], send: Callable[[bytes], None]) -> None:
+        self._receive = receive
+        self._send = send
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        while size > 0:
+            chunk = self._receive(min(size, CHUNK))
+            if not chunk:
+                raise EOFError("the connection closed")
+            size -= len(chunk)
+            yield chunk
+
+    def read(self, size: int) -> bytes:
+        return b"".join(self.chunks(size))
+
+    def write(self, data: bytes) -> None:
+        for start in range(0, len(data), CHUNK):
+            self._send(data[start : start + CHUNK])
+
+    def read_message(self, limit: int = 2**32) -> Any:
+        size = int.from_bytes(self.read(4))
+        if size > limit:
+            raise ValueError(f"a message of {size} bytes is over the limit of {limit}")
+        return json.loads(self.read(size))
+
+    def write_message(self, message: Mapping[str, object]) -> None:
+        data = json.dumps(message).encode()
+        self.write(len(data).to_bytes(4) + data)

@@ -1,0 +1,121 @@
+"""The folders of a job, pristine each time.
+
+After a job, the files that still have their hash move to a store, and from there into the next job's workspace.
+So unchanged content crosses the wire once and is held once, and the store never outgrows one job.
+"""
+
+import hashlib
+import os
+import shlex
+import shutil
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+
+from . import linux
+from .wipe import empty, remove
+from .wire import Entry, Settings
+
+STORE = ".store"
+
+
+class Workspace:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._root = root = settings["root"]
+        self._store = f"{root}/{STORE}"
+        self._placed: list[Entry] = []
+        self._failure: OSError | None = None
+        self.work, self.tools, self.home, self.bin = (f"{root}/{name}" for name in ("work", "tools", "home", "bin"))
+        self.out = settings["out"]
+        self.tmp = settings["shared"][0] if settings["shared"] else f"{root}/tmp"
+        os.mkdir(self._store)
+
+    def missing(self, entries: list[Entry]) -> dict[str, int]:
+        """Digests and sizes of the contents to ask for. Those that are not wanted make room."""
+        wanted = {entry["digest"]: entry["size"] for entry in entries}
+        empty(self._store, keep=wanted)
+        held = set(os.listdir(self._store))
+        return {digest: size for digest, size in wanted.items() if digest not in held}
+
+    def store(self, digest: str, chunks: Iterator[bytes]) -> None:
+        try:
+            with open(f"{self._store}/{digest}", "wb") as file:
+                file.writelines(chunks)
+        except OSError as error:
+            self._failure = error  # for lay_out to raise: the host is still sending
+            for _ in chunks:
+                pass
+
+    def lay_out(self, entries: list[Entry]) -> None:
+        try:
+            if self._failure:
+                raise self._failure
+            parents = {os.path.dirname(f"{self._root}/{entry['path']}") for entry in entries}
+            for folder in {self.work, self.tools, self.home, self.bin, self.out, self.tmp, *parents}:
+                os.makedirs(folder, exist_ok=True)
+            self._write_commands()
+            self._place(entries)
+        finally:
+            self._failure = None
+            remove(self._store)
+
+    def clear(self) -> None:
+        """If this fails the runner dies, rather than show one job's leavings to the next."""
+        self._reclaim()
+        for folder in self._settings["shared"]:
+            empty(folder)
+        if self._settings["confined"]:
+            empty(self.out)
+            linux.remove_ipc_objects()
+
+    def _place(self, entries: list[Entry]) -> None:
+        sources = {entry["digest"]: f"{self._store}/{entry['digest']}" for entry in entries}
+        # Links come last, so that nothing is written through one, even where names ignore case.
+        for entry in sorted(entries, key=lambda entry: entry["link"]):
+            path, source = f"{self._root}/{entry['path']}", sources[entry["digest"]]
+            if entry["link"]:
+                with open(source, "rb") as file:
+                    os.symlink(file.read(), os.fsencode(path))
+                continue
+            if os.path.dirname(source) == self._store:
+                os.rename(source, path)
+                sources[entry["digest"]] = path
+                self._placed.append(entry)
+            else:
+                shutil.copyfile(source, path)
+            os.chmod(path, 0o755 if entry["executable"] else 0o644)
+            os.utime(path)
+
+    def _reclaim(self) -> None:
+        # The job may have taken the store's name, but cannot have guessed this one. On a full disk, keep nothing.
+        name = os.urandom(8).hex()
+        with suppress(OSError):
+            os.mkdir(f"{self._root}/{name}")
+        for entry in self._placed:
+            path = f"{self._root}/{entry['path']}"
+            with suppress(OSError):
+                if _is_intact(path, entry):
+                    os.rename(path, f"{self._root}/{name}/{entry['digest']}")
+        self._placed = []
+        empty(self._root, keep=[name])
+        os.makedirs(f"{self._root}/{name}", exist_ok=True)
+        os.rename(f"{self._root}/{name}", self._store)
+
+    def _write_commands(self) -> None:
+        # Scripts, because a link to a venv's Python loses the venv.
+        for name, arguments in {"python": "", "python3": "", "pytest": "-P -m pytest "}.items():
+            with open(f"{self.bin}/{name}", "w", encoding="utf-8") as file:
+                file.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments}"$@"\n')
+            os.chmod(file.name, 0o755)
+
+
+def _is_intact(path: str, entry: Entry) -> bool:
+    status = os.lstat(path)
+    if not stat.S_ISREG(status.st_mode) or status.st_size != entry["size"] or status.st_nlink != 1:
+        return False
+    if os.path.realpath(path) != path or linux.has_user_attributes(path):
+        return False
+    with open(path, "rb") as file:  # times prove nothing: a write through mmap leaves them as they were
+        return hashlib.file_digest(file, "sha256").hexdigest() == entry["digest"]
