@@ -1,0 +1,51 @@
+"""The host does not trust what a runner sends."""
+
+import io
+import json
+
+import pytest
+
+from selfcorrect_sandboxes import Job, Limits, SandboxDied, launch
+from selfcorrect_sandboxes.session import Session
+
+
+class Scripted:
+    last_words = ""
+    closed = False
+
+    def __init__(self, replies):
+        self.receive = io.BytesIO(replies).read
+
+    def send(self, data):
+        pass
+
+    def close(self):
+        self.closed = True
+
+
+def frame(**message):
+    data = json.dumps(message).encode()
+    return len(data).to_bytes(4) + data
+
+
+def outcome(artifacts):
+    return frame(exit_code=0, stdout="", stderr="", seconds=0, exceeded=None, artifacts=artifacts)
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"),
+    [
+        (b"\xff\xff\xff\xff", "over the limit"),
+        (b"\0\0\0\1?", "Expecting value"),
+        (outcome({"huge": 2**40}), "more artifacts"),
+        (outcome({"../up": 0}), "malformed"),
+        (outcome({"short": 5}) + b"abc", "closed"),
+    ],
+    ids=["long", "garbled", "huge", "escaping", "cut-off"],
+)
+def test_a_bad_reply_ends_the_sandbox(reply, reason):
+    transport = Scripted(frame(workdir="/w") + frame(missing=[]) + reply)
+    sandbox = Session("docker", transport, launch.settings(Limits()), ())
+    with pytest.raises(SandboxDied, match=reason):
+        sandbox.run(Job({}, ("true",)))
+    assert transport.closed

@@ -1,0 +1,32 @@
+"""What sandbox tests need of the machine."""
+
+import os
+from functools import cache
+
+from selfcorrect_sandboxes import SandboxUnavailable, choose
+from tests.support.needs import missing
+
+
+def require_docker():
+    """The docker back end, with its image built."""
+    return _require("docker")
+
+
+def require_namespaces():
+    """The local back end."""
+    return _require("local")
+
+
+def _require(kind):
+    backend = _probe(kind)
+    if isinstance(backend, SandboxUnavailable):
+        missing(str(backend))
+    return backend
+
+
+@cache
+def _probe(kind):
+    try:
+        return choose(kind, build_network=os.environ.get("SELFCORRECT_BUILD_NETWORK"), notify=lambda line: None)
+    except SandboxUnavailable as error:
+        return error
