@@ -31,8 +31,14 @@ def sandbox(backend):
 
 @pytest.fixture
 def confined(backend):
-    if backend.kind == "unconfined":
-        pytest.skip("the unconfined sandbox does not promise this")
+    """Marks a promise that the unconfined sandbox does not make."""
+
+
+def pytest_collection_modifyitems(items):
+    def is_promised(item):
+        return "confined" not in getattr(item, "fixturenames", ()) or item.callspec.params["backend"] != "unconfined"
+
+    items[:] = filter(is_promised, items)  # not skips, which would read as something missing on the machine
 
 
 @pytest.fixture

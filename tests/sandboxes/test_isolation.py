@@ -113,7 +113,8 @@ def test_files_left_behind_are_wiped(python):
     mess = """
         import os
         places = [os.environ[name] for name in ("SANDBOX_WORK", "HOME", "TMPDIR", "SANDBOX_OUT", "SANDBOX_TOOLS")]
-        print([os.listdir(place) for place in places])
+        # An interpreter that is installed under /tmp is mounted there.
+        print([[name for name in os.listdir(place) if not os.path.ismount(f"{place}/{name}")] for place in places])
         for place in places:
             os.chdir(place)
             for _ in range(1100 if place == places[0] else 2):
