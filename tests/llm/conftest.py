@@ -2,11 +2,21 @@ import os
 import re
 import socket
 
+import platformdirs
+import psutil
 import pytest
+from huggingface_hub import constants
 
 from selfcorrect.core.events import Notice
 from selfcorrect.core.settings import Settings
 from selfcorrect.llm import Request, client, open_models
+from tests.llm.stand_in_hub import StandInHub
+
+
+def ports_of_children():
+    return {
+        connection.laddr.port for child in psutil.Process().children() for connection in child.net_connections("tcp")
+    }
 
 
 @pytest.fixture(autouse=True)
@@ -23,14 +33,14 @@ def own_servers_only(monkeypatch):
         ports.add(self.getsockname()[1])
 
     def resolving(host, port, *args, **kwargs):
-        if host not in ("127.0.0.1", "localhost") or (port and port not in ports):
+        if host not in ("127.0.0.1", "localhost") or (port and port not in ports and port not in ports_of_children()):
             strays.append((host, port))
             raise socket.gaierror("not one of the test's servers")
         return resolve(host, port, *args, **kwargs)
 
     monkeypatch.setattr(socket.socket, "bind", binding)
     monkeypatch.setattr(socket, "getaddrinfo", resolving)
-    yield ports
+    yield
     assert not strays
 
 
@@ -64,3 +74,24 @@ class User:
 def user(monkeypatch):
     monkeypatch.setattr(client, "BACKOFF", (0, 0, 0))
     return User()
+
+
+@pytest.fixture
+def store(tmp_path, monkeypatch):
+    """The folder of models, empty."""
+    monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")
+    return tmp_path / "cache" / "models"
+
+
+@pytest.fixture
+def hub(store, tmp_path, monkeypatch):
+    with StandInHub() as hub:
+        for name, value in {
+            "ENDPOINT": hub.root,
+            "HUGGINGFACE_CO_URL_TEMPLATE": hub.root + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "users-cache"),
+            "HF_HUB_OFFLINE": False,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        yield hub

@@ -107,14 +107,14 @@ def test_a_wrong_key_is_not_retried_or_shown(user, serve, ask, key):
             ask(server, api_key=key)
         assert ask(server, api_key="right-key").text == "ok"
     assert "wrong-key" not in str(raised.value)
-    assert not user.notices
+    assert "Trying again" not in str(user.notices)
 
 
 @pytest.mark.parametrize(("model", "variable"), [("openai/gpt-4o", "OPENAI"), ("anthropic/claude-x", "ANTHROPIC")])
 def test_a_missing_key_names_its_variable(user, model, variable):
     with pytest.raises(EnvironmentFailure, match=f"{variable}_API_KEY"):
         user.ask(model=model)
-    assert not user.notices
+    assert "Trying again" not in str(user.notices)
 
 
 def test_a_dead_server_is_named_without_its_password(user, model, dead_url):

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+NO_KEY = "none"  # given no key, litellm refuses, or sends one that it finds in the environment
+
 
 @dataclass(frozen=True)
 class Endpoint:

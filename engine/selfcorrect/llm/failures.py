@@ -10,8 +10,7 @@ from email.utils import parsedate_to_datetime
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
 from selfcorrect.core.text import plain
 from selfcorrect.llm.address import shown
-from selfcorrect.llm.endpoint import Endpoint
-from selfcorrect.llm.servers import NO_KEY
+from selfcorrect.llm.endpoint import NO_KEY, Endpoint
 
 _TOO_LONG = re.compile(r"context[ _-]?(window|length|size)|(prompt|input) is too long|too many tokens", re.I)
 _NO_KEY = re.compile(

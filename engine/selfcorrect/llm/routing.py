@@ -10,9 +10,9 @@ from selfcorrect.llm import failures
 from selfcorrect.llm.address import is_loopback, root_of, shown
 from selfcorrect.llm.choice import SELF_HOSTED, Served, off_this_machine, provider_of
 from selfcorrect.llm.discovery import pick, running_servers
-from selfcorrect.llm.endpoint import Endpoint
+from selfcorrect.llm.endpoint import NO_KEY, Endpoint
 from selfcorrect.llm.library import load_litellm
-from selfcorrect.llm.servers import NO_KEY, OLLAMA, Server, probe
+from selfcorrect.llm.servers import OLLAMA, Server, probe
 
 
 def route(choice: Served, offline: bool, addresses: Sequence[str] | None, emit: Emit) -> Endpoint:

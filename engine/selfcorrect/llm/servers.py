@@ -6,10 +6,9 @@ from typing import Any
 import httpx
 
 from selfcorrect.llm.address import is_loopback, root_of
-from selfcorrect.llm.endpoint import Endpoint
+from selfcorrect.llm.endpoint import NO_KEY, Endpoint
 
 OLLAMA = "Ollama"
-NO_KEY = "none"  # given no key, litellm refuses, or sends one that it finds in the environment
 
 
 @dataclass(frozen=True)

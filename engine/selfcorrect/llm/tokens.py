@@ -16,7 +16,7 @@ LONGEST_REPLY = 16_384
 
 # About one token each, for the least dense tokenizers in use.
 _PIECES = re.compile(
-    r" ?[A-Z]?[a-z]{1,6}"
+    r" ?[A-Z]?[a-z]{1,5}"
     r"| ?[A-Z]{1,2}"
     r"| ?([!-/:-@\[-`{-~])\1{0,2}"
     r"|\n? {1,8}(?= )"
@@ -38,8 +38,11 @@ def window_for(endpoint: Endpoint, settings: Settings, emit: Emit) -> int:
     if asked and most and asked > most:
         emit(Notice(f"{endpoint.name} takes {most:,} tokens at most, so context_window is lowered to that.", True))
         return most
-    if asked or not most:
-        return asked or UNKNOWN_WINDOW
+    if asked:
+        return asked
+    if not most:
+        emit(Notice(f"Assuming that {endpoint.name} takes {UNKNOWN_WINDOW:,} tokens. If more, set context_window."))
+        return UNKNOWN_WINDOW
     if endpoint.is_ollama:
         return min(most, OLLAMA_WINDOW)
     return min(most, LOCAL_WINDOW if endpoint.base and is_loopback(endpoint.base) else HOSTED_WINDOW)

@@ -80,7 +80,7 @@ class Repository:
 
 def _cached_files(name: str) -> dict[str, Path]:
     with suppress(errors.CacheNotFound, OSError):
-        for repo in huggingface_hub.scan_cache_dir().repos:
+        for repo in huggingface_hub.scan_cache_dir(constants.HF_HUB_CACHE).repos:
             if (repo.repo_type, repo.repo_id) == ("model", name) and (main := repo.refs.get("main")):
                 return {
                     file.file_path.relative_to(main.snapshot_path).as_posix(): file.file_path for file in main.files

@@ -1,0 +1,159 @@
+"""Getting a model onto this machine, from a stand-in hub."""
+
+import errno
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import gguf
+import huggingface_hub
+import numpy as np
+import pytest
+
+from selfcorrect.core.errors import EnvironmentFailure, UsageError
+from selfcorrect.core.events import Progress
+from selfcorrect.llm.choice import Hub
+from selfcorrect.llm.embedded import default
+from selfcorrect.llm.embedded.default import FALLBACK, default_model
+from selfcorrect.llm.embedded.fetch import choose_gguf
+from selfcorrect.llm.embedded.store import obtain
+from tests.llm import tiny_llama
+
+MODEL = Hub("org/name")
+SPLIT = ["Q4_K_M/m-Q4_K_M-00001-of-00002.gguf", "Q4_K_M/m-Q4_K_M-00002-of-00002.gguf"]
+
+
+@pytest.fixture
+def get(user, capfd):
+    yield lambda model=MODEL, offline=False: obtain(model, offline, user.events.append)
+    assert capfd.readouterr() == ("", "")
+
+
+def kept(store):
+    return sorted(path.name for path in store.rglob("*") if path.is_file() and path.suffix != ".lock")
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted", "chosen"),
+    [
+        (["m-q2_k.gguf", "m-q4_k_m.gguf", "m-q8_0.gguf", "README.md"], None, ["m-q4_k_m.gguf"]),
+        ([*SPLIT, "m.Q8_0.gguf"], None, SPLIT),
+        ([*SPLIT, "m.Q4_K_M.gguf"], None, ["m.Q4_K_M.gguf"]),
+        ([SPLIT[0], "m.Q8_0.gguf"], None, ["m.Q8_0.gguf"]),
+        (["mmproj-F16.gguf", "model.gguf"], None, ["model.gguf"]),
+        (["m-BF16.gguf", "model-F16.gguf"], "F16", ["model-F16.gguf"]),
+        (["m-Q4_0_4_4.gguf"], "Q4_0", []),
+    ],
+)
+def test_choice_of_file(files, wanted, chosen):
+    assert choose_gguf(files, wanted) == chosen
+
+
+def test_a_split_model_is_downloaded_once_with_its_size_and_place_said(hub, store, get, user):
+    hub.repos["org/name"] = dict.fromkeys([*SPLIT, "m-Q8_0.gguf"], b"GGUF" + bytes(999_996))
+    path = get()
+    assert path.name == "m-Q4_K_M-00001-of-00002.gguf"
+    assert len(kept(store)) == 2
+    assert user.notices == [f"Downloading org/name (2 MB), once, into {store}"]
+    assert Progress(f"Downloading {SPLIT[1]}", 10**6, 10**6) in user.events
+    assert all("org/name" in page for page in hub.paths)
+    hub.paths.clear()
+    assert get() == get(offline=True) == path
+    assert not hub.paths
+
+
+def test_two_runs_share_one_download(hub, get):
+    hub.repos["org/name"] = {"m.gguf": b"GGUF"}
+    with ThreadPoolExecutor() as pool:
+        assert len(set(pool.map(get, [MODEL] * 3))) == 1
+    assert hub.downloads == ["m.gguf"]
+
+
+@pytest.mark.parametrize(("gigabytes", "size"), [(2, "0.5B"), (8, "1.5B"), (32, "7B")])
+def test_the_default_is_sized_to_the_memory(hub, user, monkeypatch, gigabytes, size):
+    monkeypatch.setattr(default, "memory", lambda: gigabytes * 2**30)
+    hub.repos = {model.repo: {"m.gguf": b"GGUF"} for model, _ in default.CODERS}
+    assert default_model(False, user.events.append)[0] == Hub(f"Qwen/Qwen2.5-Coder-{size}-Instruct-GGUF")
+
+
+def test_a_refused_default_falls_back_and_is_not_asked_for_again(hub, store, user):
+    hub.repos[FALLBACK.repo] = tiny_llama.repository()
+    model, path = default_model(False, user.events.append)
+    assert (model, kept(store)) == (FALLBACK, [path.name])
+    assert "refuses Qwen/" in user.notices[0]
+    hub.paths.clear()
+    assert default_model(False, user.events.append) == (model, path)
+    assert not hub.paths
+
+
+def test_no_default_to_be_had(hub, user):
+    with pytest.raises(EnvironmentFailure, match="--offline forbids"):
+        user.ask(offline=True)
+    assert not hub.paths
+    with pytest.raises(EnvironmentFailure, match="refuses the download"):
+        user.ask()
+
+
+@pytest.mark.parametrize("files", [tiny_llama.repository(), {"m.gguf": b"GGUF"}])
+def test_what_the_user_already_has_is_used_and_kept(hub, get, files):
+    hub.repos["org/name"] = files
+    with huggingface_hub.utils.disable_progress_bars():
+        theirs = [huggingface_hub.hf_hub_download("org/name", name) for name in files]
+    hub.paths.clear()
+    assert get(offline=True).read_bytes().startswith(b"GGUF")
+    assert not hub.paths
+    for path, data in zip(theirs, files.values(), strict=True):
+        with open(path, "rb") as stream:
+            assert stream.read() == data
+
+
+def test_conversion_keeps_the_weights_and_reorders_the_rotated_ones(hub, get):
+    hub.repos["org/name"] = tiny_llama.repository()
+    source = tiny_llama.weights()
+    for quantisation, tolerance in {"F16": 0, "Q8_0": 0.01, "Q4_0": 0.13}.items():
+        tensors = gguf.GGUFReader(get(Hub("org/name", quantisation))).tensors
+        converted = {tensor.name: gguf.quants.dequantize(tensor.data, tensor.tensor_type) for tensor in tensors}
+        assert len(converted) == len(source)
+        head = [row for pair in zip(range(16), range(16, 32), strict=True) for row in pair]
+        for name, rows in {"q": head + [32 + row for row in head], "k": head, "v": list(range(32))}.items():
+            expected = source[f"model.layers.0.self_attn.{name}_proj.weight"][rows]
+            np.testing.assert_allclose(converted[f"blk.0.attn_{name}.weight"], expected, atol=tolerance)
+
+
+@pytest.mark.parametrize(
+    ("files", "error", "words"),
+    [
+        (404, UsageError, "Check the name"),
+        (400, EnvironmentFailure, "try again"),
+        ({"README.md": b"?"}, UsageError, "no GGUF file"),
+        ({"m.gguf": b"<html>"}, UsageError, "not a GGUF"),
+        (tiny_llama.repository(model_type="bert"), UsageError, "architecture is 'bert'"),
+        (tiny_llama.repository(rope_scaling={"rope_type": "llama3"}), UsageError, "scaled positions"),
+        (tiny_llama.repository() | {"config.json": b"{"}, UsageError, "malformed"),
+    ],
+)
+def test_an_unusable_repository_costs_no_weights_and_leaves_nothing(hub, store, get, files, error, words):
+    hub.repos["org/name"] = files
+    with pytest.raises(error, match=words):
+        get()
+    assert not kept(store)
+    assert not [name for name in hub.downloads if name.endswith(".safetensors")]
+
+
+def test_a_full_disk_is_noticed_first(hub, get, monkeypatch):
+    hub.repos["org/name"] = {"m.gguf": b"GGUF" * 10**6}
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    with pytest.raises(EnvironmentFailure, match=r"needs 4 MB, and 1 MB is free\. Free some space"):
+        get()
+    assert not hub.downloads
+
+
+def test_a_disk_that_fills_up_leaves_no_half_model(hub, store, get, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    hub.repos["org/name"] = tiny_llama.repository()
+    monkeypatch.setattr(gguf.GGUFWriter, "write_tensor_data", full)
+    with pytest.raises(EnvironmentFailure, match="Free some space"):
+        get()
+    assert not kept(store)

@@ -1,0 +1,77 @@
+"""The real llama.cpp, on a model that is too small to say anything."""
+
+import subprocess
+import sys
+
+import httpx
+import psutil
+import pytest
+
+from selfcorrect.core.errors import EnvironmentFailure
+from selfcorrect.llm import Request
+from selfcorrect.llm.choice import Hub
+from selfcorrect.llm.embedded import server
+from selfcorrect.llm.embedded.store import obtain
+from tests.llm import tiny_llama
+
+
+@pytest.fixture
+def tiny(hub):
+    pytest.importorskip("xllamacpp")
+    hub.repos["org/tiny"] = tiny_llama.repository()
+    return obtain(Hub("org/tiny"), False, lambda _: None)
+
+
+def servers_of(process):
+    return [child for child in process.children() if child.is_running() and "child.py" in str(child.cmdline())]
+
+
+def test_a_model_is_served_privately_and_stopped(tiny, user, capfd):
+    with user.open(model="hf:org/tiny", offline=True) as models:
+        reply = models.author.complete(Request("s", "abab", max_tokens=1))
+        [child] = servers_of(psutil.Process())
+        [(host, port)] = [each.laddr for each in child.net_connections() if each.status == psutil.CONN_LISTEN]
+        assert host == "127.0.0.1"
+        assert httpx.post(f"http://{host}:{port}/v1/chat/completions", json={}).status_code == 401
+        assert httpx.get(f"http://{host}:{port}/").is_error
+    assert (reply.prompt_tokens, models.author.window) == (5, 2048)  # s, end, ab, ab, end
+    assert not child.is_running()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_server_ends_when_the_host_is_killed(tiny):
+    code = """
+import sys
+from selfcorrect.core.settings import Settings
+from selfcorrect.llm import open_models
+with open_models(Settings(model=sys.argv[1]), lambda event: None):
+    print("ready", flush=True)
+    input()
+"""
+    with subprocess.Popen([sys.executable, "-c", code, tiny], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as host:
+        assert host.stdout.readline().strip() == b"ready"
+        [child] = servers_of(psutil.Process(host.pid))
+        host.kill()
+    assert any(has_ended(child) for _ in range(300))
+
+
+def has_ended(process):
+    try:
+        process.wait(0.1)
+    except psutil.TimeoutExpired:
+        return process.status() == psutil.STATUS_ZOMBIE  # a container's init may never reap it
+    return True
+
+
+def test_a_failed_start_is_explained_from_the_log(tiny, user, capfd):
+    tiny.write_bytes(tiny.read_bytes()[:-9999])
+    with pytest.raises(EnvironmentFailure, match=r"cannot load .*corrupted or incomplete"):
+        user.ask(model=str(tiny))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_without_xllamacpp_nothing_is_downloaded(hub, user, monkeypatch):
+    monkeypatch.setattr(server, "find_spec", lambda _: None)
+    with pytest.raises(EnvironmentFailure, match="install Ollama"):
+        user.ask()
+    assert not hub.paths
