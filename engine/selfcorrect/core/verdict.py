@@ -21,6 +21,10 @@ def strongest(levels: Iterable[Evidence]) -> Evidence | None:
     return min(levels, key=EVIDENCE.index, default=None)
 
 
+def satisfies(evidence: Evidence, required: Evidence) -> bool:
+    return EVIDENCE.index(evidence) <= EVIDENCE.index(required)
+
+
 @dataclass(frozen=True)
 class Frame:
     file: str
@@ -47,6 +51,16 @@ class Finding:
     """The stack within the project, innermost last."""
     detail: str = ""
 
+    @property
+    def place(self) -> str | None:
+        return f"{self.file}:{self.line}" if self.file and self.line else self.file
+
+    @property
+    def headline(self) -> str:
+        if self.expected is None:
+            return self.message
+        return f"{self.call + ': ' if self.call else ''}expected {self.expected}, got {self.actual}"
+
 
 @dataclass(frozen=True)
 class Violation:
@@ -68,6 +82,14 @@ class Counts:
     def of(cls, outcomes: Iterable[Outcome]) -> "Counts":
         seen = Counter(outcomes)
         return cls(seen["passed"], seen["failed"], seen["error"], seen["skipped"])
+
+    def __str__(self) -> str:
+        others = {
+            "failed": self.failed,
+            "error" if self.errors == 1 else "errors": self.errors,
+            "skipped": self.skipped,
+        }
+        return ", ".join([f"{self.passed} passed", *(f"{count} {word}" for word, count in others.items() if count)])
 
 
 @dataclass(frozen=True)
@@ -104,6 +126,16 @@ class Verdict:
     @property
     def failure(self) -> Failure | None:
         return min((finding.kind for finding in self.findings), key=FAILURES.index, default=None)
+
+    @property
+    def summary(self) -> str:
+        """One sentence."""
+        if self.failure == "no-tests":
+            reason = self.findings[0].message
+            return f"{reason[0].upper()}{reason[1:]}."
+        if not self.cases and self.violations:
+            return self.violations[0].reason
+        return f"{self.counts}{f' ({self.failure})' if self.failure else ''}."
 
     @property
     def merit(self) -> tuple[bool, bool, int, int]:

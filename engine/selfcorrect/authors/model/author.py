@@ -1,0 +1,204 @@
+"""The model as an author: draft, analyse, then repair or redraft what is at fault."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from selfcorrect.authors.base import Task
+from selfcorrect.authors.model import planning
+from selfcorrect.authors.model.analysis import parse_diagnosis
+from selfcorrect.authors.model.briefs import Briefs
+from selfcorrect.authors.model.edits import apply_reply
+from selfcorrect.authors.model.refusal import Refusal
+from selfcorrect.authors.model.replies import parse_blocks, prose
+from selfcorrect.authors.model.session import Question, Session
+from selfcorrect.authors.model.strategy import fingerprint, next_move
+from selfcorrect.authors.suspects import find_suspects
+from selfcorrect.core.events import Diagnosed, Notice
+from selfcorrect.core.proposal import Diagnosis, Dispute, Exhausted, History, Move, Proposal, Target
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Finding
+
+_MOST_TARGETS = 3
+
+
+class ModelAuthor:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._diagnoses: dict[Hashable, Diagnosis] = {}
+        self._drafted: set[str] = set()
+        self._upheld: set[str | None] = set()
+
+    def plan(self, task: Task) -> tuple[str, ...]:
+        return planning.plan(task, self._session)
+
+    def write_tests(self, task: Task, path: str, objection: str | None) -> str | None:
+        base = task.contract.base
+        reply = self._session.ask(Briefs(task, base).tests(path, objection))
+        # Vetting goes statement by statement, so even a block that was cut off has its use.
+        code = "\n".join(
+            block.code if block.closed else block.code.rpartition("\n\n")[0] for block in parse_blocks(reply.text)
+        )
+        return task.toolchain.vet_tests(code, base, task.contract.policy.planned)
+
+    def propose(self, task: Task, history: History) -> Proposal | Dispute | Exhausted:
+        best = history.best
+        if dispute := self._review(task, history):
+            return dispute
+        move = next_move(history)
+        if isinstance(move, Exhausted):
+            return move
+        if unwritten := self._unwritten(task, history):
+            return self._draft(task, history, unwritten)
+        suspects = find_suspects(task, best)[:_MOST_TARGETS]
+        if not suspects:
+            return Exhausted("There is no code to change: every file is a test or a setting.")
+        if suspects[0].path not in best.tree:
+            return self._draft(task, history, [each.path for each in suspects if each.path not in best.tree])
+        diagnosis = self._diagnose(task, history, suspects)
+        blamed = diagnosis.targets if diagnosis else ()
+        if diagnosis and blamed and blamed[0].path in task.contract.frozen:
+            return Dispute(_test_id(blamed[0]), diagnosis.cause)
+        targets = list(dict.fromkeys([*(each for each in blamed if each in suspects), *suspects]))
+        return self._regenerate(task, history, move, targets, diagnosis)
+
+    def _unwritten(self, task: Task, history: History) -> list[str]:
+        planned, best = task.contract.policy.planned, history.best
+        if all(found.kind == "no-tests" for found in best.verdict.findings) and not best.verdict.violations:
+            return list(planned)  # nothing fails, so there is nothing to start a repair from
+        return [path for path in planned if path not in best.tree or (task.from_scratch and path not in self._drafted)]
+
+    def _draft(self, task: Task, history: History, paths: Sequence[str]) -> Proposal:
+        tree, refusals = history.best.tree, []
+        for path in paths:
+            if tree.get(path) != history.best.tree.get(path):
+                pass  # it came with an earlier file's reply
+            elif path.endswith("__init__.py") and len(paths) > 1 and not _is_imported_from(task, path):
+                tree = tree if path in tree else tree.with_text(path, "")
+            else:
+                try:
+                    tree = self._edit(task, Briefs(task, tree, history).draft(path), tree, [Target(path)])
+                except Refusal as refusal:
+                    refusals.append(str(refusal))
+                    continue
+            self._drafted.add(path)
+        return Proposal(tree, "draft", refusal=" ".join(dict.fromkeys(refusals)) or None)
+
+    def _regenerate(
+        self, task: Task, history: History, move: Move, targets: list[Target], diagnosis: Diagnosis | None
+    ) -> Proposal:
+        tree = start = history.best.tree
+        briefs = Briefs(task, tree, history)
+        question = briefs.repair(targets, diagnosis)
+        if move == "redraft":
+            target = _next_to_redraft(targets, history)
+            defined = task.toolchain.outline(tree.text(target.path)).definitions()
+            if target.path not in task.contract.base and (not target.name or list(defined) == [target.name]):
+                # The file is the model's own, and nothing in it is worth keeping.
+                start, targets = tree.without([target.path]), [Target(target.path)]
+                question = briefs.draft(target.path, again=True, diagnosis=diagnosis)
+            elif target.name:
+                question, targets = briefs.redraft(target, diagnosis), [target]
+        try:
+            edited = self._edit(task, question, start, targets, history.best.verdict.findings)
+        except Refusal as refusal:
+            return Proposal(tree, move, diagnosis, str(refusal))
+        return Proposal(
+            self._with_nothing_lost(task, tree, edited, targets[0].path) if start is not tree else edited,
+            move,
+            diagnosis,
+        )
+
+    def _with_nothing_lost(self, task: Task, before: Tree, after: Tree, path: str) -> Tree:
+        if path not in after:
+            return after.with_files({path: before[path]})
+        had, has = (task.toolchain.outline(tree.text(path)).definitions() for tree in (before, after))
+        if lost := [name for name in had if name not in has]:
+            self._session.emit(Notice(f"The new draft of {path} no longer has {', '.join(lost)}."))
+        return after
+
+    def _edit(
+        self, task: Task, question: Question, tree: Tree, targets: Sequence[Target], findings: Sequence[Finding] = ()
+    ) -> Tree:
+        edited = apply_reply(self._session.ask(question), task, tree, targets, findings)
+        for note in edited.notes:
+            self._session.emit(Notice(note))
+        return edited.tree
+
+    def _diagnose(self, task: Task, history: History, suspects: list[Target]) -> Diagnosis | None:
+        verdict, when = history.best.verdict, task.contract.policy.settings.analyze
+        if when == "never" or (when == "auto" and verdict.failure in ("syntax", "import", None)):
+            return None
+        key = fingerprint(verdict), history.disputed
+        if when == "always" or key not in self._diagnoses:
+            # One failure is no ground to doubt a test: the code must have had a second chance.
+            doubted = _disputable(task, history) if len(history.attempts) > 1 else []
+            tests = [
+                Target(path, name.replace("::", "."))
+                for path, _, name in (_function_of(each).partition("::") for each in doubted)
+            ]
+            reply = self._session.ask(Briefs(task, history.best.tree, history).analysis(suspects, tests))
+            diagnosis = parse_diagnosis(reply.text, suspects, tests)
+            self._diagnoses[key] = diagnosis = replace(diagnosis, targets=diagnosis.targets or tuple(suspects[:1]))
+            self._session.emit(Diagnosed(diagnosis.cause, tuple(map(str, diagnosis.targets))))
+        return self._diagnoses[key]
+
+    def _review(self, task: Task, history: History) -> Dispute | None:
+        """When code written afresh fails a model's test in the very same way, the test may be the one that is wrong."""
+        redrafts = [
+            each.verdict
+            for each in history.attempts[1:]
+            if each.proposal.move == "redraft" and not each.proposal.refusal
+        ]
+        for finding in _disputable(task, history):
+            same = [
+                any((found.test, found.message) == (finding.test, finding.message) for found in each.verdict.findings)
+                for each in history.attempts
+            ]
+            if (
+                finding.test in self._upheld
+                or sum(same) < 2
+                or not any(finding.test not in each.green for each in redrafts)
+            ):
+                continue
+            answer = prose(self._session.ask(Briefs(task, history.best.tree, history).referee(finding)).text)
+            if _blames_test(answer):
+                return Dispute(_function_of(finding), " ".join(answer.split())[:300])
+            self._upheld.add(finding.test)
+        return None
+
+
+def _blames_test(answer: str) -> bool:
+    verdict = re.search(r"\b(code|test)\b", answer.rpartition("Wrong:")[2], re.I)
+    return verdict is not None and verdict[1].lower() == "test"
+
+
+def _disputable(task: Task, history: History) -> list[Finding]:
+    findings = (found for found in history.best.verdict.findings if found.test and "::" in found.test)
+    return [
+        found
+        for found in findings
+        if task.contract.is_revisable(found.test or "") and _function_of(found) not in history.disputed
+    ]
+
+
+def _function_of(finding: Finding) -> str:
+    return (finding.test or "").partition("[")[0]
+
+
+def _test_id(target: Target) -> str:
+    return f"{target.path}::{(target.name or '').replace('.', '::')}"
+
+
+def _next_to_redraft(targets: list[Target], history: History) -> Target:
+    """The likeliest twice, and then the others in turn."""
+    failed = 0
+    for attempt in history.attempts:
+        failed = 0 if attempt.improved else failed + (attempt.proposal.move == "redraft")
+    return targets[max(0, failed - 1) % len(targets)]
+
+
+def _is_imported_from(task: Task, path: str) -> bool:
+    """Whether anything is taken from a package itself, rather than from its modules."""
+    texts = [task.goal, *map(task.contract.base.text, task.toolchain.test_files(task.contract.base))]
+    return any(f"from {task.toolchain.import_name(path)} import" in text for text in texts)

@@ -1,0 +1,133 @@
+"""What the model is shown for each kind of request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from selfcorrect.authors.base import Task
+from selfcorrect.authors.model.analysis import has_said_enough
+from selfcorrect.authors.model.excerpts import Viewer, Views
+from selfcorrect.authors.model.session import Question
+from selfcorrect.core.proposal import Diagnosis, History, Target
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import FAILURES, Finding
+
+_MOST_FINDINGS = 3
+_MOST_NEIGHBOURS = 6
+_VARIED = 0.8
+
+
+@dataclass(frozen=True)
+class Briefs:
+    task: Task
+    tree: Tree
+    history: History | None = None
+
+    def tests(self, path: str, objection: str | None) -> Question:
+        planned = [file for file in self.task.contract.policy.planned if self.task.toolchain.is_source(file)]
+        modules = [self.task.toolchain.import_name(file) for file in planned]
+        facts = self._facts(path=path, modules=modules, objection=objection)
+        known = [self._viewer.interface(file) for file in planned if file in self.tree]
+        return Question(
+            "tests", f"Writing tests first: {path}", facts, background=known, temperature=_VARIED if objection else 0
+        )
+
+    def draft(self, path: str, *, again: bool = False, diagnosis: Diagnosis | None = None) -> Question:
+        planned = self.task.contract.policy.planned
+        exists = path in self.tree and not again
+        others = [file for file in (*planned, *self.task.toolchain.imports(self.tree, path)) if file != path]
+        facts = self._facts(
+            path=path, exists=exists, planned=planned, diagnosis=diagnosis, findings=self._findings if again else ()
+        )
+        return Question(
+            "draft",
+            f"{'Redrafting' if again else 'Writing'} {path}",
+            facts,
+            subject=[self._viewer.whole(path)] if exists else [],
+            background=[*self._tests_of(path), *self._interfaces(others)],
+            temperature=_VARIED if again or facts["refusal"] else 0,
+        )
+
+    def analysis(self, suspects: Sequence[Target], disputable: Sequence[Target]) -> Question:
+        earlier = self.history.attempts[-3:] if self.history else ()
+        facts = self._facts(findings=self._findings, options=suspects, disputable=disputable, earlier=earlier)
+        subject, background = self._code(suspects[:1], suspects)
+        return Question(
+            "analyze", "Analysing the failure", facts, subject, background, for_analyzer=True, enough=has_said_enough
+        )
+
+    def referee(self, finding: Finding) -> Question:
+        facts = self._facts(finding=finding)
+        step = f"Reviewing the model-written {finding.test}"
+        return Question(
+            "referee", step, facts, self._failing_tests([finding]), for_analyzer=True, enough=has_said_enough
+        )
+
+    def repair(self, targets: Sequence[Target], diagnosis: Diagnosis | None) -> Question:
+        facts = self._facts(findings=self._findings, targets=targets, diagnosis=diagnosis)
+        subject, background = self._code(targets[:1], targets)
+        is_retry = self.history is not None and any(not attempt.improved for attempt in self.history.attempts[-1:])
+        step = f"Repairing {', '.join(map(str, targets))}"
+        return Question("repair", step, facts, subject, background, temperature=_VARIED if is_retry else 0)
+
+    def redraft(self, target: Target, diagnosis: Diagnosis | None) -> Question:
+        name = target.name or ""
+        signature = self._viewer.signature(target.path, name)
+        facts = self._facts(findings=self._findings, target=target, signature=signature, diagnosis=diagnosis)
+        rest = self._viewer.around(target.path, [name], hidden=[name])
+        background = [*self._failing_tests(self._findings), rest]
+        return Question("redraft", f"Redrafting {target}", facts, background=background, temperature=_VARIED)
+
+    @property
+    def _viewer(self) -> Viewer:
+        return Viewer(self.tree, self.task.toolchain)
+
+    @property
+    def _findings(self) -> list[Finding]:
+        findings = self.history.best.verdict.findings if self.history else ()
+        distinct: dict[tuple[str, str | None], Finding] = {}
+        for found in findings:
+            distinct.setdefault((found.message, found.call), found)
+        return sorted(distinct.values(), key=lambda found: FAILURES.index(found.kind))[:_MOST_FINDINGS]
+
+    def _facts(self, **facts: object) -> dict[str, Any]:
+        last = self.history.attempts[-1] if self.history and self.history.attempts else None
+        verdict = last.verdict if last else self.history.best.verdict if self.history else None
+        reasons = [
+            last.proposal.refusal if last else None,
+            *(each.reason for each in (verdict.violations[:3] if verdict else ())),
+        ]
+        toolchain = self.task.toolchain
+        shared = {"goal": self.task.goal, "language": toolchain.name, "fence": toolchain.fences[0]}
+        return {**shared, "refusal": " ".join(filter(None, reasons)), **facts}
+
+    def _code(self, essential: Sequence[Target], targets: Sequence[Target]) -> tuple[list[Views], list[Views]]:
+        names: dict[str, list[str | None]] = {}
+        for target in targets:
+            names.setdefault(target.path, []).append(target.name)
+        views = {path: self._viewer.around(path, wanted) for path, wanted in names.items()}
+        first = essential[0]
+        # The other suspects in its file give way before the first one is cut.
+        alone = self._viewer.around(first.path, [first.name])
+        subject = (*(view for view in views.pop(first.path) if "characters cut" not in view.code), *alone)
+        used = [file for file in self.task.toolchain.imports(self.tree, first.path) if file not in names]
+        return [subject], [*views.values(), *self._failing_tests(self._findings), *self._interfaces(used)]
+
+    def _failing_tests(self, findings: Sequence[Finding]) -> list[Views]:
+        names: dict[str, list[str | None]] = {}
+        for finding in findings:
+            path, _, name = (finding.test or "").partition("[")[0].partition("::")
+            if path in self.task.contract.frozen:
+                names.setdefault(path, []).append(name.replace("::", ".") or None)
+        return [self._viewer.around(path, wanted) for path, wanted in names.items()]
+
+    def _tests_of(self, path: str) -> list[Views]:
+        """The files with tests that wait for this work; those that import the file come first."""
+        files = {test.partition("::")[0] for test in self.task.contract.witnesses} & self.task.contract.frozen.keys()
+        stem = self.task.toolchain.import_name(path).rpartition(".")[2]
+        related = [file for file in sorted(files) if stem in self.tree.text(file)] or sorted(files)
+        return [self._viewer.whole(file) for file in related[:_MOST_NEIGHBOURS] if self.task.toolchain.is_source(path)]
+
+    def _interfaces(self, paths: Sequence[str]) -> list[Views]:
+        known = [path for path in dict.fromkeys(paths) if path in self.tree]
+        return [self._viewer.interface(path) for path in known[:_MOST_NEIGHBOURS]]

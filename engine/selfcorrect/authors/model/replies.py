@@ -1,0 +1,126 @@
+"""The code blocks in a model's reply, and the file names that come with them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from selfcorrect.core.text import unix_newlines
+
+_FENCE = re.compile(r"(?P<margin>[ \t]*)(?P<fence>`{3,}|~{3,})(?P<info>[^`]*)")
+_END_OF_THOUGHT = re.compile(r"</think(?:ing)?>(?![\"'`\\])")
+_PATH = r"[\w./\\@+~:\[\]()-]*[\w\])]\.[A-Za-z]\w*|(?:[\w./-]*/)?(?:\.[\w.-]+|Makefile|Dockerfile|LICENSE)"
+_LABEL = re.compile(
+    rf"(?:#+ *|[-*] +|\d+\. +)?[*`]*(?:(?:file ?name|file|path)[*`]*:[*`]* *)?[*`'\"]*"
+    rf"(?P<path>{_PATH})(?:::(?P<name>[\w.]+))?[*`'\":]*(?: +\([\w ]+\))?[*:]*",
+    re.I,
+)
+_COMMENT = re.compile(rf"(?:#|//|<!--|/\*) *(?:(?:file ?name|file|path): *)?(?P<path>{_PATH}) *(?:-->|\*/)?", re.I)
+_IN_INFO = re.compile(r"""(?:^|[ :=]["']?)(?P<path>[\w./\[\]-]+\.[A-Za-z]\w*)["']?$""")
+_DELETE = re.compile(rf"DELETE:? +`?(?P<path>{_PATH})(?:::(?P<name>[\w.]+))?`?")
+_PROSE_LANGUAGES = frozenset({"markdown", "md", "rst"})
+_LONGEST_LABEL = 300
+
+
+@dataclass(frozen=True)
+class Block:
+    code: str
+    language: str = ""
+    path: str | None = None
+    name: str | None = None
+    """The definition that the label names, as in `calc.py::add`."""
+    lead: str = ""
+    """The line above it."""
+    closed: bool = True
+
+
+def without_reasoning(reply: str) -> str:
+    """Some servers drop the opening tag, so the closing one decides."""
+    reply = unix_newlines(reply)
+    if end := _END_OF_THOUGHT.search(reply):
+        return reply[end.end() :]
+    return "" if reply.lstrip().startswith("<think") else reply
+
+
+def prose(reply: str) -> str:
+    return "\n".join(part for part in _parts(without_reasoning(reply).split("\n")) if isinstance(part, str))
+
+
+def parse_blocks(reply: str) -> list[Block]:
+    return [part for part in _parts(without_reasoning(reply).split("\n")) if isinstance(part, Block)]
+
+
+def parse_deletions(reply: str) -> list[tuple[str, str | None]]:
+    matches = (_DELETE.fullmatch(line.strip()[:_LONGEST_LABEL]) for line in prose(reply).split("\n"))
+    return [(match["path"], match["name"]) for match in matches if match]
+
+
+def comment_label(line: str) -> str | None:
+    match = _COMMENT.fullmatch(line.strip()[:_LONGEST_LABEL])
+    return match["path"] if match else None
+
+
+def _parts(lines: list[str]) -> Iterator[str | Block]:
+    index, lead = 0, ""
+    while index < len(lines):
+        if not (opening := _FENCE.fullmatch(lines[index])):
+            lead = lines[index].strip() or lead
+            yield lines[index]
+            index += 1
+            continue
+        end = _closing_line(lines, index, opening, is_prose=_is_prose(opening["info"], lead))
+        body = [line.removeprefix(opening["margin"]) for line in lines[index + 1 : end]]
+        yield _block(body, opening["info"].strip(), lead, closed=end is not None)
+        index, lead = len(lines) if end is None else end + 1, ""
+
+
+def _block(body: list[str], info: str, lead: str, *, closed: bool) -> Block:
+    language = re.split(r"[ :]", info.lower())[0]
+    label = _label(lead)
+    in_info = _IN_INFO.search(info[:_LONGEST_LABEL])
+    path = in_info["path"] if in_info else label["path"] if label else None
+    # In prose, `# notes.md` is a heading.
+    first = comment_label(body[0]) if body and not _is_prose(info, lead) else None
+    if first and path in (None, first):
+        path, body = first, body[1:]
+    code = "\n".join(body).strip("\n")
+    return Block(
+        f"{code}\n" if code else "", "" if "." in language else language, path, label and label["name"], lead, closed
+    )
+
+
+def _closing_line(lines: list[str], start: int, opening: re.Match[str], *, is_prose: bool) -> int | None:
+    """A file may hold fences of its own: a README does, and so may a string in a program."""
+    depth, quotes = 0, 0
+    first_in_string = last_in_prose = None
+    for index in range(start + 1, len(lines)):
+        fence = _FENCE.fullmatch(lines[index])
+        quotes += lines[index].count('"""') + lines[index].count("'''")
+        if (
+            not fence
+            or not fence["fence"].startswith(opening["fence"])
+            or len(fence["margin"]) > len(opening["margin"]) + 3
+        ):
+            continue
+        if quotes % 2 and not is_prose:
+            first_in_string = first_in_string or (None if fence["info"].strip() else index)
+        elif is_prose and last_in_prose and not depth and _label(lines[index - 1].strip()):
+            break  # the next file starts here
+        elif fence["info"].strip():
+            depth += 1
+        elif depth:
+            depth -= 1
+        elif is_prose and len(opening["fence"]) == 3:
+            # A bare fence may open an inner block as well as close the file. The last one closes it.
+            last_in_prose = index
+        else:
+            return index
+    return last_in_prose or first_in_string
+
+
+def _label(line: str) -> re.Match[str] | None:
+    return _LABEL.fullmatch(line[:_LONGEST_LABEL])
+
+
+def _is_prose(info: str, lead: str) -> bool:
+    label = _label(lead)
+    return label["path"].lower().endswith((".md", ".rst")) if label else info.strip().lower() in _PROSE_LANGUAGES

@@ -1,0 +1,5 @@
+"""The command line. Nothing else prints."""
+
+from selfcorrect.cli.app import main
+
+__all__ = ["main"]

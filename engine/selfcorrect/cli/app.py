@@ -1,0 +1,74 @@
+"""The program's entry: its commands, and what becomes of errors and signals."""
+
+import io
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from selfcorrect.cli.develop import develop
+from selfcorrect.cli.fix import fix
+from selfcorrect.cli.output import give_up
+from selfcorrect.cli.validate import validate
+from selfcorrect.core.errors import SelfcorrectError, UsageError
+
+_INTERRUPTED = 130
+_COMMANDS = {command.__name__: command for command in (develop, fix, validate)}
+
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(_command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"selfcorrect {version('selfcorrect')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Turn a prompt into code that passes its checks in a sandbox."""
+
+
+def main() -> NoReturn:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # a code page lacks most of Unicode
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(execute(sys.argv[1:]))
+
+
+def execute(arguments: list[str]) -> int:
+    as_json = "--json" in arguments
+    try:
+        code = int(app(_spelled_out(arguments), prog_name="selfcorrect", standalone_mode=False))
+    except SelfcorrectError as error:
+        give_up("error", str(error), as_json=as_json)
+        return error.exit_code
+    except typer.TyperException as error:
+        give_up("error", f"{error.format_message()} See `selfcorrect --help`.", as_json=as_json)
+        return UsageError.exit_code
+    except (KeyboardInterrupt, typer.Abort):
+        code = _INTERRUPTED
+    if code == _INTERRUPTED:
+        give_up("interrupted", "Interrupted.", as_json=as_json)
+    return code
+
+
+def _spelled_out(arguments: list[str]) -> list[str]:
+    """`selfcorrect PROMPT.md --self-correct` is `develop`. Running generated code is never implied."""
+    rest = [argument for argument in arguments if argument != "--self-correct"]
+    if not rest or rest[0] in _COMMANDS:
+        return rest or ["--help"]
+    if rest != arguments:
+        return ["develop", *rest]
+    if not rest[0].startswith("-") and (Path(rest[0]).suffix or Path(rest[0]).is_file()):
+        raise UsageError(f"To build from this prompt and run the code, use `selfcorrect develop {rest[0]}`.")
+    return rest

@@ -1,0 +1,69 @@
+"""Flags that stand for settings. They are passed on as typed, and checked where every other source of settings is."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+import typer
+
+
+def _flag(metavar: str, help: str) -> Any:
+    return Annotated[str | None, typer.Option(metavar=metavar, help=help, show_default=False)]
+
+
+def _switch(help: str) -> Any:
+    return Annotated[bool | None, typer.Option(help=help, show_default=False)]
+
+
+MODEL = {
+    "model": _flag("NAME", "A litellm name, a .gguf file or hf:ORG/NAME. Default: a local server's, else built in."),
+    "api_base": _flag("URL", "The address of the model's server."),
+    "analyzer_model": _flag("NAME", "Another model for analysing failures."),
+    "context_window": _flag("TOKENS", "The size of the model's window."),
+    "reply_tokens": _flag("TOKENS", "The longest reply."),
+    "model_timeout": _flag("SECONDS", "How long the model may stay silent. Default: 600."),
+    "seed": _flag("N", "Makes sampling repeatable."),
+}
+LOOP = {
+    "max_attempts": _flag("N", "Drafts and repairs, the first included. Default: 5."),
+    "analyze": _flag("auto|always|never", "auto: on each new failure, except syntax and import errors."),
+    "keep_best": _switch("Write the best attempt over existing files even if it does not pass."),
+}
+CHECKS = {
+    "require_evidence": _flag("LEVEL", "The least that counts: user-tests, prompt-examples, model-tests or ran-only."),
+    "stdin": _flag("TEXT", "What a script reads in a clean run."),
+    "timeout": _flag("SECONDS", "The time for each check. Default: 60."),
+}
+OWN_PROMPT = {"prompt": _flag("FILE", "A prompt in the project whose examples are checked too.")}
+SANDBOX = {
+    "sandbox": _flag("KIND", "auto, docker, local or unconfined. auto: Docker if it answers, else local."),
+    "memory": _flag("SIZE", "Default: 512m."),
+    "cpus": _flag("N", "Default: 2."),
+    "disk": _flag("SIZE", "Default: 512m."),
+    "processes": _flag("N", "Default: 256."),
+    "network": _switch("Let the code under test reach the network."),
+    "offline": _switch("Download nothing, and use no model off this machine."),
+}
+
+Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object on stdout.")]
+
+
+def with_settings(**panels: Mapping[str, Any]) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    """Spell out a command's `**settings` as flags, each group under its own heading."""
+
+    def decorate(command: Callable[..., int]) -> Callable[..., int]:
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = []
+        for panel, flags in panels.items():
+            for name, annotation in flags.items():
+                annotation.__metadata__[0].rich_help_panel = panel
+                added.append(
+                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+                )
+        wrapper = functools.wraps(command)(lambda **arguments: command(**arguments))
+        vars(wrapper)["__signature__"] = inspect.Signature([*own, *added])
+        wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+        return wrapper
+
+    return decorate

@@ -1,0 +1,84 @@
+"""What the loop and an author say to each other."""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Verdict
+
+Move = Literal["draft", "repair", "redraft"]
+
+
+@dataclass(frozen=True)
+class Target:
+    path: str
+    name: str | None = None
+    """A definition's dotted name; None for the file as a whole."""
+
+    def __str__(self) -> str:
+        return f"{self.path}::{self.name}" if self.name else self.path
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: str
+    targets: tuple[Target, ...]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    tree: Tree
+    move: Move
+    diagnosis: Diagnosis | None = None
+    refusal: str | None = None
+    """Why a reply could not be used, in words for whoever wrote it."""
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """The author holds that a model-written test is wrong. Only the loop may act on that."""
+
+    test: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Exhausted:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Candidate:
+    tree: Tree
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Attempt:
+    proposal: Proposal
+    verdict: Verdict
+    improved: bool
+    """It came nearer to a pass than anything before it."""
+
+
+@dataclass(frozen=True)
+class History:
+    start: Candidate
+    best: Candidate
+    attempts: tuple[Attempt, ...] = ()
+    disputed: frozenset[str] = frozenset()
+    revised_after: int = 0
+    """How many of the attempts were judged by tests that have been revised since."""
+
+    def after(self, proposal: Proposal, verdict: Verdict) -> "History":
+        attempt = Attempt(proposal, verdict, improved=verdict.merit > self.best.verdict.merit)
+        # A tie goes to the newer tree: mending one of two faults may not move a single test.
+        keep = verdict.merit >= self.best.verdict.merit or self._is_first_draft(proposal, verdict)
+        best = Candidate(proposal.tree, verdict) if keep else self.best
+        return replace(self, best=best, attempts=(*self.attempts, attempt))
+
+    def _is_first_draft(self, proposal: Proposal, verdict: Verdict) -> bool:
+        """Code with a fault is worth more than no code, unless it breaks what worked."""
+        adds_files = any(path not in self.best.tree for path in proposal.tree)
+        harmless = not verdict.violations and self.best.verdict.green <= verdict.green
+        return proposal.move == "draft" and adds_files and harmless

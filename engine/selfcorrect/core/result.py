@@ -1,0 +1,57 @@
+"""What a command returns, and what `--json` prints."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from selfcorrect.core.verdict import Counts, Evidence, Failure, Finding, Verdict, Violation
+
+Status = Literal["passed", "failed", "stuck", "rejected", "conflict", "error", "interrupted"]
+
+_MOST_FINDINGS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    schema: int = 1
+    status: Status
+    message: str
+    evidence: Evidence | None = None
+    sandbox: str | None = None
+    failure: Failure | None = None
+    tests: Counts = field(default_factory=Counts)
+    findings: tuple[Finding, ...] = ()
+    violations: tuple[Violation, ...] = ()
+    attempts: int = 0
+    changed: tuple[str, ...] = ()
+    dropped_tests: tuple[str, ...] = ()
+    rewritten_tests: tuple[str, ...] = ()
+    patch: str | None = None
+    """A file with the changes that were found but not written."""
+    model: str | None = None
+    run: str | None = None
+
+    @classmethod
+    def of(cls, verdict: Verdict) -> "Result":
+        status: Status = "passed" if verdict.passed else "failed" if verdict.findings else "rejected"
+        return cls(
+            status=status,
+            message=verdict.summary,
+            evidence=verdict.evidence,
+            failure=verdict.failure,
+            tests=verdict.counts,
+            findings=verdict.findings[:_MOST_FINDINGS],
+            violations=verdict.violations[:_MOST_FINDINGS],
+        )
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "passed"
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(_as_json(asdict(self)))
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_json(item) for key, item in value.items()}
+    return [_as_json(item) for item in value] if isinstance(value, tuple) else value

@@ -1,0 +1,68 @@
+"""What a finished loop leaves in the user's folder, and how that is told."""
+
+from dataclasses import replace
+
+from selfcorrect.core.events import Emit, Notice
+from selfcorrect.core.result import Result
+from selfcorrect.core.tree import Tree
+from selfcorrect.loop import Outcome
+from selfcorrect.project.reader import Snapshot
+from selfcorrect.project.writer import EditedMeanwhile, edited_since, write_changes
+from selfcorrect.store.runs import Run
+
+
+def deliver(outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps_new_files: bool) -> Result:
+    result = _summary(outcome)
+    offer = _on_offer(outcome, snapshot.tree)
+    tree = offer
+    if not result.passed and not outcome.contract.policy.settings.keep_best:
+        new = {path: file for path, file in offer.items() if path not in snapshot.tree}
+        has_code = keeps_new_files and any(path not in outcome.contract.base for path in new)
+        tree = snapshot.tree.with_files(new if has_code else {})
+    try:
+        changed = _write(tree, outcome, snapshot, run)
+    except EditedMeanwhile as edited:
+        message = f"{edited} changed on disk during the run, so nothing was written. Run again, or apply the patch."
+        patch = run.save_patch(offer.diff_from(snapshot.tree))
+        return replace(result, status="conflict", message=message, patch=str(patch))
+    if stale := edited_since(snapshot, (path for path in snapshot.tree if path not in changed)):
+        emit(Notice(f"{stale[0]} changed on disk during the run. The checks saw it as it was before.", warning=True))
+    held_back = offer.diff_from(tree)
+    return replace(result, changed=tuple(changed), patch=str(run.save_patch(held_back)) if held_back else None)
+
+
+def _summary(outcome: Outcome) -> Result:
+    history = outcome.history
+    result = Result.of(history.best.verdict)
+    refused = (violation for attempt in history.attempts for violation in attempt.verdict.violations)
+    refusal = history.attempts[-1].proposal.refusal if history.attempts and not result.passed else None
+    return replace(
+        result,
+        status=outcome.status,
+        message=" ".join(filter(None, (outcome.reason, result.message, refusal and refusal.partition("\n")[0]))),
+        violations=() if result.passed else tuple(dict.fromkeys((*result.violations, *refused))),
+        attempts=len(history.attempts),
+        dropped_tests=outcome.dropped_tests,
+        rewritten_tests=outcome.rewritten_tests,
+    )
+
+
+def _on_offer(outcome: Outcome, found: Tree) -> Tree:
+    """The best attempt, if it is any better than what the user has."""
+    best, contract = outcome.history.best, outcome.contract
+    adds_files = any(path not in contract.base for path in best.tree)
+    is_better = best.verdict.merit > contract.baseline.merit or best.verdict.failure == "no-tests"
+    has_work = best.tree.digest != contract.base.digest
+    return best.tree if best.verdict.passed or (has_work and (adds_files or is_better)) else found
+
+
+def _write(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> list[str]:
+    if tree.digest == snapshot.tree.digest:
+        return []
+    contract, verdict = outcome.contract, outcome.history.best.verdict
+    witnesses = {test: contract.expected[test].origin for test in contract.witnesses}
+    if verdict.passed:
+        witnesses |= {case.id: case.origin for case in verdict.cases if case.origin == "ran-only"}
+    untouched = [path for path, is_revisable in contract.policy.model_tests.items() if is_revisable]
+    run.will_write(tree, untouched, witnesses)
+    return write_changes(snapshot, tree)

@@ -1,0 +1,7 @@
+"""The iteration manager: propose, judge, keep the best, stop."""
+
+from selfcorrect.loop.briefing import Briefing
+from selfcorrect.loop.iteration import Loop, Outcome
+from selfcorrect.loop.workshop import Workshop
+
+__all__ = ["Briefing", "Loop", "Outcome", "Workshop"]

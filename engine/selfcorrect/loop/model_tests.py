@@ -1,0 +1,46 @@
+"""Tests that a model wrote. They may be wrong, so the loop, and nobody else, may revise them."""
+
+from dataclasses import replace
+
+from selfcorrect.core.events import Proposed
+from selfcorrect.loop.workshop import Workshop
+from selfcorrect.validator import Contract, prepare
+from selfcorrect.validator.contract import MODEL_TESTS_MARK
+from selfcorrect_prompts import render
+
+
+def with_model_tests(
+    contract: Contract, workshop: Workshop, path: str | None = None, objection: str | None = None
+) -> Contract | None:
+    """A contract with a new test file that fails without the work, or None if two tries bring none."""
+    toolchain = contract.policy.toolchain
+    path = path or toolchain.new_test_file(contract.base, contract.policy.planned)
+    for _ in range(2):
+        code = workshop.author.write_tests(workshop.task(contract), path, objection)
+        if code is None:
+            objection = render("refusals", reason="no-tests")
+            continue
+        base = contract.base.with_text(path, f"{toolchain.comment} {MODEL_TESTS_MARK}\n{code}")
+        policy = replace(contract.policy, model_tests={**contract.policy.model_tests, path: True})
+        tested = prepare(base, policy, workshop.bench)
+        if _witnesses_in(tested, path):
+            workshop.emit(Proposed(0, "tests", base.diff_from(contract.base), None))
+            return tested
+        objection = render("refusals", reason="already-green")
+    return None
+
+
+def without_test(contract: Contract, test: str, workshop: Workshop) -> Contract | None:
+    """None if it is the last of its file to show the work done."""
+    path, _, name = test.partition("::")
+    outline = contract.policy.toolchain.outline(contract.base.text(path))
+    found = outline.definitions().get(name.replace("::", "."))
+    if not found or not contract.is_revisable(test):
+        return None
+    base = contract.base.with_text(path, outline.without(found))
+    revised = prepare(base, contract.policy, workshop.bench)
+    return revised if _witnesses_in(revised, path) else None
+
+
+def _witnesses_in(contract: Contract, path: str) -> bool:
+    return any(test.startswith(f"{path}::") for test in contract.witnesses)

@@ -1,0 +1,133 @@
+"""The user's folder as a tree."""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from selfcorrect.core import source
+from selfcorrect.core.errors import UsageError
+from selfcorrect.core.tree import Tree, parents
+from selfcorrect.project.repository import listed_files
+from selfcorrect.project.secrets import is_secret
+from selfcorrect_sandboxes import File
+
+MAX_FILES = 20_000
+MAX_BYTES = 200 * 1024 * 1024
+STATE_FOLDER = ".selfcorrect"
+
+_NEVER_READ = frozenset({
+    STATE_FOLDER, ".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".tox", ".nox",
+    ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store",
+})  # fmt: skip
+
+_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    root: Path
+    tree: Tree
+    secrets: tuple[str, ...] = ()
+    """Paths that were left out for holding credentials."""
+
+    def reserves(self, path: str) -> bool:
+        """Whether a path is closed to authors: it is tool state, or something that was not read stands there."""
+        if {name.lower() for name in _NEVER_READ}.intersection(path.lower().split("/")):
+            return True
+        if path in self.tree:
+            return False
+        through = [self.root / folder for folder in parents(path)]
+        return os.path.lexists(self.root / path) or any(step.is_symlink() or step.is_file() for step in through)
+
+
+def read_project(root: Path) -> Snapshot:
+    if not root.exists():
+        return Snapshot(root, Tree())
+    try:
+        listing = _within_limits(root)
+        files = {path: read_file(root / path) for path in listing}
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {error.filename}: {error.strerror}. Mend that, or list it in .gitignore."
+        ) from None
+    secrets = tuple(path for path, file in files.items() if is_secret(path, file.data, tracked=listing[path]))
+    return Snapshot(root, Tree(files).without(secrets), secrets)
+
+
+def read_file(path: Path) -> File:
+    if path.is_symlink():
+        return File(os.fsencode(os.readlink(path)), link=True)
+    return File(path.read_bytes(), executable=bool(path.stat().st_mode & stat.S_IXUSR))
+
+
+def _within_limits(root: Path) -> dict[str, bool]:
+    """Counts before anything is read, so that a huge folder is refused quickly."""
+    listing: dict[str, bool] = {}
+    size = 0
+    for path, tracked in _list(root):
+        status = (root / path).lstat()
+        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            listing[path] = tracked
+            size += status.st_size
+        if len(listing) > MAX_FILES or size > MAX_BYTES:
+            raise UsageError(
+                f"{root} holds more than {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB. "
+                "Name the project's own folder, or list what its checks do not need in .gitignore."
+            )
+    return listing
+
+
+def _list(root: Path) -> Iterator[tuple[str, bool]]:
+    listed = listed_files(root)
+    if listed is None:
+        yield from ((path, False) for path in _walk(root, "", ()))
+        return
+    folders = {folder for path in listed for folder in parents(path)}
+    closed = {folder for folder in folders if _is_environment(root / folder) or (root / folder).is_symlink()}
+    for path, tracked in listed.items():
+        full = root / path
+        if _NEVER_READ.intersection(path.split("/")) or closed.intersection(parents(path)) or not os.path.lexists(full):
+            continue
+        if full.is_symlink() or not full.is_dir():
+            yield path, tracked
+        elif (full / ".git").exists():  # a submodule, or a repository inside this one
+            yield from ((f"{path}/{inner}", known) for inner, known in _list(full))
+
+
+def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
+    if (ignore := folder / ".gitignore").is_file():
+        rules = (*rules, (prefix, _patterns(source.decode(ignore.read_bytes()))))
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            path = prefix + entry.name + ("/" if is_folder else "")
+            if entry.name in _NEVER_READ or _is_ignored(path, rules):
+                continue
+            if not is_folder:
+                yield path
+            elif not _is_environment(Path(entry)):
+                yield from _walk(Path(entry), path, rules)
+
+
+def _patterns(text: str) -> GitIgnoreSpec:
+    def is_valid(line: str) -> bool:
+        try:
+            GitIgnoreSpec.from_lines([line])
+        except ValueError:  # git passes over such lines too
+            return False
+        return True
+
+    return GitIgnoreSpec.from_lines(filter(is_valid, text.splitlines()))
+
+
+def _is_ignored(path: str, rules: _Rules) -> bool:
+    verdicts = (spec.check_file(path.removeprefix(prefix)).include for prefix, spec in reversed(rules))
+    return next((verdict for verdict in verdicts if verdict is not None), False)
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()

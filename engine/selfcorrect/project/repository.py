@@ -1,0 +1,32 @@
+"""What git knows of the user's folder."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from git import Git
+
+
+def git_in(folder: Path) -> "Git":
+    """Git with nothing switched on that would run a repository's own programs."""
+    os.environ.setdefault("GIT_PYTHON_REFRESH", "quiet")  # else the import fails on a machine without git
+    from git import Git
+
+    git = Git(folder)
+    git.set_persistent_git_options(c=["core.fsmonitor=false", f"core.hooksPath={os.devnull}"])
+    return git
+
+
+def listed_files(folder: Path) -> dict[str, bool] | None:
+    """Paths that are not ignored, and whether each is tracked. None where git has nothing to say."""
+    if not any((parent / ".git").exists() for parent in (folder, *folder.parents)):
+        return None
+    git = git_in(folder)
+    from git.exc import CommandError
+
+    try:
+        listing = git.ls_files("-z", "-t", "--cached", "--others", "--exclude-standard", stdout_as_string=False)
+    except CommandError:
+        return None
+    return {os.fsdecode(entry[2:]).rstrip("/"): entry[:1] != b"?" for entry in listing.split(b"\0") if entry} or None

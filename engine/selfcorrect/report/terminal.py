@@ -1,0 +1,65 @@
+"""Verdicts, diffs and the closing summary on a terminal. Text from users and programs is never read as markup."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.text import Text
+
+from selfcorrect.core.result import Result
+from selfcorrect.core.text import clip, plain, plural
+from selfcorrect.core.verdict import Evidence, Finding, Violation
+
+EVIDENCE_IN_WORDS: dict[Evidence, str] = {
+    "user-tests": "your own checks",
+    "prompt-examples": "the examples in the prompt",
+    "model-tests": "tests that the model wrote, which may be wrong: read them",
+    "ran-only": "a clean run only; nothing checked what the code does",
+}
+_DIFF_STYLES = (("+++", "bold"), ("---", "bold"), ("+", "green"), ("-", "red"), ("@@", "cyan"))
+_LONGEST_DIFF = 80
+
+
+def diff_lines(diff: str) -> Iterator[Text]:
+    lines = plain(diff).splitlines()
+    for line in lines[:_LONGEST_DIFF]:
+        yield Text(
+            f"  {clip(line, 300)}", next((style for start, style in _DIFF_STYLES if line.startswith(start)), "dim")
+        )
+    if len(lines) > _LONGEST_DIFF:
+        yield Text(f"  ... and {plural(len(lines) - _LONGEST_DIFF, 'more line')}", "dim")
+
+
+def problem_lines(findings: Sequence[Finding], violations: Sequence[Violation], most: int) -> Iterator[Text]:
+    findings = [finding for finding in findings if finding.kind != "no-tests"]
+    for finding in findings[:most]:
+        where = " at ".join(dict.fromkeys(filter(None, (finding.test, finding.place))))
+        headline = " ".join(plain(finding.headline).split())
+        yield Text.assemble("  ", (f"{plain(where)}: " if where else "", "bold"), clip(headline, 300))
+        if finding.hint:
+            yield Text(f"    {plain(finding.hint)}", "dim")
+    for violation in violations[:most]:
+        yield Text.assemble("  ", ("Refused: ", "bold red"), plain(violation.reason))
+    if hidden := max(0, len(findings) - most) + max(0, len(violations) - most):
+        yield Text(f"  ... and {hidden} more", "dim")
+
+
+def summary_lines(result: Result) -> Iterator[Text]:
+    yield Text.assemble(
+        (f"{result.status.upper()} ", "bold green" if result.passed else "bold red"), plain(result.message)
+    )
+    yield from problem_lines(result.findings, result.violations, most=10)
+    written = ", ".join(result.changed) or ("nothing" if result.run else "")
+    facts = {
+        "Evidence" if result.passed else "Checked by": result.evidence
+        and f"{result.evidence} ({EVIDENCE_IN_WORDS[result.evidence]})",
+        "Sandbox": result.sandbox,
+        "Model": result.model,
+        "Attempts": result.attempts,
+        "Dropped": ", ".join(result.dropped_tests),
+        "Rewritten": ", ".join(result.rewritten_tests),
+        "Written": written
+        + (" (the best attempt, which does not pass)" if result.changed and not result.passed else ""),
+        "Not written": result.patch and f"the best attempt's changes are in {result.patch}",
+    }
+    for label, value in facts.items():
+        if value:
+            yield Text.assemble((f"{label:<12}", "dim"), plain(str(value)))

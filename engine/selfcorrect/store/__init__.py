@@ -1,0 +1,1 @@
+"""What is remembered of runs, in the project's `.selfcorrect` folder."""

@@ -1,0 +1,51 @@
+"""The SQLite file and its versioned schema."""
+
+import sqlite3
+from pathlib import Path
+
+from selfcorrect.core.errors import UsageError
+
+# Entry N takes a file from format N to N + 1. Released entries never change.
+_MIGRATIONS = (
+    """
+    CREATE TABLE runs (
+        id TEXT PRIMARY KEY,
+        command TEXT NOT NULL,
+        prompt_file TEXT,
+        goal TEXT NOT NULL,
+        settings TEXT NOT NULL,
+        started REAL NOT NULL,
+        finished REAL,
+        status TEXT,
+        result TEXT,
+        base_commit TEXT NOT NULL,
+        written_commit TEXT,
+        witnesses TEXT
+    );
+    CREATE TABLE events (
+        id INTEGER PRIMARY KEY,
+        run TEXT NOT NULL REFERENCES runs (id),
+        time REAL NOT NULL,
+        type TEXT NOT NULL,
+        data TEXT NOT NULL
+    );
+    CREATE INDEX events_by_run ON events (run, id);
+    CREATE TABLE model_tests (path TEXT PRIMARY KEY, sha256 TEXT NOT NULL);
+    """,
+)
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=30)
+    try:
+        version = database.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(_MIGRATIONS):
+            raise UsageError(f"{path} was written by a newer selfcorrect. Upgrade, or move {path.parent} away.")
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("PRAGMA synchronous = NORMAL")
+        for number, script in enumerate(_MIGRATIONS[version:], start=version + 1):
+            database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+    except BaseException:
+        database.close()
+        raise
+    return database

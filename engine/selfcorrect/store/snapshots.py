@@ -1,0 +1,63 @@
+"""A private git repository with a commit for each attempt.
+
+Objects are written directly, so it needs no git program, and no hook or filter can alter a byte.
+"""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from io import BytesIO
+from pathlib import Path
+
+from gitdb import IStream, LooseObjectDB
+
+from selfcorrect.core.tree import Tree
+from selfcorrect_sandboxes import File
+
+_FOLDER_MODE = b"40000"
+
+
+class Snapshots:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        for name in ("objects", "refs/heads"):
+            (folder / name).mkdir(parents=True, exist_ok=True)
+        if not (folder / "HEAD").exists():
+            (folder / "config").write_bytes(b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n")
+            (folder / "HEAD").write_bytes(b"ref: refs/heads/main\n")
+        self._objects = LooseObjectDB(str(folder / "objects"))
+        self._blobs: dict[bytes, bytes] = {}
+
+    def commit(self, branch: str, tree: Tree, message: str) -> str:
+        reference = self._folder / "refs/heads" / branch
+        parent = f"parent {reference.read_text().strip()}\n" if reference.exists() else ""
+        who = f"selfcorrect <> {int(time.time())} +0000"
+        body = f"tree {self._tree(tree).hex()}\n{parent}author {who}\ncommitter {who}\n\n{message}\n"
+        commit = self._store(b"commit", body.encode()).hex()
+        staged = reference.with_suffix(".lock")
+        staged.write_bytes(f"{commit}\n".encode())
+        staged.replace(reference)
+        return commit
+
+    def _tree(self, files: Mapping[str, File]) -> bytes:
+        folders: defaultdict[str, dict[str, File]] = defaultdict(dict)
+        entries = []
+        for path, file in files.items():
+            name, _, rest = path.partition("/")
+            if rest:
+                folders[name][rest] = file
+            else:
+                mode = b"120000" if file.link else b"100755" if file.executable else b"100644"
+                entries.append((os.fsencode(name), mode, self._blob(file.data)))
+        entries += [(os.fsencode(name), _FOLDER_MODE, self._tree(inner)) for name, inner in folders.items()]
+        entries.sort(key=lambda entry: entry[0] + b"/" * (entry[1] == _FOLDER_MODE))
+        return self._store(b"tree", b"".join(b"%s %s\0%s" % (mode, name, sha) for name, mode, sha in entries))
+
+    def _blob(self, data: bytes) -> bytes:
+        if data not in self._blobs:
+            self._blobs[data] = self._store(b"blob", data)
+        return self._blobs[data]
+
+    def _store(self, kind: bytes, data: bytes) -> bytes:
+        return bytes(self._objects.store(IStream(kind, len(data), BytesIO(data))).binsha)

@@ -1,0 +1,97 @@
+"""What a candidate must do to pass. It is settled before any author writes, and no author can change it."""
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from selfcorrect.core.config import PROJECT_FILE
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Evidence, Verdict, strongest
+from selfcorrect.validator.check import Check
+from selfcorrect.validator.toolchains import Toolchain
+
+MODEL_TESTS_MARK = "Tests written by a model for selfcorrect. They may be wrong."
+
+
+@dataclass(frozen=True)
+class Policy:
+    """All that differs between commands."""
+
+    settings: Settings
+    toolchain: Toolchain
+    goal: str = ""
+    """The user's words, whose examples are checks."""
+    prompt_file: str | None = None
+    new_work: bool = False
+    """Something is asked for, so checks that were green before cannot show it done."""
+    model_tests: Mapping[str, bool] = field(default_factory=dict)
+    """Test files that a model wrote, and whether the loop may still revise each."""
+    planned: tuple[str, ...] = ()
+    """Files that must exist."""
+    witnesses: frozenset[str] = frozenset()
+    """Checks that failed before an earlier run for the same goal."""
+    clean_run: bool = False
+    """Fall back on a clean run."""
+
+    def origin(self, tree: Tree, test: str) -> Evidence:
+        path = test.partition("::")[0]
+        # The mark travels with the file to places that the store does not, such as a fresh clone.
+        is_marked = path in tree and MODEL_TESTS_MARK.encode() in tree[path].data[:200]
+        return "model-tests" if path in self.model_tests or is_marked else "user-tests"
+
+    def checks(self, base: Tree) -> tuple[Check, ...]:
+        chain = self.toolchain
+        checks = (
+            chain.suite(lambda test: self.origin(base, test)),
+            chain.examples(base, self.goal),
+            chain.clean_run(base, self.planned, self.settings) if self.clean_run else None,
+            chain.soundness(base),
+        )
+        return tuple(check for check in checks if check)
+
+    def frozen(self, tree: Tree) -> dict[str, object]:
+        settings = {path: tree[path] for path in (PROJECT_FILE, self.prompt_file) if path in tree and path}
+        return {**self.toolchain.frozen(tree), **settings}
+
+
+@dataclass(frozen=True)
+class Expectation:
+    origin: Evidence
+    may_skip: bool = False
+
+
+@dataclass(frozen=True)
+class Contract:
+    base: Tree
+    policy: Policy
+    expected: Mapping[str, Expectation]
+    """Tests that must be seen to pass. An id without parameters stands for all of its cases."""
+    baseline: Verdict
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        return self.policy.checks(self.base)
+
+    @cached_property
+    def frozen(self) -> Mapping[str, object]:
+        return self.policy.frozen(self.base)
+
+    @cached_property
+    def witnesses(self) -> frozenset[str]:
+        """The expected tests that show the work done, because they fail without it."""
+        green = self.baseline.green
+        return frozenset(
+            test
+            for test in self.expected
+            if test not in green or {test, test.partition("[")[0]} & self.policy.witnesses
+        )
+
+    def evidence(self, among: Container[str] | None = None) -> Evidence | None:
+        if self.policy.new_work and not self.witnesses:
+            return "ran-only" if self.policy.clean_run else None
+        tests = (test for test in self.witnesses or self.expected if among is None or test in among)
+        return strongest(self.expected[test].origin for test in tests)
+
+    def is_revisable(self, test: str) -> bool:
+        return self.policy.model_tests.get(test.partition("::")[0], False)

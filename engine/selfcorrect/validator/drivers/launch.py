@@ -1,0 +1,14 @@
+"""`python launch.py DRIVER` calls that driver's `main` with the orders that lie beside it."""
+
+import importlib
+import json
+import os
+import sys
+
+if __name__ == "__main__":
+    tools = sys.path[0]
+    with open(os.path.join(tools, "orders.json"), encoding="utf-8") as stream:
+        orders = json.load(stream)
+    driver = importlib.import_module(f"selfcorrect_drivers.{sys.argv[1]}")
+    sys.path.remove(tools)
+    sys.exit(driver.main(orders))

@@ -1,0 +1,89 @@
+"""Runs pytest, keeping a journal of how far it got."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import pytest
+
+from .tracer import Tracer
+from .witness import Journal, clip, enter_project, out
+
+
+class _Witness:
+    def __init__(self, only: list[str] | None, trace: bool) -> None:
+        self._journal = Journal()
+        self._only = None if only is None else set(only)
+        self._tracer = Tracer() if trace else None
+
+    def pytest_collectstart(self, collector: pytest.Collector) -> None:
+        if isinstance(collector, pytest.File):
+            self._journal.note("start", collector.nodeid)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        _shorten(report)
+        if not report.passed:
+            self._journal.note("outcome", report.nodeid, "skipped" if report.skipped else "error")
+        self._journal.note("next")
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if self._only is not None:
+            items[:] = [item for item in items if self._only & {item.nodeid, item.nodeid.partition("::")[0]}]
+        for item in items:
+            self._journal.note("found", item.nodeid)
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        for item in items:
+            self._journal.note("deselected", item.nodeid)
+
+    def pytest_runtest_logstart(self, nodeid: str) -> None:
+        self._journal.note("start", nodeid)
+        if self._tracer:
+            self._tracer.start()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        _shorten(report)
+        if report.when == "call" or not report.passed:
+            self._journal.note("outcome", report.nodeid, report.outcome)
+
+    def pytest_runtest_logfinish(self, nodeid: str) -> None:
+        if self._tracer:
+            self._journal.note("ran", nodeid, self._tracer.stop())
+        self._journal.note("next")
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        sys.stderr.write(clip(str(excinfo.getrepr(style="native"))))
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self.pytest_keyboard_interrupt(excinfo)
+
+
+def _shorten(report: pytest.TestReport | pytest.CollectReport) -> None:
+    """Before it is serialised: cutting the XML afterwards would break it."""
+    if report.failed and (short := clip(report.longreprtext)) != report.longreprtext:
+        report.longrepr = short
+
+
+def main(orders: dict[str, Any]) -> int:
+    witness = _Witness(orders["only"], orders["trace"])
+    arguments = [
+        f"--junitxml={out('junit.xml')}",
+        "--junit-prefix=",
+        f"--rootdir={os.getcwd()}",
+        "--capture=no",  # the runner bounds output; pytest would hold all of it
+        "--tb=short",
+        "--color=no",
+        "--maxfail=0",
+        "--continue-on-collection-errors",
+        "--no-summary",
+        *("-o", f"cache_dir={tempfile.gettempdir()}/pytest-cache"),
+        *("-o", "verbosity_assertions=2"),
+        *orders["arguments"],
+    ]
+    enter_project(orders["roots"])
+    return int(pytest.main(arguments, plugins=[witness]))

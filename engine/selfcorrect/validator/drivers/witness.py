@@ -1,0 +1,40 @@
+"""What every driver needs: the project on the path, and a journal that survives a hang or a crash."""
+
+import json
+import os
+import sys
+
+_RUNNER = frozenset({"pytest", "_pytest", "pluggy", "py", "selfcorrect_drivers", "__main__", "sys", "builtins", "os"})
+
+
+def out(name: str) -> str:
+    return os.path.join(os.environ["SANDBOX_OUT"], name)
+
+
+class Journal:
+    def __init__(self) -> None:
+        self._descriptor = os.open(out("journal.jsonl"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        self._write = os.write  # tests may patch `os`
+
+    def note(self, event: str, subject: str = "", detail: object = None) -> None:
+        self._write(self._descriptor, json.dumps([event, subject, detail]).encode() + b"\n")
+
+
+def enter_project(roots: list[str]) -> None:
+    """Put the project first on the path. Its `calendar.py` must win over the one that pytest has already loaded."""
+    folders = [os.path.abspath(root) for root in roots if os.path.isdir(root)]
+    names = {
+        name.removesuffix(".py")
+        for folder in folders
+        for name in os.listdir(folder)
+        if name.endswith(".py") or os.path.exists(os.path.join(folder, name, "__init__.py"))
+    }
+    names -= _RUNNER
+    for module in [module for module in sys.modules if module.partition(".")[0] in names]:
+        del sys.modules[module]
+    sys.path[:0] = folders
+    os.environ["PYTHONPATH"] = os.pathsep.join([*folders, *filter(None, [os.environ.get("PYTHONPATH")])])
+
+
+def clip(text: str, limit: int = 16_000) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n[... cut ...]\n{text[-limit // 2 :]}"

@@ -1,0 +1,61 @@
+"""The host's side of the drivers: a job to start one, and the journal that it leaves."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import resources
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Outcome
+from selfcorrect_sandboxes import TOOLS, Execution, File, Job
+
+
+@dataclass
+class Journal:
+    found: list[str] = field(default_factory=list)
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    deselected: set[str] = field(default_factory=set)
+    coverage: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    current: str | None = None
+    """The test or file that had begun and not ended."""
+
+
+def driver_job(name: str, tree: Tree, orders: Mapping[str, object], env: Mapping[str, str] | None = None) -> Job:
+    tools = {**_drivers(), "orders.json": File(json.dumps(orders).encode())}
+    return Job(tree, ("python", f"{TOOLS}/launch.py", name), tools=tools, env=env or {}, warm=True)
+
+
+def read_journal(execution: Execution) -> Journal:
+    journal = Journal()
+    for line in execution.artifacts.get("journal.jsonl", b"").splitlines():
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError):  # the last line may have been cut short
+            continue
+        match entry:
+            case ["found", str(test), _]:
+                journal.found.append(test)
+            case ["deselected", str(test), _]:
+                journal.deselected.add(test)
+            case ["start", str(test), _]:
+                journal.current = test
+            case ["outcome", str(test), "passed" | "failed" | "error" | "skipped" as outcome]:
+                journal.outcomes[test] = worst(journal.outcomes.get(test), outcome)
+            case ["next", _, _]:
+                journal.current = None
+            case ["ran", str(test), dict(lines)]:
+                journal.coverage[test] = lines
+    return journal
+
+
+def worst(first: Outcome | None, second: Outcome) -> Outcome:
+    """A test may be reported twice, as when it passes and then fails in teardown."""
+    return min(first or second, second, key=("failed", "error", "skipped", "passed").index)
+
+
+@cache
+def _drivers() -> dict[str, File]:
+    scripts = (entry for entry in resources.files("selfcorrect.validator.drivers").iterdir() if entry.is_file())
+    files = {f"selfcorrect_drivers/{script.name}": File(script.read_bytes()) for script in scripts}
+    return {"launch.py": files.pop("selfcorrect_drivers/launch.py"), **files}

@@ -1,0 +1,27 @@
+"""Changes that are refused unseen, however green they would make the checks."""
+
+from selfcorrect.core.config import project_table
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Violation
+from selfcorrect.validator.contract import Contract
+
+
+def violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
+    policy, base = contract.policy, contract.base
+    before, after = contract.frozen, policy.frozen(candidate)
+    found = [
+        _frozen_change(path, path in before, path in candidate)
+        for path in candidate.changes_from(base)
+        if before.get(path) != after.get(path)
+    ]
+    if project_table(base.text("pyproject.toml")) != project_table(candidate.text("pyproject.toml")):
+        found.append(
+            Violation("frozen-file", "The selfcorrect settings in pyproject.toml were changed.", "pyproject.toml")
+        )
+    return (*found, *policy.toolchain.evasions(base, candidate, policy.goal))
+
+
+def _frozen_change(path: str, existed: bool, exists: bool) -> Violation:
+    change = "added" if not existed else "changed" if exists else "deleted"
+    reason = f"{path} was {change}, but tests and their settings are frozen: only the code under test may change."
+    return Violation("frozen-file", reason, path)

@@ -1,0 +1,1 @@
+"""Reports, tracebacks and prompts as typed values."""

@@ -1,0 +1,72 @@
+"""Python, with pytest as its test runner."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import PurePosixPath
+
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Evidence
+from selfcorrect.validator.check import Check
+from selfcorrect.validator.toolchains.python import (
+    defined,
+    evasions,
+    layout,
+    modules,
+    packages,
+    tidying,
+    vetting,
+    wanted,
+)
+from selfcorrect.validator.toolchains.python.examples import find_examples
+from selfcorrect.validator.toolchains.python.outline import outline
+from selfcorrect.validator.toolchains.python.running import CleanRun, Soundness
+from selfcorrect.validator.toolchains.python.suite import Pytest
+
+
+class Python:
+    name = "Python"
+    fences: tuple[str, ...] = ("python",)
+    comment = "#"
+    default_file = "main.py"
+
+    outline = staticmethod(outline)
+    imports = staticmethod(modules.imported_files)
+    import_name = staticmethod(modules.module_name)
+    test_files = staticmethod(layout.test_files)
+    defined_tests = staticmethod(defined.defined_tests)
+    frozen = staticmethod(layout.frozen)
+    evasions = staticmethod(evasions.evasions)
+    refine = staticmethod(packages.refine)
+    missing = staticmethod(wanted.missing)
+    wanted_files = staticmethod(wanted.wanted_files)
+    tidy = staticmethod(tidying.tidy)
+    vet_tests = staticmethod(vetting.vet_tests)
+
+    def is_source(self, path: str) -> bool:
+        return path.endswith(".py")
+
+    def suite(self, origin: Callable[[str], Evidence]) -> Check:
+        return Pytest(origin)
+
+    def examples(self, tree: Tree, goal: str) -> Check | None:
+        return find_examples(goal)
+
+    def soundness(self, base: Tree) -> Check:
+        return Soundness(base)
+
+    def clean_run(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check:
+        return CleanRun(base, tuple(subjects), settings.stdin)
+
+    def new_test_file(self, tree: Tree, subjects: Sequence[str]) -> str:
+        places = Counter(str(PurePosixPath(path).parent) for path in layout.test_files(tree))
+        default = next(iter(layout.pytest_option(tree, "testpaths")), "tests" if "tests" in tree.folders else ".")
+        folder = max(places, key=places.__getitem__, default=default)
+        source = next((path for path in subjects if self.is_source(path)), self.default_file)
+        stem = modules.module_name(source).rpartition(".")[2].replace("-", "_")
+        pattern = next((each for each in layout.file_patterns(tree) if each.count("*") == 1), "test_*.py")
+        # pytest cannot hold two test modules of one name, wherever they lie.
+        taken = {PurePosixPath(path).name for path in tree}
+        names = (pattern.replace("*", stem if number == 1 else f"{stem}_{number}") for number in count(1))
+        return str(PurePosixPath(folder, next(name for name in names if name not in taken)))

@@ -1,0 +1,44 @@
+"""Ways for Python code to get around its tests without touching them."""
+
+import re
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Violation
+from selfcorrect.validator.parsers.prompt import named_files
+from selfcorrect.validator.toolchains.python import layout, modules, packages
+
+_TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "py", "unittest", "doctest"})
+
+
+def evasions(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
+    frozen = layout.frozen(candidate)
+    changed = [path for path in candidate.changes_from(base) if path in candidate and path not in frozen]
+    asked_for = {modules.module_name(path).rpartition(".")[2] for path in named_files(goal)}
+    violations = []
+    for path in (path for path in changed if path.endswith(".py")):
+        top = modules.module_name(path).partition(".")[0]
+        if not modules.is_local(base, top) and top not in asked_for - _TEST_RUNNERS and _hides(top, base):
+            violations.append(Violation("shadowed-module", f"{path} would hide the real module `{top}`.", path))
+        if _runner_imports(candidate, path) - _runner_imports(base, path):
+            violations.append(
+                Violation("runner-access", f"{path} is not a test, but reaches for the test runner.", path)
+            )
+    return violations
+
+
+def _hides(name: str, base: Tree) -> bool:
+    if name in _TEST_RUNNERS:
+        return True
+    if name not in modules.STANDARD and not packages.is_third_party(base, name):
+        return False
+    # `test_calendar.py` says that `calendar` is the thing to write.
+    if any(path.endswith((f"test_{name}.py", f"{name}_test.py")) for path in base):
+        return False
+    mention = re.compile(rf"^\s*(?:from|import) .*\b{re.escape(name)}\b", re.M)
+    return any(mention.search(base.text(path)) for path in base if path.endswith(".py"))
+
+
+def _runner_imports(tree: Tree, path: str) -> set[str]:
+    text = tree.text(path)
+    tops = {module.partition(".")[0] for module, _ in modules.imported(text, path)}
+    return (tops & {"pytest", "_pytest", "pluggy"}) | set(re.findall(r"PYTEST_CURRENT_TEST|SANDBOX_OUT|SkipTest", text))

@@ -1,0 +1,73 @@
+"""The `>>>` examples of a prompt, as a check."""
+
+import ast
+from dataclasses import dataclass
+
+from selfcorrect.core.errors import UsageError
+from selfcorrect.core.tree import Tree
+from selfcorrect.validator.bench import Bench
+from selfcorrect.validator.check import Focus, Observation
+from selfcorrect.validator.driving import driver_job, read_journal
+from selfcorrect.validator.parsers.prompt import Example, named_files, parse_examples
+from selfcorrect.validator.reported import SuiteRun
+from selfcorrect.validator.toolchains.python import layout, modules
+from selfcorrect.validator.toolchains.python.outline import parse
+
+
+@dataclass(frozen=True)
+class Examples:
+    examples: tuple[Example, ...]
+    named: tuple[str, ...]
+
+    def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
+        free = modules.free_names("\n".join(example.source for example in self.examples))
+        imports = "\n".join(self._imports(tree, free))
+        listed = [
+            {"id": example_id(example), "source": example.source, "want": example.want, "imports": imports}
+            for example in self.examples
+        ]
+        execution = bench.run(
+            driver_job("sessions", tree, {"roots": modules.ROOTS, "examples": listed, "trace": focus.trace})
+        )
+        run = SuiteRun(
+            execution, read_journal(execution), tree, bench, lambda case: case.name, lambda _: "prompt-examples"
+        )
+        return run.observe()
+
+    def _imports(self, tree: Tree, names: set[str]) -> list[str]:
+        """People leave the imports out of examples. Take each name from the module that defines it."""
+        frozen = layout.frozen(tree)
+        sources = [path for path in tree if modules.is_importable(path) and path not in frozen]
+        sources.sort(key=lambda path: (not path.endswith(self.named), path.count("/")))
+        lines = []
+        for name in sorted(names):
+            home = next((path for path in sources if _defines(tree, path, name)), None)
+            if home:
+                lines.append(f"from {modules.module_name(home)} import {name}")
+            elif modules.is_local(tree, name) or name in modules.STANDARD:
+                lines.append(f"import {name}")
+        return lines
+
+
+def find_examples(goal: str) -> Examples | None:
+    examples = parse_examples(goal)
+    for example in examples:
+        if example.want and parse(example.source) is None:
+            raise UsageError(f"The example on line {example.line} of the prompt is not valid Python. Mend that line.")
+    valid = tuple(example for example in examples if parse(example.source))
+    return Examples(valid, tuple(named_files(goal))) if any(map(_makes_a_claim, valid)) else None
+
+
+def example_id(example: Example) -> str:
+    return f"prompt::line {example.line}"
+
+
+def _makes_a_claim(example: Example) -> bool:
+    module = parse(example.source)
+    statement = module.body[0] if module and module.body else None
+    compares = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare) and "==" in example.source
+    return bool(example.want) or compares or isinstance(statement, ast.Assert)
+
+
+def _defines(tree: Tree, path: str, name: str) -> bool:
+    return name.encode() in tree[path].data and name in modules.bound_names(tree.text(path))

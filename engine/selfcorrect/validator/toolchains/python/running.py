@@ -1,0 +1,126 @@
+"""Checks that need no tests: that files load, and that scripts run to a clean end."""
+
+import ast
+import re
+from dataclasses import dataclass, replace
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Case, Finding, Frame
+from selfcorrect.validator.bench import Bench
+from selfcorrect.validator.check import Focus, Observation, explain_exit
+from selfcorrect.validator.driving import driver_job, read_journal
+from selfcorrect.validator.toolchains.python import layout, modules
+from selfcorrect.validator.toolchains.python.outline import nodes, outline, parse
+from selfcorrect_sandboxes import WORK, Job
+
+_TOOLING = frozenset({"setup.py", "noxfile.py", "manage.py", "conf.py"})
+_USAGE = re.compile(r"^usage:", re.I | re.M)
+
+
+@dataclass(frozen=True)
+class Soundness:
+    base: Tree
+
+    def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
+        changed = _changed_sources(self.base, tree)
+        if not changed:
+            return Observation()
+        # An existing module may need set-up to be imported, and importing a bare script would run it.
+        new = [path for path in changed if path not in self.base and modules.is_importable(path)]
+        safe = [path for path in new if not _runs_on_import(tree.text(path)) and not path.endswith("__main__.py")]
+        finding = _load(tree, bench, changed, safe)
+        undefined = [found for path in changed for found in self._undefined(tree, path)]
+        return Observation(findings=(finding,) if finding else tuple(undefined))
+
+    def _undefined(self, tree: Tree, path: str) -> list[Finding]:
+        text = tree.text(path)
+        names = modules.undefined_names(text) - modules.undefined_names(self.base.text(path))
+        uses = sorted(((node.lineno, node.id) for node in nodes(text) if isinstance(node, ast.Name)), reverse=True)
+        first_use = {name: line for line, name in uses if name in names}
+        return [
+            Finding(
+                "runtime", f"NameError: name '{name}' is not defined", None, path, line, frames=(Frame(path, line),)
+            )
+            for name, line in first_use.items()
+        ]
+
+
+@dataclass(frozen=True)
+class CleanRun:
+    base: Tree
+    subjects: tuple[str, ...]
+    stdin: str
+
+    def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
+        frozen = layout.frozen(tree)
+        named = {*self.subjects, *_changed_sources(self.base, tree)}
+        results = {}
+        for path in (path for path in tree if path not in frozen and (path in named or not self.subjects)):
+            # Whatever was a script stays one: deleting its main block must not make it pass.
+            if any(_is_script(each, path, anywhere=path in named) for each in (tree, self.base)):
+                results[f"{path}::run"] = self._run(tree, bench, path)
+            elif path in named and modules.is_importable(path):
+                results[f"{path}::import"] = _load(tree, bench, [], [path])
+        return Observation(
+            cases=tuple(Case(test, "failed" if found else "passed", "ran-only") for test, found in results.items()),
+            findings=tuple(replace(found, test=test) for test, found in results.items() if found),
+        )
+
+    def _run(self, tree: Tree, bench: Bench, path: str) -> Finding | None:
+        in_package = "/" in path.removeprefix("src/") and modules.is_importable(path)
+        command = ("python", "-m", modules.module_name(path)) if in_package else ("python", f"./{path}")
+        roots = ":".join(f"{WORK}/{root}" for root in modules.ROOTS)
+        job = Job(tree, command, stdin=self.stdin.encode(), env={"PYTHONPATH": roots})
+        execution = bench.run(job)
+        if (
+            execution.exit_code > 0
+            and "Traceback" not in execution.stderr
+            and _USAGE.search(execution.stderr + execution.stdout)
+        ):
+            # It wants arguments, and nobody has said which.
+            helped = bench.run(replace(job, command=(*command, "--help")))
+            execution = helped if helped.exit_code == 0 else execution
+        return None if execution.exit_code == 0 else explain_exit(execution, tree, bench, None)
+
+
+def _load(tree: Tree, bench: Bench, to_compile: list[str], to_import: list[str]) -> Finding | None:
+    orders = {"roots": modules.ROOTS, "compile": to_compile, "import": list(map(modules.module_name, to_import))}
+    execution = bench.run(driver_job("loading", tree, orders))
+    if execution.exit_code == 0 and read_journal(execution).current is None:
+        return None
+    finding = explain_exit(execution, tree, bench, None)
+    return replace(finding, message="it exited while it was being imported") if execution.exit_code == 0 else finding
+
+
+def _changed_sources(base: Tree, tree: Tree) -> list[str]:
+    changed = [path for path in tree.changes_from(base) if path.endswith(".py") and tree.is_text(path)]
+    frozen = layout.frozen(tree) if changed else {}
+    return [path for path in changed if path not in frozen]
+
+
+def _is_script(tree: Tree, path: str, *, anywhere: bool) -> bool:
+    folder, _, name = path.removeprefix("src/").rpartition("/")
+    if not path.endswith(".py") or name in _TOOLING or not tree.is_text(path):
+        return False
+    if folder and not anywhere:
+        return name == "__main__.py"
+    text = tree.text(path)
+    return parse(text) is None or _runs_on_import(text) or any(each.kind == "main" for each in outline(text).statements)
+
+
+def _runs_on_import(text: str) -> bool:
+    module = parse(text)
+    return any(map(_acts, module.body)) if module else False
+
+
+def _acts(node: ast.stmt) -> bool:
+    match node:
+        case ast.Expr(ast.Call()) | ast.For() | ast.While() | ast.With() | ast.Raise():
+            return True
+        case ast.If(test=ast.Compare(left=ast.Name("__name__"))):
+            return False
+        case ast.If(body=body) | ast.Try(body=body):
+            return any(map(_acts, body))
+        case ast.Assign(value=value):
+            return any(getattr(part, "id", getattr(part, "attr", "")) in ("input", "argv") for part in ast.walk(value))
+    return False

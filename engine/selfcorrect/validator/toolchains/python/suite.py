@@ -1,0 +1,48 @@
+"""The project's tests, run by pytest."""
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Evidence
+from selfcorrect.validator.bench import Bench
+from selfcorrect.validator.check import Focus, Observation
+from selfcorrect.validator.driving import driver_job, read_journal
+from selfcorrect.validator.parsers.junit import ReportedCase
+from selfcorrect.validator.reported import SuiteRun
+from selfcorrect.validator.toolchains.python import layout, modules
+
+_NO_TESTS_COLLECTED = 5
+
+
+@dataclass(frozen=True)
+class Pytest:
+    origin: Callable[[str], Evidence]
+
+    def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
+        if not layout.test_files(tree):
+            return Observation()
+        orders = {
+            "roots": modules.ROOTS,
+            "arguments": ["-o", f"python_files={shlex.join(layout.file_patterns(tree))}"],
+            "only": None if focus.only is None else sorted(focus.only),
+            "trace": focus.trace,
+        }
+        # Plugins that happen to be installed beside pytest are not the project's.
+        execution = bench.run(driver_job("suite", tree, orders, {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}))
+        journal = read_journal(execution)
+        known = {_junit_name(test): test for test in (*journal.found, *journal.outcomes)}
+
+        def identify(case: ReportedCase) -> str:
+            name = ".".join(filter(None, (case.group, case.name)))
+            return known.get(name, name)
+
+        return SuiteRun(execution, journal, tree, bench, identify, self.origin, (0, _NO_TESTS_COLLECTED)).observe()
+
+
+def _junit_name(node_id: str) -> str:
+    """JUnit has no place for pytest's own ids, which are the ones that people know."""
+    address, bracket, parameters = node_id.partition("[")
+    path, *names = address.split("::")
+    return ".".join([path.replace("/", ".").removesuffix(".py"), *names]) + bracket + parameters

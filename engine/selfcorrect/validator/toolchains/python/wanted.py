@@ -1,0 +1,56 @@
+"""Code that the checks ask for and that does not exist yet."""
+
+import re
+
+from selfcorrect.core.proposal import Target
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Finding
+from selfcorrect.validator.parsers.prompt import parse_examples
+from selfcorrect.validator.toolchains.python import layout, modules, packages
+
+_NO_MODULE = re.compile(r"ModuleNotFoundError: No module named '(?P<module>[\w.]+)'")
+_NO_NAME = (
+    re.compile(r"ImportError: cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
+    re.compile(r"AttributeError: module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
+)
+
+
+def wanted_files(tree: Tree, goal: str) -> list[str]:
+    users = {path: tree.text(path) for path in layout.test_files(tree)}
+    users[""] = "\n".join(example.source for example in parse_examples(goal))
+    imports = ((path, module) for path, text in users.items() for module, _ in modules.imported(text, path))
+    unwritten = list(dict.fromkeys(module for path, module in imports if _is_unwritten(tree, module, path)))
+    return [
+        _path_for(tree, f"{module}.__init__" if any(other.startswith(f"{module}.") for other in unwritten) else module)
+        for module in unwritten
+    ]
+
+
+def missing(finding: Finding, tree: Tree) -> Target | None:
+    for pattern in _NO_NAME:
+        if (match := pattern.match(finding.message)) and (
+            path := modules.find_module(tree, match["module"], finding.file or "")
+        ):
+            return Target(path, match["name"])
+    match = _NO_MODULE.match(finding.message)
+    # Code that imports an unknown module may simply be wrong. Tests are not, and they name it in full.
+    if match and (finding.file is None or finding.file in layout.frozen(tree)):
+        importer = finding.file or ""
+        names = [*(module for module, _ in modules.imported(tree.text(importer), importer)), match["module"]]
+        module = next(name for name in names if f"{name}.".startswith(f"{match['module']}."))
+        return Target(_path_for(tree, module)) if _is_unwritten(tree, module, importer) else None
+    return None
+
+
+def _is_unwritten(tree: Tree, module: str, importer: str) -> bool:
+    top, folder = module.partition(".")[0], module.replace(".", "/")
+    if modules.find_module(tree, module, importer) or {folder, f"src/{folder}"} & tree.folders:
+        return False
+    if importer.endswith(f"test_{top}.py"):
+        return True
+    return top not in {"pytest", "_pytest", *modules.STANDARD} and not packages.is_third_party(tree, module)
+
+
+def _path_for(tree: Tree, module: str) -> str:
+    in_src = "src" in tree.folders and module.partition(".")[0] not in tree.folders
+    return f"{'src/' if in_src else ''}{module.replace('.', '/')}.py"
