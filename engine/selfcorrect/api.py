@@ -64,8 +64,8 @@ class _Project:
         root, tree = self.snapshot.root, self.snapshot.tree
         real = prompt.resolve() if prompt else None
         prompt_file = (real.relative_to(root) if real.is_relative_to(root) else real).as_posix() if real else None
-        toolchain = detect(tree)
-        toolchain.examples(tree, goal)  # bad examples are refused before anything is started
+        toolchain = detect(tree, goal)
+        toolchain.examples(goal)  # bad examples are refused before anything is started
         return Policy(self.settings, toolchain, goal, prompt_file, new_work, model_tests_in(root, tree))
 
     def own_policy(self) -> Policy:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
+from selfcorrect.core.check_settings import CommandSettings, ServerSettings
 from selfcorrect.core.verdict import Evidence
 
 _UNITS = {"k": 2**10, "m": 2**20, "g": 2**30}
@@ -22,6 +23,11 @@ def _word(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _words(value: object) -> object:
+    """A flag or a variable gives a list as one string."""
+    return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+
+
 def format_size(size: int) -> str:
     return f"{size // _UNITS['g']}g" if size % _UNITS["g"] == 0 else f"{size // _UNITS['m']}m"
 
@@ -29,6 +35,7 @@ def format_size(size: int) -> str:
 Size = Annotated[int, BeforeValidator(_size)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
 Count = Annotated[int, Field(ge=1)]
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 AnyCase = BeforeValidator(_word)
 
 
@@ -69,6 +76,23 @@ class Settings(_Strict):
     """A prompt in the project whose examples `validate` and `fix` check."""
     stdin: str = ""
     """What a script reads in a clean run."""
+    test_command: str | None = None
+    junit_path: str | None = None
+    """Where `test_command` leaves its report: a path or a glob."""
+    lint: str | None = None
+    typecheck: str | None = None
+    checks: tuple[CommandSettings, ...] = ()
+    server: ServerSettings | None = None
+    frozen: Words = ()
+    """Globs of further files that no author may change."""
+    holdout: Words = ()
+    """Globs of tests that no author sees."""
+
+    image: str | None = None
+    extras: Words | None = None
+    groups: Words | None = None
+    packages: Words = ()
+    new_packages: Literal["allow", "deny"] | Words = "allow"
 
     sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], AnyCase] = "auto"
     timeout: Positive = 60
@@ -83,4 +107,7 @@ class Settings(_Strict):
 
 
 # A project's file is untrusted: it says how the project is checked, never where code or prompts go.
-PROJECT_KEYS = frozenset({"require_evidence", "prompt", "stdin", *Ceiling.model_fields})
+PROJECT_KEYS = frozenset({
+    "require_evidence", "prompt", "stdin", "test_command", "junit_path", "lint", "typecheck", "checks", "server",
+    "frozen", "holdout", "image", "extras", "groups", "packages", *Ceiling.model_fields,
+})  # fmt: skip

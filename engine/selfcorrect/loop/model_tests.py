@@ -15,6 +15,8 @@ def with_model_tests(
     """A contract with a new test file that fails without the work, or None if two tries bring none."""
     toolchain = contract.policy.toolchain
     path = path or toolchain.new_test_file(contract.base, contract.policy.planned)
+    if path is None:
+        return None
     for _ in range(2):
         code = workshop.author.write_tests(workshop.task(contract), path, objection)
         if code is None:

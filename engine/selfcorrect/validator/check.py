@@ -1,7 +1,7 @@
 """A check runs something in the sandbox and says what it saw. Whether that is enough is for the contract."""
 
 import signal
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -10,9 +10,10 @@ from selfcorrect.core.text import clip, plain
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Case, Failure, Finding, Violation
 from selfcorrect.validator.bench import Bench
-from selfcorrect.validator.parsers.tracebacks import parse_stack_dump, parse_traceback
+from selfcorrect.validator.parsers.tracebacks import parse_stack_dump
 from selfcorrect_sandboxes import Execution
 
+FailureParser = Callable[[str, Tree], Finding | None]
 Coverage = Mapping[str, Mapping[str, Collection[int]]]
 """For each test, the lines that it ran in each file."""
 
@@ -46,10 +47,12 @@ def relative(text: str, execution: Execution) -> str:
     return plain(text).replace(f"{execution.workdir}/", "")
 
 
-def explain_exit(execution: Execution, tree: Tree, bench: Bench, test: str | None) -> Finding:
+def explain_exit(
+    execution: Execution, tree: Tree, bench: Bench, parse: FailureParser, test: str | None = None
+) -> Finding:
     """Why a command did not end well, from its exit and its output alone."""
     stderr = relative(execution.stderr, execution)
-    raised = parse_traceback(stderr, tree)
+    raised = parse(stderr, tree)
     output = clip((stderr.strip() or relative(execution.stdout, execution)).strip(), 4000)
     if execution.exceeded:
         kind, message = _breach(execution, bench)

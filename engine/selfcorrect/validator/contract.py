@@ -2,12 +2,13 @@
 
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from selfcorrect.core.config import PROJECT_FILE
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence, Verdict, strongest
+from selfcorrect.validator import checks
 from selfcorrect.validator.check import Check
 from selfcorrect.validator.toolchains import Toolchain
 
@@ -42,13 +43,16 @@ class Policy:
 
     def checks(self, base: Tree) -> tuple[Check, ...]:
         chain = self.toolchain
-        checks = (
-            chain.suite(lambda test: self.origin(base, test)),
-            chain.examples(base, self.goal),
+        origin = partial(self.origin, base)
+        possible = (
+            checks.command_suite(self.settings, chain, origin) or chain.suite(origin),
+            *checks.configured(self.settings, chain),
+            *checks.in_prompt(self.goal, self.settings, chain),
+            chain.examples(self.goal),
             chain.clean_run(base, self.planned, self.settings) if self.clean_run else None,
             chain.soundness(base),
         )
-        return tuple(check for check in checks if check)
+        return tuple(check for check in possible if check)
 
     def frozen(self, tree: Tree) -> dict[str, object]:
         settings = {path: tree[path] for path in (PROJECT_FILE, self.prompt_file) if path in tree and path}

@@ -7,10 +7,9 @@ from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Case, Evidence, Failure, Finding, Outcome, Violation
 from selfcorrect.validator.bench import Bench
-from selfcorrect.validator.check import Observation, explain_exit, relative
+from selfcorrect.validator.check import FailureParser, Observation, explain_exit, relative
 from selfcorrect.validator.driving import Journal, worst
 from selfcorrect.validator.parsers.junit import ReportedCase, UnreadableReport, parse_junit
-from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect_sandboxes import Execution
 
 REPORT = "junit.xml"
@@ -24,6 +23,7 @@ class SuiteRun:
     bench: Bench
     identify: Callable[[ReportedCase], str]
     origin: Callable[[str], Evidence]
+    parse: FailureParser
     idle_codes: tuple[int, ...] = (0,)
     """Exit codes that claim no failure."""
 
@@ -68,14 +68,14 @@ class SuiteRun:
 
     def _finding(self, case: ReportedCase, test: str) -> Finding:
         text = relative(case.text or case.message, self.execution)
-        if parsed := parse_traceback(text, self.tree):
+        if parsed := self.parse(text, self.tree):
             return replace(parsed, test=test)
         message = (relative(case.message or text, self.execution).strip() or "it failed").splitlines()[0]
         kind: Failure = "assertion" if case.outcome == "failed" else "runtime"
         return Finding(kind, clip(message, 500), test, detail=clip(text, 4000))
 
     def _abort(self) -> Finding:
-        finding = explain_exit(self.execution, self.tree, self.bench, self.journal.current)
+        finding = explain_exit(self.execution, self.tree, self.bench, self.parse, self.journal.current)
         if self.execution.exit_code == 0 and not finding.frames:
             return replace(finding, message="the process exited with code 0 before the tests ended")
         return finding

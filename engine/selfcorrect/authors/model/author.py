@@ -39,7 +39,7 @@ class ModelAuthor:
         code = "\n".join(
             block.code if block.closed else block.code.rpartition("\n\n")[0] for block in parse_blocks(reply.text)
         )
-        return task.toolchain.vet_tests(code, base, task.contract.policy.planned)
+        return task.toolchain.vet_tests(code, path, base, task.contract.policy.planned)
 
     def propose(self, task: Task, history: History) -> Proposal | Dispute | Exhausted:
         best = history.best

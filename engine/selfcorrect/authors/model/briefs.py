@@ -26,7 +26,9 @@ class Briefs:
     def tests(self, path: str, objection: str | None) -> Question:
         planned = [file for file in self.task.contract.policy.planned if self.task.toolchain.is_source(file)]
         modules = [self.task.toolchain.import_name(file) for file in planned]
-        facts = self._facts(path=path, modules=modules, objection=objection)
+        facts = self._facts(
+            path=path, modules=modules, framework=self.task.toolchain.test_framework(self.tree), objection=objection
+        )
         known = [self._viewer.interface(file) for file in planned if file in self.tree]
         return Question(
             "tests", f"Writing tests first: {path}", facts, background=known, temperature=_VARIED if objection else 0

@@ -41,7 +41,7 @@ class Rewriter:
             raise Refusal("elision", line=elision)
         if changes := _SEARCH.findall(block.code):
             after = _search_and_replace(path, before, changes)
-        elif self.task.toolchain.is_source(path):
+        elif self.task.toolchain.is_source(path) and self.task.toolchain.has_outline:
             after = self._spliced(tree, path, block)
         else:
             after = self._replaced(path, before, block.code)

@@ -1,11 +1,21 @@
-"""One toolchain a language."""
+"""One toolchain a language. Any module here that lists some in `TOOLCHAINS` is picked up."""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.validator.toolchains.base import Toolchain
-from selfcorrect.validator.toolchains.python import Python
 
 __all__ = ["Toolchain", "detect"]
 
 
-def detect(tree: Tree) -> Toolchain:
-    return Python()
+def detect(tree: Tree, goal: str = "") -> Toolchain:
+    """Python, where nothing speaks for another."""
+    return max(_toolchains(), key=lambda each: (each.claim(tree, goal), each.name == "Python"))
+
+
+@cache
+def _toolchains() -> list[Toolchain]:
+    modules = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
+    return [toolchain for module in modules for toolchain in getattr(module, "TOOLCHAINS", ())]

@@ -1,15 +1,26 @@
-"""All that the validator and the authors know of a language."""
+"""All that the validator and the authors know of a language. The defaults hold for any language."""
 
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from pathlib import PurePosixPath
 
 from selfcorrect.core.outline import Outline
 from selfcorrect.core.proposal import Target
 from selfcorrect.core.settings import Settings
+from selfcorrect.core.text import lines_of
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence, Finding, Violation
 from selfcorrect.validator.check import Check
+from selfcorrect.validator.parsers.locations import parse_located
+from selfcorrect.validator.parsers.prompt import named_files
+
+Origin = Callable[[str], Evidence]
+
+_TEST_FILE = re.compile(
+    r"(?:^|/)(?:test_[^/]*|[^/]*(?:[._](?:test|spec)s?|[a-z]Tests?)\.\w+|(?:tests?|spec)(?:/.*|\.\w+))$"
+)
+_TEST_FOLDER = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__tests__|__snapshots__)/")
 
 
 @dataclass(frozen=True)
@@ -19,57 +30,114 @@ class DefinedTest:
     """Its author allowed for a skip, for a reason that the code under test has no say in."""
 
 
-class Toolchain(Protocol):
+class Toolchain:
+    """A test's id is its file, `::` and its name, wherever the file is known."""
+
     name: str
+    suffixes: tuple[str, ...]
     fences: tuple[str, ...]
     """What Markdown calls it; the usual name first."""
-    comment: str
     default_file: str
+    comment = "//"
+    has_outline = False
+    """Whether single definitions can be replaced. If not, a reply replaces whole files."""
 
-    def is_source(self, path: str) -> bool: ...
+    def claim(self, tree: Tree, goal: str) -> tuple[int, ...]:
+        """How much of the project is in this language. The greatest claim wins."""
+        named = sum(map(self.is_source, named_files(goal)))
+        spoken_of = bool(re.search(rf"\b(?:in|a|an|using|with) {re.escape(self.name)}(?!\w)", goal))
+        return named, len(self.test_files(tree)), sum(map(self.is_source, tree)), spoken_of
+
+    def is_source(self, path: str) -> bool:
+        return path.endswith(self.suffixes)
+
+    def test_framework(self, tree: Tree) -> str | None:
+        """What a model should write tests for, in words. None if it cannot."""
+        return None
+
+    # Reading code
 
     def outline(self, text: str) -> Outline:
         """Never fails: what does not parse is marked `broken`."""
+        return Outline(tuple(lines_of(text)), ())
 
     def imports(self, tree: Tree, path: str) -> list[str]:
         """The project's files that `path` imports."""
+        words = set(re.findall(r"\w+", tree.text(path)))
+        return [
+            other for other in tree if other != path and self.is_source(other) and PurePosixPath(other).stem in words
+        ]
+
+    def import_name(self, path: str) -> str:
+        return str(PurePosixPath(path).with_suffix(""))
 
     def wanted_files(self, tree: Tree, goal: str) -> list[str]:
         """Files that the tests or the goal's examples import, and that nobody has written yet."""
+        return []
 
-    def test_files(self, tree: Tree) -> list[str]: ...
+    # What passing means
+
+    def test_files(self, tree: Tree) -> list[str]:
+        return [path for path in tree if self.is_source(path) and _TEST_FILE.search(path)]
 
     def defined_tests(self, tree: Tree, path: str) -> list[DefinedTest]:
         """Read from the source, for a file that cannot be loaded yet."""
+        return []
 
     def frozen(self, tree: Tree) -> Mapping[str, object]:
         """Each file that has a say in what passing means, with the part of it that does."""
+        tests = set(self.test_files(tree))
+        return {path: file for path, file in tree.items() if path in tests or _TEST_FOLDER.search(path)}
 
     def evasions(self, base: Tree, candidate: Tree, goal: str) -> list[Violation]:
         """Ways around the checks that leave the frozen files alone."""
+        return []
 
-    def suite(self, origin: Callable[[str], Evidence]) -> Check: ...
+    # Checks
 
-    def examples(self, tree: Tree, goal: str) -> Check | None: ...
+    def suite(self, origin: Origin) -> Check | None:
+        """The project's tests, where there is a usual way to run them."""
+        return None
 
-    def soundness(self, base: Tree) -> Check:
+    def examples(self, goal: str) -> Check | None:
+        """Examples in the prompt that are written in this language."""
+        return None
+
+    def soundness(self, base: Tree) -> Check | None:
         """Finds files that were changed and do not even load, whether or not a test looks at them."""
+        return None
 
-    def clean_run(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check:
+    def clean_run(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check | None:
         """The last resort: run or load the subjects and what was changed; with no subjects, every script."""
+        return None
+
+    def run_command(self, path: str) -> tuple[str, ...] | None:
+        """How a source file is started as a program."""
+        return None
+
+    # Reading failures
+
+    def parse_failure(self, text: str, tree: Tree) -> Finding | None:
+        """From a test's report or a program's stderr, with paths relative to the project."""
+        return next(iter(parse_located(text, tree)), None)
 
     def refine(self, finding: Finding, base: Tree, candidate: Tree) -> Finding:
         """Tell a missing package from a mistake in the code."""
+        return finding
 
     def missing(self, finding: Finding, tree: Tree) -> Target | None:
         """The file or definition that a finding asks for, if it does not exist yet."""
+        return None
+
+    # A model's code
 
     def tidy(self, code: str, path: str, before: str, *, imported: bool) -> str:
-        """A model's code without what belongs to the chat rather than the file, such as copies of the tests."""
+        """Without what belongs to the chat rather than the file, such as copies of the tests."""
+        return code
 
-    def new_test_file(self, tree: Tree, subjects: Sequence[str]) -> str: ...
+    def new_test_file(self, tree: Tree, subjects: Sequence[str]) -> str | None:
+        return None
 
-    def import_name(self, path: str) -> str: ...
-
-    def vet_tests(self, code: str, tree: Tree, subjects: Collection[str]) -> str | None:
-        """A model's tests without those that could not show anything. None if that is all of them."""
+    def vet_tests(self, code: str, path: str, tree: Tree, subjects: Collection[str]) -> str | None:
+        """A model's tests for the file `path`, without those that could not show anything. None if that is all."""
+        return None

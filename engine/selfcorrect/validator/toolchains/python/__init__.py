@@ -1,14 +1,16 @@
 """Python, with pytest as its test runner."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import count
 from pathlib import PurePosixPath
 
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Evidence
+from selfcorrect.core.verdict import Finding
 from selfcorrect.validator.check import Check
+from selfcorrect.validator.parsers.tracebacks import parse_traceback
+from selfcorrect.validator.toolchains.base import Origin, Toolchain
 from selfcorrect.validator.toolchains.python import (
     defined,
     evasions,
@@ -25,39 +27,47 @@ from selfcorrect.validator.toolchains.python.running import CleanRun, Soundness
 from selfcorrect.validator.toolchains.python.suite import Pytest
 
 
-class Python:
+class Python(Toolchain):
     name = "Python"
-    fences: tuple[str, ...] = ("python",)
-    comment = "#"
+    suffixes = (".py",)
+    fences = ("python",)
     default_file = "main.py"
+    comment = "#"
+    has_outline = True
 
     outline = staticmethod(outline)
     imports = staticmethod(modules.imported_files)
     import_name = staticmethod(modules.module_name)
+    wanted_files = staticmethod(wanted.wanted_files)
     test_files = staticmethod(layout.test_files)
     defined_tests = staticmethod(defined.defined_tests)
     frozen = staticmethod(layout.frozen)
     evasions = staticmethod(evasions.evasions)
+    examples = staticmethod(find_examples)
     refine = staticmethod(packages.refine)
     missing = staticmethod(wanted.missing)
-    wanted_files = staticmethod(wanted.wanted_files)
     tidy = staticmethod(tidying.tidy)
-    vet_tests = staticmethod(vetting.vet_tests)
 
-    def is_source(self, path: str) -> bool:
-        return path.endswith(".py")
+    def test_framework(self, tree: Tree) -> str:
+        return "pytest"
 
-    def suite(self, origin: Callable[[str], Evidence]) -> Check:
+    def suite(self, origin: Origin) -> Check:
         return Pytest(origin)
-
-    def examples(self, tree: Tree, goal: str) -> Check | None:
-        return find_examples(goal)
 
     def soundness(self, base: Tree) -> Check:
         return Soundness(base)
 
     def clean_run(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check:
         return CleanRun(base, tuple(subjects), settings.stdin)
+
+    def run_command(self, path: str) -> tuple[str, ...]:
+        return modules.run_command(path)
+
+    def parse_failure(self, text: str, tree: Tree) -> Finding | None:
+        return parse_traceback(text, tree)
+
+    def vet_tests(self, code: str, path: str, tree: Tree, subjects: Collection[str]) -> str | None:
+        return vetting.vet_tests(code, tree, subjects)
 
     def new_test_file(self, tree: Tree, subjects: Sequence[str]) -> str:
         places = Counter(str(PurePosixPath(path).parent) for path in layout.test_files(tree))
@@ -70,3 +80,6 @@ class Python:
         taken = {PurePosixPath(path).name for path in tree}
         names = (pattern.replace("*", stem if number == 1 else f"{stem}_{number}") for number in count(1))
         return str(PurePosixPath(folder, next(name for name in names if name not in taken)))
+
+
+TOOLCHAINS = (Python(),)

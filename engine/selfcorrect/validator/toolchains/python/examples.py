@@ -9,6 +9,7 @@ from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation
 from selfcorrect.validator.driving import driver_job, read_journal
 from selfcorrect.validator.parsers.prompt import Example, named_files, parse_examples
+from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.reported import SuiteRun
 from selfcorrect.validator.toolchains.python import layout, modules
 from selfcorrect.validator.toolchains.python.outline import parse
@@ -30,7 +31,13 @@ class Examples:
             driver_job("sessions", tree, {"roots": modules.ROOTS, "examples": listed, "trace": focus.trace})
         )
         run = SuiteRun(
-            execution, read_journal(execution), tree, bench, lambda case: case.name, lambda _: "prompt-examples"
+            execution,
+            read_journal(execution),
+            tree,
+            bench,
+            lambda case: case.name,
+            lambda _: "prompt-examples",
+            parse_traceback,
         )
         return run.observe()
 

@@ -24,6 +24,11 @@ def is_importable(path: str) -> bool:
     return path.endswith(".py") and all(part.isidentifier() for part in module_name(path).split("."))
 
 
+def run_command(path: str) -> tuple[str, ...]:
+    in_package = "/" in path.removeprefix("src/") and is_importable(path)
+    return ("python", "-m", module_name(path)) if in_package else ("python", f"./{path}")
+
+
 def find_module(tree: Tree, module: str, near: str = "") -> str | None:
     """`near` is the importing file: scripts and tests also find what lies beside them."""
     for root in (*ROOTS, str(PurePosixPath(near).parent)):

@@ -9,6 +9,7 @@ from selfcorrect.core.verdict import Case, Finding, Frame
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation, explain_exit
 from selfcorrect.validator.driving import driver_job, read_journal
+from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.toolchains.python import layout, modules
 from selfcorrect.validator.toolchains.python.outline import nodes, outline, parse
 from selfcorrect_sandboxes import WORK, Job
@@ -67,8 +68,7 @@ class CleanRun:
         )
 
     def _run(self, tree: Tree, bench: Bench, path: str) -> Finding | None:
-        in_package = "/" in path.removeprefix("src/") and modules.is_importable(path)
-        command = ("python", "-m", modules.module_name(path)) if in_package else ("python", f"./{path}")
+        command = modules.run_command(path)
         roots = ":".join(f"{WORK}/{root}" for root in modules.ROOTS)
         job = Job(tree, command, stdin=self.stdin.encode(), env={"PYTHONPATH": roots})
         execution = bench.run(job)
@@ -80,7 +80,7 @@ class CleanRun:
             # It wants arguments, and nobody has said which.
             helped = bench.run(replace(job, command=(*command, "--help")))
             execution = helped if helped.exit_code == 0 else execution
-        return None if execution.exit_code == 0 else explain_exit(execution, tree, bench, None)
+        return None if execution.exit_code == 0 else explain_exit(execution, tree, bench, parse_traceback)
 
 
 def _load(tree: Tree, bench: Bench, to_compile: list[str], to_import: list[str]) -> Finding | None:
@@ -88,7 +88,7 @@ def _load(tree: Tree, bench: Bench, to_compile: list[str], to_import: list[str])
     execution = bench.run(driver_job("loading", tree, orders))
     if execution.exit_code == 0 and read_journal(execution).current is None:
         return None
-    finding = explain_exit(execution, tree, bench, None)
+    finding = explain_exit(execution, tree, bench, parse_traceback)
     return replace(finding, message="it exited while it was being imported") if execution.exit_code == 0 else finding
 
 

@@ -10,6 +10,7 @@ from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation
 from selfcorrect.validator.driving import driver_job, read_journal
 from selfcorrect.validator.parsers.junit import ReportedCase
+from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.reported import SuiteRun
 from selfcorrect.validator.toolchains.python import layout, modules
 
@@ -38,7 +39,9 @@ class Pytest:
             name = ".".join(filter(None, (case.group, case.name)))
             return known.get(name, name)
 
-        return SuiteRun(execution, journal, tree, bench, identify, self.origin, (0, _NO_TESTS_COLLECTED)).observe()
+        return SuiteRun(
+            execution, journal, tree, bench, identify, self.origin, parse_traceback, (0, _NO_TESTS_COLLECTED)
+        ).observe()
 
 
 def _junit_name(node_id: str) -> str:

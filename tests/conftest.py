@@ -1,0 +1,30 @@
+import os
+from functools import cache
+
+import pytest
+
+from selfcorrect_sandboxes import Limits, SandboxError, choose
+from tests.support.project import Project
+
+
+@cache
+def _quickest_sandbox():
+    """Tests of the engine take any sandbox. They run only programs that are written out in the tests."""
+    try:
+        choose("local", notify=lambda _: None).start(Limits()).close()
+    except SandboxError:
+        return "unconfined"
+    return "local"
+
+
+@pytest.fixture(autouse=True)
+def _own_settings(monkeypatch, tmp_path_factory):
+    for name in os.environ:
+        if name.startswith("SELFCORRECT_") and name != "SELFCORRECT_BUILD_NETWORK":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project", _quickest_sandbox())
