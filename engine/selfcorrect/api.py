@@ -114,7 +114,7 @@ def _bench(settings: Settings, emit: Emit) -> Iterator[Bench]:
     limits = Limits(settings.memory, settings.cpus, settings.processes, settings.disk, network=settings.network)
     with closing(Bench(backend, limits, settings.timeout, emit)) as bench:
         if unenforced := bench.sandbox().unenforced:
-            emit(Notice(f"Sandbox {backend.kind}: {'; '.join(unenforced)}.", warning=backend.kind != "local"))
+            emit(Notice(f"The {backend.kind} sandbox does not give: {'; '.join(unenforced)}.", warning=backend.kind != "local"))
         if settings.network:
             emit(Notice("The code under test can reach the network (--network).", warning=True))
         yield bench
