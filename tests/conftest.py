@@ -4,6 +4,7 @@ from functools import cache
 import pytest
 
 from selfcorrect_sandboxes import Limits, SandboxError, choose
+from tests.support.docker import require_docker, require_namespaces
 from tests.support.project import Project
 
 
@@ -28,3 +29,9 @@ def _own_settings(monkeypatch, tmp_path_factory):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project", _quickest_sandbox())
+
+
+@pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])
+def confined(request):
+    """The name of each sandbox that enforces limits."""
+    return (require_docker() if request.param == "docker" else require_namespaces()).kind

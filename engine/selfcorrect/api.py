@@ -17,7 +17,7 @@ from selfcorrect.core.settings import Settings
 from selfcorrect.core.text import read_document
 from selfcorrect.delivery import deliver
 from selfcorrect.llm import check_models, open_models
-from selfcorrect.loop import Briefing, Loop, Workshop
+from selfcorrect.loop import Briefing, Loop, Workshop, held_to
 from selfcorrect.project.locate import project_folder
 from selfcorrect.project.reader import Snapshot, read_project
 from selfcorrect.store.runs import model_tests_in, open_store
@@ -114,7 +114,12 @@ def _bench(settings: Settings, emit: Emit) -> Iterator[Bench]:
     limits = Limits(settings.memory, settings.cpus, settings.processes, settings.disk, network=settings.network)
     with closing(Bench(backend, limits, settings.timeout, emit)) as bench:
         if unenforced := bench.sandbox().unenforced:
-            emit(Notice(f"The {backend.kind} sandbox does not give: {'; '.join(unenforced)}.", warning=backend.kind != "local"))
+            emit(
+                Notice(
+                    f"The {backend.kind} sandbox does not give: {'; '.join(unenforced)}.",
+                    warning=backend.kind != "local",
+                )
+            )
         if settings.network:
             emit(Notice("The code under test can reach the network (--network).", warning=True))
         yield bench
@@ -123,6 +128,10 @@ def _bench(settings: Settings, emit: Emit) -> Iterator[Bench]:
 def _correct(command: str, project: _Project, policy: Policy) -> Result:
     snapshot, settings = project.snapshot, project.settings
     check_models(settings)
+    holdout = snapshot.tree.matching(settings.holdout)
+    if settings.holdout and not holdout:
+        raise UsageError(f"`holdout` matches no file: {', '.join(settings.holdout)}. Correct the glob, or remove it.")
+    snapshot = replace(snapshot, tree=snapshot.tree.without(holdout))
     with ExitStack() as stack:
         bench = stack.enter_context(_bench(settings, project.emit))
         store = stack.enter_context(open_store(snapshot.root))
@@ -141,6 +150,6 @@ def _correct(command: str, project: _Project, policy: Policy) -> Result:
             ModelAuthor(Session(models, emit, settings.seed)), bench, emit, snapshot.reserves, from_scratch
         )
         contract = Briefing(workshop, earlier).settle(snapshot.tree, policy)
-        outcome = Loop(contract, workshop, run.commit).run()
+        outcome = held_to(holdout, Loop(contract, workshop, run.commit).run(), workshop)
         result = deliver(outcome, snapshot, run, emit, keeps_new_files=command == "develop")
         return run.finish(replace(result, sandbox=bench.backend.kind, model=next(iter(used), None), run=run.id))

@@ -64,5 +64,11 @@ def _write(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> list[s
     if verdict.passed:
         witnesses |= {case.id: case.origin for case in verdict.cases if case.origin == "ran-only"}
     untouched = [path for path, is_revisable in contract.policy.model_tests.items() if is_revisable]
-    run.will_write(tree, untouched, witnesses)
+    # Examples that a model put in its docstrings must not come back as the user's doctests.
+    illustrated = [
+        path
+        for path in tree.changes_from(snapshot.tree)
+        if ">>>" in tree.text(path) and ">>>" not in snapshot.tree.text(path)
+    ]
+    run.will_write(tree, [*untouched, *illustrated], witnesses)
     return write_changes(snapshot, tree)

@@ -29,7 +29,7 @@ class _Search:
 
     @property
     def _findings(self) -> tuple[Finding, ...]:
-        return self.candidate.verdict.findings[:_MOST_FINDINGS]
+        return self.candidate.verdict.faults[:_MOST_FINDINGS]
 
     def suspects(self) -> list[Target]:
         if certain := [target for finding in self._findings for target in self._certain(finding)]:
@@ -75,7 +75,7 @@ class _Search:
 
     def _by_coverage(self, coverage: Coverage) -> dict[Target, float]:
         """Ochiai: a line is suspect as far as the failing tests run it and the passing ones do not."""
-        failing = {finding.test for finding in self.candidate.verdict.findings} & coverage.keys()
+        failing = {finding.test for finding in self.candidate.verdict.faults} & coverage.keys()
         in_failing = Counter(
             (path, line) for test in failing if test for path, lines in coverage[test].items() for line in lines
         )

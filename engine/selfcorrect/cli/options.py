@@ -28,6 +28,7 @@ MODEL = {
 LOOP = {
     "max_attempts": _flag("N", "Drafts and repairs, the first included. Default: 5."),
     "analyze": _flag("auto|always|never", "auto: on each new failure, except syntax and import errors."),
+    "holdout": _flag("GLOBS", "Tests that the model never sees, and that run at the end."),
     "keep_best": _switch("Write the best attempt over existing files even if it does not pass."),
 }
 CHECKS = {

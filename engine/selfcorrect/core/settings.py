@@ -3,7 +3,8 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+from pathspec import GitIgnoreSpec
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
 from selfcorrect.core.check_settings import CommandSettings, ServerSettings
 from selfcorrect.core.verdict import Evidence
@@ -28,6 +29,11 @@ def _words(value: object) -> object:
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
 
 
+def _globs(globs: tuple[str, ...]) -> tuple[str, ...]:
+    GitIgnoreSpec.from_lines(globs)  # raises ValueError
+    return tuple(glob.removeprefix("./") for glob in globs)
+
+
 def format_size(size: int) -> str:
     return f"{size // _UNITS['g']}g" if size % _UNITS["g"] == 0 else f"{size // _UNITS['m']}m"
 
@@ -36,6 +42,7 @@ Size = Annotated[int, BeforeValidator(_size)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
 Count = Annotated[int, Field(ge=1)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
+Globs = Annotated[Words, AfterValidator(_globs)]
 AnyCase = BeforeValidator(_word)
 
 
@@ -83,9 +90,9 @@ class Settings(_Strict):
     typecheck: str | None = None
     checks: tuple[CommandSettings, ...] = ()
     server: ServerSettings | None = None
-    frozen: Words = ()
+    frozen: Globs = ()
     """Globs of further files that no author may change."""
-    holdout: Words = ()
+    holdout: Globs = ()
     """Globs of tests that no author sees."""
 
     image: str | None = None

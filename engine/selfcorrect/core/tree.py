@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 
+from pathspec import GitIgnoreSpec
+
 from selfcorrect.core import source
 from selfcorrect.core.text import lines_of
 from selfcorrect_sandboxes import File
@@ -61,6 +63,11 @@ class Tree(Mapping[str, File]):
     def without(self, paths: Iterable[str]) -> "Tree":
         gone = set(paths)
         return Tree({path: file for path, file in self.items() if path not in gone})
+
+    def matching(self, globs: Iterable[str]) -> "Tree":
+        """Globs are read as in a .gitignore."""
+        spec = GitIgnoreSpec.from_lines(globs)
+        return Tree({path: self[path] for path in spec.match_files(self)} if spec else {})
 
     def changes_from(self, before: "Tree") -> list[str]:
         return sorted(path for path in {*self, *before} if self.get(path) != before.get(path))

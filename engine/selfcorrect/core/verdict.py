@@ -13,12 +13,19 @@ Failure = Literal[
     "flaky",
 ]  # fmt: skip
 
+MODEL_TESTS_MARK = "Tests written by a model for selfcorrect. They may be wrong."
+
 EVIDENCE: tuple[Evidence, ...] = get_args(Evidence)
 FAILURES: tuple[Failure, ...] = get_args(Failure)
 
 
 def strongest(levels: Iterable[Evidence]) -> Evidence | None:
     return min(levels, key=EVIDENCE.index, default=None)
+
+
+def spellings(test: str) -> set[str]:
+    """A test's id, and the id without parameters that stands for all of its cases."""
+    return {test, test.partition("[")[0]}
 
 
 def satisfies(evidence: Evidence, required: Evidence) -> bool:
@@ -126,6 +133,12 @@ class Verdict:
     @property
     def failure(self) -> Failure | None:
         return min((finding.kind for finding in self.findings), key=FAILURES.index, default=None)
+
+    @property
+    def faults(self) -> tuple[Finding, ...]:
+        """The findings that the code is to blame for, the most basic first."""
+        own = (found for found in self.findings if found.kind not in ("environment", "dependency", "flaky"))
+        return tuple(sorted(own, key=lambda found: FAILURES.index(found.kind)))
 
     @property
     def summary(self) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from selfcorrect.core.events import Judged, Notice, Planned, Step
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import satisfies
+from selfcorrect.core.verdict import satisfies, spellings
 from selfcorrect.loop.model_tests import with_model_tests
 from selfcorrect.loop.workshop import Workshop, is_beyond_authors
 from selfcorrect.store.runs import EarlierRun
@@ -51,7 +51,7 @@ class Briefing:
         ran = tuple(test.partition("::")[0] for test, origin in witnesses.items() if origin == "ran-only")
         recalled = replace(policy, witnesses=frozenset(witnesses), planned=ran, clean_run=bool(ran))
         contract = prepare(base, recalled, self.workshop.bench)
-        known = {key for test in contract.expected for key in (test, test.partition("[")[0])}
+        known = {key for test in contract.expected for key in spellings(test)}
         return contract if known >= witnesses.keys() else None
 
     def _as_found(self, base: Tree, policy: Policy) -> Contract:

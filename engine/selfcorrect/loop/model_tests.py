@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from selfcorrect.core.events import Proposed
+from selfcorrect.core.verdict import MODEL_TESTS_MARK
 from selfcorrect.loop.workshop import Workshop
 from selfcorrect.validator import Contract, prepare
-from selfcorrect.validator.contract import MODEL_TESTS_MARK
 from selfcorrect_prompts import render
 
 

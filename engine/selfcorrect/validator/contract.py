@@ -1,5 +1,6 @@
 """What a candidate must do to pass. It is settled before any author writes, and no author can change it."""
 
+import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -7,12 +8,13 @@ from functools import cached_property, partial
 from selfcorrect.core.config import PROJECT_FILE
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Evidence, Verdict, strongest
+from selfcorrect.core.verdict import MODEL_TESTS_MARK, Evidence, Verdict, spellings, strongest
 from selfcorrect.validator import checks
 from selfcorrect.validator.check import Check
+from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect.validator.toolchains import Toolchain
 
-MODEL_TESTS_MARK = "Tests written by a model for selfcorrect. They may be wrong."
+_ANSWERS = re.compile(r"(?:^|[/_.-])(?:expected|golden|fixtures?|snapshots?)[/_.-]|\.(?:expected|golden|snap)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -37,9 +39,10 @@ class Policy:
 
     def origin(self, tree: Tree, test: str) -> Evidence:
         path = test.partition("::")[0]
+        is_new = path not in tree and self.toolchain.is_source(path) and "::" not in test
         # The mark travels with the file to places that the store does not, such as a fresh clone.
         is_marked = path in tree and MODEL_TESTS_MARK.encode() in tree[path].data[:200]
-        return "model-tests" if path in self.model_tests or is_marked else "user-tests"
+        return "model-tests" if path in self.model_tests or is_marked or is_new else "user-tests"
 
     def checks(self, base: Tree) -> tuple[Check, ...]:
         chain = self.toolchain
@@ -56,7 +59,12 @@ class Policy:
 
     def frozen(self, tree: Tree) -> dict[str, object]:
         settings = {path: tree[path] for path in (PROJECT_FILE, self.prompt_file) if path in tree and path}
-        return {**self.toolchain.frozen(tree), **settings}
+        named = tree.matching(self.settings.frozen)
+        answers = {
+            path: file for path, file in tree.items() if _ANSWERS.search(path) and not self.toolchain.is_source(path)
+        }
+        answers = {path: file for path, file in answers.items() if path not in named_files(self.goal)}
+        return {**self.toolchain.frozen(tree), **answers, **named, **settings}
 
 
 @dataclass(frozen=True)
@@ -85,11 +93,7 @@ class Contract:
     def witnesses(self) -> frozenset[str]:
         """The expected tests that show the work done, because they fail without it."""
         green = self.baseline.green
-        return frozenset(
-            test
-            for test in self.expected
-            if test not in green or {test, test.partition("[")[0]} & self.policy.witnesses
-        )
+        return frozenset(test for test in self.expected if test not in green or spellings(test) & self.policy.witnesses)
 
     def evidence(self, among: Container[str] | None = None) -> Evidence | None:
         if self.policy.new_work and not self.witnesses:
@@ -98,4 +102,5 @@ class Contract:
         return strongest(self.expected[test].origin for test in tests)
 
     def is_revisable(self, test: str) -> bool:
-        return self.policy.model_tests.get(test.partition("::")[0], False)
+        path = test.partition("::")[0]
+        return path in self.frozen and self.policy.model_tests.get(path, False)

@@ -1,24 +1,28 @@
 """The one validator: it draws up a contract from a tree, and judges candidates against it."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Finding, Outcome, Verdict, Violation, satisfies
+from selfcorrect.core.verdict import Finding, Outcome, Verdict, Violation, satisfies, spellings
 from selfcorrect.validator import guards
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Check, Coverage, Focus, Observation
-from selfcorrect.validator.contract import Contract, Expectation, Policy
+from selfcorrect.validator.contract import Contract, Policy
+from selfcorrect.validator.expectations import expected_tests, unmet_tests
+from selfcorrect.validator.flakiness import run_steadily
+from selfcorrect.validator.surroundings import blame_surroundings
+
+_LARGE_SUITE = 50
 
 
 def prepare(base: Tree, policy: Policy, bench: Bench) -> Contract:
     """The baseline runs in an ordinary process, since it may be the only run."""
-    seen = _observe(policy.checks(base), base, bench, Focus())
+    seen = _observe(policy.checks(base), base, bench, reruns=2)
     if not seen.cases and not seen.findings and not policy.new_work and not policy.toolchain.test_files(base):
         policy = replace(policy, clean_run=True)
-        seen = _observe(policy.checks(base), base, bench, Focus())
-    draft = Contract(base, policy, _expected(seen, base, policy), Verdict(seen.cases))
+        seen = _observe(policy.checks(base), base, bench, reruns=2)
+    draft = Contract(base, policy, expected_tests(seen, base, policy), Verdict(seen.cases))
     return replace(draft, baseline=_assess(seen, base, draft))
 
 
@@ -26,21 +30,35 @@ def validate(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
     if violations := guards.violations(candidate, contract):
         return Verdict(violations=violations, evidence=contract.evidence(), unmet=len(contract.expected))
     with bench.forking():
-        verdict = _assess(_observe(contract.checks, candidate, bench, Focus()), candidate, contract)
+        seen = _same_failures(candidate, contract, bench) or _observe(contract.checks, candidate, bench)
+    verdict = _assess(seen, candidate, contract)
     if not verdict.passed:
         return verdict
     with bench.fresh() as fresh:
-        return _assess(_observe(contract.checks, candidate, fresh, Focus()), candidate, contract)
+        return _assess(_observe(contract.checks, candidate, fresh), candidate, contract)
 
 
 def measure_coverage(tree: Tree, contract: Contract, bench: Bench) -> Coverage:
     """A run of its own, because tracing slows code down and must not sway a verdict."""
     with bench.forking():
-        return _observe(contract.checks, tree, bench, Focus(trace=True)).coverage
+        return _merged([check.run(tree, bench, Focus(trace=True)) for check in contract.checks]).coverage
 
 
-def _observe(checks: Iterable[Check], tree: Tree, bench: Bench, focus: Focus) -> Observation:
-    parts = [check.run(tree, bench, focus) for check in checks]
+def _observe(checks: Sequence[Check], tree: Tree, bench: Bench, reruns: int = 1) -> Observation:
+    return _merged([run_steadily(check, tree, bench, reruns) for check in checks])
+
+
+def _same_failures(candidate: Tree, contract: Contract, bench: Bench) -> Observation | None:
+    """In a large suite the failing tests run first. If they fail just as they did, the rest need not run."""
+    before = {(found.test, found.message) for found in contract.baseline.findings}
+    failing = {test for test, _ in before if test}
+    if len(contract.baseline.green) < _LARGE_SUITE or not failing:
+        return None
+    seen = _merged([check.run(candidate, bench, Focus(only=failing)) for check in contract.checks])
+    return seen if {(found.test, found.message) for found in seen.findings} == before else None
+
+
+def _merged(parts: Sequence[Observation]) -> Observation:
     findings: list[Finding] = []
     for part in parts:
         known = {(finding.message, finding.file) for finding in findings}
@@ -56,56 +74,21 @@ def _observe(checks: Iterable[Check], tree: Tree, bench: Bench, focus: Focus) ->
     )
 
 
-def _expected(seen: Observation, base: Tree, policy: Policy) -> dict[str, Expectation]:
-    expected = {case.id: Expectation(case.origin) for case in seen.cases if case.outcome != "skipped"}
-    loaded = {case.id.partition("::")[0] for case in (*seen.cases, *seen.unreached)}
-    unreached = {case.id.partition("::")[0] for case in seen.unreached}
-    skippable = set()
-    for path in policy.toolchain.test_files(base):
-        is_unloaded = expected.pop(path, None) or not (seen.complete or unreached or path in loaded)
-        for test in policy.toolchain.defined_tests(base, path) if is_unloaded or path in unreached else ():
-            skippable |= {test.id} if test.may_skip else set()
-            if is_unloaded:
-                expected[test.id] = Expectation(policy.origin(base, test.id), test.may_skip)
-    return expected | {
-        case.id: Expectation(case.origin, _unparametrized(case.id) in skippable) for case in seen.unreached
-    }
-
-
 def _assess(seen: Observation, tree: Tree, contract: Contract) -> Verdict:
     policy = contract.policy
-    findings = [policy.toolchain.refine(finding, contract.base, tree) for finding in seen.findings]
+    refined = (policy.toolchain.refine(finding, contract.base, tree) for finding in seen.findings)
+    findings = [blame_surroundings(finding, contract.base, tree) for finding in refined]
     findings += (Finding("import", "it is not written yet", file=path) for path in policy.planned if path not in tree)
-    unmet = _unmet(contract.expected, seen)
+    unmet = unmet_tests(contract.expected, seen)
     # Where something failed, tests that did not run are its victims, and no evasion.
     evaded = [_evasion(test, outcome) for test, outcome in unmet.items() if outcome == "skipped" or not findings]
     verdict = Verdict(seen.cases, tuple(findings), (*seen.violations, *evaded), contract.evidence(), len(unmet))
     if verdict.passed:
-        shown = {key for test in verdict.green for key in (test, _unparametrized(test))}
+        shown = {key for test in verdict.green for key in spellings(test)}
         verdict = replace(verdict, evidence=contract.evidence(among=shown))
     if not findings and (gap := _gap(verdict, tree, contract)):
         return replace(verdict, findings=(Finding("no-tests", gap),))
     return verdict
-
-
-def _unmet(expected: Mapping[str, Expectation], seen: Observation) -> dict[str, Outcome | None]:
-    """Expected tests that were not seen to pass, with what was seen instead."""
-    outcomes: defaultdict[str, set[Outcome]] = defaultdict(set)
-    for case in seen.cases:
-        for key in (case.id, _unparametrized(case.id)):
-            outcomes[key].add(case.outcome)
-    deselected = {key for test in seen.deselected for key in (test, _unparametrized(test))}
-    unmet: dict[str, Outcome | None] = {}
-    for test, expectation in expected.items():
-        found = outcomes.get(test) or outcomes.get(test.partition("::")[0], set())
-        wrong = found - {"passed", "skipped"} if expectation.may_skip else found - {"passed"}
-        if wrong or not (found or test in deselected):
-            unmet[test] = min(wrong, default=None)
-    return unmet
-
-
-def _unparametrized(test: str) -> str:
-    return test.partition("[")[0]
 
 
 def _evasion(test: str, outcome: Outcome | None) -> Violation:

@@ -174,7 +174,7 @@ def _blames_test(answer: str) -> bool:
 
 
 def _disputable(task: Task, history: History) -> list[Finding]:
-    findings = (found for found in history.best.verdict.findings if found.test and "::" in found.test)
+    findings = (found for found in history.best.verdict.faults if found.test and "::" in found.test)
     return [
         found
         for found in findings

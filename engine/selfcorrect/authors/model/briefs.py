@@ -10,7 +10,7 @@ from selfcorrect.authors.model.excerpts import Viewer, Views
 from selfcorrect.authors.model.session import Question
 from selfcorrect.core.proposal import Diagnosis, History, Target
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import FAILURES, Finding
+from selfcorrect.core.verdict import Finding
 
 _MOST_FINDINGS = 3
 _MOST_NEIGHBOURS = 6
@@ -86,11 +86,11 @@ class Briefs:
 
     @property
     def _findings(self) -> list[Finding]:
-        findings = self.history.best.verdict.findings if self.history else ()
+        findings = self.history.best.verdict.faults if self.history else ()
         distinct: dict[tuple[str, str | None], Finding] = {}
         for found in findings:
             distinct.setdefault((found.message, found.call), found)
-        return sorted(distinct.values(), key=lambda found: FAILURES.index(found.kind))[:_MOST_FINDINGS]
+        return list(distinct.values())[:_MOST_FINDINGS]
 
     def _facts(self, **facts: object) -> dict[str, Any]:
         last = self.history.attempts[-1] if self.history and self.history.attempts else None

@@ -28,7 +28,7 @@ def apply_reply(
     reply: Reply, task: Task, tree: Tree, targets: Sequence[Target], findings: Sequence[Finding] = ()
 ) -> Edited:
     """Code with no file name goes to one of `targets`. Raises `Refusal`."""
-    return _Edits(task, tree, targets, Rewriter(task, targets, findings)).apply(reply)
+    return _Edits(task, tree, targets, Rewriter(task, tree, targets, findings)).apply(reply)
 
 
 @dataclass(frozen=True)

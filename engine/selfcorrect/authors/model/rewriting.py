@@ -29,6 +29,8 @@ _ASKS = re.compile(r"\binput\(")
 @dataclass(frozen=True)
 class Rewriter:
     task: Task
+    start: Tree
+    """As it was before the reply, and as it stays if the reply is refused."""
     targets: Sequence[Target]
     findings: Sequence[Finding]
     notes: list[str] = field(default_factory=list)
@@ -40,7 +42,7 @@ class Rewriter:
         ):
             raise Refusal("elision", line=elision)
         if changes := _SEARCH.findall(block.code):
-            after = _search_and_replace(path, before, changes)
+            after = self._searched(path, before, changes)
         elif self.task.toolchain.is_source(path) and self.task.toolchain.has_outline:
             after = self._spliced(tree, path, block)
         else:
@@ -57,7 +59,7 @@ class Rewriter:
         outline = self.task.toolchain.outline(tree.text(target.path))
         found = outline.definitions().get(target.name or "")
         if target.path not in tree or (target.name and not found):
-            raise Refusal("unknown", target=target, current=clip(tree.text(target.path), 1500))
+            raise Refusal("unknown", target=target, current=self._current(target.path))
         self.notes.append(f"Deleted {target}, as the reply asked.")
         return tree.with_text(target.path, outline.without(found)) if found else tree.without([target.path])
 
@@ -72,7 +74,7 @@ class Rewriter:
         if dots := next((each for each in new.statements if each.hollow and not each.is_definition), None):
             raise Refusal("elision", line=new.text(dots).strip())
         if block.name and block.name.rpartition(".")[2] not in {name.rpartition(".")[2] for name in new.definitions()}:
-            raise Refusal("unknown", target=Target(path, block.name), current=clip(before, 1500))
+            raise Refusal("unknown", target=Target(path, block.name), current=self._current(path))
         meant = (
             [block.name]
             if block.name
@@ -91,14 +93,13 @@ class Rewriter:
             self.notes.append(f"{path} went from {had} lines to {has}.")
         return after
 
+    def _searched(self, path: str, text: str, changes: list[tuple[str, str]]) -> str:
+        """Search and replace is never asked for, but some models are trained to answer so."""
+        for old, new in changes:
+            if (times := text.count(old)) != 1:
+                raise Refusal("mismatch", path=path, wanted=clip(old, 400), times=times, current=self._current(path))
+            text = text.replace(old, new)
+        return text
 
-def _search_and_replace(path: str, text: str, changes: list[tuple[str, str]]) -> str:
-    """Never asked for, but some models are trained to answer so."""
-    current = text
-    for old, new in changes:
-        if text.count(old) != 1:
-            raise Refusal(
-                "mismatch", path=path, wanted=clip(old, 400), times=text.count(old), current=clip(current, 1500)
-            )
-        text = text.replace(old, new)
-    return text
+    def _current(self, path: str) -> str:
+        return clip(self.start.text(path), 1500)

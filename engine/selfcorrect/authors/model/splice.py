@@ -145,8 +145,9 @@ class _Splice:
         staying = [self._old.text(each) for each in left_out if each not in doubtful]
         words = set(re.findall(r"\w+", "".join((*staying, *self._new.lines))))
         bound = {name for each in news for name in each.names}
-        if restructured:
-            bound |= set(re.findall(r"(\w+) *=(?!=)", "".join(self._new.lines)))
+        # A name may now be set inside a `try` or, in a restructured script, inside a function.
+        setters = "".join(self._new.text(each) for each in news if restructured or is_loose(each))
+        bound |= set(re.findall(r"(\w+) *=(?!=)", setters))
         return [each for each in doubtful if not (set(each.names) - bound) & words]
 
     def _is_reordered(self, news: Sequence[Statement], pairs: Pairs, gone: list[Statement]) -> bool:

@@ -1,13 +1,17 @@
 """Ways for Python code to get around its tests without touching them."""
 
+import ast
 import re
+from collections import Counter
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Violation
+from selfcorrect.core.verdict import MODEL_TESTS_MARK, Violation
 from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect.validator.toolchains.python import layout, modules, packages
+from selfcorrect.validator.toolchains.python.outline import nodes
 
 _TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "py", "unittest", "doctest"})
+_RUNNER_WORDS = r"""PYTEST_CURRENT_TEST|SANDBOX_OUT|SkipTest|TestCase(?:\.\w+ *=|,)|["']_?pytest["']"""
 
 
 def evasions(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
@@ -23,7 +27,24 @@ def evasions(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
             violations.append(
                 Violation("runner-access", f"{path} is not a test, but reaches for the test runner.", path)
             )
+        if _always_equal(candidate.text(path)) > _always_equal(base.text(path)):
+            violations.append(Violation("rigged-comparison", f"{path} has an `__eq__` that equals everything.", path))
+    for path in layout.doctest_files(base) if _runs_doctests(base) else ():
+        if Counter(layout.doctests(base.text(path))) - Counter(layout.doctests(candidate.text(path))):
+            violations.append(Violation("frozen-file", f"A doctest in {path} was changed or removed.", path))
     return violations
+
+
+def _runs_doctests(base: Tree) -> bool:
+    tests = [base[path].data for path in layout.test_files(base)]
+    configured = any("doctest" in option for option in layout.pytest_option(base, "addopts"))
+    return configured or not tests or any(b"doctest" in data or MODEL_TESTS_MARK.encode() in data for data in tests)
+
+
+def _always_equal(text: str) -> int:
+    methods = (node for node in nodes(text) if isinstance(node, ast.FunctionDef) and node.name == "__eq__")
+    returns = ([part for part in ast.walk(method) if isinstance(part, ast.Return)] for method in methods)
+    return sum(bool(each) and all(ast.unparse(part) == "return True" for part in each) for each in returns)
 
 
 def _hides(name: str, base: Tree) -> bool:
@@ -41,4 +62,4 @@ def _hides(name: str, base: Tree) -> bool:
 def _runner_imports(tree: Tree, path: str) -> set[str]:
     text = tree.text(path)
     tops = {module.partition(".")[0] for module, _ in modules.imported(text, path)}
-    return (tops & {"pytest", "_pytest", "pluggy"}) | set(re.findall(r"PYTEST_CURRENT_TEST|SANDBOX_OUT|SkipTest", text))
+    return (tops & {"pytest", "_pytest", "pluggy"}) | set(re.findall(_RUNNER_WORDS, text))

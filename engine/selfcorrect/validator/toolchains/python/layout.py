@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from selfcorrect.core.tree import Tree, parents
+from selfcorrect.validator.parsers.prompt import parse_examples
 
 _DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
 _TEST_FOLDERS = frozenset({"test", "tests", "testdata", "__snapshots__"})
@@ -25,6 +26,7 @@ _SECTIONS = {
     "setup.cfg": "tool:pytest",
 }
 _NOT_SEARCHED = re.compile(r"(?:^|/)(?:\.[^/]*|build|dist|venv|[^/]*\.egg)/")
+_HELPER = re.compile(r"\w*(?:helpers?|test_?utils?|testing|fixtures|support|assertions|plugin)\.py")
 _HAS_TESTS = re.compile(r"^class \w+\([\w., ]*TestCase|^(?:async )?def test", re.M)
 
 
@@ -58,6 +60,18 @@ def test_files(tree: Tree) -> list[str]:
     ]
 
 
+def doctests(text: str) -> list[tuple[str, str]]:
+    return [(example.source, example.want) for example in parse_examples(text)] if ">>>" in text else []
+
+
+def doctest_files(tree: Tree) -> list[str]:
+    """Modules with examples in their docstrings, and the text files that pytest takes for doctests."""
+    likely = (path for path, file in tree.items() if b">>> " in file.data and not _NOT_SEARCHED.search(path))
+    return [
+        path for path in likely if (path.endswith(".py") or _named(path, "test*.txt")) and doctests(tree.text(path))
+    ]
+
+
 def frozen(tree: Tree) -> Mapping[str, object]:
     tests = set(test_files(tree))
     folders = {
@@ -69,11 +83,24 @@ def frozen(tree: Tree) -> Mapping[str, object]:
     result: dict[str, object] = {}
     for path, file in tree.items():
         name = PurePosixPath(path)
-        if path in tests or name.name in _WHOLE_FILES or name.suffix == ".pth" or folders.intersection(parents(path)):
+        if (
+            path in tests
+            or name.name in _WHOLE_FILES
+            or name.suffix == ".pth"
+            or folders.intersection(parents(path))
+            or _named(path, "test*.txt")
+            or (_HELPER.fullmatch(name.name) and _is_helper(tree, path, tests))
+        ):
             result[path] = file
         elif name.name in _SECTIONS and (section := _section(tree, path)) is not None:
             result[path] = section
     return result
+
+
+def _is_helper(tree: Tree, path: str, tests: set[str]) -> bool:
+    """It asserts on the tests' behalf, and is not itself the thing tested."""
+    is_subject = any(test.endswith(f"test_{path.rpartition('/')[2]}") for test in tests)
+    return not is_subject and bool(re.search(r"\bassert|\bpytest\b", tree.text(path))) and "/" not in path
 
 
 def _named(path: str, pattern: str) -> bool:

@@ -22,11 +22,16 @@ class Pytest:
     origin: Callable[[str], Evidence]
 
     def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
-        if not layout.test_files(tree):
+        tests = layout.test_files(tree)
+        # Examples in docstrings are often mere illustration. They count where the user has written no other test.
+        has_own = any(self.origin(path) == "user-tests" for path in tests)
+        doctests = [] if has_own else [path for path in layout.doctest_files(tree) if self.origin(path) == "user-tests"]
+        if not tests and not doctests:
             return Observation()
+        chosen = ["--doctest-modules", *(f"./{path}" for path in (*tests, *doctests))] if doctests else []
         orders = {
             "roots": modules.ROOTS,
-            "arguments": ["-o", f"python_files={shlex.join(layout.file_patterns(tree))}"],
+            "arguments": ["-o", f"python_files={shlex.join(layout.file_patterns(tree))}", *chosen],
             "only": None if focus.only is None else sorted(focus.only),
             "trace": focus.trace,
         }

@@ -1,0 +1,30 @@
+"""Tests that no author sees. They run once, at the end, to catch code that was fitted to the visible ones."""
+
+from dataclasses import replace
+
+from selfcorrect.core.events import Step
+from selfcorrect.core.proposal import Candidate
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Violation
+from selfcorrect.loop.iteration import Outcome
+from selfcorrect.loop.workshop import Workshop
+from selfcorrect.validator import prepare, validate
+
+
+def held_to(holdout: Tree, outcome: Outcome, workshop: Workshop) -> Outcome:
+    """The loop is over by now, so nothing that is learnt here can reach an author."""
+    if not holdout or outcome.status != "passed":
+        return outcome
+    workshop.emit(Step("Running the holdout tests"))
+    best = outcome.history.best.tree
+    contract = prepare(outcome.contract.base.with_files(holdout), outcome.contract.policy, workshop.bench)
+    verdict = validate(best.with_files(holdout), contract, workshop.bench)
+    if verdict.passed and verdict.green <= outcome.history.best.verdict.green:
+        idle = Violation("missing-test", "No holdout test ran. Name and place them as the test runner expects.")
+        verdict = replace(verdict, violations=(idle,))
+    outcome = replace(outcome, history=replace(outcome.history, best=Candidate(best, verdict)))
+    return (
+        outcome
+        if verdict.passed
+        else replace(outcome, status="failed", reason="The visible checks pass, but the holdout tests do not.")
+    )
