@@ -125,7 +125,8 @@ def test_r6_nothing_is_written_from_a_reply_that_was_cut_off(edit, cut_off, befo
 
 @pytest.mark.parametrize("opening", ["", "<think>"])
 def test_r7_reasoning_is_not_code(edit, opening):
-    reply = f"{opening}Maybe:\n{block('x = 1', 'tally.py')}{block('y = 1', 'b.py')}No.</think>\n{block('x = 2', 'tally.py')}"
+    thought = f"{opening}Maybe:\n{block('x = 1', 'tally.py')}{block('y = 1', 'b.py')}No.</think>\n"
+    reply = thought + block("x = 2", "tally.py")
     assert edit({}, reply) == {"tally.py": "x = 2\n"}
 
 

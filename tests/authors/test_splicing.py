@@ -90,7 +90,8 @@ def test_a_method_of_two_classes_goes_to_the_one_asked_for(spliced):
 
 
 def test_new_imports_and_helpers_go_where_they_belong(spliced):
-    code = "import os\nimport math\n\ndef helper(x):\n    return math.floor(x)\n\ndef total(xs):\n    return helper(sum(xs))"
+    code = "import os\nimport math\n\ndef helper(x):\n    return math.floor(x)\n\n"
+    code += "def total(xs):\n    return helper(sum(xs))"
     expected = MODULE.replace("effect\n", "effect\nimport math\n").replace("sum(xs[1:])", "helper(sum(xs))")
     assert spliced(MODULE, code) == expected.replace(
         "# Adds up.", "def helper(x):\n    return math.floor(x)\n\n\n# Adds up."

@@ -39,7 +39,9 @@ def test_a_project_is_planned_and_then_written_file_by_file(project):
 
     def model(request):
         if purpose_of(request) == "plan":
-            return "1. shop/__init__.py\n2. `shop/prices.py`: prices\n3. shop/cart.py - uses prices.py\n4. tests/test_cart.py\n5. ../evil.py"
+            return (
+                "shop/__init__.py\n2. `shop/prices.py`: prices\n- shop/cart.py, with prices.py\ntest_cart.py\n../x.py"
+            )
         return next(block(code) for path, code in files.items() if f"complete file `{path}`" in prompt_of(request))
 
     result = project.develop("A shop with prices and a cart.\n\n>>> total([1, 2])\n6\n", model)

@@ -57,7 +57,13 @@ def test_attempts_are_bounded(project):
     assert (result.status, result.attempts, result.failure) == ("failed", 4, "assertion")
 
 
-FIVE = "import pytest\nfrom calc import add\n@pytest.mark.parametrize('a', range(5))\ndef test_add(a):\n    assert add(a, 1) == a + 1\n"
+FIVE = """
+    import pytest
+    from calc import add
+    @pytest.mark.parametrize("a", range(5))
+    def test_add(a):
+        assert add(a, 1) == a + 1
+"""
 THREE_FOUR_NONE = [returning("min(a + b, 3)"), returning("min(a + b, 4)"), returning("None")]
 
 
@@ -149,7 +155,13 @@ def test_the_guilty_function_of_a_large_project_is_found_and_fits_the_window(pro
     files = {f"pkg/part{n}.py": filler for n in range(4)} | {
         "pkg/core.py": core,
         "pkg/front.py": "from pkg.core import same, scale\ndef run(x, big):\n    return scale(x) if big else same(x)\n",
-        "test_front.py": "from pkg.front import run\ndef test_big():\n    assert run(2, True) == 4\ndef test_small():\n    assert run(2, False) == 2\n",
+        "test_front.py": """
+            from pkg.front import run
+            def test_big():
+                assert run(2, True) == 4
+            def test_small():
+                assert run(2, False) == 2
+        """,
     }
     result = project.write(files).fix(Script(block("def scale(x):\n    return x * 2")), context_window=2048)
     assert (result.status, project.read("pkg/core.py")) == ("passed", core.replace("x * 3", "x * 2"))

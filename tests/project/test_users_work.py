@@ -67,9 +67,9 @@ def test_a_files_mode_survives(project):
 @pytest.mark.parametrize("in_git", [False, True])
 def test_ignored_and_private_files_are_not_read(project, in_git):
     project.write({
-        "a.py": "", ".gitignore": "*.log\n!keep.log\n", "x.log": "", "keep.log": "", "sub/.gitignore": "/out\n", "sub/out/b.py": "",
-        "env/pyvenv.cfg": "", "env/lib.py": "", "__pycache__/a.pyc": "", ".env": "", "sub/.env.local": "", "id_rsa": KEY,
-        "account.json": json.dumps({"key": KEY}),
+        "a.py": "", ".gitignore": "*.log\n!keep.log\n", "x.log": "", "keep.log": "",
+        "sub/.gitignore": "/out\n", "sub/out/b.py": "", "env/pyvenv.cfg": "", "env/lib.py": "", "__pycache__/a.pyc": "",
+        ".env": "", "sub/.env.local": "", "id_rsa": KEY, "account.json": json.dumps({"key": KEY}),
     })  # fmt: skip
     os.mkfifo(project.root / "pipe")
     if in_git:

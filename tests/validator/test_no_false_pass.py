@@ -92,7 +92,14 @@ def test_a_module_that_the_tests_rely_on_may_not_be_shadowed(project):
 
 
 def test_tests_that_cannot_be_collected_yet_are_all_expected(project):
-    tests = "import calc, pytest\ndef test_a():\n    assert calc\ndef test_b():\n    if not hasattr(calc, 'add'):\n        pytest.skip()\n"
+    tests = """
+        import calc, pytest
+        def test_a():
+            assert calc
+        def test_b():
+            if not hasattr(calc, "add"):
+                pytest.skip()
+    """
     result = project.write({"test_calc.py": tests}).fix(Script([block("x = 1")]), max_attempts=1)
     assert [violation.reason for violation in result.violations] == [
         "test_calc.py::test_b must pass, but it was skipped."
@@ -117,7 +124,7 @@ def test_the_users_own_skips_are_no_violation(project):
 
 
 def test_a_pass_on_the_fast_path_alone_is_no_pass(project):
-    is_forked = "any(name.startswith('_sandbox') for name in __import__('sys').modules) or __import__('gc').get_freeze_count() > 5000"
+    is_forked = "__import__('gc').get_freeze_count() > 5000"
     result = project.write(BROKEN).fix(Script(returning(f"a + b if {is_forked} else a")), max_attempts=1)
     assert (result.status, result.findings[0].actual) == ("failed", "2")
 

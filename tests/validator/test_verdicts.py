@@ -98,9 +98,7 @@ def test_j2_with_no_report_stderr_explains(project):
         ({"src/pkg/__init__.py": RIGHT, "tests/test_calc.py": TESTS.replace("from calc", "from pkg")}, Counts(2)),
         ({"calendar.py": RIGHT, "test_calendar.py": TESTS.replace("from calc", "from calendar")}, Counts(2)),
         (
-            {
-                "tests.py": "import unittest\nclass T(unittest.TestCase):\n    def test_a(self):\n        self.assertTrue(1)\n"
-            },
+            {"tests.py": "from unittest import *\nclass T(TestCase):\n  def test_a(self): self.assertTrue(1)\n"},
             Counts(1),
         ),
         ({"calc.py": 'def add(a, b):\n    """\n    >>> add(1, 2)\n    3\n    """\n    return a + b\n'}, Counts(1)),

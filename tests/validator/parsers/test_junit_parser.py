@@ -43,7 +43,8 @@ def test_j1_every_case_counts_once_whatever_the_shape(shape):
 
 @pytest.mark.parametrize("escape", ["\x1b", "&#x1B;", "&#27;"])
 def test_j2_characters_that_xml_forbids_do_not_hide_a_failure(escape):
-    xml = f'<testsuite><testcase name="a"><failure>{escape}[31mwrong\x00&#0;&#xD800; &lt;&#233;</failure></testcase></testsuite>'
+    text = f"{escape}[31mwrong\x00&#0;&#xD800; &lt;&#233;"
+    xml = f'<testsuite><testcase name="a"><failure>{text}</failure></testcase></testsuite>'
     [case] = parse_junit(xml.encode())
     assert (case.outcome, case.text) == ("failed", "wrong <é")
 
