@@ -1,0 +1,64 @@
+// A reporter for Vitest, whose own reports come only at the end and leave out the compared values.
+import { createRequire } from "node:module";
+import { fileURLToPath } from "node:url";
+
+const { describeError, note } = createRequire(import.meta.url)("./journal.cjs");
+
+const OUTCOMES = { pass: "passed", fail: "failed" };
+const oneLine = (value) => String(value).replace(/\s*\n\s*/g, " ");
+
+function explain(task) {
+  const [error] = task.result?.errors ?? [];
+  const compares = error?.showDiff && !/ to not /.test(error.message) && error.expected !== error.actual;
+  return error ? describeError(error, compares && oneLine) : "";
+}
+
+function report(task, file, titles) {
+  if (!task.tasks) {
+    const outcome = OUTCOMES[task.result?.state] ?? "skipped";
+    note("case", file, titles, outcome, outcome === "failed" ? explain(task) : "");
+    return;
+  }
+  if (task.result?.errors?.length) note("broken", file, explain(task));
+  for (const child of task.tasks) report(child, file, [...titles, child.name]);
+}
+
+export default class {
+  #reported = new Set();
+
+  onInit(vitest) {
+    if (!process.env.SELFCORRECT_TRACE) return;
+    const setup = fileURLToPath(new URL("vitest_tracing.mjs", import.meta.url));
+    for (const project of vitest.projects) project.config.setupFiles.push(setup);
+  }
+
+  onTestRunStart(specifications) {
+    for (const { moduleId } of specifications) note("planned", moduleId);
+  }
+
+  onTestModuleQueued(module) {
+    note("begin", module.moduleId);
+  }
+
+  onTestModuleEnd(module) {
+    this.#report(module.task);
+  }
+
+  onTestRunEnd(modules) {
+    this.onFinished(modules.map((module) => module.task));
+  }
+
+  // The only one of these that Vitest called before version 3.
+  onFinished(files = []) {
+    for (const file of files) this.#report(file);
+    if (!this.finished) note("finished");
+    this.finished = true;
+  }
+
+  #report(file) {
+    if (this.#reported.has(file.id)) return;
+    this.#reported.add(file.id);
+    report(file, file.filepath, []);
+    note("end", file.filepath);
+  }
+}

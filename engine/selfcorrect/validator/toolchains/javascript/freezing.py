@@ -1,0 +1,60 @@
+"""The files that have a say in what passing means."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.validator.toolchains.javascript.layout import test_files
+from selfcorrect.validator.toolchains.javascript.manifest import MANIFEST, manifest
+from selfcorrect.validator.toolchains.javascript.modules import resolve
+from selfcorrect.validator.toolchains.javascript.plan import Step, plan
+from selfcorrect.validator.toolchains.javascript.scripts import unquoted
+
+_SUPPORT = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__(?:tests|mocks|snapshots|fixtures)__)/|\.(?:snap|snapshot)$")
+_SETTINGS = re.compile(
+    r"(?:^|/)(?:(?:jest|vitest|vite|babel|craco)(?:[.-][\w-]+)*[.-](?:config|setup|workspace|projects|preset)|"
+    r"\.(?:babel|swc|mocha|c8|nyc)rc|[jt]sconfig|setupTests|node\.config)(?:\.[\w-]+)*$"
+)
+_KEYS = ("jest", "vitest", "babel", "mocha", "ava", "c8", "nyc")
+_HOOKS = re.compile(
+    r"""\b(?:setupFiles\w*|global(?:Setup|Teardown)|testEnvironment|environment|testRunner|runner|preset|resolver|"""
+    r"""testSequencer|testResultsProcessor|snapshotSerializers|snapshotResolver|transform)["']?\s*:\s*"""
+    r"""(\[[^\]]*\]|\{[^}]*\}|[^,\n]*)"""
+)
+_QUOTED = re.compile(r"""["'`]([^"'`\n]+)["'`]""")
+_LOADED = re.compile(
+    r"(?:^| )(?:--(?:require|import|(?:experimental-)?loader|config|env-file|setupFiles\w*|globalSetup)|-[rc])[ =](\S+)"
+)
+_RUN = re.compile(r"(?:^| )(?:node|tsx|sh|bash) (\S+)|^(\./\S+)")
+
+
+def frozen(tree: Tree) -> Mapping[str, object]:
+    steps = plan(tree)
+    named = {found for step in steps for found in _named_by(step, tree, steps)}
+    settings = {path for path in tree if _SETTINGS.search(path)} | named
+    hooks = {found for path in (*settings, MANIFEST) for found in _hooks(tree, path)}
+    whole = {*test_files(tree), *settings, *hooks, *filter(_SUPPORT.search, tree)}
+    result: dict[str, object] = {}
+    for path in (path for path in tree if posixpath.basename(path) == MANIFEST):
+        if keys := {key: value for key, value in manifest(tree, path).items() if key in _KEYS}:
+            result[path] = keys
+    if MANIFEST in tree and steps != plan(tree.without([MANIFEST])):
+        result[MANIFEST] = (result.get(MANIFEST), steps)
+    return result | {path: tree[path] for path in whole}
+
+
+def _named_by(step: Step, tree: Tree, steps: tuple[Step, ...]) -> Iterator[str]:
+    command = unquoted(str(step))
+    words = _LOADED.findall(command.replace("NODE_OPTIONS=", ""))
+    # A script that is the only step may be the program itself.
+    if not step.runner and any(each.runner for each in steps):
+        words += [first or second for first, second in _RUN.findall(command)]
+    return filter(None, (resolve(tree, "", f"./{word}") for word in words if "." in word))
+
+
+def _hooks(tree: Tree, path: str) -> Iterator[str]:
+    """Files that a runner's settings have it load. The settings may be code, so they are searched, not read."""
+    values = (name for value in _HOOKS.findall(tree.text(path)) for name in _QUOTED.findall(value))
+    names = [f"./{name.removeprefix('<rootDir>/')}" for name in values if re.search(r"[\w>][./]\w|\./\w", name)]
+    return filter(None, (resolve(tree, importer, name) for name in names for importer in (path, "")))

@@ -1,0 +1,161 @@
+"""JavaScript or TypeScript source as an outline. A definition's JSDoc counts among its decorators."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from selfcorrect.core.outline import Outline, Statement
+from selfcorrect.core.text import lines_of
+from selfcorrect.validator.toolchains.javascript.bindings import bindings_of
+from selfcorrect.validator.toolchains.javascript.statements import TEST, meaning
+from selfcorrect.validator.toolchains.javascript.syntax import field, parse, parts, source, walk
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+_DEEPEST = 20
+_CONTINUES = re.compile(r"[)\]}{?:|&*+>]|\.(?!\.\.)|(?:else|catch|finally)\b")
+_HEADER = re.compile(
+    r"\s*(?:(?:export|default|abstract|async|static|public|private|protected|get|set)\s+)*(?:"
+    r"class\s+(?P<class>[\w$]+)|function[\s*]+(?P<function>[\w$]+)|"
+    r"(?:(?:const|let|var)\s+|(?:module\.)?exports\.)(?P<held>[\w$]+)\s*=.*(?:=>|\bfunction\b)|"
+    r"(?!(?:if|for|while|switch|catch|function)\b)(?P<method>[\w$#]+)\s*\((?!.*(?:=>|\bfunction\b)).*\{\s*$)"
+)
+_PLACEHOLDER = re.compile(r"\{\s*(?:\.\.\.|…);?\s*\}")
+_UNWRITTEN = re.compile(r"""\{\s*throw new Error\(\s*["'`](?:not (?:yet )?implemented|todo)[^)]*\);?\s*\}""", re.I)
+
+
+@lru_cache(maxsize=256)
+def outline(text: str) -> Outline:
+    lines, root = lines_of(text), parse(text)
+    strings = (node for node in walk(root) if node.type in ("template_string", "string"))
+    literal = frozenset(line for node in strings for line in range(node.start_point[0] + 1, node.end_point[0] + 1))
+    statements = _Pieces(lines, literal).cut(0, len(lines), 0) if root.has_error else _statements(root, 0, 0)
+    return Outline(tuple(lines), statements, literal)
+
+
+def _statements(block: Node, offset: int, depth: int) -> tuple[Statement, ...]:
+    result: list[Statement] = []
+    for node in parts(block):
+        if node.type in ("decorator", "hash_bang_line", "empty_statement"):
+            continue
+        statement = _statement(node, offset, depth)
+        if result and statement.start < result[-1].end:  # `a; b` cannot be replaced apart
+            last = result.pop()
+            statement = Statement("other", last.start, statement.end, last.shape + statement.shape)
+        result.append(statement)
+    return tuple(result)
+
+
+def _statement(node: Node, offset: int, depth: int) -> Statement:
+    what, end = meaning(node), node.end_point[0] + 1 + offset
+    head = next((child for child in node.children if child.type != "decorator"), node).start_point[0] + offset
+    if what.kind == "import":
+        words = sorted(f"{each.module}:{each.name}:{each.local}" for each in bindings_of(node))
+        return Statement("import", head, end, " ".join(words), what.names)
+    if what.kind not in ("function", "class"):
+        lead = [each for each in _lead(node) if each.type == "decorator"]
+        start = [*lead, node][0].start_point[0] + offset
+        return Statement(what.kind, start, end, _shape(*lead, node), what.names, what.role)
+    lead, body = _lead(node), field(what.value, "body")
+    is_block = body is not None and body.type in ("statement_block", "class_body")
+    inside = parts(body)
+    opening = body.start_point[0] + 1 + offset if body and is_block else head + 1
+    is_spread = is_block and body is not None and all(_has_own_lines(each, body) for each in inside)
+    has_members = what.kind == "class" and is_spread and depth < _DEEPEST
+    return Statement(
+        what.kind,
+        [*lead, node][0].start_point[0] + offset,
+        end,
+        _shape(*lead, node),
+        what.names,
+        what.role,
+        head=head,
+        doc=opening,
+        body=opening,
+        members=_statements(body, offset, depth + 1) if body and has_members else (),
+        hollow=what.role != TEST and is_block and (not inside or bool(_UNWRITTEN.fullmatch(source(body)))),
+        method=node.type == "method_definition",
+    )
+
+
+def _has_own_lines(member: Node, body: Node) -> bool:
+    return body.start_point[0] < member.start_point[0] and member.end_point[0] < body.end_point[0]
+
+
+def _lead(node: Node) -> list[Node]:
+    """The decorators and the JSDoc right above it."""
+    lead = [node]
+    while (above := lead[0].prev_named_sibling) and above.type == "decorator":
+        lead.insert(0, above)
+    if above and source(above).startswith("/**") and above.end_point[0] + 1 == lead[0].start_point[0]:
+        earlier = above.prev_sibling
+        if not earlier or earlier.end_point[0] < above.start_point[0]:
+            lead.insert(0, above)
+    return lead[:-1]
+
+
+def _shape(*nodes: Node) -> str:
+    leaves = (each for node in nodes for each in walk(node) if not each.child_count and each.type != "comment")
+    return " ".join('"' if each.type == "'" else source(each) for each in leaves if each.type != ";")
+
+
+class _Pieces:
+    """For text that does not parse as a whole: cut it where a statement must start, and parse each piece."""
+
+    def __init__(self, lines: Sequence[str], literal: frozenset[int]) -> None:
+        self._lines, self._literal = lines, literal
+
+    def cut(self, start: int, end: int, depth: int) -> tuple[Statement, ...]:
+        return tuple(found for first, last in self._spans(start, end) for found in self._piece(first, last, depth))
+
+    def _spans(self, start: int, end: int) -> Iterator[tuple[int, int]]:
+        lines = self._lines
+        code = [at for at in range(start, end) if lines[at].strip() and not re.match(r"\s*(?://|/?\*|#!)", lines[at])]
+        if not code:
+            return
+        first = last = code[0]
+        for at in code[1:]:
+            is_outer = _indent(lines[at]) <= _indent(lines[code[0]]) and at not in self._literal
+            if is_outer and not _CONTINUES.match(lines[at].lstrip()) and not lines[last].lstrip().startswith("@"):
+                yield first, last + 1
+                first = at
+            last = at
+        yield first, last + 1
+
+    def _piece(self, start: int, end: int, depth: int) -> tuple[Statement, ...]:
+        text = "".join(self._lines[start:end])
+        plain, in_class = parse(text), parse(f"class _ {{\n{text}\n}}")
+        members = None if in_class.has_error else field(parts(in_class)[0], "body")
+        if members and (depth or plain.has_error):
+            return _statements(members, start - 1, depth)
+        return (self._broken(text, start, end, depth),) if plain.has_error else _statements(plain, start, depth)
+
+    def _broken(self, text: str, start: int, end: int, depth: int) -> Statement:
+        is_dots = text.strip(" \t\n;") in ("...", "…")
+        broken = Statement("other", start, end, " ".join(text.split()), broken=True, hollow=is_dots)
+        if not (header := _HEADER.match(self._lines[start][:500])):
+            return broken
+        is_closed = self._lines[end - 1].rstrip(";\n") == self._lines[start][: _indent(text)] + "}"
+        # Without its closing brace, a class can only be mended whole.
+        has_members = header["class"] and is_closed and depth < _DEEPEST
+        members = self.cut(start + 1, end - 1, depth + 1) if has_members else ()
+        return replace(
+            broken,
+            kind="class" if header["class"] else "function",
+            names=(header[header.lastgroup or 0],),
+            head=start,
+            doc=start + 1,
+            body=start + 1,
+            members=members,
+            hollow=not header["class"] and bool(_PLACEHOLDER.search(text)),
+            method=bool(header["method"]),
+        )
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" \t"))
