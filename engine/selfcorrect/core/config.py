@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.settings import PROJECT_KEYS, Ceiling, Settings, format_size
 from selfcorrect.core.text import read_document
+from selfcorrect.core.tree import Tree
 
 PROJECT_FILE = "selfcorrect.toml"
 _PREFIX = "SELFCORRECT_"
@@ -25,11 +26,20 @@ class _Layer:
     values: Mapping[str, Any]
 
 
+@dataclass(frozen=True)
+class Committed:
+    """A project's files as a commit has them, whatever is on disk."""
+
+    tree: Tree
+    name: str
+    """What errors call it, such as `the base main`."""
+
+
 def user_file() -> Path:
     return platformdirs.user_config_path("selfcorrect", appauthor=False) / "config.toml"
 
 
-def load_settings(project: Path, flags: Mapping[str, object]) -> Settings:
+def load_settings(project: Path | Committed, flags: Mapping[str, object]) -> Settings:
     """A flag that is None was not given."""
     user = _checked(str(user_file()), _read_toml(user_file()))
     variables = [_checked(name, {name.removeprefix(_PREFIX): value}) for name, value in _variables()]
@@ -38,6 +48,11 @@ def load_settings(project: Path, flags: Mapping[str, object]) -> Settings:
     shared = _project_layer(project)
     _hold_to_ceiling(shared, Settings(**{**user.values, **overrides}).ceiling, overridden=frozenset(overrides))
     return Settings(**{**user.values, **shared.values, **overrides})
+
+
+def project_settings(project: Path | Committed) -> Mapping[str, Any]:
+    """What the project's own file sets, however it is spelled."""
+    return _project_layer(project).values
 
 
 def project_table(pyproject: str) -> object:
@@ -58,24 +73,34 @@ def _variables() -> Iterator[tuple[str, str]]:
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {}
+    return _parse_toml(read_document(path, "settings file"), str(path)) if path.exists() else {}
+
+
+def _parse_toml(text: str, origin: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_document(path, "settings file"))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path} is not valid TOML: {error}. Mend that line.") from None
+        raise UsageError(f"{origin} is not valid TOML: {error}. Mend that line.") from None
 
 
-def _project_layer(project: Path) -> _Layer:
-    own_file = (project / PROJECT_FILE).exists()
-    path = project / (PROJECT_FILE if own_file else "pyproject.toml")
-    document = _read_toml(path)
+def _project_document(project: Path | Committed, name: str) -> tuple[str, dict[str, Any]]:
+    if isinstance(project, Path):
+        return str(project / name), _read_toml(project / name)
+    origin = f"{name} of {project.name}"
+    if name in project.tree and not project.tree.is_text(name):
+        raise UsageError(f"{origin} is a link or a binary file. Commit the settings as a text file, {PROJECT_FILE}.")
+    return origin, _parse_toml(project.tree.text(name), origin)
+
+
+def _project_layer(project: Path | Committed) -> _Layer:
+    own_file = (project / PROJECT_FILE).exists() if isinstance(project, Path) else PROJECT_FILE in project.tree
+    origin, document = _project_document(project, PROJECT_FILE if own_file else "pyproject.toml")
     # People copy the table from pyproject.toml into the file of its own, heading and all.
     values = document if own_file and document.keys() != {"tool"} else _table(document)
-    layer = _checked(str(path), values)
+    layer = _checked(origin, values)
     if forbidden := sorted(layer.values.keys() - PROJECT_KEYS):
         raise UsageError(
-            f"A project may not set `{forbidden[0]}`, as {path} does. Remove it there, and give it as a flag, "
+            f"A project may not set `{forbidden[0]}`, as {origin} does. Remove it there, and give it as a flag, "
             f"as {_PREFIX}{forbidden[0].upper()} or in {user_file()}."
         )
     return layer

@@ -1,6 +1,6 @@
 """What a command returns, and what `--json` prints."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from selfcorrect.core.verdict import Counts, Evidence, Failure, Finding, Verdict, Violation
@@ -29,6 +29,18 @@ class Result:
     """A file with the changes that were found but not written."""
     model: str | None = None
     run: str | None = None
+    base: str | None = None
+    head: str | None = None
+    """With `base`, the commits whose merge was judged."""
+    merged_tree: str | None = None
+    """Git's id for the files of that merge."""
+    conflicts: tuple[str, ...] = ()
+    preexisting_failures: tuple[str, ...] = ()
+    """Checks that fail on the base too, and so are not held against the branch."""
+    notes: tuple[str, ...] = ()
+    """What a reader must know to weigh the status."""
+    verdict: Verdict = field(default=Verdict(), repr=False, compare=False)
+    """Every case and every finding, for reports. It grows with the project, so the JSON leaves it out."""
 
     @classmethod
     def of(cls, verdict: Verdict) -> "Result":
@@ -41,6 +53,7 @@ class Result:
             tests=verdict.counts,
             findings=verdict.findings[:_MOST_FINDINGS],
             violations=verdict.violations[:_MOST_FINDINGS],
+            verdict=verdict,
         )
 
     @property
@@ -48,7 +61,8 @@ class Result:
         return self.status == "passed"
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(_as_json(asdict(self)))
+        values = asdict(replace(self, verdict=Verdict()))
+        return {key: _as_json(value) for key, value in values.items() if key != "verdict"}
 
 
 def _as_json(value: Any) -> Any:

@@ -1,0 +1,88 @@
+"""A result as a comment on a pull request. Whatever a branch can choose stands in code spans or fences, as text."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from selfcorrect.core.result import Result
+from selfcorrect.core.text import clip, plain
+from selfcorrect.core.verdict import Finding
+from selfcorrect.report.terminal import EVIDENCE_IN_WORDS
+
+MAX_BYTES = 60_000  # GitHub takes 65,536 characters
+_MOST_ITEMS = 20
+_CUT = "*The report was cut here. `--junit` has every case.*"
+
+
+def markdown_report(result: Result) -> str:
+    """Cut between blocks only, so that no fence stays open."""
+    kept: list[str] = []
+    room = MAX_BYTES - len(_CUT) - 1
+    for block in _blocks(result):
+        room -= len(block.encode()) + 2
+        if room < 0:
+            kept.append(_CUT)
+            break
+        kept.append(block)
+    return "\n\n".join(kept) + "\n"
+
+
+def _blocks(result: Result) -> Iterator[str]:
+    verdict = result.verdict
+    yield f"## selfcorrect: {result.status}"
+    yield _fenced(result.message, 1000)
+    facts = {
+        "Merge": result.head and result.base and f"{_span(result.head[:12])} onto {_span(result.base[:12])}",
+        "Evidence" if result.passed else "Checked by": result.evidence and EVIDENCE_IN_WORDS[result.evidence],
+        "Sandbox": result.sandbox,
+    }
+    if any(facts.values()):
+        yield "\n".join(f"- **{label}:** {value}" for label, value in facts.items() if value)
+    yield from _section("Conflicts", result.conflicts)
+    yield from _section("Refused", [violation.reason for violation in verdict.violations])
+    if findings := [finding for finding in verdict.findings if finding.kind != "no-tests"]:
+        yield f"### Failures ({len(findings):,})"
+        yield from map(_failure, findings[:_MOST_ITEMS])
+        yield from _more(findings)
+    yield from _section("Tests dropped or skipped", result.dropped_tests)
+    yield from _section("Tests rewritten", result.rewritten_tests)
+    yield from _section("Failing on the base too", result.preexisting_failures)
+    yield from _section("Notes", result.notes)
+
+
+def _section(title: str, items: Sequence[str]) -> Iterator[str]:
+    if items:
+        yield f"### {title} ({len(items):,})"
+        yield "\n".join(f"- {_span(item)}" for item in items[:_MOST_ITEMS])
+        yield from _more(items)
+
+
+def _more(items: Sequence[object]) -> Iterator[str]:
+    if len(items) > _MOST_ITEMS:
+        yield f"... and {len(items) - _MOST_ITEMS:,} more."
+
+
+def _failure(finding: Finding) -> str:
+    where = " at ".join(map(_span, dict.fromkeys(filter(None, (finding.test, finding.place)))))
+    text = "\n\n".join(dict.fromkeys(filter(None, (finding.headline, finding.hint, finding.detail))))
+    return f"**{finding.kind}** {where}".rstrip() + f"\n\n{_fenced(text, 2000)}"
+
+
+def _span(text: str) -> str:
+    text = clip(" ".join(_shown(text).split()), 400)
+    ticks = _ticks(text, 1)
+    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
+
+
+def _fenced(text: str, limit: int) -> str:
+    text = clip(_shown(text).strip(), limit)
+    ticks = _ticks(text, 3)
+    return f"{ticks}text\n{text}\n{ticks}"
+
+
+def _shown(text: str) -> str:
+    """Long runs of backticks are broken up, since parsers count only so many in a delimiter."""
+    return re.sub("`{20}(?=`)", r"\g<0> ", plain(text))
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
