@@ -1,0 +1,89 @@
+"""Whether a merge may go in: it brings no new failure, and the base's tests still hold."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from selfcorrect.core.events import Emit
+from selfcorrect.core.result import Result
+from selfcorrect.core.text import plural
+from selfcorrect.core.verdict import Evidence, Finding, Verdict, Violation, satisfies, strongest
+from selfcorrect.gate import failures, scope
+from selfcorrect.gate.merging import Merge
+from selfcorrect.gate.runs import Runs, run_checks
+from selfcorrect.gate.succession import Succession
+from selfcorrect.validator import Bench, Policy
+
+_LOST_TESTS = ("skipped-test", "missing-test")
+
+
+def judge(merge: Merge, policy: Policy, bench: Bench, emit: Emit, *, allow_test_changes: bool = False) -> Result:
+    """`policy` is the base's."""
+    runs = run_checks(merge.before.tree, merge.after.tree, policy, bench, emit)
+    result = Result.of(runs) if isinstance(runs, Verdict) else _weigh(merge, runs, allow_test_changes)
+    notes = (*result.notes, *scope.blind_spots(merge))
+    return replace(result, base=merge.base, head=merge.head, merged_tree=merge.tree_id, notes=notes)
+
+
+def _weigh(merge: Merge, runs: Runs, allow_test_changes: bool) -> Result:
+    own, succession = runs.merged.baseline, Succession(runs.base, runs.merged)
+    new, old = failures.split(own.findings, runs.base.baseline, succession.former_ids)
+    changes = dict(succession.violations(runs.held))
+    # A test that goes missing while no test file changes was lost through the code, and no flag allows that.
+    by_edit, by_code = (changes.values(), ()) if succession.edited else ((), changes.values())
+    allowable = [*by_edit, *_lost_scripts(runs), *scope.settings_change(merge)]
+    # The validator's own word on lost tests knows nothing of moves.
+    evasions = (each for each in (*own.violations, *runs.held.violations) if each.kind not in _LOST_TESTS)
+    firm = [*dict.fromkeys(evasions), *by_code, *scope.broken_settings(merge), *scope.external_changes(merge)]
+    excused, refused = (allowable, []) if allow_test_changes else ([], allowable)
+
+    new += _unsound(merge, runs, known=new)
+    evidence = strongest(case.origin for case in own.cases if case.outcome == "passed")
+    verdict = Verdict(own.cases, tuple(new or _gaps(runs, old, evidence)), (*firm, *refused), evidence, own.unmet)
+    return replace(
+        Result.of(verdict),
+        message=_message(verdict, old, refused),
+        preexisting_failures=tuple(dict.fromkeys(map(failures.label, old))),
+        dropped_tests=tuple(test for test, change in changes.items() if change.kind != "weakened-test"),
+        rewritten_tests=tuple(test for test, change in changes.items() if change.kind == "weakened-test"),
+        notes=(f"--allow-test-changes let {plural(len(excused), 'change')} through.",) if excused else (),
+    )
+
+
+def _unsound(merge: Merge, runs: Runs, known: list[Finding]) -> list[Finding]:
+    """What only a run against the base can see: changed code that does not load, and scripts that broke."""
+    changed = set(merge.after.tree.changes_from(merge.before.tree)).difference(runs.base.frozen, runs.merged.frozen)
+    said = {(found.file, found.message) for found in (*known, *runs.merged.baseline.findings)}
+    new, _ = failures.split(runs.held.findings, runs.base.baseline, {})
+    unseen = (found for found in new if (found.file, found.message) not in said)
+    return [found for found in unseen if found.test in runs.scripts or (not found.test and found.file in changed)]
+
+
+def _lost_scripts(runs: Runs) -> Iterator[Violation]:
+    ran = {case.id for case in runs.held.cases}
+    for test in runs.scripts:
+        if test not in ran:
+            path = test.partition("::")[0]
+            yield Violation("lost-script", f"{path} runs on the base, but the merge no longer has it.", path)
+
+
+def _gaps(runs: Runs, old: list[Finding], evidence: Evidence | None) -> Iterator[Finding]:
+    """Why a run with no new failure still shows too little. The validator asks only where nothing fails."""
+    required = runs.base.policy.settings.require_evidence
+    if old and (unreached := failures.unreached(runs.merged)):
+        hint = f"It fails on the base too, but it keeps {plural(len(unreached), 'test')} from running: mend it first."
+        yield replace(old[0], hint=hint)
+    elif evidence is None:
+        yield Finding("no-tests", "no check passes, on the base or on the merge, so nothing speaks for the branch")
+    elif evidence == "ran-only" and any(each.origin != "ran-only" for each in runs.base.expected.values()):
+        yield Finding("no-tests", "the base has tests, and on the merge none passes")
+    elif not satisfies(evidence, required):
+        yield Finding("no-tests", f"the best evidence is {evidence}, and --require-evidence asks for {required}")
+
+
+def _message(verdict: Verdict, old: list[Finding], allowable: list[Violation]) -> str:
+    parts = [verdict.summary]
+    if old:
+        parts.append(f"The base has {plural(len(old), 'failure')} that the merge has too.")
+    if allowable:
+        parts.append("If the changes to tests or settings are meant, pass --allow-test-changes.")
+    return " ".join(parts)

@@ -1,0 +1,55 @@
+"""What a merge changes that no check can see."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from selfcorrect.core.config import PROJECT_FILE, Committed, project_settings
+from selfcorrect.core.errors import UsageError
+from selfcorrect.core.text import clip
+from selfcorrect.core.verdict import Violation
+from selfcorrect.gate.merging import Merge
+
+
+def settings_change(merge: Merge) -> Iterator[Violation]:
+    """The base's settings hold for this run, but the merge's would hold for every later one."""
+    with suppress(UsageError):  # `broken_settings` speaks of that
+        was, now = project_settings(Committed(merge.before.tree, "the base")), _merged_settings(merge)
+        if keys := sorted(key for key in {*was, *now} if was.get(key) != now.get(key)):
+            reason = f"The branch changes the selfcorrect settings ({', '.join(keys)}). The base's were used."
+            yield Violation("changed-settings", reason, _settings_file(merge))
+
+
+def broken_settings(merge: Merge) -> Iterator[Violation]:
+    """Once they were on the base, no branch could be judged, not even the one that mends them."""
+    try:
+        _merged_settings(merge)
+    except UsageError as error:
+        yield Violation("broken-settings", str(error), _settings_file(merge))
+
+
+def external_changes(merge: Merge) -> Iterator[Violation]:
+    before, after = merge.before.external, merge.after.external
+    for path in sorted(path for path in {*before, *after} if before.get(path) != after.get(path)):
+        reason = f"{path} is a submodule or an LFS file, so its change cannot be judged: validate a checkout instead."
+        yield Violation("unjudged-change", reason, path)
+
+
+def blind_spots(merge: Merge) -> Iterator[str]:
+    if merge.after.tree == merge.before.tree:
+        yield "The merge changes no file that the checks see."
+    if merge.after.external:
+        yield f"The checks ran without the content of these submodules and LFS files: {_some(merge.after.external)}"
+    if merge.after.secrets:
+        yield f"Kept from the sandbox, as private: {_some(merge.after.secrets)}"
+
+
+def _merged_settings(merge: Merge) -> Mapping[str, object]:
+    return project_settings(Committed(merge.after.tree, "the merge"))
+
+
+def _settings_file(merge: Merge) -> str:
+    return PROJECT_FILE if PROJECT_FILE in merge.before.tree or PROJECT_FILE in merge.after.tree else "pyproject.toml"
+
+
+def _some(paths: Iterable[str]) -> str:
+    return clip(", ".join(paths), 300)
