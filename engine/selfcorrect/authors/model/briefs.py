@@ -1,6 +1,6 @@
 """What the model is shown for each kind of request."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,12 +34,13 @@ class Briefs:
             "tests", f"Writing tests first: {path}", facts, background=known, temperature=_VARIED if objection else 0
         )
 
-    def draft(self, path: str, *, again: bool = False, diagnosis: Diagnosis | None = None) -> Question:
-        planned = self.task.contract.policy.planned
+    def draft(
+        self, path: str, plan: Mapping[str, str], *, again: bool = False, diagnosis: Diagnosis | None = None
+    ) -> Question:
         exists = path in self.tree and not again
-        others = [file for file in (*planned, *self.task.toolchain.imports(self.tree, path)) if file != path]
+        others = [file for file in (*plan, *self.task.toolchain.imports(self.tree, path)) if file != path]
         facts = self._facts(
-            path=path, exists=exists, planned=planned, diagnosis=diagnosis, findings=self._findings if again else ()
+            path=path, exists=exists, plan=plan, diagnosis=diagnosis, findings=self._findings if again else ()
         )
         return Question(
             "draft",
@@ -120,7 +121,7 @@ class Briefs:
         for finding in findings:
             path, _, name = (finding.test or "").partition("[")[0].partition("::")
             if path in self.task.contract.frozen:
-                names.setdefault(path, []).append(name.replace("::", ".") or None)
+                names.setdefault(path, []).append(name.replace("::", ".").replace(" > ", ".") or None)
         return [self._viewer.around(path, wanted) for path, wanted in names.items()]
 
     def _tests_of(self, path: str) -> list[Views]:

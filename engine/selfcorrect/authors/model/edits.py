@@ -98,7 +98,9 @@ class _Edits:
 
     def _defines(self, block: Block) -> set[str]:
         names = self.task.toolchain.outline(block.code).definitions()
-        return {name for name in names if not re.match(r"test_|Test[A-Z_]", name)}
+        return {
+            name for name, found in names.items() if found.role != "test" and not re.match(r"test_|Test[A-Z_]", name)
+        }
 
     def _home_of(self, block: Block) -> str:
         paths = list(dict.fromkeys(target.path for target in self.targets))
