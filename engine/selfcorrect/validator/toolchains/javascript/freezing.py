@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.toolchains.javascript.layout import test_files
+from selfcorrect.validator.toolchains.javascript.layout import holding_tests
 from selfcorrect.validator.toolchains.javascript.manifest import MANIFEST, manifest
 from selfcorrect.validator.toolchains.javascript.modules import resolve
 from selfcorrect.validator.toolchains.javascript.plan import Step, plan
@@ -34,7 +34,7 @@ def frozen(tree: Tree) -> Mapping[str, object]:
     named = {found for step in steps for found in _named_by(step, tree, steps)}
     settings = {path for path in tree if _SETTINGS.search(path)} | named
     hooks = {found for path in (*settings, MANIFEST) for found in _hooks(tree, path)}
-    whole = {*test_files(tree), *settings, *hooks, *filter(_SUPPORT.search, tree)}
+    whole = {*holding_tests(tree), *settings, *hooks, *filter(_SUPPORT.search, tree)}
     result: dict[str, object] = {}
     for path in (path for path in tree if posixpath.basename(path) == MANIFEST):
         if keys := {key: value for key, value in manifest(tree, path).items() if key in _KEYS}:

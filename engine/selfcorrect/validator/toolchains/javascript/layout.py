@@ -13,7 +13,7 @@ _TEST_NAME = re.compile(r"(?:^|/)(?:test[-_][^/]*|[^/]*[-._](?:test|spec)|tests?
 _HELPER = re.compile(r"(?:^|/)_*(?:fixtures?|helpers?|support|mocks?|utils?)_*/(?!.*\.(?:test|spec)\.)|\.d\.ts$")
 _NOT_SEARCHED = re.compile(r"(?:^|/)(?:\.[^/]*|node_modules)/")
 _HINT = re.compile(r"(?<![a-z])(?:test|spec|check|e2e)|Test|Spec")
-_DECLARES_TESTS = re.compile(rb"^(?:describe|suite|test|it)(?:\.\w+)*\(", re.M)
+_DECLARES_TESTS = re.compile(rb"""^(?:describe|suite|test|it)(?:\.\w+)*\(\s*["'`].*(?:=>|function|,$)""", re.M)
 
 
 def is_source(path: str) -> bool:
@@ -35,3 +35,9 @@ def test_files(tree: Tree) -> list[str]:
         and not _NOT_SEARCHED.search(path)
         and ((_TEST_NAME.search(path) and not _HELPER.search(path)) or _DECLARES_TESTS.search(tree[path].data))
     ]
+
+
+def holding_tests(tree: Tree) -> list[str]:
+    """The test files, and any other that declares tests whatever its name: the test script may well run it."""
+    others = (path for path in tree if is_source(path) and not _NOT_SEARCHED.search(path))
+    return sorted({*test_files(tree), *(path for path in others if _DECLARES_TESTS.search(tree[path].data))})

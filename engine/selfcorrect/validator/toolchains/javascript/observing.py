@@ -18,7 +18,6 @@ from selfcorrect.validator.toolchains.javascript.coverage import coverage
 from selfcorrect.validator.toolchains.javascript.defined import Ids, defined_tests
 from selfcorrect.validator.toolchains.javascript.failures import parse_failure
 from selfcorrect.validator.toolchains.javascript.launching import listing_job
-from selfcorrect.validator.toolchains.javascript.layout import test_files
 from selfcorrect.validator.toolchains.javascript.plan import Step
 from selfcorrect.validator.toolchains.javascript.reports import Journal, Reported, parse_jest, parse_journal
 from selfcorrect_sandboxes import Execution
@@ -47,9 +46,8 @@ class SuiteRun:
             findings.append(
                 Finding("no-tests", "no test file declares a test: call test() in one, or set test_command")
             )
-        # An error in a file that is not known as a test file could never be seen to turn into a pass.
-        known = set(test_files(self.tree))
-        cases = [(test, result.outcome) for test, result in results.items() if result.titles or test in known]
+        # The error of a file that a build step made could never be seen to turn into a pass.
+        cases = [(test, result.outcome) for test, result in results.items() if result.titles or test in self.tree]
         unreached = [] if complete else [test for test in self._planned_tests() if test not in results]
         return Observation(
             cases=tuple(Case(test, outcome, self.origin(test)) for test, outcome in cases),

@@ -8,7 +8,7 @@ from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation
 from selfcorrect.validator.toolchains.base import Origin
 from selfcorrect.validator.toolchains.javascript.launching import suite_job
-from selfcorrect.validator.toolchains.javascript.layout import test_files
+from selfcorrect.validator.toolchains.javascript.layout import holding_tests
 from selfcorrect.validator.toolchains.javascript.observing import SuiteRun
 from selfcorrect.validator.toolchains.javascript.plan import plan
 
@@ -18,7 +18,7 @@ class Suite:
     origin: Origin
 
     def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
-        if not test_files(tree):
+        if not holding_tests(tree):
             return Observation()
         steps = plan(tree)
         if not any(step.runner for step in steps):
