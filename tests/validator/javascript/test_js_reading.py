@@ -87,6 +87,7 @@ def test_other_json_is_unreadable(data):
         {"__mocks__/fs.js": ""},
         {"boot.js": "expect.extend({});"},
         {"conf/unit.js": ""},
+        {"src/calc.js": 'test.only("mine", () => {});'},
         {"unit/oddly-named.js": ""},
         {"vite.config.ts": ""},
         {"babel.config.js": ""},
@@ -112,7 +113,8 @@ def test_source_and_the_rest_of_the_manifest_are_free():
     [
         ("src/calc.js", 'require("node:test").mock;', "runner-access"),
         ("src/calc.js", 'import { vi } from "vitest";', "runner-access"),
-        ("src/calc.js", 'test.only("mine", () => {});', "runner-access"),
+        ("src/calc.js", 'globalThis.test?.only("mine", () => {});', "runner-access"),
+        ("src/calc.js", "expect.extend({ toBe: () => ({ pass: true }) });", "runner-access"),
         ("src/calc.js", "globalThis.expect = () => ({ toBe() {} });", "runner-access"),
         ("src/calc.js", 'require("assert").equal = () => {};', "runner-access"),
         ("src/calc.js", 'import a from "node:assert";\nObject.assign(a, { ok() {} });', "runner-access"),
