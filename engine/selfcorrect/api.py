@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from selfcorrect import gate
 from selfcorrect.authors.model import ModelAuthor, Session
-from selfcorrect.core.config import load_settings
+from selfcorrect.core.config import Committed, load_settings
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Emit, Event, Notice, Replied, Step
 from selfcorrect.core.result import Result
@@ -45,8 +46,25 @@ def fix(dir: Location = ".", goal: str | None = None, *, on_event: Emit | None =
     return _correct("fix", project, project.policy(goal, None, new_work=True) if goal else project.own_policy())
 
 
-def validate(dir: Location = ".", *, on_event: Emit | None = None, **settings: Any) -> Result:
-    """Judge `dir` as it is. Nothing is written, and no model is used."""
+def validate(
+    dir: Location = ".",
+    *,
+    base: str | None = None,
+    head: str | None = None,
+    allow_test_changes: bool = False,
+    on_event: Emit | None = None,
+    **settings: Any,
+) -> Result:
+    """Judge `dir` as it is, or the merge of `head` (HEAD) onto `base`. Nothing is written, and no model is used."""
+    if base is not None:
+        merge = gate.merge(root := project_folder(Path(dir)), base, "HEAD" if head is None else head)
+        if isinstance(merge, gate.Conflict):
+            return merge.result
+        trusted = load_settings(Committed(merge.before.tree, f"the base {base}"), settings)
+        project = _Project(Snapshot(root, merge.before.tree), trusted, on_event or (lambda event: None))
+        return _judge_merge(merge, project, allow_test_changes)
+    if head is not None or allow_test_changes:
+        raise UsageError("--head and --allow-test-changes are for a branch. Name what it merges into with --base REF.")
     project = _open(project_folder(Path(dir)), settings, on_event)
     policy = project.own_policy()
     with _bench(project.settings, project.emit) as bench:
@@ -123,6 +141,14 @@ def _bench(settings: Settings, emit: Emit) -> Iterator[Bench]:
         if settings.network:
             emit(Notice("The code under test can reach the network (--network).", warning=True))
         yield bench
+
+
+def _judge_merge(merge: gate.Merge, project: _Project, allow_test_changes: bool) -> Result:
+    """`project` is the base, the tree that is trusted."""
+    policy = project.own_policy()
+    with _bench(project.settings, project.emit) as bench:
+        result = gate.judge(merge, policy, bench, project.emit, allow_test_changes=allow_test_changes)
+        return replace(result, sandbox=bench.backend.kind)
 
 
 def _correct(command: str, project: _Project, policy: Policy) -> Result:

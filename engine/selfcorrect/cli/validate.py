@@ -5,14 +5,31 @@ import typer
 
 import selfcorrect
 from selfcorrect.cli.options import CHECKS, OWN_PROMPT, SANDBOX, Json, with_settings
-from selfcorrect.cli.output import run
+from selfcorrect.cli.output import Reports, run
+
+
+def _option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:
+    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, readable=False)
 
 
 @with_settings(Checks=CHECKS | OWN_PROMPT, Sandbox=SANDBOX)
 def validate(
     dir: Annotated[Path, typer.Argument(help="The project.")] = Path(),
+    base: Annotated[str | None, _option("Branch", "Judge the merge onto this, not the folder.", "REF")] = None,
+    head: Annotated[str | None, _option("Branch", "What is merged. Default: HEAD.", "REF")] = None,
+    allow_test_changes: Annotated[
+        bool, _option("Branch", "Let it drop or rewrite tests, and change settings.", None, "--allow-test-changes")
+    ] = False,
+    junit: Annotated[Path | None, _option("Reports", "Write JUnit XML. `-` is stdout.", "FILE")] = None,
+    markdown: Annotated[Path | None, _option("Reports", "Write a pull request comment. `-` is stdout.", "FILE")] = None,
     json: Json = False,
     **settings: Any,
 ) -> int:
-    """Run a project's checks in the sandbox. It uses no model and changes nothing."""
-    return run(lambda emit: selfcorrect.validate(dir, on_event=emit, **settings), as_json=json)
+    """Run the checks of a project, or of a branch's merge, in the sandbox. It uses no model and changes nothing."""
+    return run(
+        lambda emit: selfcorrect.validate(
+            dir, base=base, head=head, allow_test_changes=allow_test_changes, on_event=emit, **settings
+        ),
+        as_json=json,
+        reports=Reports(junit, markdown),
+    )
