@@ -1,15 +1,20 @@
 """Runs untrusted programs under limits. `choose` gives a `Backend`, which starts a `Sandbox`, which runs `Job`s."""
 
+from .cache import environments_folder
 from .choice import choose
+from .environment import Access, Environment, Install, Step
+from .files import File
+from .programs import find_program
 from .protocol import (
     KIB,
     MIB,
     OUT,
+    PYTHON,
     TOOLS,
     WORK,
     Backend,
     Execution,
-    File,
+    InstallFailed,
     Job,
     JobRefused,
     Kind,
@@ -25,11 +30,16 @@ __all__ = [
     "KIB",
     "MIB",
     "OUT",
+    "PYTHON",
     "TOOLS",
     "WORK",
+    "Access",
     "Backend",
+    "Environment",
     "Execution",
     "File",
+    "Install",
+    "InstallFailed",
     "Job",
     "JobRefused",
     "Kind",
@@ -39,5 +49,8 @@ __all__ = [
     "SandboxDied",
     "SandboxError",
     "SandboxUnavailable",
+    "Step",
     "choose",
+    "environments_folder",
+    "find_program",
 ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
+from .installs import Installs
 from .local import LocalBackend
 from .protocol import Backend, SandboxUnavailable
 from .unconfined import UnconfinedBackend
@@ -16,12 +17,13 @@ def choose(
     notify: Callable[[str], None],
 ) -> Backend:
     """A back end that works here, or `SandboxUnavailable`. `notify` gets the lines that the user should see."""
+    installs = Installs(offline, notify)
     if wanted == "unconfined":
-        backend = UnconfinedBackend()
+        backend = UnconfinedBackend(installs)
         notify("Warning: the unconfined sandbox lets generated code reach your files and your network.")
         return backend
     if wanted == "local":
-        return LocalBackend.probe()
+        return LocalBackend.probe(installs)
 
     from .docker import DockerBackend, NoDocker  # the docker library is slow to import
 
@@ -31,7 +33,7 @@ def choose(
         if wanted == "docker":
             raise
         try:
-            local = LocalBackend.probe()
+            local = LocalBackend.probe(installs)
         except SandboxUnavailable as refused:
             raise SandboxUnavailable(f"No sandbox works here: {absent.reason}. {refused}") from refused
         notify(f"Using the local sandbox (Linux namespaces): {absent.reason}.")

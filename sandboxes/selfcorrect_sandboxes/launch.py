@@ -1,10 +1,13 @@
 """How the runner gets into a sandbox: a one-line Python command reads it from stdin."""
 
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 
-from .protocol import Limits
-from .runner.wire import Settings
+from .environment import Install
+from .protocol import Limits, Sandbox, SandboxDied
+from .runner.wire import Settings, Setup
 
 ARGUMENTS = ("-c", "import sys; exec(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))")
 
@@ -20,6 +23,7 @@ ENVIRONMENT = {
 
 # The writable file systems of a confined sandbox.
 ROOT, OUT, TMP, SHM = "/sandbox", "/out", "/tmp", "/dev/shm"
+PRODUCT = "/deps"  # what an install made
 
 
 def program(settings: Settings) -> bytes:
@@ -29,8 +33,33 @@ def program(settings: Settings) -> bytes:
     return b"%d\n%b" % (len(source), source)
 
 
-def settings(limits: Limits, *, root: str = ROOT, out: str = OUT, confined: bool = True) -> Settings:
+def setup(install: Install | None = None, product: str = PRODUCT) -> Setup:
+    """For a runner on the sandbox's own Python."""
+    return Setup(
+        interpreter=[],
+        native=not (install and install.python),
+        path_first=[f"{product}/{folder}" for folder in install.path] if install else [],
+        path_last=[],
+        programs={},
+        overlays={folder: f"{product}/{folder}" for folder in install.overlays} if install else {},
+    )
+
+
+def on_best_python(
+    start: Callable[[Sequence[str], Setup], Sandbox], own: Sequence[str], usual: Setup, installed: str | None
+) -> Sandbox:
+    """Warm jobs are forks of the runner, so it runs on the installed Python, unless that is too old or too noisy."""
+    if installed:
+        with suppress(SandboxDied):
+            return start([installed], {**usual, "interpreter": [], "native": True})
+    return start(own, usual)
+
+
+def settings(
+    limits: Limits, chosen: Setup | None = None, *, root: str = ROOT, out: str = OUT, confined: bool = True
+) -> Settings:
     return Settings(
+        setup=chosen or setup(),
         root=root,
         out=out,
         shared=[TMP, SHM] if confined else [],

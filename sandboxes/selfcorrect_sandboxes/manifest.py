@@ -3,13 +3,14 @@
 import hashlib
 from collections.abc import Mapping
 
-from .protocol import MIB, File, Job, JobRefused
+from .files import File
+from .protocol import MIB, Job, JobRefused
 from .runner.wire import Entry
 
 
 class Manifest:
-    def __init__(self, job: Job, capacity: int, previous: "Manifest | None" = None) -> None:
-        areas = {"work": job.files, "tools": job.tools}
+    def __init__(self, job: Job, site: Mapping[str, File], capacity: int, previous: "Manifest | None") -> None:
+        areas = {"work": job.files, "tools": job.tools, "site": site}
         size = sum(len(file.data) for files in areas.values() for file in files.values())
         if size > capacity:
             raise JobRefused(

@@ -13,8 +13,6 @@ from contextlib import suppress
 from . import launch
 from .runner.wipe import remove
 
-RUNNER = (sys.executable, *launch.ARGUMENTS)
-
 
 def user_site() -> str | None:
     """The folder of `pip install --user`, if this Python uses it."""

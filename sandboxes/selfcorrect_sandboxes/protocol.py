@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
+from .environment import Environment
+from .files import File
+
 KIB = 1024
 MIB = 1024 * KIB
 
@@ -15,6 +18,9 @@ Limit = Literal["time", "memory", "processes", "disk"]
 WORK = "${SANDBOX_WORK}"  # `Job.files`; writable; the working directory
 TOOLS = "${SANDBOX_TOOLS}"  # `Job.tools`, out of the project's sight
 OUT = "${SANDBOX_OUT}"  # empty at the start; comes back as `Execution.artifacts`, even if WORK is full
+PYTHON = "${SANDBOX_PYTHON}"  # Python 3.11 or later, in any image; count only on its standard library
+
+BARE = Environment()
 
 
 class SandboxError(Exception):
@@ -33,12 +39,16 @@ class JobRefused(SandboxError):
     """The job's files cannot be laid out: a path leaves the workspace, or they do not fit. The sandbox lives on."""
 
 
-@dataclass(frozen=True, slots=True)
-class File:
-    data: bytes
-    """The content, or the target of a link."""
-    executable: bool = False
-    link: bool = False
+class InstallFailed(SandboxError):
+    """An environment's install step failed. The message is one line, and names the package where one is to blame."""
+
+    def __init__(self, reason: str, output: str = "", package: str | None = None, unreachable: bool = False) -> None:
+        super().__init__(reason)
+        self.output = output
+        """The end of what the installer printed."""
+        self.package = package
+        self.unreachable = unreachable
+        """The index was out of reach or refused the user, so no change to a manifest would help."""
 
 
 @dataclass(frozen=True)
@@ -100,5 +110,8 @@ class Backend(Protocol):
     @property
     def kind(self) -> Kind: ...
 
-    def start(self, limits: Limits) -> Sandbox:
-        """A fresh sandbox, which the caller closes. Safe to call from any thread."""
+    def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:
+        """A fresh sandbox, which the caller closes. Safe to call from any thread.
+
+        An environment's first use may pull, build and install, and may raise `InstallFailed`.
+        """

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from typing import Protocol, TypeVar, get_args
 
 from . import launch
+from .files import File
 from .manifest import Manifest, is_inside
 from .protocol import MIB, Execution, Job, JobRefused, Kind, Limit, SandboxDied
 from .runner.wire import Outcome, Request, Settings, Wire
@@ -36,11 +37,19 @@ class Transport(Protocol):
 class Session:
     """A `Sandbox`. It owns the transport, even if starting fails."""
 
-    def __init__(self, kind: Kind, transport: Transport, settings: Settings, unenforced: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        kind: Kind,
+        transport: Transport,
+        settings: Settings,
+        unenforced: tuple[str, ...],
+        site: Iterable[tuple[str, File]] = (),
+    ) -> None:
         self.kind: Kind = kind
         self.unenforced = unenforced
         self._transport = transport
         self._settings = settings
+        self._site = dict(site)
         self._wire = Wire(self._receive, self._send)
         self._manifest: Manifest | None = None
         self._deadline = 0.0
@@ -55,7 +64,7 @@ class Session:
         with self._running:
             if self._closed:
                 raise SandboxDied(f"The {self.kind} sandbox is closed: start a new one.")
-            manifest = self._manifest = Manifest(job, self._settings["disk"], self._manifest)
+            manifest = self._manifest = Manifest(job, self._site, self._settings["disk"], self._manifest)
             return self._watched(lambda: self._exchange(job, manifest))
 
     def close(self) -> None:

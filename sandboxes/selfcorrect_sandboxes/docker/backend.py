@@ -1,32 +1,26 @@
-"""Starting locked-down containers from an image."""
+"""From an environment to an image, and from that to a sandbox."""
 
-import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
 
-from .. import launch
-from ..protocol import Kind, Limits, Sandbox, SandboxDied, SandboxUnavailable
-from ..session import Session
-from . import image, labels
+from .. import cache, launch
+from ..environment import Environment, Install
+from ..installs import Installs, limits_of
+from ..protocol import BARE, Kind, Limits, Sandbox, SandboxDied, SandboxUnavailable
+from ..runner.wire import Setup
+from . import foreign, image, labels
+from .container import Container
 from .daemon import DAEMON_ERRORS, Daemon, NoDocker, connect, explain
-from .transport import ContainerTransport
-
-NOBODY = "65534:65534"
-FEWEST_PIDS = 16  # the container runtime needs threads to start; the runner polls for a lower limit
-
-FEATURES = {  # what `docker info` calls them
-    "MemoryLimit": "a hard cap on memory",
-    "PidsLimit": "a hard cap on processes",
-    "CpuCfsQuota": "the CPU limit",
-}
 
 
 @dataclass(frozen=True)
 class DockerBackend:
     daemon: Daemon
     image: str
-    """Any image with Python 3.11 or later as `python` will do."""
+    """The runner's own, for environments that name none."""
+    installs: Installs
     build_network: str | None = None
     kind: Kind = "docker"
 
@@ -41,40 +35,37 @@ class DockerBackend:
         except DAEMON_ERRORS as error:
             reason = f"Docker at {daemon.endpoint} could not provide the image: {explain(error)}"
             raise NoDocker(reason, "check `docker info`, or pass --sandbox local") from error
-        return cls(daemon, tag, build_network)
+        return cls(daemon, tag, Installs(offline, notify), build_network)
 
-    def start(self, limits: Limits) -> Sandbox:
-        # Files on a tmpfs count as memory. A full disk should be an error that the program sees, not a kill.
-        limits = replace(limits, disk=min(limits.disk, limits.memory * 3 // 4))
+    def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:
+        install, tag = environment.install, self.image
         try:
-            network = self._network(limits)
-            created = self.daemon.api.create_container(
-                self.image,
-                name=f"selfcorrect-{secrets.token_hex(6)}",
-                entrypoint=["python"],
-                command=list(launch.ARGUMENTS),
-                environment=launch.ENVIRONMENT,
-                user=NOBODY,
-                working_dir="/",
-                labels=labels.ours(),
-                stdin_open=True,  # with `detach`, stdin would stay open after the host has died
-                use_config_proxy=False,
-                host_config=self._host_config(limits, network),
-            )
-            transport = ContainerTransport(self.daemon.api, created["Id"])
-            try:
-                transport.start()
-            except BaseException:
-                transport.close()
-                raise
-            unenforced = self._unenforced(network, created.get("Warnings") or [])
-            return Session(self.kind, transport, launch.settings(limits), unenforced)
+            if environment.image:
+                tag = foreign.adopt(self.daemon.api, environment.image, self.image, self.installs)
+            if install:
+                tag = self._installed(install, tag, *_runner(environment, None))
+            start = partial(Container(self.daemon, tag, self._network(limits)).open, limits, site=environment.site)
+            installed = f"{launch.PRODUCT}/{install.python}" if install and install.python else None
+            return launch.on_best_python(start, *_runner(environment, install), installed)
         except (*DAEMON_ERRORS, SandboxDied) as error:
             reason = error if isinstance(error, SandboxDied) else explain(error)
             raise SandboxUnavailable(
                 f"Docker at {self.daemon.endpoint} could not start a sandbox ({reason}): "
                 "check the limits and `docker info`, or pass --sandbox local."
             ) from error
+
+    def _installed(self, install: Install, base: str, python: list[str], setup: Setup) -> str:
+        key = cache.key(install, base)
+        tag = f"selfcorrect-environment:{key}"
+
+        def make() -> None:
+            container = Container(self.daemon, base, self.build_network or "default", installing=True)
+            with closing(container.open(limits_of(install), python, setup)) as sandbox:
+                self.installs.run(install, sandbox, launch.PRODUCT)
+                container.save(tag)
+
+        self.installs.once(install, key, lambda: image.exists(self.daemon.api, tag), make)
+        return tag
 
     def _network(self, limits: Limits) -> str:
         if not limits.network:
@@ -83,31 +74,10 @@ class DockerBackend:
             return self.build_network  # the only way out of a daemon without a bridge
         return "default"
 
-    def _host_config(self, limits: Limits, network: str) -> Any:
-        info = self.daemon.info
-        sizes = {launch.ROOT: limits.disk, launch.TMP: limits.disk, launch.OUT: limits.artifacts}
-        cpus = min(limits.cpus, info.get("NCPU") or limits.cpus)
-        return self.daemon.api.create_host_config(
-            auto_remove=True,
-            init=False,  # the runner must be PID 1, whatever the daemon's default
-            read_only=True,
-            cap_drop=["ALL"],
-            security_opt=["no-new-privileges"],
-            ipc_mode="private",
-            network_mode=network,
-            # Without TIME_WAIT, the next job can bind the same port.
-            sysctls={"net.ipv4.tcp_max_tw_buckets": "0"} if network in ("none", "default") else None,
-            mem_limit=limits.memory,
-            memswap_limit=limits.memory,
-            pids_limit=max(limits.processes + 1, FEWEST_PIDS),
-            nano_cpus=int(cpus * 1e9) if info.get("CpuCfsQuota", True) else None,  # or the daemon refuses
-            tmpfs={path: f"exec,{launch.tmpfs_options(size)}" for path, size in sizes.items()},
-            shm_size=limits.disk,
-            log_config={"type": "none"},  # type: ignore[arg-type]
-        )
 
-    def _unenforced(self, network: str, warnings: list[str]) -> tuple[str, ...]:
-        gaps = [phrase for feature, phrase in FEATURES.items() if not self.daemon.info.get(feature, True)]
-        if network == "host":
-            gaps.append("isolation from services on the daemon's machine (its network is shared)")
-        return (*gaps, *(warning for warning in warnings if "limit" in warning.lower()))
+def _runner(environment: Environment, install: Install | None) -> tuple[list[str], Setup]:
+    """The Python that is sure to carry the runner, and the set-up that goes with it."""
+    setup = launch.setup(install)
+    if not environment.image:
+        return [image.PYTHON], setup
+    return foreign.PYTHON, {**setup, "native": False, "interpreter": foreign.PYTHON, "path_last": [foreign.BIN]}

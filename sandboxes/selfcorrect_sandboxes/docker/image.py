@@ -13,6 +13,7 @@ from .daemon import NoDocker
 from .labels import MARK
 
 BUILD_SILENCE = 600
+PYTHON = "/usr/local/bin/python"
 
 _building = threading.Lock()
 
@@ -28,16 +29,20 @@ def ensure(api: APIClient, *, network: str | None, offline: bool, notify: Callab
     recipe = dockerfile()
     tag = f"selfcorrect-runner:{hashlib.sha256(recipe).hexdigest()[:12]}"
     with _building:
-        if _exists(api, tag):
+        if exists(api, tag):
             return tag
         if offline:
             raise NoDocker(f"the image {tag} is not built yet", "run once without --offline, or pass --sandbox local")
         notify(f"Building the sandbox image {tag} (first use only).")
-        _build(api, recipe, tag, network)
+        if reason := build(api, recipe, tag, "runner", network):
+            raise NoDocker(
+                f"the image could not be built: {reason}",
+                "check Docker's access to the network, or name one that has it in SELFCORRECT_BUILD_NETWORK",
+            )
     return tag
 
 
-def _exists(api: APIClient, tag: str) -> bool:
+def exists(api: APIClient, tag: str) -> bool:
     try:
         api.inspect_image(tag)  # type: ignore[no-untyped-call]
     except ImageNotFound:
@@ -45,12 +50,13 @@ def _exists(api: APIClient, tag: str) -> bool:
     return True
 
 
-def _build(api: APIClient, recipe: bytes, tag: str, network: str | None) -> None:
+def build(api: APIClient, recipe: bytes, tag: str, role: str, network: str | None) -> str | None:
+    """Why it failed, if it did."""
     complaint = ""
     for event in api.build(
         fileobj=io.BytesIO(recipe),
         tag=tag,
-        labels={MARK: "runner"},
+        labels={MARK: role},
         network_mode=network,
         rm=True,
         forcerm=True,
@@ -61,8 +67,5 @@ def _build(api: APIClient, recipe: bytes, tag: str, network: str | None) -> None
         if "ERROR: " in (line := event.get("stream", "")):
             complaint = line.rpartition("ERROR: ")[2].partition("\n")[0].partition("\x1b")[0]
         if "error" in event:
-            reason = " ".join((complaint or event["error"]).split())[:300]
-            raise NoDocker(
-                f"the image could not be built: {reason}",
-                "check Docker's access to the network, or name one that has it in SELFCORRECT_BUILD_NETWORK",
-            )
+            return " ".join((complaint or event["error"]).split())[:300]
+    return None

@@ -44,7 +44,7 @@ def place(path: str) -> str:
 
 
 def build_root(plan: "Plan") -> None:
-    sources = {path: os.open(path, os.O_PATH) for path in plan["binds"]}  # before NEW hides some of them
+    sources = {path: os.open(real, os.O_PATH) for path, real in plan["binds"].items()}  # before NEW hides some
     mount("tmpfs", "", options="mode=755")
     for path, options in plan["tmpfs"].items():
         mount("tmpfs", path, options=options)
@@ -126,7 +126,7 @@ def main(plan: "Plan", command: list[str]) -> None:
     proc = os.open("/proc", os.O_PATH)  # stays writable; exec closes it
     os.umask(0o022)
     build_root(plan)
-    enter_root({*plan["tmpfs"], "/dev/pts", "/dev/mqueue"})
+    enter_root({*plan["tmpfs"], *plan["writable"], "/dev/pts", "/dev/mqueue"})
     socket.sethostname("sandbox")
     if not plan["network"]:
         start_loopback(proc)

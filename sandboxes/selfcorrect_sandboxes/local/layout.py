@@ -4,7 +4,7 @@ import math
 import os
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypedDict
 
@@ -37,7 +37,8 @@ DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
 
 class Plan(TypedDict):
-    binds: list[str]
+    binds: dict[str, str]  # a path in the sandbox, and the host's
+    writable: list[str]
     links: dict[str, str]
     files: dict[str, str]
     tmpfs: dict[str, str]
@@ -47,18 +48,21 @@ class Plan(TypedDict):
     network: bool
 
 
-def plan(limits: Limits) -> Plan:
+def plan(limits: Limits, programs: Iterable[str], product: Path | None, *, installing: bool) -> Plan:
     links = {"/dev/fd": "/proc/self/fd", "/dev/ptmx": "pts/ptmx"}
     links |= {f"/dev/{name}": f"/proc/self/fd/{fd}" for fd, name in enumerate(("stdin", "stdout", "stderr"))}
     wanted = [*SYSTEM, *(f"/etc/{name}" for name in PUBLIC_ETC), *(f"/dev/{name}" for name in DEVICES), *_python()]
+    wanted += [path for program in programs for path in _program(Path(program))]
     binds = {_resolve(path, links) for path in wanted if os.path.exists(path)}
 
     def covered(path: str) -> bool:
         return any(str(parent) in binds for parent in Path(path).parents)
 
+    installed = {launch.PRODUCT: str(product)} if product else {}
     sizes = {launch.ROOT: limits.disk, launch.TMP: limits.disk, launch.SHM: limits.disk, launch.OUT: limits.artifacts}
     return Plan(
-        binds=sorted(path for path in binds if not covered(path)),
+        binds={path: path for path in sorted(binds) if not covered(path)} | installed,
+        writable=[*installed] if installing else [],
         links={path: target for path, target in links.items() if not covered(path)},
         files=_etc(limits.network),
         tmpfs={path: launch.tmpfs_options(size) for path, size in sizes.items()},
@@ -81,6 +85,16 @@ def _python() -> Iterator[str]:
         yield from (f"{prefix}/{part}" for part in ("lib", "lib64", "ssl/cert.pem", "share/zoneinfo"))
     if os.path.islink(lib64 := f"{sys.prefix}/lib64"):
         yield f"{lib64}/python{sysconfig.get_python_version()}/site-packages"
+
+
+def _program(path: Path) -> Iterator[str]:
+    """A program and the libraries that were installed with it, as by nvm, pyenv or conda."""
+    yield str(path)
+    prefix = path.parent.parent
+    if prefix.parent.name == "node_modules":  # npm is a package, all of it needed
+        yield str(prefix)
+    elif path.parent.name == "bin" and prefix not in (Path.home(), Path.home() / ".local"):
+        yield from (str(prefix / part) for part in ("lib", "lib64", "libexec", "include"))
 
 
 def _resolve(path: str, links: dict[str, str]) -> str:

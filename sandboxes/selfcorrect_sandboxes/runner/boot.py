@@ -2,6 +2,8 @@
 
 import sys
 
+if sys.hexversion < 0x030B0000:  # an environment may bring an older one
+    sys.exit("the runner needs Python 3.11 or later")
 if sys.path[:1] == [""]:
     del sys.path[0]  # added by `python -c`
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import linux, warm
-from .wire import Request, Settings
+from .wire import Request, Settings, Setup
 from .workspace import Workspace
 
 CANNOT_RUN, NOT_FOUND = 126, 127  # as in the shell
@@ -19,13 +19,16 @@ def become(request: Request, workspace: Workspace, settings: Settings) -> NoRetu
     try:
         _detach(settings)
         os.chdir(workspace.work)
-        command, env = _expand(request, workspace)
-        if request["warm"] and warm.can_run(command, env):
+        setup = settings["setup"]
+        command, env = _expand(request, workspace, setup)
+        if setup["native"] and command[0] == "python":
+            command[0] = sys.executable
+        if request["warm"] and setup["native"] and warm.can_run(command, env):
             raise warm.Forked(warm.Script(command[1:], env))
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would keep that
             signal.signal(number, signal.SIG_DFL)
-        if command[0] == "python":
-            command[0] = sys.executable
+        if command[0] == sys.executable and setup["interpreter"]:
+            command[:1] = setup["interpreter"]
         os.execvpe(command[0], command, env)
     except Exception as error:
         absent = isinstance(error, FileNotFoundError)
@@ -51,8 +54,15 @@ def _lower(limit: int, value: int) -> None:
         resource.setrlimit(limit, (value, value))
 
 
-def _expand(request: Request, workspace: Workspace) -> tuple[list[str], dict[str, str]]:
-    places = {"SANDBOX_WORK": workspace.work, "SANDBOX_TOOLS": workspace.tools, "SANDBOX_OUT": workspace.out}
+def _expand(request: Request, workspace: Workspace, setup: Setup) -> tuple[list[str], dict[str, str]]:
+    places = {
+        "SANDBOX_WORK": workspace.work,
+        "SANDBOX_TOOLS": workspace.tools,
+        "SANDBOX_OUT": workspace.out,
+        "SANDBOX_PYTHON": sys.executable,
+    }
+    has_site = os.path.isdir(workspace.site)
+    ours = [*setup["path_first"], workspace.bin, *([f"{workspace.site}/bin"] if has_site else [])]
 
     def expand(text: str) -> str:
         for name, path in places.items():
@@ -64,7 +74,9 @@ def _expand(request: Request, workspace: Workspace) -> tuple[list[str], dict[str
         **places,
         "HOME": workspace.home,
         "TMPDIR": workspace.tmp,
-        "PATH": f"{workspace.bin}:{os.environ.get('PATH', os.defpath)}",
+        "PATH": ":".join([*ours, os.environ.get("PATH", os.defpath), *setup["path_last"]]),
         **{name: expand(value) for name, value in request["env"].items()},
     }
+    if has_site:
+        env["PYTHONPATH"] = ":".join(filter(None, [env.get("PYTHONPATH"), workspace.site]))
     return [expand(word) for word in request["command"]], env

@@ -53,7 +53,7 @@ class Server:
             os._exit(0)
 
     def _answer(self, request: Request) -> None:
-        if request["warm"]:
+        if request["warm"] and self._settings["setup"]["native"]:
             warm.preload(self._settings["root"])
         missing = self._workspace.missing(request["entries"])
         self._wire.write_message({"missing": list(missing)})

@@ -24,7 +24,8 @@ def preload(root: str) -> None:
     """One whole session, since pytest imports and compiles much on first use. Without pytest, forks start cold."""
     environment, path = dict(os.environ), list(sys.path)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # which plugins load is each job's choice
-    with suppress(ImportError), tempfile.TemporaryDirectory(dir=root) as folder:
+    # The pytest may be a project's, of any age. If it is broken, the job that needs it will show how.
+    with suppress(Exception), tempfile.TemporaryDirectory(dir=root) as folder:
         pytest = importlib.import_module("pytest")
         with open(f"{folder}/test_sandbox_warm_up.py", "w") as file:
             file.write("def test_passes(): assert [1] == [1]\ndef test_fails(): assert [1] == [2]\n")
@@ -45,7 +46,7 @@ def can_run(command: list[str], env: dict[str, str]) -> bool:
     changed = {name for name, value in env.items() if os.environ.get(name) != value} - {"PYTHONPATH"}
     if any(name.startswith(("PYTHON", "LD_", "LC_", "LANG")) for name in changed):
         return False
-    return len(command) > 1 and command[0] == "python" and command[1][:1] != "-" and os.path.isfile(command[1])
+    return len(command) > 1 and command[0] == sys.executable and command[1][:1] != "-" and os.path.isfile(command[1])
 
 
 class Script(NamedTuple):
@@ -78,6 +79,11 @@ class Script(NamedTuple):
         sys.path[:0] = folders
         sys.path_importer_cache.clear()
         _evict_shadowed(folders)
+        if any(os.path.isfile(f"{folder}/sitecustomize.py") for folder in folders[1:]):
+            del sys.path[0]  # a new process has not added the script's folder yet
+            sys.modules.pop("sitecustomize", None)
+            importlib.import_module("sitecustomize")
+            sys.path.insert(0, folders[0])
         tempfile.tempdir = None
         time.tzset()
         signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -16,7 +16,17 @@ CHUNK = 256 * 1024
 Limit = Literal["time", "memory", "processes", "disk"]
 
 
+class Setup(TypedDict):
+    interpreter: list[str]  # starts the runner's Python, where `sys.executable` would need a shell
+    native: bool  # a job's `python` is the runner's own
+    path_first: list[str]
+    path_last: list[str]
+    programs: dict[str, str]  # commands to offer, and where they are
+    overlays: dict[str, str]  # folders of the workspace, and the read-only folders that they mirror
+
+
 class Settings(TypedDict):
+    setup: Setup
     root: str  # holds the workspace, the tools and the home folder
     out: str
     shared: list[str]  # other places where jobs can write, such as /tmp

@@ -6,14 +6,12 @@ So unchanged content crosses the wire once and is held once, and the store never
 
 import hashlib
 import os
-import shlex
 import shutil
 import stat
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from . import linux
+from . import furnish, linux
 from .wipe import empty, remove
 from .wire import Entry, Settings
 
@@ -28,6 +26,7 @@ class Workspace:
         self._placed: list[Entry] = []
         self._failure: OSError | None = None
         self.work, self.tools, self.home, self.bin = (f"{root}/{name}" for name in ("work", "tools", "home", "bin"))
+        self.site = f"{root}/site"
         self.out = settings["out"]
         self.tmp = settings["shared"][0] if settings["shared"] else f"{root}/tmp"
         os.mkdir(self._store)
@@ -55,8 +54,9 @@ class Workspace:
             parents = {os.path.dirname(f"{self._root}/{entry['path']}") for entry in entries}
             for folder in {self.work, self.tools, self.home, self.bin, self.out, self.tmp, *parents}:
                 os.makedirs(folder, exist_ok=True)
-            self._write_commands()
             self._place(entries)
+            furnish.commands(self.bin, self._settings["setup"])
+            furnish.overlays(self.work, self._settings["setup"])
         finally:
             self._failure = None
             remove(self._store)
@@ -102,13 +102,6 @@ class Workspace:
         empty(self._root, keep=[name])
         os.makedirs(f"{self._root}/{name}", exist_ok=True)
         os.rename(f"{self._root}/{name}", self._store)
-
-    def _write_commands(self) -> None:
-        # Scripts, because a link to a venv's Python loses the venv.
-        for name, arguments in {"python": "", "python3": "", "pytest": "-P -m pytest "}.items():
-            with open(f"{self.bin}/{name}", "w", encoding="utf-8") as file:
-                file.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments}"$@"\n')
-            os.chmod(file.name, 0o755)
 
 
 def _is_intact(path: str, entry: Entry) -> bool:

@@ -1,0 +1,65 @@
+"""Making any Linux image fit for the runner, by adding a Python that needs nothing from it."""
+
+import hashlib
+import json
+from importlib.resources import files
+
+from docker import APIClient
+from docker.errors import APIError
+
+from .. import cache, launch
+from ..installs import Installs
+from ..protocol import SandboxUnavailable
+from . import image
+from .daemon import explain
+from .labels import MARK
+
+HOME = "/.selfcorrect"
+BIN = f"{HOME}/bin"
+# It brings its own loader and C library, so musl or an old glibc does not matter. -E, as the image's PYTHONHOME and
+# PYTHONPATH are meant for the image's Python.
+LOADER = [f"{HOME}/lib/ld.so", "--library-path", f"{HOME}/lib", "--argv0"]
+PYTHON = [*LOADER, f"{BIN}/python", f"{HOME}/libexec/python", "-EBsu", "-Xutf8", "-Xfaulthandler"]
+
+
+def adopt(api: APIClient, name: str, runner: str, installs: Installs) -> str:
+    """The tag of `name` with that Python added. It changes when `name` comes to mean another image."""
+    packing = ["python", "-c", files(__package__).joinpath("pack.py").read_text(encoding="utf-8"), HOME, *LOADER]
+    # A tmpfs takes the mode of the folder that it covers, and the image may have one of its own there.
+    mount_points = " ".join(f"/mounts{path}" for path in (launch.ROOT, launch.OUT, launch.TMP))
+    recipe = (
+        f"FROM {runner} AS packed\nLABEL {MARK}=base\nUSER 0\nRUN {json.dumps(packing)}\n"
+        f"RUN mkdir -p -m 1777 {mount_points}\n"
+        f"FROM {_identify(api, name, installs)}\nCOPY --from=packed {HOME} {HOME}\nCOPY --from=packed /mounts /\n"
+    ).encode()
+    key = hashlib.sha256(recipe).hexdigest()[:24]
+    tag = f"selfcorrect-base:{key}"
+    if not image.exists(api, tag):
+        with cache.lock(key):
+            if not image.exists(api, tag):
+                installs.notify(f"Preparing the image {name} (first use only).")
+                if reason := image.build(api, recipe, tag, "base", "none"):
+                    raise SandboxUnavailable(f"The image {name} cannot be prepared ({reason}): use another.")
+    return tag
+
+
+def _identify(api: APIClient, name: str, installs: Installs) -> str:
+    try:
+        if not image.exists(api, name):
+            _pull(api, name, installs)
+    except APIError as error:
+        raise _not_pulled(name, explain(error)) from error
+    return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
+
+
+def _pull(api: APIClient, name: str, installs: Installs) -> None:
+    if installs.offline:
+        raise SandboxUnavailable(f"The image {name} is not here: run `docker pull {name}`, or drop --offline.")
+    installs.notify(f"Pulling the image {name}.")
+    for event in api.pull(name, stream=True, decode=True):
+        if "error" in event:
+            raise _not_pulled(name, " ".join(event["error"].split())[:300])
+
+
+def _not_pulled(name: str, reason: str) -> SandboxUnavailable:
+    return SandboxUnavailable(f"The image {name} cannot be pulled ({reason}): check its name, and `docker login`.")
