@@ -1,0 +1,34 @@
+"""From a project's manifests to a sandbox's environment. Manifests are only ever read, never run."""
+
+from typing import Literal
+
+from selfcorrect.core.tree import Tree
+
+from . import node, python
+from .node import node_environment
+from .python import python_environment
+from .request import DependencyError, NewPackage, Request
+from .sources import Sources
+
+__all__ = [
+    "DependencyError",
+    "NewPackage",
+    "Request",
+    "Sources",
+    "caveats",
+    "new_packages",
+    "node_environment",
+    "python_environment",
+]
+
+Language = Literal["python", "node"]
+
+
+def new_packages(tree: Tree, request: Request, language: Language) -> list[NewPackage]:
+    """What `tree` asks for and the trusted tree does not, whatever the policy makes of it."""
+    return python.new_packages(tree, request) if language == "python" else node.new_packages(tree, request)
+
+
+def caveats(tree: Tree, request: Request, language: Language) -> list[str]:
+    """A line for each thing in the manifests that the install leaves out."""
+    return python.caveats(tree, request) if language == "python" else node.caveats(tree)

@@ -1,0 +1,77 @@
+"""pip's requirements files."""
+
+import posixpath
+import re
+from dataclasses import replace
+
+from packaging.utils import canonicalize_name
+
+from selfcorrect.core.tree import Tree
+
+from ..request import DependencyError
+from ..sources import without_login
+from .declared import SELF, Declared, Need, parse_need
+
+_FILE = re.compile(r"(?:tests?/)?(?:[\w.]+[-_])?requirements[^/]*\.txt|requirements/[^/]+\.txt")
+# For other work than testing, or for another run of the tests with other versions.
+_UNWANTED = re.compile(
+    r"docs?|documentation|sphinx|rtd|readthedocs|build|release|publish|min|minimum|oldest|constraints"
+)
+_OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
+_HASH = re.compile(r"\s--hash[\s=]+(\w+:\w+)")
+_SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
+_INDEXES = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
+
+
+def read(tree: Tree, declared: Declared) -> None:
+    for path in filter(_FILE.fullmatch, tree):
+        if not any(map(_UNWANTED.fullmatch, re.split(r"[\W_]", path.lower()))):
+            declared.needs += needs_in(tree, path, declared)
+
+
+def needs_in(tree: Tree, path: str, declared: Declared) -> list[Need]:
+    """Constraints and indexes go straight to `declared`."""
+    needs: list[Need] = []
+    files = [(path, False)]
+    for file, constrains in files:  # it grows as files include others, once in each role
+        for line in _lines(tree, file):
+            option = _OPTION.fullmatch(line)
+            name, value = (_SHORT.get(option[1], option[1]), option[2].strip("\"'")) if option else ("", line)
+            if name in ("", "--editable"):
+                (declared.constraints if constrains else needs).append(_need(value, file))
+            elif name in ("--requirement", "--constraint"):
+                included = _beside(tree, file, value), constrains or name == "--constraint"
+                files += [] if included in files else [included]
+            elif name in _INDEXES:
+                declared.indexes.append((name.removeprefix("--"), value, file))
+            elif name != "--require-hashes":
+                declared.caveats.append(f"The option {name} in {file} is ignored.")
+    return needs
+
+
+def _lines(tree: Tree, path: str) -> list[str]:
+    file = tree[path]
+    if file.link:
+        return [f"-r {file.data.decode(errors='replace')}"]
+    is_wide = file.data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as `pip freeze >` writes it in PowerShell
+    text = file.data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    text = re.sub(r"(^|\s)#.*", r"\1", text, flags=re.MULTILINE)
+    return [line.strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines() if line.strip()]
+
+
+def _beside(tree: Tree, path: str, name: str) -> str:
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+    if target not in tree:
+        raise DependencyError(f"{path} includes {without_login(name)}, which is not in the project: add it.", path)
+    return target
+
+
+def _need(line: str, path: str) -> Need:
+    hashes = tuple(sorted(_HASH.findall(line)))
+    text = _HASH.sub("", line).strip()
+    if itself := re.fullmatch(r"(?:file:)?\.{1,2}/?(?:\[(.*)\])?", text):
+        return Need(SELF, tuple(map(canonicalize_name, re.findall(r"[\w.-]+", itself[1] or ""))), file=path)
+    if re.match(r"[\w+]+://|file:|[./~$]|[\w.-]+/", text):
+        egg = re.search(r"[#&]egg=([\w.-]+)", text)
+        return Need(canonicalize_name(egg[1]) if egg else "", url=text, hashes=hashes, file=path)
+    return replace(parse_need(text, path), hashes=hashes)

@@ -1,0 +1,79 @@
+"""What the user has said about dependencies, and what is refused in their name."""
+
+import configparser
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from selfcorrect.core.errors import SelfcorrectError
+from selfcorrect.core.tree import Tree
+from selfcorrect_sandboxes import Kind
+
+from .sources import Sources, without_login
+
+
+class DependencyError(SelfcorrectError):
+    """A manifest cannot be read, or asks for what may not be installed. The message is one line."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, file: str | None = None) -> None:
+        super().__init__(" ".join(message.split()))
+        self.file = file
+
+
+@dataclass(frozen=True)
+class Request:
+    trusted: Tree
+    """The user's own base. What only a candidate asks for is new."""
+    sandbox: Kind
+    """Decides which Python is at hand."""
+    image: str | None = None
+    extras: tuple[str, ...] | None = None
+    """None for those with the usual names for tests and development. The same goes for `groups`."""
+    groups: tuple[str, ...] | None = None
+    packages: tuple[str, ...] = ()
+    """More to install, in the language's own notation. They are trusted."""
+    new_packages: Literal["allow", "deny"] | tuple[str, ...] = "allow"
+    """A list holds names, or globs such as `@types/*`."""
+    sources: Sources = field(default_factory=Sources.of_user, repr=False)
+
+
+@dataclass(frozen=True, order=True)
+class NewPackage:
+    name: str
+    wanted: str
+    """As it was asked for, such as `flask>=3` or `left-pad@1.3.0`."""
+    file: str
+    from_index: bool = True
+
+    def __str__(self) -> str:
+        return f"{self.wanted} ({self.file})"
+
+
+def admit(packages: Iterable[NewPackage], request: Request, normalise: Callable[[str], str] = str) -> None:
+    policy = request.new_packages
+    patterns = ["*"] if policy == "allow" else [] if isinstance(policy, str) else [*map(normalise, policy)]
+    for package in packages:
+        if not package.from_index:
+            raise DependencyError(
+                f"{package} is new and does not come from your package index: ask for a released version by name.",
+                package.file,
+            )
+        if not any(fnmatchcase(package.name, pattern) for pattern in patterns):
+            raise DependencyError(
+                f"{package} is new and not allowed: do without it, or list {package.name} in the setting new_packages.",
+                package.file,
+            )
+
+
+@contextmanager
+def reading(file: str) -> Iterator[None]:
+    """A manifest may have any shape at all, and a wrong one is the project's mistake."""
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError, SyntaxError, RecursionError, configparser.Error) as error:
+        reason = without_login(str(error))[:200]
+        raise DependencyError(f"{file} cannot be read ({reason}): correct it.", file) from error

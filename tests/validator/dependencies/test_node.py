@@ -1,0 +1,128 @@
+"""A Node project's manifests, and real installs with npm from a stand-in registry."""
+
+import pytest
+
+from selfcorrect.validator.dependencies import DependencyError, Sources, caveats, new_packages, node_environment
+from selfcorrect_sandboxes import Environment, InstallFailed, Limits
+from tests.support.environments import NODE_IMAGE, require_node, shell
+
+SCRIPT = {"postinstall": 'cat /proc/*/environ "$HOME/.npmrc" > ran; true'}
+
+
+def locked(dependencies, entries):
+    packages = {"": {"dependencies": dependencies}} | {f"node_modules/{name}": it for name, it in entries.items()}
+    lock = {"lockfileVersion": 3, "packages": packages}
+    return {"package.json": {"dependencies": dependencies}, "package-lock.json": lock}
+
+
+@pytest.fixture
+def environment(backend, index, project, asking):
+    require_node(backend)
+
+    def of(files, trusted=None, npm=()):
+        sources = Sources(npm=(("registry", index.url), *npm))
+        return node_environment(project(files), asking(project(trusted or files), backend.kind, sources=sources))
+
+    return of
+
+
+def test_packages_resolve_from_the_workspace_through_a_private_registry(backend, index, environment, project):
+    index.authorization = "Bearer hunter2"
+    tool = {"cli.js": "#!/usr/bin/env node\nconsole.log('tool')"}
+    entry = index.add_node("@my/tiny", files=tool, bin={"tool": "cli.js"}, scripts=SCRIPT)
+    index.add_node("@my/tiny", "1.1.0")
+    files = locked({"@my/tiny": "^1"}, {"@my/tiny": entry | {"hasInstallScript": True, "bin": {"tool": "cli.js"}}})
+    files["package.json"]["scripts"] = {"prepare": "false", "postinstall": "false"}
+    files["main.mjs"] = "import version from '@my/tiny'; console.log(version)"
+    made = environment(files, npm=[(f"//{index.host}/:_authToken", "hunter2")])
+    command = """node -p "require('@my/tiny')"; node main.mjs; tool; mkdir node_modules/.vite-temp
+        ls node_modules/@my/tiny | grep ran; grep -rl hunter2 /deps"""
+    assert shell(backend, made, command, project(files)).split() == ["1.0.0", "1.0.0", "tool", "ran"]
+
+
+@pytest.mark.parametrize("backend", ["local"], indirect=True)
+def test_a_new_package_runs_no_script_and_comes_from_the_users_registry(backend, index, environment):
+    old, new = (index.add_node(name, scripts=SCRIPT) | {"hasInstallScript": True} for name in ("old", "new"))
+    new["resolved"] = f"{index.url}/elsewhere/new/-/new-1.0.0.tgz"
+    made = environment(locked({"old": "1", "new": "1"}, {"old": old, "new": new}), locked({"old": "1"}, {"old": old}))
+    output = shell(backend, made, "cd node_modules; ls */ran */index.js")
+    assert output.split() == ["new/index.js", "old/index.js", "old/ran"]
+    assert not [path for path in index.requests if "elsewhere" in path]
+
+
+@pytest.mark.parametrize("backend", ["local"], indirect=True)
+def test_a_workspace_is_the_jobs_own_copy(backend, index, environment, project):
+    index.add_node("tiny")
+    files = {
+        "package.json": {"workspaces": ["packages/*"]},
+        "packages/a/package.json": {"name": "@my/a", "version": "1.0.0", "dependencies": {"tiny": "1"}},
+        "packages/a/index.js": "module.exports = 'a' + require('tiny')",
+    }
+    assert shell(backend, environment(files), "node -p \"require('@my/a')\"", project(files)) == "a1.0.0\n"
+
+
+@pytest.mark.parametrize("backend", ["local"], indirect=True)
+def test_an_invented_package_is_named(backend, environment):
+    with pytest.raises(InstallFailed, match="invented@1 is not in the registry"):
+        backend.start(Limits(), environment({"package.json": {"dependencies": {"invented": "1"}}}))
+
+
+def test_without_dependencies_there_is_only_node(project, asking):
+    tree = project({"package.json": {"scripts": {"test": "node --test"}}})
+    assert node_environment(tree, asking(tree)) == Environment(NODE_IMAGE, ("node",))
+    assert node_environment(tree, asking(tree, image="mine")) == Environment("mine")
+    assert node_environment(tree, asking(tree, packages=("@my/lint@2",), new_packages="deny")).install
+
+
+@pytest.mark.parametrize("spec", ["user/repo", "git+https://example.invalid/x", "x.tgz", "npm:x@user/repo"])
+@pytest.mark.parametrize("section", ["dependencies", "overrides"])
+def test_a_candidate_cannot_name_a_source(project, asking, section, spec):
+    with pytest.raises(DependencyError, match="does not come from your package index"):
+        node_environment(project({"package.json": {section: {"x": spec}}}), asking(project({})))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"resolved": "git+https://example.invalid/x"},
+        {"version": "https://example.invalid/x.tgz"},
+        {"dependencies": {"y": "user/repo"}},
+        {"link": True, "resolved": "/etc"},
+    ],
+)
+def test_nor_can_its_lock(project, asking, change):
+    base, tree = (project(locked({"x": "1"}, {"x": {"version": "1.0.0"} | more})) for more in ({}, change))
+    with pytest.raises(DependencyError, match="does not come from your package index"):
+        node_environment(tree, asking(base))
+
+
+@pytest.mark.parametrize(
+    "change", [{"dependencies": {"jest": "file:fake"}}, {"dependencies": {"jest": "1"}, "workspaces": ["fake"]}]
+)
+def test_a_folder_cannot_stand_in_for_a_package(project, asking, change):
+    base = project({"package.json": {"dependencies": {"jest": "1"}}})
+    tree = project({"package.json": change, "fake/package.json": {"name": "jest", "version": "1.0.0"}})
+    with pytest.raises(DependencyError, match="does not come from your package index"):
+        node_environment(tree, asking(base))
+
+
+def test_the_policy_sees_through_aliases_and_into_the_lock(project, asking):
+    base = project(locked({"x": "1"}, {"x": {"version": "1.0.0"}}))
+    tree = project(locked({"x": "1", "nice": "npm:other@2"}, {"x": {"version": "1.0.1"}}))
+    assert [package.name for package in new_packages(tree, asking(base), "node")] == ["other", "x"]
+    with pytest.raises(DependencyError, match="list other in the setting"):
+        node_environment(tree, asking(base, new_packages=("nice", "x")))
+
+
+def test_other_package_managers_are_spoken_of(project, asking):
+    tree = project({"package.json": {"dependencies": {"x": "1"}}, "yarn.lock": ""})
+    assert "yarn.lock is not read" in caveats(tree, asking(tree), "node")[0]
+    tree = project({"package.json": {"dependencies": {"x": "workspace:*"}}})
+    with pytest.raises(DependencyError, match="for pnpm or Yarn"):
+        node_environment(tree, asking(tree))
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"dependencies": ["x"]}', '{"dependencies": {"x": 1}}'])
+def test_an_unreadable_manifest_is_one_line(project, asking, text):
+    with pytest.raises(DependencyError, match=r"^package.json cannot be read[^\n]*$"):
+        node_environment(project({"package.json": text}), asking(project({})))
