@@ -30,6 +30,8 @@ class ReportedCase:
     message: str = ""
     text: str = ""
     file: str | None = None
+    output: str = ""
+    """What a failed test printed. CTest says nothing else of it."""
 
 
 def parse_junit(data: bytes) -> list[ReportedCase]:
@@ -52,8 +54,11 @@ def _case(element: ElementTree.Element) -> ReportedCase:
     group, name, file = case.classname or "", case.name or "", element.get("file")
     for kind, outcome in _OUTCOMES:
         if result := next((result for result in case.result if isinstance(result, kind)), None):
-            return ReportedCase(group, name, outcome, result.message or "", result.text or "", file)
-    return ReportedCase(group, name, "passed", file=file)
+            output = "\n".join(filter(None, map(element.findtext, ("system-out", "system-err"))))
+            return ReportedCase(group, name, outcome, result.message or "", result.text or "", file, output)
+    return ReportedCase(
+        group, name, "skipped" if element.get("status") in ("disabled", "notrun") else "passed", file=file
+    )
 
 
 def _decode(data: bytes) -> str:
