@@ -49,6 +49,7 @@ class Briefing:
             return None
         witnesses = self.earlier.witnesses
         ran = tuple(test.partition("::")[0] for test, origin in witnesses.items() if origin == "ran-only")
+        ran = tuple(filter(policy.toolchain.is_source, ran))  # a configured command is no file
         recalled = replace(policy, witnesses=frozenset(witnesses), planned=ran, clean_run=bool(ran))
         contract = prepare(base, recalled, self.workshop.bench)
         known = {key for test in contract.expected for key in spellings(test)}

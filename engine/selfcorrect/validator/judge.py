@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Finding, Outcome, Verdict, Violation, satisfies, spellings
+from selfcorrect.core.verdict import Evidence, Finding, Outcome, Verdict, Violation, satisfies, spellings
 from selfcorrect.validator import guards
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Check, Coverage, Focus, Observation
+from selfcorrect.validator.checks import WHOLE_SUITE
 from selfcorrect.validator.contract import Contract, Policy
 from selfcorrect.validator.expectations import expected_tests, unmet_tests
 from selfcorrect.validator.flakiness import run_steadily
@@ -19,7 +20,7 @@ _LARGE_SUITE = 50
 def prepare(base: Tree, policy: Policy, bench: Bench) -> Contract:
     """The baseline runs in an ordinary process, since it may be the only run."""
     seen = _observe(policy.checks(base), base, bench, reruns=2)
-    if not seen.cases and not seen.findings and not policy.new_work and not policy.toolchain.test_files(base):
+    if not seen.cases and seen.complete and not policy.new_work and not policy.toolchain.test_files(base):
         policy = replace(policy, clean_run=True)
         seen = _observe(policy.checks(base), base, bench, reruns=2)
     draft = Contract(base, policy, expected_tests(seen, base, policy), Verdict(seen.cases))
@@ -84,8 +85,9 @@ def _assess(seen: Observation, tree: Tree, contract: Contract) -> Verdict:
     evaded = [_evasion(test, outcome) for test, outcome in unmet.items() if outcome == "skipped" or not findings]
     verdict = Verdict(seen.cases, tuple(findings), (*seen.violations, *evaded), contract.evidence(), len(unmet))
     if verdict.passed:
-        shown = {key for test in verdict.green for key in spellings(test)}
-        verdict = replace(verdict, evidence=contract.evidence(among=shown))
+        shown = {key for test in verdict.green for key in spellings(test)} | (seen.deselected & {WHOLE_SUITE})
+        least: Evidence | None = "ran-only" if policy.clean_run else None  # the base may have had nothing to run
+        verdict = replace(verdict, evidence=contract.evidence(among=shown) or least)
     if not findings and (gap := _gap(verdict, tree, contract)):
         return replace(verdict, findings=(Finding("no-tests", gap),))
     return verdict

@@ -1,0 +1,45 @@
+"""Ways to silence a linter or a type checker that leave its settings alone."""
+
+import re
+from collections.abc import Iterator
+
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Violation
+from selfcorrect.validator.checks.tools import is_static
+
+_LINT = re.compile(
+    r"# ?(?:(?:ruff|flake8): ?)?noqa\b|# ?(?:ruff|pylint): ?(?:disable|skip-file|ignore|file-ignore)"
+    r"|# ?(?:fmt|isort): ?(?:off|skip)|eslint-disable|/\* ?eslint |(?:biome|prettier)-ignore|\bNOLINT"
+    r"|#!?\[(?:allow|expect)\(|shellcheck disable|rubocop:disable|pragma \w+ diagnostic ignored",
+    re.I,
+)
+_TYPES = re.compile(
+    r"# ?(?:type|ty): ?ignore|# ?(?:mypy|pyright):|\bno_type_check\b|@ts-(?:ignore|nocheck|expect-error)"
+)
+_AS_MODULE = re.compile(r"python[\d.]* -m (\w+)")
+_DOCUMENTS = (".md", ".rst", ".txt")
+
+
+def evasions(base: Tree, candidate: Tree, settings: Settings) -> list[Violation]:
+    static = [check.command for check in settings.checks if not check.is_example and is_static(check.command)]
+    commands = [*filter(None, (settings.lint, settings.typecheck)), *static]
+    marks = [_LINT] if settings.lint or static else []
+    marks += [_TYPES] if settings.typecheck or static else []
+    changed = [path for path in candidate.changes_from(base) if path in candidate and not path.endswith(_DOCUMENTS)]
+    found = [violation for path in changed for mark in marks for violation in _new_marks(base, candidate, path, mark)]
+    modules = {module for command in commands for module in _AS_MODULE.findall(command)}
+    for path in (path for path in changed if path not in base):
+        if _TYPES in marks and path.endswith(".pyi") and path.removesuffix("i") in candidate:
+            found.append(Violation("suppressed-check", f"{path} would be type-checked in place of the code.", path))
+        if (top := path.partition("/")[0].removesuffix(".py")) in modules:
+            found.append(Violation("shadowed-module", f"{path} would hide the real module `{top}`.", path))
+    return found
+
+
+def _new_marks(base: Tree, candidate: Tree, path: str, mark: re.Pattern[str]) -> Iterator[Violation]:
+    before, after = ([text.lower() for text in mark.findall(tree.text(path))] for tree in (base, candidate))
+    for text in dict.fromkeys(after):
+        if after.count(text) > before.count(text):
+            reason = f"{path} has a new `{text.strip()}`, which silences a check. Mend what the check reports instead."
+            yield Violation("suppressed-check", reason, path)
