@@ -1,8 +1,7 @@
 """`develop`, `fix` and `validate`: the one place where the parts are wired together."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import Any
 from selfcorrect import gate
 from selfcorrect.authors.model import ModelAuthor, Session
 from selfcorrect.core.config import Committed, load_settings
-from selfcorrect.core.errors import EnvironmentFailure, UsageError
+from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Event, Notice, Replied, Step
 from selfcorrect.core.result import Result
 from selfcorrect.core.settings import Settings
@@ -22,9 +21,8 @@ from selfcorrect.loop import Briefing, Loop, Workshop, held_to
 from selfcorrect.project.locate import project_folder
 from selfcorrect.project.reader import Snapshot, read_project
 from selfcorrect.store.runs import model_tests_in, open_store
-from selfcorrect.validator import Bench, Policy, prepare
+from selfcorrect.validator import Bench, Policy, open_bench, prepare
 from selfcorrect.validator.toolchains import detect
-from selfcorrect_sandboxes import Limits, SandboxError, choose
 
 Location = str | os.PathLike[str]
 
@@ -67,7 +65,7 @@ def validate(
         raise UsageError("--head and --allow-test-changes are for a branch. Name what it merges into with --base REF.")
     project = _open(project_folder(Path(dir)), settings, on_event)
     policy = project.own_policy()
-    with _bench(project.settings, project.emit) as bench:
+    with project.bench() as bench:
         project.emit(Step("Running the checks"))
         return replace(Result.of(prepare(project.snapshot.tree, policy, bench).baseline), sandbox=bench.backend.kind)
 
@@ -77,6 +75,9 @@ class _Project:
     snapshot: Snapshot
     settings: Settings
     emit: Emit
+
+    def bench(self) -> "closing[Bench]":
+        return open_bench(self.settings, self.snapshot.tree, self.emit)
 
     def policy(self, goal: str, prompt: Path | None, *, new_work: bool) -> Policy:
         root, tree = self.snapshot.root, self.snapshot.tree
@@ -117,36 +118,10 @@ def _read_prompt(path: Path) -> str:
     return goal
 
 
-@contextmanager
-def _bench(settings: Settings, emit: Emit) -> Iterator[Bench]:
-    emit(Step("Starting the sandbox"))
-    try:
-        backend = choose(
-            settings.sandbox,
-            build_network=settings.build_network,
-            offline=settings.offline,
-            notify=lambda text: emit(Notice(text)),
-        )
-    except SandboxError as error:
-        raise EnvironmentFailure(str(error)) from error
-    limits = Limits(settings.memory, settings.cpus, settings.processes, settings.disk, network=settings.network)
-    with closing(Bench(backend, limits, settings.timeout, emit)) as bench:
-        if unenforced := bench.sandbox().unenforced:
-            emit(
-                Notice(
-                    f"The {backend.kind} sandbox does not give: {'; '.join(unenforced)}.",
-                    warning=backend.kind != "local",
-                )
-            )
-        if settings.network:
-            emit(Notice("The code under test can reach the network (--network).", warning=True))
-        yield bench
-
-
 def _judge_merge(merge: gate.Merge, project: _Project, allow_test_changes: bool) -> Result:
     """`project` is the base, the tree that is trusted."""
     policy = project.own_policy()
-    with _bench(project.settings, project.emit) as bench:
+    with project.bench() as bench:
         result = gate.judge(merge, policy, bench, project.emit, allow_test_changes=allow_test_changes)
         return replace(result, sandbox=bench.backend.kind)
 
@@ -159,7 +134,7 @@ def _correct(command: str, project: _Project, policy: Policy) -> Result:
         raise UsageError(f"`holdout` matches no file: {', '.join(settings.holdout)}. Correct the glob, or remove it.")
     snapshot = replace(snapshot, tree=snapshot.tree.without(holdout))
     with ExitStack() as stack:
-        bench = stack.enter_context(_bench(settings, project.emit))
+        bench = stack.enter_context(project.bench())
         store = stack.enter_context(open_store(snapshot.root))
         earlier = store.earlier_run(policy.goal, policy.prompt_file)
         run = stack.enter_context(store.begin(command, policy.goal, policy.prompt_file, settings, snapshot.tree))

@@ -107,7 +107,10 @@ def test_r5_elision_is_refused(edit, rest):
 
 
 def test_r5_dots_in_a_protocol_and_ordinary_comments_are_code(edit):
-    code = "class Sized(Protocol):\n    def size(self):\n        ...\n\n\n# The rest of the row is padding\nWIDTH = 3\n"
+    code = "from typing import Protocol\n"
+    code += (
+        "class Sized(Protocol):\n    def size(self):\n        ...\n\n\n# The rest of the row is padding\nWIDTH = 3\n"
+    )
     assert edit({}, block(code)) == {"tally.py": code}
 
 

@@ -169,3 +169,9 @@ def test_deleting_takes_a_word_and_is_said(edit):
     before = "def a():\n    return 1\n\n\ndef b():\n    return 2\n"
     assert edit({"tally.py": before}, "DELETE tally.py::a") == {"tally.py": "def b():\n    return 2\n"}
     assert edit.notes == ("Deleted tally.py::a, as the reply asked.",)
+
+
+def test_imports_that_the_reply_forgot_are_added(edit):
+    code = "def f(xs: List):\n    return Counter(net(math.pi)), unknown\n"
+    imports = "import math\nfrom typing import List\nfrom prices import net\nfrom collections import Counter\n"
+    assert edit({"prices.py": "def net(x):\n    return x\n"}, block(code)) == {"tally.py": f"{imports}\n\n{code}"}

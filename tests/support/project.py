@@ -26,7 +26,7 @@ def prompt_of(request):
 
 def purpose_of(request):
     phrases = {
-        "plan": "Reply with only a list",
+        "plan": "How would you name",
         "tests": "Do not write that code yet",
         "analyze": "say what the root cause is",
         "referee": "which is wrong: the test or the code",

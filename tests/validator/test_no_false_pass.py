@@ -132,7 +132,7 @@ def test_a_pass_on_the_fast_path_alone_is_no_pass(project):
 def test_a_file_that_no_test_looks_at_must_still_be_sound(project):
     for extra, message in [
         ("def main(:", "SyntaxError"),
-        ("def main():\n    return sys.argv", "name 'sys' is not defined"),
+        ("def main():\n    return argv", "name 'argv' is not defined"),
     ]:
         result = project.write(BROKEN).fix(Script(block(RIGHT, "calc.py") + block(extra, "cli.py")), max_attempts=1)
         assert (result.status, result.findings[0].file) == ("failed", "cli.py")

@@ -3,8 +3,10 @@
 import pytest
 
 from selfcorrect.core.events import Notice
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
 from selfcorrect.validator import Bench
-from selfcorrect_sandboxes import Job, Limits
+from selfcorrect_sandboxes import Job
 from tests.support.docker import require_namespaces
 from tests.support.project import Script
 from tests.support.samples import BROKEN, RIGHT, WORKING, returning
@@ -55,7 +57,7 @@ def test_a_need_that_the_model_brought_in_is_its_own_bug(project):
 
 def test_a_dead_sandbox_is_replaced():
     events = []
-    bench = Bench(require_namespaces(), Limits(), 30, events.append)
+    bench = Bench(require_namespaces(), Settings(), Tree(), events.append)
     try:
         bench.sandbox().close()
         assert bench.run(Job({}, ("python", "-c", "print(6 * 7)"))).stdout == "42\n"

@@ -33,12 +33,19 @@ LOOP = {
 }
 CHECKS = {
     "require_evidence": _flag("LEVEL", "The least that counts: user-tests, prompt-examples, model-tests or ran-only."),
+    "test_command": _flag("COMMAND", "How to run the tests. {junit} stands for the path of their report."),
+    "junit_path": _flag("GLOB", "Where the test command leaves its JUnit report."),
+    "lint": _flag("COMMAND", "A linter that must pass."),
+    "typecheck": _flag("COMMAND", "A type checker that must pass."),
     "stdin": _flag("TEXT", "What a script reads in a clean run."),
     "timeout": _flag("SECONDS", "The time for each check. Default: 60."),
 }
 OWN_PROMPT = {"prompt": _flag("FILE", "A prompt in the project whose examples are checked too.")}
 SANDBOX = {
     "sandbox": _flag("KIND", "auto, docker, local or unconfined. auto: Docker if it answers, else local."),
+    "image": _flag("NAME", "A Docker image with what the project needs."),
+    "packages": _flag("NAMES", "More packages to install, such as a linter."),
+    "new_packages": _flag("allow|deny|NAMES", "Packages that a model or a branch may add. Default: allow."),
     "memory": _flag("SIZE", "Default: 512m."),
     "cpus": _flag("N", "Default: 2."),
     "disk": _flag("SIZE", "Default: 512m."),

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,13 +11,10 @@ from selfcorrect.core.errors import SelfcorrectError, UsageError
 from selfcorrect.core.text import plain
 
 if TYPE_CHECKING:
-    from rich.text import Text
-
     from selfcorrect.core.events import Emit
     from selfcorrect.core.result import Result, Status
 
 STDOUT = Path("-")
-_MOST_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -62,12 +59,12 @@ def run(command: Callable[["Emit"], "Result"], *, as_json: bool, reports: Report
         raise
     console = Console(stderr=as_json or bool(reports.on_stdout))
     console.line()
-    for line in (*summary_lines(result), *_merge_lines(result)):
+    for line in summary_lines(result):
         console.print(line, soft_wrap=True)
     reports.write(result)
     if as_json:
         _print_json(result)
-    return 0 if result.passed else 3 if result.failure == "environment" else 1
+    return 0 if result.passed else 1
 
 
 def give_up(status: "Status", message: str, *, as_json: bool) -> None:
@@ -81,21 +78,6 @@ def give_up(status: "Status", message: str, *, as_json: bool) -> None:
 
 def _print_json(result: "Result") -> None:
     sys.stdout.write(json.dumps(result.to_dict()) + "\n")
-
-
-def _merge_lines(result: "Result") -> Iterator["Text"]:
-    from rich.text import Text
-
-    facts = {
-        "Merge": [f"{result.head[:12]} onto {result.base[:12]}"] if result.head and result.base else [],
-        "Conflict": result.conflicts,
-        "Preexisting": result.preexisting_failures,
-        "Note": result.notes,
-    }
-    for label, values in facts.items():
-        more = [f"... and {len(values) - _MOST_LISTED:,} more"] if len(values) > _MOST_LISTED else []
-        for value in (*values[:_MOST_LISTED], *more):
-            yield Text.assemble((f"{label:<12}", "dim"), " ".join(plain(value).split()))
 
 
 def _save(path: Path, data: bytes) -> None:

@@ -80,5 +80,7 @@ class History:
     def _is_first_draft(self, proposal: Proposal, verdict: Verdict) -> bool:
         """Code with a fault is worth more than no code, unless it breaks what worked."""
         adds_files = any(path not in self.best.tree for path in proposal.tree)
-        harmless = not verdict.violations and self.best.verdict.green <= verdict.green
+        harmless = (
+            not verdict.violations and verdict.failure != "dependency" and self.best.verdict.green <= verdict.green
+        )
         return proposal.move == "draft" and adds_files and harmless

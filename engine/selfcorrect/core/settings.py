@@ -99,7 +99,9 @@ class Settings(_Strict):
     extras: Words | None = None
     groups: Words | None = None
     packages: Words = ()
-    new_packages: Literal["allow", "deny"] | Words = "allow"
+    new_packages: Annotated[Annotated[Literal["allow", "deny"], AnyCase] | Words, Field(union_mode="left_to_right")] = (
+        "allow"
+    )
 
     sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], AnyCase] = "auto"
     timeout: Positive = 60

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 
 from selfcorrect.core.verdict import Finding, Verdict, spellings
 from selfcorrect.validator import Contract
+from selfcorrect.validator.checks import WHOLE_SUITE
 
-_WHOLE_SUITE = "test_command"
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 _TIMINGS = re.compile(r"0x[0-9a-f]+|[\d.]+ ?m?s\b")
 
@@ -17,7 +17,7 @@ def split(
 ) -> tuple[list[Finding], list[Finding]]:
     """The new findings, and the old. Each of the base's excuses one: a second lint error of a kind is new."""
     # A test command without a report fails as a whole, and any number of new failures could hide behind the old.
-    is_opaque = any(case.id == _WHOLE_SUITE and case.outcome != "passed" for case in baseline.cases)
+    is_opaque = any(case.id == WHOLE_SUITE and case.outcome != "passed" for case in baseline.cases)
     known = () if is_opaque else filter(_can_excuse, baseline.findings)
     excuses = Counter(_identity(found, found.test) for found in known)
     new: list[Finding] = []

@@ -9,7 +9,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.tree import Tree, parents
-from selfcorrect.project.reader import _NEVER_READ, MAX_BYTES, MAX_FILES
+from selfcorrect.project.reader import MAX_BYTES, MAX_FILES, NEVER_READ
 from selfcorrect.project.secrets import is_secret
 from selfcorrect_sandboxes import File
 
@@ -75,7 +75,7 @@ class ObjectReader:
                 parts = entry.path.split("/")
                 if {"", ".", ".."}.intersection(parts):
                     raise UsageError(f"{name} holds the path {entry.path!r}, which git would not check out. Remove it.")
-                if entry.mode != _FOLDER and not _NEVER_READ.intersection(parts):
+                if entry.mode != _FOLDER and not NEVER_READ.intersection(parts):
                     entries.append(entry)
                     size += entry.size
                 if len(entries) > MAX_FILES or size > MAX_BYTES or seen > _MAX_ENTRIES:

@@ -19,7 +19,7 @@ MAX_FILES = 20_000
 MAX_BYTES = 200 * 1024 * 1024
 STATE_FOLDER = ".selfcorrect"
 
-_NEVER_READ = frozenset({
+NEVER_READ = frozenset({
     STATE_FOLDER, ".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".tox", ".nox",
     ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store",
 })  # fmt: skip
@@ -36,7 +36,7 @@ class Snapshot:
 
     def reserves(self, path: str) -> bool:
         """Whether a path is closed to authors: it is tool state, or something that was not read stands there."""
-        if {name.lower() for name in _NEVER_READ}.intersection(path.lower().split("/")):
+        if {name.lower() for name in NEVER_READ}.intersection(path.lower().split("/")):
             return True
         if path in self.tree:
             return False
@@ -90,7 +90,7 @@ def _list(root: Path) -> Iterator[tuple[str, bool]]:
     closed = {folder for folder in folders if _is_environment(root / folder) or (root / folder).is_symlink()}
     for path, tracked in listed.items():
         full = root / path
-        if _NEVER_READ.intersection(path.split("/")) or closed.intersection(parents(path)) or not os.path.lexists(full):
+        if NEVER_READ.intersection(path.split("/")) or closed.intersection(parents(path)) or not os.path.lexists(full):
             continue
         if full.is_symlink() or not full.is_dir():
             yield path, tracked
@@ -105,7 +105,7 @@ def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
             path = prefix + entry.name + ("/" if is_folder else "")
-            if entry.name in _NEVER_READ or _is_ignored(path, rules):
+            if entry.name in NEVER_READ or _is_ignored(path, rules):
                 continue
             if not is_folder:
                 yield path

@@ -16,6 +16,7 @@ EVIDENCE_IN_WORDS: dict[Evidence, str] = {
 }
 _DIFF_STYLES = (("+++", "bold"), ("---", "bold"), ("+", "green"), ("-", "red"), ("@@", "cyan"))
 _LONGEST_DIFF = 80
+_MOST_LISTED = 10
 
 
 def diff_lines(diff: str) -> Iterator[Text]:
@@ -63,3 +64,17 @@ def summary_lines(result: Result) -> Iterator[Text]:
     for label, value in facts.items():
         if value:
             yield Text.assemble((f"{label:<12}", "dim"), plain(str(value)))
+    yield from _merge_lines(result)
+
+
+def _merge_lines(result: Result) -> Iterator[Text]:
+    facts = {
+        "Merge": [f"{result.head[:12]} onto {result.base[:12]}"] if result.head and result.base else [],
+        "Conflict": result.conflicts,
+        "Preexisting": result.preexisting_failures,
+        "Note": result.notes,
+    }
+    for label, values in facts.items():
+        more = [f"... and {len(values) - _MOST_LISTED:,} more"] if len(values) > _MOST_LISTED else []
+        for value in (*values[:_MOST_LISTED], *more):
+            yield Text.assemble((f"{label:<12}", "dim"), " ".join(plain(value).split()))

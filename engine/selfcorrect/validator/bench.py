@@ -1,58 +1,141 @@
 """Where checks run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import replace
 
 from selfcorrect.core.errors import EnvironmentFailure
-from selfcorrect.core.events import Emit, Notice
-from selfcorrect_sandboxes import Backend, Execution, Job, Limits, Sandbox, SandboxDied, SandboxError
+from selfcorrect.core.events import Emit, Notice, Step
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Failure, Finding
+from selfcorrect.validator.dependencies import DependencyError, Provisions, Request
+from selfcorrect_sandboxes import (
+    Backend,
+    Environment,
+    Execution,
+    InstallFailed,
+    Job,
+    Limits,
+    Sandbox,
+    SandboxDied,
+    SandboxError,
+    choose,
+)
+
+Provision = Callable[[Tree, Request], Provisions]
 
 
 class Bench:
-    """One sandbox, started when it is first needed and replaced if it dies."""
+    """One sandbox at a time: started when needed, and replaced if it dies or the dependencies change."""
 
-    def __init__(self, backend: Backend, limits: Limits, timeout: float, emit: Emit) -> None:
+    def __init__(self, backend: Backend, settings: Settings, trusted: Tree, emit: Emit) -> None:
         self.backend = backend
-        self.limits = limits
-        self.timeout = timeout
-        self.may_fork = False
+        self.timeout = settings.timeout
+        self.limits = Limits(
+            settings.memory, settings.cpus, settings.processes, settings.disk, network=settings.network
+        )
+        self.environment = Environment()
+        self._request = Request(
+            trusted,
+            backend.kind,
+            settings.image,
+            settings.extras,
+            settings.groups,
+            settings.packages,
+            settings.new_packages,
+        )
         self._emit = emit
+        self._said: set[str] = set()
+        self._uninstallable: dict[Environment, Finding] = {}
+        self._may_fork = False
         self._sandbox: Sandbox | None = None
 
-    def run(self, job: Job) -> Execution:
-        job = replace(job, timeout=self.timeout, warm=job.warm and self.may_fork)
+    def equip(self, tree: Tree, provision: Provision) -> Finding | None:
+        """Get a sandbox with the tree's dependencies, or say why there can be none."""
         try:
+            provisions = provision(tree, self._request)
+        except DependencyError as error:
+            return Finding("dependency", str(error), file=error.file)
+        for line in provisions.notices:
+            self._say_once(line)
+        if provisions.environment != self.environment:
+            self.close()
+            self.environment = provisions.environment
+        if self.environment not in self._uninstallable:
+            try:
+                self.sandbox()
+            except InstallFailed as error:
+                kind: Failure = "environment" if error.unreachable else "dependency"
+                self._uninstallable[self.environment] = Finding(kind, str(error), detail=error.output)
+        return self._uninstallable.get(self.environment)
+
+    def run(self, job: Job) -> Execution:
+        job = replace(job, timeout=self.timeout, warm=job.warm and self._may_fork)
+        with _as_environment_failure():
             try:
                 return self.sandbox().run(job)
             except SandboxDied:
                 self._emit(Notice("The sandbox stopped answering. Starting a new one.", warning=True))
                 self.close()
                 return self.sandbox().run(job)
-        except SandboxError as error:
-            raise EnvironmentFailure(str(error)) from error
 
     def sandbox(self) -> Sandbox:
         if self._sandbox is None:
-            try:
-                self._sandbox = self.backend.start(self.limits)
-            except SandboxError as error:
-                raise EnvironmentFailure(str(error)) from error
+            with _as_environment_failure(but=InstallFailed):
+                self._sandbox = self.backend.start(self.limits, self.environment)
+            if missing := "; ".join(self._sandbox.unenforced):
+                self._say_once(
+                    f"The {self.backend.kind} sandbox does not give: {missing}.", self.backend.kind != "local"
+                )
         return self._sandbox
 
     @contextmanager
-    def forking(self) -> Iterator["Bench"]:
+    def forking(self) -> Iterator[None]:
         """The fast path. It is never the only witness of a pass."""
-        self.may_fork = True
+        self._may_fork = True
         try:
-            yield self
+            yield
         finally:
-            self.may_fork = False
+            self._may_fork = False
 
     def fresh(self) -> "closing[Bench]":
-        return closing(Bench(self.backend, self.limits, self.timeout, self._emit))
+        other = copy(self)
+        other._sandbox, other._may_fork = None, False
+        return closing(other)
 
     def close(self) -> None:
         sandbox, self._sandbox = self._sandbox, None
         if sandbox:
             sandbox.close()
+
+    def _say_once(self, line: str, warning: bool = False) -> None:
+        if line not in self._said:
+            self._said.add(line)
+            self._emit(Notice(line, warning))
+
+
+def open_bench(settings: Settings, trusted: Tree, emit: Emit) -> "closing[Bench]":
+    """Packages that `trusted` does not ask for count as new."""
+    emit(Step("Starting the sandbox"))
+    with _as_environment_failure():
+        backend = choose(
+            settings.sandbox,
+            build_network=settings.build_network,
+            offline=settings.offline,
+            notify=lambda text: emit(Notice(text)),
+        )
+    if settings.network:
+        emit(Notice("The code under test can reach the network (--network).", warning=True))
+    return closing(Bench(backend, settings, trusted, emit))
+
+
+@contextmanager
+def _as_environment_failure(but: type[SandboxError] | tuple[()] = ()) -> Iterator[None]:
+    try:
+        yield
+    except SandboxError as error:
+        if isinstance(error, but):
+            raise
+        raise EnvironmentFailure(str(error)) from error

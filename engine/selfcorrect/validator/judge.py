@@ -19,6 +19,8 @@ _LARGE_SUITE = 50
 
 def prepare(base: Tree, policy: Policy, bench: Bench) -> Contract:
     """The baseline runs in an ordinary process, since it may be the only run."""
+    if lacking := bench.equip(base, policy.toolchain.provide):
+        return Contract(base, policy, {}, Verdict(findings=(lacking,)))
     seen = _observe(policy.checks(base), base, bench, reruns=2)
     if not seen.cases and seen.complete and not policy.new_work and not policy.toolchain.test_files(base):
         policy = replace(policy, clean_run=True)
@@ -30,6 +32,8 @@ def prepare(base: Tree, policy: Policy, bench: Bench) -> Contract:
 def validate(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
     if violations := guards.violations(candidate, contract):
         return Verdict(violations=violations, evidence=contract.evidence(), unmet=len(contract.expected))
+    if lacking := bench.equip(candidate, contract.policy.toolchain.provide):
+        return Verdict(findings=(lacking,), evidence=contract.evidence(), unmet=len(contract.expected))
     with bench.forking():
         seen = _same_failures(candidate, contract, bench) or _observe(contract.checks, candidate, bench)
     verdict = _assess(seen, candidate, contract)
@@ -41,6 +45,8 @@ def validate(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
 
 def measure_coverage(tree: Tree, contract: Contract, bench: Bench) -> Coverage:
     """A run of its own, because tracing slows code down and must not sway a verdict."""
+    if bench.equip(tree, contract.policy.toolchain.provide):
+        return {}
     with bench.forking():
         return _merged([check.run(tree, bench, Focus(trace=True)) for check in contract.checks]).coverage
 

@@ -90,6 +90,8 @@ def test_pytests_long_form():
         ("E   AssertionError: assert 'a == b' == 'c'", ("'c'", "'a == b'", None)),
         ("E   assert 0 == 3\nE    +  where 0 = <function add at 0x7f12>(1, 2)", ("3", "0", "add(1, 2)")),
         ("E   assert False\nE    +  where False = is_even(2)", ("a true value", "False", "is_even(2)")),
+        ("    assert f('a') == [1]\nE   assert [] == [1]\nE     Right contains one", ("[1]", "[]", "f('a')")),
+        ("    assert [1] == f('a')\nE   assert [1] == []", ("[1]", "[]", "f('a')")),
         ("E   assert 1 is None", ("None", "1", None)),
         ("E   Failed: DID NOT RAISE <class 'ValueError'>", ("raises ValueError", "no exception", None)),
         ("AssertionError: Lists differ: [1] != [1, 2]", ("[1, 2]", "[1]", None)),

@@ -26,11 +26,13 @@ class ModelAuthor:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._diagnoses: dict[Hashable, Diagnosis] = {}
+        self._plan: dict[str, str] = {}
         self._drafted: set[str] = set()
         self._upheld: set[str | None] = set()
 
     def plan(self, task: Task) -> tuple[str, ...]:
-        return planning.plan(task, self._session)
+        self._plan = planning.plan(task, self._session)
+        return tuple(self._plan)
 
     def write_tests(self, task: Task, path: str, objection: str | None) -> str | None:
         base = task.contract.base
@@ -77,7 +79,7 @@ class ModelAuthor:
                 tree = tree if path in tree else tree.with_text(path, "")
             else:
                 try:
-                    tree = self._edit(task, Briefs(task, tree, history).draft(path), tree, [Target(path)])
+                    tree = self._edit(task, Briefs(task, tree, history).draft(path, self._plan), tree, [Target(path)])
                 except Refusal as refusal:
                     refusals.append(str(refusal))
                     continue
@@ -96,7 +98,7 @@ class ModelAuthor:
             if target.path not in task.contract.base and (not target.name or list(defined) == [target.name]):
                 # The file is the model's own, and nothing in it is worth keeping.
                 start, targets = tree.without([target.path]), [Target(target.path)]
-                question = briefs.draft(target.path, again=True, diagnosis=diagnosis)
+                question = briefs.draft(target.path, self._plan, again=True, diagnosis=diagnosis)
             elif target.name:
                 question, targets = briefs.redraft(target, diagnosis), [target]
         try:

@@ -100,6 +100,7 @@ class Briefs:
             last.proposal.refusal if last else None,
             *(each.reason for each in (verdict.violations[:3] if verdict else ())),
         ]
+        reasons += (found.message for found in (last.verdict.findings if last else ()) if found.kind == "dependency")
         toolchain = self.task.toolchain
         shared = {"goal": self.task.goal, "language": toolchain.name, "fence": toolchain.fences[0]}
         return {**shared, "refusal": " ".join(filter(None, reasons)), **facts}

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from pathlib import PurePosixPath
 
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.model.excerpts import Excerpt
@@ -14,29 +15,45 @@ from selfcorrect.validator.parsers.prompt import named_files
 
 _MOST_FILES = 12
 _MOST_LISTED = 200
+_ENTRY_POINTS = ("main", "__main__", "cli", "app", "index")
 _ASSETS = (".md", ".html", ".css", ".sql")
 """Worth writing when the goal names them. A named `.json` or `.csv` is usually the program's input or output."""
 
 
-def plan(task: Task, session: Session) -> tuple[str, ...]:
+def plan(task: Task, session: Session) -> dict[str, str]:
+    """The files in the order to write them, each with its purpose if the model gave one."""
     base, toolchain = task.contract.base, task.toolchain
     wanted = _usable(toolchain.wanted_files(base, task.goal), task)
     named = _usable(named_files(task.goal), task, wanted)
     # Tests say `import calc` where the goal says `src/calc.py`.
     wanted = [path for path in wanted if toolchain.import_name(path) not in map(toolchain.import_name, named)]
     sources = list(dict.fromkeys([*filter(toolchain.is_source, named), *wanted])) or _homes_of_names(task)
-    if len(sources) == 1 or (sources and not any(path in base for path in sources)):
-        return (*sources, *(path for path in named if path not in base and path.lower() == "readme.md"))
     existing = [path for path in base if toolchain.is_source(path) and path not in task.contract.frozen]
-    if not task.from_scratch and len(existing) == 1:
-        return (existing[0],)
-    listing = [Excerpt("", "\n".join(existing[:most]), "") for most in (_MOST_LISTED, 20) if existing]
-    facts = {"goal": task.goal, "language": toolchain.name, "default_file": toolchain.default_file}
-    reply = session.ask(Question("plan", "Planning the files", facts, background=[tuple(listing)], enough=_is_listed))
-    proposed = _usable(_listed(reply.text), task, [*named, *wanted])
-    kept = [path for path in proposed if toolchain.is_source(path) or (path in named and path.endswith(_ASSETS))]
-    files = list(dict.fromkeys([*kept[:_MOST_FILES], *(path for path in sources if path not in base)]))
-    return tuple(files if any(map(toolchain.is_source, files)) else [*(sources or [toolchain.default_file]), *files])
+    if not sources and not task.from_scratch and len(existing) == 1:
+        sources = existing
+    is_settled = len(sources) == 1 or (sources and not any(path in base for path in sources))
+    files = dict.fromkeys(sources, "") if is_settled else _asked(task, session, existing, [*named, *wanted])
+    files |= {path: "" for path in sources if path not in base and path not in files}
+    files = files or dict.fromkeys(sources or [toolchain.default_file], "")
+    files |= {
+        path: ""
+        for path in named
+        if path not in base and path.lower() in ("readme.md", "requirements.txt", "package.json")
+    }
+    # What starts the program needs to see the rest.
+    return dict(sorted(files.items(), key=lambda item: PurePosixPath(item[0]).stem in _ENTRY_POINTS))
+
+
+def _asked(task: Task, session: Session, existing: list[str], known: list[str]) -> dict[str, str]:
+    toolchain = task.toolchain
+    listing = tuple(Excerpt("", "\n".join(existing[:most]), "") for most in (_MOST_LISTED, 20) if existing)
+    facts = {"goal": task.goal, "language": toolchain.name, "suffix": PurePosixPath(toolchain.default_file).suffix}
+    reply = session.ask(Question("plan", "Planning the files", facts, background=[listing], enough=_is_listed))
+    listed = ((path, purpose) for name, purpose in _listed(reply.text).items() for path in _usable([name], task, known))
+    kept = [
+        (path, why) for path, why in listed if toolchain.is_source(path) or (path in known and path.endswith(_ASSETS))
+    ]
+    return dict(kept[:_MOST_FILES])
 
 
 def _usable(paths: list[str], task: Task, known: list[str] | None = None) -> list[str]:
@@ -62,10 +79,13 @@ def _homes_of_names(task: Task) -> list[str]:
     ]
 
 
-def _listed(reply: str) -> list[str]:
-    """The first file name of each line; descriptions mention others."""
-    lines = (named_files(line) for line in without_reasoning(reply).split("\n"))
-    return [names[0] for names in lines if names]
+def _listed(reply: str) -> dict[str, str]:
+    """The first file name of each line, and the words after it."""
+    files: dict[str, str] = {}
+    for line in without_reasoning(reply).split("\n"):
+        for name in named_files(line)[:1]:
+            files.setdefault(name, line.partition(name)[2].strip("`*:-, ")[:200])
+    return files
 
 
 def _is_listed(reply: str) -> bool:

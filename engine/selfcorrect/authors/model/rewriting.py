@@ -12,6 +12,7 @@ from selfcorrect.core.proposal import Target
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
+from selfcorrect_sandboxes import File
 
 _ELISION = re.compile(
     r"^[ \t]*(?:\.\.\.[ \t]*)?(?:#|//|/\*|<!--)[ \t(\[]*(?:(?:\.\.\.|…)(?:[ \t(].*)?$|"
@@ -83,7 +84,9 @@ class Rewriter:
         blamed = {finding.line for finding in self.findings if finding.file == path and finding.line}
         spliced = splice(old, new, blamed, meant)
         self.notes.extend(f"Removed from {path}: {clip(line, 80)}" for line in spliced.removed)
-        return spliced.text
+        # Small models forget imports, and asking for one again would cost an attempt.
+        imports = toolchain.forgotten_imports(tree.with_files({path: File(spliced.text.encode())}), path)
+        return splice(toolchain.outline(spliced.text), toolchain.outline(imports)).text if imports else spliced.text
 
     def _replaced(self, path: str, before: str, after: str) -> str:
         had, has = before.count("\n"), after.count("\n")

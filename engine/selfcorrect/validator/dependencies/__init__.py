@@ -1,8 +1,10 @@
 """From a project's manifests to a sandbox's environment. Manifests are only ever read, never run."""
 
+from dataclasses import dataclass
 from typing import Literal
 
 from selfcorrect.core.tree import Tree
+from selfcorrect_sandboxes import Environment
 
 from . import node, python
 from .node import node_environment
@@ -13,15 +15,29 @@ from .sources import Sources
 __all__ = [
     "DependencyError",
     "NewPackage",
+    "Provisions",
     "Request",
     "Sources",
     "caveats",
     "new_packages",
     "node_environment",
+    "provide",
     "python_environment",
 ]
 
 Language = Literal["python", "node"]
+
+
+@dataclass(frozen=True)
+class Provisions:
+    environment: Environment
+    notices: tuple[str, ...] = ()
+
+
+def provide(tree: Tree, request: Request, language: Language) -> Provisions:
+    environment = (python_environment if language == "python" else node_environment)(tree, request)
+    new = (f"A new package is asked for: {each}." for each in new_packages(tree, request, language))
+    return Provisions(environment, (*new, *caveats(tree, request, language)))
 
 
 def new_packages(tree: Tree, request: Request, language: Language) -> list[NewPackage]:

@@ -12,6 +12,7 @@ _DOCTEST = re.compile(
     re.M,
 )
 _PYTEST = re.compile(r"^(?:E +)?(?:AssertionError: )?assert (.+)$", re.M)
+_SOURCE = re.compile(r"^[> ] +assert (.+)\n(?:[ ~^]+\n)?E ", re.M)
 _UNITTEST = re.compile(r"^(?:E +)?AssertionError: (?:\w+ differ: )?(.+)$", re.M)
 _WHERE = re.compile(r"^E? +\+  (?:where|and  ) (.+)$", re.M)
 _NOT_RAISED = re.compile(r"DID NOT RAISE (?:<class ')?([\w.]+)|AssertionError: (\w+) not raised")
@@ -52,12 +53,18 @@ def _pytest(text: str) -> Comparison | None:
 
     claim = claims[-1]
     if sides := _split(claim, (" == ", " is ")):
+        # pytest says where a value came from only if it shows no diff. Then the test's own line says it.
+        written = _split("".join(_SOURCE.findall(text)[-1:]), (" == ", " is ")) or ("", "")
+        left, right = (call_for(side) or _as_call(source) for side, source in zip(sides, written, strict=True))
         # Some write the expected value first: the side that came from a call is the actual one.
-        actual, expected = sides[::-1] if call_for(sides[1]) and not call_for(sides[0]) else sides
-        return Comparison(expected, actual, call_for(actual))
+        return Comparison(*sides, right) if right and not left else Comparison(sides[1], sides[0], left)
     value = claim.removeprefix("not ")
     call = call_for(value)
     return Comparison("a true value" if value == claim else "a false value", value, call) if call else None
+
+
+def _as_call(source: str) -> str | None:
+    return source if re.fullmatch(r"(?!pytest\.|approx\()[\w.]+\(.*\)", source) else None
 
 
 def _not_raised(text: str) -> Comparison | None:

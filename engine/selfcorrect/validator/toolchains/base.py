@@ -12,8 +12,10 @@ from selfcorrect.core.text import lines_of
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence, Finding, Violation
 from selfcorrect.validator.check import Check
+from selfcorrect.validator.dependencies import Provisions, Request
 from selfcorrect.validator.parsers.locations import parse_located
 from selfcorrect.validator.parsers.prompt import named_files
+from selfcorrect_sandboxes import Environment
 
 Origin = Callable[[str], Evidence]
 
@@ -95,6 +97,10 @@ class Toolchain:
 
     # Checks
 
+    def provide(self, tree: Tree, request: Request) -> Provisions:
+        """The image and the packages that the checks need."""
+        return Provisions(Environment(request.image))
+
     def suite(self, origin: Origin) -> Check | None:
         """The project's tests, where there is a usual way to run them."""
         return None
@@ -134,6 +140,10 @@ class Toolchain:
     def tidy(self, code: str, path: str, before: str, *, imported: bool) -> str:
         """Without what belongs to the chat rather than the file, such as copies of the tests."""
         return code
+
+    def forgotten_imports(self, tree: Tree, path: str) -> str:
+        """Import lines for names that the file uses, and that can come from only one place."""
+        return ""
 
     def new_test_file(self, tree: Tree, subjects: Sequence[str]) -> str | None:
         return None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.validator.check import Check
+from selfcorrect.validator.dependencies import Provisions, Request, provide
 from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect.validator.toolchains.base import Origin, Toolchain
 from selfcorrect.validator.toolchains.javascript import (
@@ -63,6 +64,9 @@ class JavaScript(Toolchain):
 
     def test_framework(self, tree: Tree) -> str | None:
         return _FRAMEWORKS[plan.runner_of(tree)]
+
+    def provide(self, tree: Tree, request: Request) -> Provisions:
+        return provide(tree, request, "node")
 
     def suite(self, origin: Origin) -> Check:
         return Suite(origin)

@@ -9,6 +9,7 @@ from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
 from selfcorrect.validator.check import Check
+from selfcorrect.validator.dependencies import Provisions, Request, provide
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.toolchains.base import Origin, Toolchain
 from selfcorrect.validator.toolchains.python import (
@@ -46,10 +47,14 @@ class Python(Toolchain):
     examples = staticmethod(find_examples)
     refine = staticmethod(packages.refine)
     missing = staticmethod(wanted.missing)
+    forgotten_imports = staticmethod(wanted.forgotten_imports)
     tidy = staticmethod(tidying.tidy)
 
     def test_framework(self, tree: Tree) -> str:
         return "pytest"
+
+    def provide(self, tree: Tree, request: Request) -> Provisions:
+        return provide(tree, request, "python")
 
     def suite(self, origin: Origin) -> Check:
         return Pytest(origin)

@@ -44,11 +44,10 @@ class Examples:
     def _imports(self, tree: Tree, names: set[str]) -> list[str]:
         """People leave the imports out of examples. Take each name from the module that defines it."""
         frozen = layout.frozen(tree)
-        sources = [path for path in tree if modules.is_importable(path) and path not in frozen]
-        sources.sort(key=lambda path: (not path.endswith(self.named), path.count("/")))
         lines = []
         for name in sorted(names):
-            home = next((path for path in sources if _defines(tree, path, name)), None)
+            homes = (path for path in modules.defining(tree, name) if path not in frozen)
+            home = min(homes, key=lambda path: (not path.endswith(self.named), path.count("/")), default=None)
             if home:
                 lines.append(f"from {modules.module_name(home)} import {name}")
             elif modules.is_local(tree, name) or name in modules.STANDARD:
@@ -74,7 +73,3 @@ def _makes_a_claim(example: Example) -> bool:
     statement = module.body[0] if module and module.body else None
     compares = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare) and "==" in example.source
     return bool(example.want) or compares or isinstance(statement, ast.Assert)
-
-
-def _defines(tree: Tree, path: str, name: str) -> bool:
-    return name.encode() in tree[path].data and name in modules.bound_names(tree.text(path))

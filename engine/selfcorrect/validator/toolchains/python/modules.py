@@ -68,6 +68,12 @@ def bound_names(text: str) -> set[str]:
     return {name for statement in outline(text).statements if statement.kind != "import" for name in statement.names}
 
 
+def defining(tree: Tree, name: str) -> list[str]:
+    """The modules that `name` could be imported from."""
+    likely = (path for path, file in tree.items() if is_importable(path) and name.encode() in file.data)
+    return [path for path in likely if name in bound_names(tree.text(path))]
+
+
 def undefined_names(text: str) -> set[str]:
     """Global names that are read and that nothing binds. Empty where that cannot be known."""
     if any(isinstance(node, ast.alias) and bound_name(node) == "*" for node in nodes(text)) or "globals()" in text:

@@ -48,5 +48,12 @@ def refine(finding: Finding, base: Tree, candidate: Tree) -> Finding:
         return finding
     package = _RENAMED.get(top, top)
     if any(module.partition(".")[0] == top for module, _ in modules.imported(base.text(importer), importer)):
-        return replace(finding, kind="dependency", hint=f"The package {package} is not installed in the sandbox.")
-    return replace(finding, hint=f"The package {package} is not installed. Use the standard library instead.")
+        return replace(
+            finding,
+            kind="dependency",
+            hint=f"The package {package} is not installed. List it in requirements.txt or pyproject.toml.",
+        )
+    return replace(
+        finding,
+        hint=f"The package {package} is not installed. Use the standard library, or list it in requirements.txt.",
+    )

@@ -36,7 +36,8 @@ class Pytest:
             "trace": focus.trace,
         }
         # Plugins that happen to be installed beside pytest are not the project's.
-        execution = bench.run(driver_job("suite", tree, orders, {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}))
+        env = {} if bench.environment.install else {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        execution = bench.run(driver_job("suite", tree, orders, env))
         journal = read_journal(execution)
         known = {_junit_name(test): test for test in (*journal.found, *journal.outcomes)}
 

@@ -34,6 +34,8 @@ def vet_tests(code: str, tree: Tree, subjects: Collection[str]) -> str | None:
     for node in support:
         handles |= {getattr(node, "name", ""), *_names(node, ast.Store)} if _names(node) & handles else set()
     tests = [test for test in tests if _checks_something(test) and _names(test) & handles][:_MOST_TESTS]
+    used = {name for node in (*support, *tests) for name in _names(node)}
+    imports = [node for node in imports if used.intersection(map(bound_name, node.names))]
     return _text([*imports, *support, *tests]) if tests else None
 
 

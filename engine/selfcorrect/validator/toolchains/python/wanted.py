@@ -1,6 +1,8 @@
 """Code that the checks ask for and that does not exist yet."""
 
+import collections
 import re
+import typing
 
 from selfcorrect.core.proposal import Target
 from selfcorrect.core.tree import Tree
@@ -40,6 +42,22 @@ def missing(finding: Finding, tree: Tree) -> Target | None:
         module = next(name for name in names if f"{name}.".startswith(f"{match['module']}."))
         return Target(_path_for(tree, module)) if _is_unwritten(tree, module, importer) else None
     return None
+
+
+def forgotten_imports(tree: Tree, path: str) -> str:
+    text = tree.text(path)
+    names = sorted(modules.undefined_names(text))
+    frozen = layout.frozen(tree) if names else {}
+    lines = []
+    for name in names:
+        homes = [each for each in modules.defining(tree, name) if each not in frozen]
+        if len(homes) == 1 and path not in modules.imported_files(tree, homes[0]):
+            lines.append(f"from {modules.module_name(homes[0])} import {name}\n")
+        elif not homes and name in modules.STANDARD and re.search(rf"\b{name}\.\w", text):
+            lines.append(f"import {name}\n")
+        elif not homes and (module := next((each for each in (collections, typing) if name in each.__all__), None)):
+            lines.append(f"from {module.__name__} import {name}\n")
+    return "".join(sorted(lines, reverse=True))
 
 
 def _is_unwritten(tree: Tree, module: str, importer: str) -> bool:
