@@ -160,6 +160,20 @@ def test_a_missing_function_is_looked_for_where_it_is_imported_from():
     assert JS.missing(finding, files) == Target("a.js", "mul")
 
 
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("Error: EROFS: read-only file system, open '/deps/node_modules/vitest/a'", "environment"),
+        ('TypeError [ERR_UNKNOWN_FILE_EXTENSION]: Unknown file extension ".ts" for a.ts', "environment"),
+        ("a.ts(3,5): error TS1005: ';' expected.", "syntax"),
+        ("a.ts:3:5 - error TS2305: Module './b' has no exported member 'c'.", "import"),
+        ("a.ts:1\nSyntaxError: Unexpected end of JSON input\n    at read (a.ts:1:6)", "runtime"),
+    ],
+)
+def test_the_kind_of_a_failure(text, kind):
+    assert JS.parse_failure(text, tree({"a.ts": ""})).kind == kind
+
+
 def test_a_models_tests_lose_the_solution_and_what_checks_nothing():
     code = """function add(a, b) { return a + b; }
 test("empty", () => { add(1, 2); });

@@ -31,6 +31,7 @@ _TIMEOUT = re.compile(r"Exceeded timeout of|(?:[Tt]est|Hook) timed out")
 _PAIR = re.compile(r"^\s*Expected[ \w]*: +(?P<expected>.+)\n+\s*Received[ \w]*: +(?P<actual>.+)", re.M)
 _DIFF = re.compile(r"^- Expected.*\n\+ Received.*\n\n(?P<lines>(?:[-+ @].*\n)+)", re.M)
 _NO_TYPESCRIPT = re.compile(r'Unknown file extension "\.[cm]?tsx?"')
+_READ_ONLY = re.compile(r"EROFS: .*?(node_modules/[^'\s]+)")
 _MOST_FRAMES = 12
 
 
@@ -39,6 +40,9 @@ def parse_failure(text: str, tree: Tree) -> Finding | None:
     text = "".join(line[:2000] + "\n" for line in plain(text).replace("file://", "").splitlines())
     if _NO_TYPESCRIPT.search(text):
         return Finding("environment", "this Node cannot run TypeScript: use Node 22.18 or later, or depend on tsx")
+    if written := _READ_ONLY.search(text):
+        advice = "installed packages are read-only, so turn off what writes there"
+        return Finding("environment", f"cannot write {written[1]}: {advice}", detail=clip(text, 4000))
     if "JavaScript heap out of memory" in text:
         return Finding("memory", "JavaScript heap out of memory")
     if not (message := _message(text)):
