@@ -32,6 +32,16 @@ MANIFESTS = {
         },
         ["a-b>=1", "c==2", "d", "pytest", 'win ; os_name == "nt"'],
     ),
+    "dev beside tests": (
+        {"requirements/dev.txt": "a==1\nide", "requirements/tests.txt": "a==2", "requirements/base.txt": "b"},
+        ["a==2", "b", "pytest"],
+    ),
+    "dev alone": ({"requirements-dev.txt": "a==1"}, ["a==1", "pytest"]),
+    "tox": (
+        {"tox.ini": "[testenv]\ndeps =\n a>=1 # why\n old: b<1\n {[x]deps}\n[testenv:docs]\ndeps = sphinx"},
+        ["a>=1", "pytest"],
+    ),
+    "tox beside others": ({"tox.ini": "[testenv]\ndeps = a", "requirements.txt": "b\npytest"}, ["b", "pytest"]),
     "pyproject": ({"pyproject.toml": PYPROJECT}, ["core", "mock", "pytest", "ruff", "speed"]),
     "dynamic": (
         {"pyproject.toml": "tool.setuptools.dynamic.dependencies.file = ['needs.in']", "needs.in": "a\npytest<8"},

@@ -17,6 +17,8 @@ _FILE = re.compile(r"(?:tests?/)?(?:[\w.]+[-_])?requirements[^/]*\.txt|requireme
 _UNWANTED = re.compile(
     r"docs?|documentation|sphinx|rtd|readthedocs|build|release|publish|min|minimum|oldest|constraints"
 )
+_FOR_TESTS = frozenset({"test", "tests", "testing"})
+_FOR_MAINTAINERS = frozenset({"dev", "develop", "development"})
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
 _HASH = re.compile(r"\s--hash[\s=]+(\w+:\w+)")
 _SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
@@ -24,8 +26,12 @@ _INDEXES = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host"
 
 
 def read(tree: Tree, declared: Declared) -> None:
-    for path in filter(_FILE.fullmatch, tree):
-        if not any(map(_UNWANTED.fullmatch, re.split(r"[\W_]", path.lower()))):
+    files = {path: set(re.split(r"[\W_]", path.lower())) for path in filter(_FILE.fullmatch, tree)}
+    files = {path: words for path, words in files.items() if not any(map(_UNWANTED.fullmatch, words))}
+    has_tests = any(words & _FOR_TESTS for words in files.values())
+    for path, words in files.items():
+        # A `dev` file beside a `test` one is pinned on its own, and its versions often clash.
+        if words & _FOR_TESTS or not (has_tests and words & _FOR_MAINTAINERS):
             declared.needs += needs_in(tree, path, declared)
 
 

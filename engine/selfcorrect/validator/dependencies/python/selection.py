@@ -9,7 +9,7 @@ from selfcorrect.core.tree import Tree
 
 from ..request import DependencyError, NewPackage, Request
 from ..sources import without_login
-from . import pyproject, requirements, setuptools
+from . import pyproject, requirements, setuptools, tox
 from .declared import SELF, Declared, Need, parse_need
 
 SETTING = "the setting packages"
@@ -57,7 +57,7 @@ class Selection:
 
 def _declared(tree: Tree) -> Declared:
     declared = Declared()
-    for manifest in (requirements, setuptools, pyproject):  # the later one has the last word on name and version
+    for manifest in (requirements, setuptools, pyproject, tox):  # a later one has the last word on name and version
         manifest.read(tree, declared)
     return declared
 
