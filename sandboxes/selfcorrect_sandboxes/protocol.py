@@ -11,7 +11,7 @@ KIB = 1024
 MIB = 1024 * KIB
 
 Kind = Literal["docker", "local", "unconfined"]
-Limit = Literal["time", "memory", "processes", "disk"]
+Limit = Literal["time", "memory", "processes", "disk", "artifacts"]
 
 # Real paths differ between sandboxes. The runner replaces these marks in a job's command and environment,
 # and also sets the variables of the same names.

@@ -121,7 +121,7 @@ def test_artifacts_are_regular_files_within_the_limit(python):
         os.mkfifo("fifo")
         open("sparse", "w").truncate(8 << 20)
     """)
-    assert (result.exit_code, result.artifacts) == (0, {"sub/kept": b"yes"})
+    assert (result.exit_code, result.exceeded, result.artifacts) == (0, "artifacts", {"sub/kept": b"yes"})
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The shape of a source file, in terms that hold for any language."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -59,7 +60,16 @@ class Outline:
 
     def name_at(self, line: int) -> str | None:
         """The innermost definition that holds a line."""
-        return max((name for name, found in self.definitions().items() if found.holds(line)), key=len, default=None)
+        return ".".join(found.names[0] for found in self.around(line)) or None
+
+    def around(self, line: int) -> Iterator[Statement]:
+        """The definitions that hold a line, the outermost first."""
+        level = self.statements
+        while index := bisect_left(level, line, key=lambda each: each.start):
+            if not ((found := level[index - 1]).is_definition and found.holds(line)):
+                return
+            yield found
+            level = found.members
 
 
 def _definitions(statements: tuple[Statement, ...], prefix: str) -> Iterator[tuple[str, Statement]]:

@@ -2,9 +2,10 @@
 
 import difflib
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import TypeVar, cast
 
 from pathspec import GitIgnoreSpec
 
@@ -12,12 +13,15 @@ from selfcorrect.core import source
 from selfcorrect.core.text import lines_of
 from selfcorrect_sandboxes import File
 
+Fact = TypeVar("Fact", bound=Callable[..., object])
+
 
 class Tree(Mapping[str, File]):
     """Keys are relative paths with forward slashes, in sorted order."""
 
     def __init__(self, files: Mapping[str, File] | None = None) -> None:
         self._files = dict(sorted((files or {}).items()))
+        self._known: dict[Hashable, object] = {}
 
     @classmethod
     def of_empty(cls, paths: Iterable[str]) -> "Tree":
@@ -25,6 +29,9 @@ class Tree(Mapping[str, File]):
 
     def __getitem__(self, path: str) -> File:
         return self._files[path]
+
+    def __contains__(self, path: object) -> bool:
+        return path in self._files
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._files)
@@ -75,6 +82,18 @@ class Tree(Mapping[str, File]):
     def diff_from(self, before: "Tree") -> str:
         """A unified diff, in the form that `git apply` takes."""
         return "".join(_diff(path, before.get(path), self.get(path)) for path in self.changes_from(before))
+
+
+def per_tree(function: Fact) -> Fact:
+    """Works out a fact about a whole tree once, and keeps it as long as the tree. Callers must not change it."""
+
+    @wraps(function)
+    def remembered(tree: Tree, *arguments: Hashable) -> object:
+        if (key := (function, arguments)) not in tree._known:
+            tree._known[key] = function(tree, *arguments)
+        return tree._known[key]
+
+    return cast(Fact, remembered)
 
 
 def parents(path: str) -> list[str]:

@@ -12,6 +12,7 @@ from selfcorrect.core.verdict import Case, Failure, Finding, Violation
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.parsers.tracebacks import parse_stack_dump
 from selfcorrect_sandboxes import Execution
+from selfcorrect_sandboxes.runner.artifacts import MOST_FILES as MOST_ARTIFACTS
 
 FailureParser = Callable[[str, Tree], Finding | None]
 Coverage = Mapping[str, Mapping[str, Collection[int]]]
@@ -82,5 +83,8 @@ def _breach(execution: Execution, bench: Bench) -> tuple[Failure, str]:
             return "memory", f"ran out of memory: the limit is {format_size(limits.memory)} (--memory)"
         case "disk":
             return "limit", f"filled the disk: the limit is {format_size(limits.disk)} (--disk)"
+        case "artifacts":
+            size = format_size(limits.artifacts)
+            return "limit", f"its reports are too large: the limit is {size} in all, and {MOST_ARTIFACTS:,} files"
         case _:
             return "limit", f"started too many processes or threads: the limit is {limits.processes} (--processes)"

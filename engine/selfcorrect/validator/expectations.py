@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, parents
 from selfcorrect.core.verdict import Outcome, spellings
 from selfcorrect.validator.check import Observation
 from selfcorrect.validator.contract import Expectation, Policy
@@ -21,7 +21,7 @@ def expected_tests(seen: Observation, base: Tree, policy: Policy) -> dict[str, E
     unreached = {case.id.partition("::")[0] for case in seen.unreached}
     skippable: set[str] = set()
     for path in policy.toolchain.test_files(base):
-        is_unloaded = any(f"/{path}/".startswith(f"/{place}/") for place in unloaded)
+        is_unloaded = not unloaded.isdisjoint((path, *parents(path)))
         is_unloaded |= not (seen.complete or unreached or path in loaded)
         for test in policy.toolchain.defined_tests(base, path) if is_unloaded or path in unreached else ():
             skippable |= {test.id} if test.may_skip else set()

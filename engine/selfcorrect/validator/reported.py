@@ -40,7 +40,7 @@ class SuiteRun:
         violations = []
         if not finished or (failing and (execution.exceeded or not findings)):
             findings.insert(0, self._abort())
-            if not failing:
+            if not failing and not execution.exceeded:
                 where = f" in {journal.current}" if journal.current else ""
                 violations.append(
                     Violation("early-exit", f"The process claimed success{where} before the tests ended.")
@@ -59,7 +59,7 @@ class SuiteRun:
         outcomes: dict[str, Outcome] = {}
         findings: dict[str, Finding] = {}
         for case in report:
-            if case.name:  # pytest leaves a nameless case for the test that it was stopped in
+            if case.group or case.name:  # pytest leaves a blank case for the test that it was stopped in
                 test = self.identify(case)
                 outcomes[test] = worst(outcomes.get(test), case.outcome)
                 if case.outcome in ("failed", "error") and test not in findings:

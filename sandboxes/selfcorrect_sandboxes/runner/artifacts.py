@@ -6,13 +6,14 @@ from contextlib import suppress
 
 from .wire import CHUNK, Wire
 
-MOST_FILES = 1000
+MOST_FILES = 10_000
 LONGEST_NAME = 1000
 
 
-def find(out: str, budget: int) -> dict[str, int]:
-    """Names and sizes of the regular files that fit the budget, those nearest the top first."""
+def find(out: str, budget: int) -> tuple[dict[str, int], bool]:
+    """Names and sizes of the regular files that fit the budget, those nearest the top first; and whether all do."""
     found: dict[str, int] = {}
+    all_fit = True
     folders = deque([] if os.path.islink(out) else [""])
     while folders:
         folder = folders.popleft()
@@ -28,7 +29,9 @@ def find(out: str, budget: int) -> dict[str, int]:
                     if size <= budget and len(found) < MOST_FILES:
                         found[name] = size
                         budget -= size
-    return found
+                    else:
+                        all_fit = False
+    return found, all_fit
 
 
 def send(out: str, sizes: dict[str, int], wire: Wire) -> None:

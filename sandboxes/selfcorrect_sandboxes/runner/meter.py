@@ -20,12 +20,14 @@ class Meter:
         self._settings = settings
         self._processes = processes
         self._counts = self._count()
-        self._disks = [settings["root"], settings["out"], *settings["shared"]] if settings["confined"] else []
+        self._disks = [settings["root"], *settings["shared"]] if settings["confined"] else []
         self.disk_was_full = False
 
     def breach(self) -> Limit | None:
         """A limit that ends the job. A full disk does not: the program gets an error, and can still report it."""
         self.disk_was_full = self.disk_was_full or any(map(_is_full, self._disks))
+        if self._settings["confined"] and _is_full(self._settings["out"]):
+            return "artifacts"
         for limit, count in self._count().items():
             if count > self._counts[limit]:
                 return limit

@@ -69,7 +69,9 @@ class Server:
         supervisor = Supervisor(self._processes, Meter(self._settings, self._processes), self._settings["output"])
         supervisor.start(lambda: child.become(request, self._workspace, self._settings))
         outcome = supervisor.watch(stdin, request["timeout"], host=self._incoming)
-        outcome["artifacts"] = artifacts.find(self._settings["out"], self._settings["artifacts"])
+        outcome["artifacts"], all_fit = artifacts.find(self._settings["out"], self._settings["artifacts"])
+        if not all_fit and not outcome["exceeded"]:
+            outcome["exceeded"] = "artifacts"
         self._wire.write_message(outcome)
         artifacts.send(self._settings["out"], outcome["artifacts"], self._wire)
 

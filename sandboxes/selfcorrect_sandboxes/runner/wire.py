@@ -13,7 +13,7 @@ from typing import Any, Literal, TypedDict
 
 CHUNK = 256 * 1024
 
-Limit = Literal["time", "memory", "processes", "disk"]
+Limit = Literal["time", "memory", "processes", "disk", "artifacts"]
 
 
 class Setup(TypedDict):

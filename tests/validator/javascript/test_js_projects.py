@@ -188,3 +188,14 @@ def test_docker_runs_jest_and_vitest(npm):
     result = project.validate(sandbox="docker")
 
     assert (result.status, result.tests) == ("passed", Counts(passed=2))
+
+
+def test_tests_do_not_see_the_options_that_jest_is_given(npm):
+    test = 'test("bare", () => expect(process.argv.slice(2)).toEqual([]));'
+    assert npm("jest").write({"cli.test.js": test}).validate().status == "passed"
+
+
+def test_borp_is_run_as_the_node_runner_that_it_wraps(node):
+    files = {"test/a.test.js": 'require("node:test").test("a", () => {});', "test/types.test-d.ts": "throw 1"}
+    result = node.write({"package.json": '{"scripts": {"test": "borp"}}', **files}).validate()
+    assert (result.status, result.tests.passed) == ("passed", 1)

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, per_tree
 from selfcorrect.validator.toolchains.javascript.layout import holding_tests
 from selfcorrect.validator.toolchains.javascript.manifest import MANIFEST, manifest
 from selfcorrect.validator.toolchains.javascript.modules import resolve
@@ -29,6 +29,7 @@ _LOADED = re.compile(
 _RUN = re.compile(r"(?:^| )(?:node|tsx|sh|bash) (\S+)|^(\./\S+)")
 
 
+@per_tree
 def frozen(tree: Tree) -> Mapping[str, object]:
     steps = plan(tree)
     named = {found for step in steps for found in _named_by(step, tree, steps)}

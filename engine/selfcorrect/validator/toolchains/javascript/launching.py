@@ -81,7 +81,7 @@ def _kept(step: Step) -> Words:
 def _files(step: Step, arguments: Words, tree: Tree, focus: Focus) -> Words:
     picked = sorted({test.partition("::")[0] for test in focus.only or ()} & set(test_files(tree)))
     if not step.finds_files:
-        return quoted(picked or test_files(tree))
+        return quoted([path for path in picked or test_files(tree) if path.endswith(step.endings)])
     # The script may name files of its own, and then all of those run.
     return quoted(picked) if all(word.startswith("-") for word in arguments) else ()
 

@@ -2,7 +2,7 @@
 
 import re
 
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, per_tree
 
 SCRIPT_SUFFIXES = (".js", ".mjs", ".cjs", ".jsx")
 TYPED_SUFFIXES = (".ts", ".mts", ".cts", ".tsx")
@@ -25,6 +25,7 @@ def is_typescript(path: str) -> bool:
     return path.endswith(TYPED_SUFFIXES) and not path.endswith(".d.ts")
 
 
+@per_tree
 def test_files(tree: Tree) -> list[str]:
     """A runner's own settings are code, and cannot be read here. So this goes by names, and then by content."""
     return [
@@ -37,6 +38,7 @@ def test_files(tree: Tree) -> list[str]:
     ]
 
 
+@per_tree
 def holding_tests(tree: Tree) -> list[str]:
     """The test files, and any other that declares tests whatever its name: the test script may well run it."""
     others = (path for path in tree if is_source(path) and not _NOT_SEARCHED.search(path))

@@ -107,7 +107,7 @@ class SuiteRun:
         return finding
 
     def _early_exits(self, complete: bool) -> Iterator[Violation]:
-        if not complete and self.execution.exit_code == 0:
+        if not complete and self.execution.exit_code == 0 and not self.execution.exceeded:
             where = f" in {self._cut_short[0]}" if self._cut_short else ""
             yield Violation("early-exit", f"The process claimed success{where} before the tests ended.")
 

@@ -32,6 +32,8 @@ class Step:
     runner: Runner | None = None
     finds_files: bool = True
     """False for a runner that is to be given the test files."""
+    endings: Words = ("",)
+    """Which of the test files such a runner takes."""
 
     def __str__(self) -> str:
         return " ".join((*self.program, *self.arguments))
@@ -65,6 +67,9 @@ def _step(words: Words, tree: Tree) -> Step:
             return Step(program, arguments, runner)
         if word in ("react-scripts", "craco") and arguments[:1] == ("test",):
             return Step((*program, "test"), arguments[1:], "jest")
+        if word == "borp" and not arguments and "tsconfig.json" not in tree:  # with one, it compiles first
+            endings = (".test.js", ".test.mjs", ".test.cjs")
+            return Step((*program[:-1], "node", "--test"), runner="node", finds_files=False, endings=endings)
         if word in ("node", "tsx") and ("--test" in arguments or _runs_node_tests(arguments, tree)):
             return Step((*program, "--test"), tuple(each for each in arguments if each != "--test"), "node")
     return Step(words)

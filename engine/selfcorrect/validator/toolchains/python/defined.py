@@ -5,7 +5,7 @@ import fnmatch
 import re
 from collections.abc import Iterator, Sequence
 
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, per_tree
 from selfcorrect.validator.toolchains.base import DefinedTest
 from selfcorrect.validator.toolchains.python import layout, modules
 from selfcorrect.validator.toolchains.python.outline import bound_name, nodes, parse
@@ -18,15 +18,9 @@ def defined_tests(tree: Tree, path: str) -> list[DefinedTest]:
     module = parse(tree.text(path))
     if module is None:
         return []
-    helpers = [file for file in layout.frozen(tree) if file.endswith(".py")]
-    subjects = _subjects(tree, path, helpers)
-    # Marks and fixtures that skip can be defined in any test file or helper.
+    subjects, possible = _subjects(tree, path), _possible_skippers(tree)
     skippers = {
-        name
-        for file in helpers
-        for node in (parse(tree.text(file)) or ast.Module([], [])).body
-        if _skips(node, set(), subjects)
-        for name in _defines(node)
+        name for name in _words(module) if any(_skips(node, set(), subjects) for node in possible.get(name, ()))
     }
     marks = [node for node in module.body if not isinstance(node, _Function | ast.ClassDef)]
     marks = [node for node in marks if "pytestmark" in _defines(node) or "importorskip" in _words(node)]
@@ -34,6 +28,18 @@ def defined_tests(tree: Tree, path: str) -> list[DefinedTest]:
         DefinedTest(f"{path}::{name}", any(_skips(node, skippers, subjects) for node in (*marks, *around)))
         for name, around in _tests(module.body, tree)
     ]
+
+
+@per_tree
+def _possible_skippers(tree: Tree) -> dict[str, list[ast.stmt]]:
+    """Marks and fixtures that skip can be defined in any test file or helper."""
+    texts = (tree.text(file) for file in layout.frozen(tree) if file.endswith(".py"))
+    found: dict[str, list[ast.stmt]] = {}
+    for module in filter(None, map(parse, filter(_SKIPS.search, texts))):
+        for node in module.body:
+            for name in _defines(node) if _skips(node, set(), set()) else ():
+                found.setdefault(name, []).append(node)
+    return found
 
 
 def _tests(body: Sequence[ast.stmt], tree: Tree) -> Iterator[tuple[str, list[ast.AST]]]:
@@ -78,12 +84,13 @@ def _skips(node: ast.AST, skippers: set[str], subjects: set[str]) -> bool:
     return any(_skips(child, skippers, subjects) for child in ast.iter_child_nodes(node))
 
 
-def _subjects(tree: Tree, path: str, helpers: list[str]) -> set[str]:
+def _subjects(tree: Tree, path: str) -> set[str]:
     """Names that a test file takes from code which an author may write."""
 
     def is_subject(module: str) -> bool:
         found = modules.find_module(tree, module, path)
-        return found not in helpers if found else module.partition(".")[0] not in {*modules.STANDARD, "pytest"}
+        top = module.partition(".")[0]
+        return found not in layout.frozen(tree) if found else top not in modules.STANDARD and top != "pytest"
 
     return {
         bound_name(alias)

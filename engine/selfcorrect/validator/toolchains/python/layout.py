@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any
 
-from selfcorrect.core.tree import Tree, parents
+from selfcorrect.core.tree import Tree, parents, per_tree
 from selfcorrect.validator.parsers.prompt import parse_examples
 
 _DEFAULT_PATTERNS = ("test_*.py", "*_test.py")
@@ -30,6 +30,7 @@ _HELPER = re.compile(r"\w*(?:helpers?|test_?utils?|testing|fixtures|support|asse
 _HAS_TESTS = re.compile(r"^class \w+\([\w., ]*TestCase|^(?:async )?def test", re.M)
 
 
+@per_tree
 def pytest_option(tree: Tree, key: str) -> list[str]:
     sections = (_section(tree, name) for name in _SECTIONS if name in tree)
     options = next((section for section in sections if section is not None), {})
@@ -40,6 +41,7 @@ def pytest_option(tree: Tree, key: str) -> list[str]:
         return []
 
 
+@per_tree
 def file_patterns(tree: Tree) -> list[str]:
     """pytest's, and the `test*.py` files that unittest would find besides."""
     if configured := pytest_option(tree, "python_files"):
@@ -49,6 +51,7 @@ def file_patterns(tree: Tree) -> list[str]:
     return [*_DEFAULT_PATTERNS, *sorted(extra)]
 
 
+@per_tree
 def test_files(tree: Tree) -> list[str]:
     patterns = file_patterns(tree)
     return [
@@ -64,6 +67,7 @@ def doctests(text: str) -> list[tuple[str, str]]:
     return [(example.source, example.want) for example in parse_examples(text)] if ">>>" in text else []
 
 
+@per_tree
 def doctest_files(tree: Tree) -> list[str]:
     """Modules with examples in their docstrings, and the text files that pytest takes for doctests."""
     likely = (path for path, file in tree.items() if b">>> " in file.data and not _NOT_SEARCHED.search(path))
@@ -72,6 +76,7 @@ def doctest_files(tree: Tree) -> list[str]:
     ]
 
 
+@per_tree
 def frozen(tree: Tree) -> Mapping[str, object]:
     tests = set(test_files(tree))
     folders = {

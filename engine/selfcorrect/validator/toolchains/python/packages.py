@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, per_tree
 from selfcorrect.core.verdict import Finding
 from selfcorrect.validator.toolchains.python import modules
 
@@ -31,6 +31,7 @@ _MANIFEST = re.compile(r"requirements[^/]*\.txt|requirements/[^/]*\.txt|pyprojec
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
+@per_tree
 def is_third_party(tree: Tree, module: str) -> bool:
     top = module.partition(".")[0]
     if modules.is_local(tree, top):

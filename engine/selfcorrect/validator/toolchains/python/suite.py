@@ -54,4 +54,4 @@ def _junit_name(node_id: str) -> str:
     """JUnit has no place for pytest's own ids, which are the ones that people know."""
     address, bracket, parameters = node_id.partition("[")
     path, *names = address.split("::")
-    return ".".join([path.replace("/", ".").removesuffix(".py"), *names]) + bracket + parameters
+    return ".".join([path.replace("/", ".").removesuffix(".py"), *filter(None, names)]) + bracket + parameters

@@ -4,6 +4,9 @@ const { note } = require("./journal.cjs");
 // Tests run in this process, so its coverage is theirs.
 const tracer = process.env.SELFCORRECT_TRACE && require("./tracer.cjs");
 
+// They would also see the options that were added for Jest, and a command-line parser under test would choke on them.
+process.argv.splice(2);
+
 module.exports = class {
   onTestFileStart(test) {
     note("begin", test.path);
