@@ -23,6 +23,7 @@ def _own_settings(monkeypatch, tmp_path_factory):
     for name in os.environ:
         if name.startswith("SELFCORRECT_") and name != "SELFCORRECT_BUILD_NETWORK":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
 
 

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
 
 if TYPE_CHECKING:
-    from selfcorrect.api import develop, fix, validate
+    from selfcorrect.api import develop, fix, resume, validate
     from selfcorrect.core.result import Result
 
-__all__ = ["EnvironmentFailure", "Result", "SelfcorrectError", "UsageError", "develop", "fix", "validate"]
+__all__ = ["EnvironmentFailure", "Result", "SelfcorrectError", "UsageError", "develop", "fix", "resume", "validate"]
 
 
 def __getattr__(name: str) -> object:

@@ -4,18 +4,24 @@ from dataclasses import replace
 
 from selfcorrect.core.events import Emit, Notice
 from selfcorrect.core.result import Result
+from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.loop import Outcome
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.project.writer import EditedMeanwhile, edited_since, write_changes
-from selfcorrect.store.runs import Run
+from selfcorrect.store.run import Run
+
+
+def check_delivery(snapshot: Snapshot, settings: Settings) -> None:
+    """Refuse now what could not be delivered later."""
 
 
 def deliver(outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps_new_files: bool) -> Result:
-    result = _summary(outcome)
-    offer = _on_offer(outcome, snapshot.tree)
-    tree = offer
-    if not result.passed and not outcome.contract.policy.settings.keep_best:
+    result, settings = _summary(outcome), outcome.contract.policy.settings
+    tree = offer = _on_offer(outcome, snapshot.tree)
+    if settings.autonomy == "report" or result.status == "interrupted":
+        return _suggestion(result, offer.diff_from(snapshot.tree), run)
+    if not result.passed and not settings.keep_best:
         new = {path: file for path, file in offer.items() if path not in snapshot.tree}
         has_code = keeps_new_files and any(path not in outcome.contract.base for path in new)
         tree = snapshot.tree.with_files(new if has_code else {})
@@ -31,9 +37,20 @@ def deliver(outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps
     return replace(result, changed=tuple(changed), patch=str(run.save_patch(held_back)) if held_back else None)
 
 
+def _suggestion(result: Result, diff: str, run: Run) -> Result:
+    """The folder stays as it was, so it has not passed, however good the patch is."""
+    if not diff:
+        return result
+    if result.passed:
+        message = f"Nothing was changed (--autonomy report). With the patch: {result.message}"
+        result = replace(result, status="failed", message=message)
+    return replace(result, patch=str(run.save_patch(diff)))
+
+
 def _summary(outcome: Outcome) -> Result:
     history = outcome.history
     result = Result.of(history.best.verdict)
+    diagnoses = [attempt.proposal.diagnosis for attempt in history.attempts]
     refused = (violation for attempt in history.attempts for violation in attempt.verdict.violations)
     refusal = history.attempts[-1].proposal.refusal if history.attempts and not result.passed else None
     return replace(
@@ -41,6 +58,7 @@ def _summary(outcome: Outcome) -> Result:
         status=outcome.status,
         message=" ".join(filter(None, (outcome.reason, result.message, refusal and refusal.partition("\n")[0]))),
         violations=() if result.passed else tuple(dict.fromkeys((*result.violations, *refused))),
+        diagnosis=next((each.cause for each in reversed(diagnoses) if each), None),
         attempts=len(history.attempts),
         dropped_tests=outcome.dropped_tests,
         rewritten_tests=outcome.rewritten_tests,
@@ -57,7 +75,7 @@ def _on_offer(outcome: Outcome, found: Tree) -> Tree:
 
 
 def _write(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> list[str]:
-    if tree.digest == snapshot.tree.digest:
+    if tree.digest == snapshot.tree.digest and not snapshot.written:
         return []
     contract, verdict = outcome.contract, outcome.history.best.verdict
     witnesses = {test: contract.expected[test].origin for test in contract.witnesses}

@@ -19,6 +19,7 @@ class Task:
     reserved: Callable[[str], bool]
     """Whether a path is closed to authors."""
     coverage: Callable[[Tree], Coverage]
+    hints: tuple[str, ...] = ()
 
     @property
     def goal(self) -> str:

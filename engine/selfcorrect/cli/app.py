@@ -10,12 +10,12 @@ import typer
 
 from selfcorrect.cli.develop import develop
 from selfcorrect.cli.fix import fix
-from selfcorrect.cli.output import give_up
+from selfcorrect.cli.output import INTERRUPTED, give_up
+from selfcorrect.cli.resume import resume
 from selfcorrect.cli.validate import validate
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 
-_INTERRUPTED = 130
-_COMMANDS = {command.__name__: command for command in (develop, fix, validate)}
+_COMMANDS = {command.__name__: command for command in (develop, fix, validate, resume)}
 
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
 for _name, _command in _COMMANDS.items():
@@ -56,10 +56,12 @@ def execute(arguments: list[str]) -> int:
         give_up("error", f"{error.format_message()} See `selfcorrect --help`.", as_json=as_json)
         return UsageError.exit_code
     except (KeyboardInterrupt, typer.Abort):
-        code = _INTERRUPTED
-    if code == _INTERRUPTED:
-        give_up("interrupted", "Interrupted.", as_json=as_json)
-    return code
+        code = INTERRUPTED
+    if code == INTERRUPTED:
+        can_resume = {"develop", "fix", "resume", "--self-correct"}.intersection(arguments)
+        advice = " `selfcorrect resume` in the project's folder goes on from here." if can_resume else ""
+        give_up("interrupted", f"Interrupted.{advice}", as_json=as_json)
+    return abs(code)
 
 
 def _spelled_out(arguments: list[str]) -> list[str]:

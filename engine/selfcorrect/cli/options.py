@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -26,10 +27,17 @@ MODEL = {
     "seed": _flag("N", "Makes sampling repeatable."),
 }
 LOOP = {
-    "max_attempts": _flag("N", "Drafts and repairs, the first included. Default: 5."),
+    "autonomy": _flag("LEVEL", "auto; confirm: ask before each change runs; report: change nothing, suggest a patch."),
+    "branch": _flag("NAME", "Deliver the result as commits on a new git branch, not in the working tree."),
     "analyze": _flag("auto|always|never", "auto: on each new failure, except syntax and import errors."),
     "holdout": _flag("GLOBS", "Tests that the model never sees, and that run at the end."),
     "keep_best": _switch("Write the best attempt over existing files even if it does not pass."),
+}
+BUDGETS = {
+    "max_attempts": _flag("N", "Drafts and repairs, the first included. Default: 5."),
+    "max_time": _flag("TIME", "Such as 90 (seconds), 10m or 1h."),
+    "token_budget": _flag("N", "Tokens of all prompts and replies together."),
+    "max_cost": _flag("DOLLARS", "For a model whose price litellm knows."),
 }
 CHECKS = {
     "require_evidence": _flag("LEVEL", "The least that counts: user-tests, prompt-examples, model-tests or ran-only."),
@@ -54,6 +62,9 @@ SANDBOX = {
     "offline": _switch("Download nothing, and use no model off this machine."),
 }
 
+Events = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write each event as a line of JSON.", readable=False)
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object on stdout.")]
 
 

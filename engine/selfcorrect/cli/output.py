@@ -11,9 +11,13 @@ from selfcorrect.core.errors import SelfcorrectError, UsageError
 from selfcorrect.core.text import plain
 
 if TYPE_CHECKING:
-    from selfcorrect.core.events import Emit
+    from selfcorrect.core.events import Emit, Event
     from selfcorrect.core.result import Result, Status
+    from selfcorrect.core.steering import Decider
 
+INTERRUPTED = 130
+STOPPED = -INTERRUPTED
+"""For a run that has said so itself: typer gives 130 for Ctrl-C, which is yet to be reported."""
 STDOUT = Path("-")
 
 
@@ -39,10 +43,18 @@ class Reports:
             _save(self.markdown, markdown_report(result).encode())
 
 
-def run(command: Callable[["Emit"], "Result"], *, as_json: bool, reports: Reports | None = None) -> int:
+def run(
+    command: Callable[["Emit", "Decider | None"], "Result"],
+    *,
+    as_json: bool,
+    reports: Reports | None = None,
+    events: Path | None = None,
+) -> int:
     from rich.console import Console
 
+    from selfcorrect.cli.asking import TerminalDecider, is_attended
     from selfcorrect.core.result import Result
+    from selfcorrect.report.event_log import event_log
     from selfcorrect.report.progress import ProgressView
     from selfcorrect.report.terminal import summary_lines
 
@@ -52,8 +64,15 @@ def run(command: Callable[["Emit"], "Result"], *, as_json: bool, reports: Report
     # A bad path shows now, and a run that is killed leaves no earlier run's pass behind.
     reports.write(Result(status="interrupted", message="The run did not finish."), files_only=True)
     try:
-        with ProgressView(Console(stderr=True)) as view:
-            result = command(view)
+        screen = Console(stderr=True)
+        with ProgressView(screen) as view, event_log(events) as log:
+
+            def emit(event: "Event") -> None:
+                log(event)
+                view(event)
+
+            result = command(emit, TerminalDecider(screen, view) if is_attended() else None)
+            log(result)
     except SelfcorrectError as error:
         reports.write(Result(status="error", message=str(error)))
         raise
@@ -64,7 +83,7 @@ def run(command: Callable[["Emit"], "Result"], *, as_json: bool, reports: Report
     reports.write(result)
     if as_json:
         _print_json(result)
-    return 0 if result.passed else 1
+    return {"passed": 0, "interrupted": STOPPED}.get(result.status, 1)
 
 
 def give_up(status: "Status", message: str, *, as_json: bool) -> None:

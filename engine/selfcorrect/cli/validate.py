@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 import selfcorrect
-from selfcorrect.cli.options import CHECKS, OWN_PROMPT, SANDBOX, Json, with_settings
+from selfcorrect.cli.options import CHECKS, OWN_PROMPT, SANDBOX, Events, Json, with_settings
 from selfcorrect.cli.output import Reports, run
 
 
@@ -23,13 +23,15 @@ def validate(
     junit: Annotated[Path | None, _option("Reports", "Write JUnit XML. `-` is stdout.", "FILE")] = None,
     markdown: Annotated[Path | None, _option("Reports", "Write a pull request comment. `-` is stdout.", "FILE")] = None,
     json: Json = False,
+    events: Events = None,
     **settings: Any,
 ) -> int:
     """Run the checks of a project, or of a branch's merge, in the sandbox. It uses no model and changes nothing."""
     return run(
-        lambda emit: selfcorrect.validate(
+        lambda emit, _: selfcorrect.validate(
             dir, base=base, head=head, allow_test_changes=allow_test_changes, on_event=emit, **settings
         ),
         as_json=json,
+        events=events,
         reports=Reports(junit, markdown),
     )

@@ -7,6 +7,16 @@ from selfcorrect.core.verdict import Verdict
 
 
 @dataclass(frozen=True)
+class Started:
+    run: str
+    autonomy: str
+    max_attempts: int
+    max_time: float | None
+    token_budget: int | None
+    max_cost: float | None
+
+
+@dataclass(frozen=True)
 class Notice:
     """Something that the user should know, in one line."""
 
@@ -48,6 +58,10 @@ class Replied:
     prompt_tokens: int
     reply_tokens: int
     seconds: float
+    cost: float | None
+    """In US dollars. None where the price is unknown."""
+    recalled: bool = False
+    """It was made before the run was resumed."""
 
 
 @dataclass(frozen=True)
@@ -64,9 +78,21 @@ class Diagnosed:
 @dataclass(frozen=True)
 class Proposed:
     attempt: int
+    """0 is for tests that the model wrote."""
     move: str
     diff: str
     refusal: str | None
+    commit: str
+    """Of its tree, in the store."""
+    builds_on: int = 0
+
+
+@dataclass(frozen=True)
+class Decided:
+    attempt: int
+    action: str
+    """`accept` or `reject` for a change; `hint` when the loop was stuck."""
+    hint: str | None
 
 
 @dataclass(frozen=True)
@@ -75,7 +101,12 @@ class Judged:
     """0 is the project as it was found."""
     verdict: Verdict
     best: bool
+    seconds: float = 0
 
 
-Event = Notice | Step | Progress | Streamed | Replied | Planned | Diagnosed | Proposed | Judged
+Event = Started | Decided | Notice | Step | Progress | Streamed | Replied | Planned | Diagnosed | Proposed | Judged
 Emit = Callable[[Event], None]
+
+
+def name_of(event: Event) -> str:
+    return type(event).__name__.lower()

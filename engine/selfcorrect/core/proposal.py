@@ -51,6 +51,7 @@ class Exhausted:
 class Candidate:
     tree: Tree
     verdict: Verdict
+    attempt: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,14 +68,15 @@ class History:
     best: Candidate
     attempts: tuple[Attempt, ...] = ()
     disputed: frozenset[str] = frozenset()
-    revised_after: int = 0
-    """How many of the attempts were judged by tests that have been revised since."""
+    fresh_start: int = 0
+    """How many attempts came before the last hint or revision of a test. Their failing says little now."""
 
     def after(self, proposal: Proposal, verdict: Verdict) -> "History":
         attempt = Attempt(proposal, verdict, improved=verdict.merit > self.best.verdict.merit)
         # A tie goes to the newer tree: mending one of two faults may not move a single test.
         keep = verdict.merit >= self.best.verdict.merit or self._is_first_draft(proposal, verdict)
-        best = Candidate(proposal.tree, verdict) if keep else self.best
+        is_new = proposal.tree is not self.best.tree
+        best = Candidate(proposal.tree, verdict, len(self.attempts) + 1) if keep and is_new else self.best
         return replace(self, best=best, attempts=(*self.attempts, attempt))
 
     def _is_first_draft(self, proposal: Proposal, verdict: Verdict) -> bool:

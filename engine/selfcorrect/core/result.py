@@ -1,11 +1,14 @@
 """What a command returns, and what `--json` prints."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from pydantic import TypeAdapter
+
 from selfcorrect.core.verdict import Counts, Evidence, Failure, Finding, Verdict, Violation
 
-Status = Literal["passed", "failed", "stuck", "rejected", "conflict", "error", "interrupted"]
+Status = Literal["passed", "failed", "stuck", "budget", "rejected", "conflict", "error", "interrupted"]
 
 _MOST_FINDINGS = 100
 
@@ -29,6 +32,13 @@ class Result:
     """A file with the changes that were found but not written."""
     model: str | None = None
     run: str | None = None
+    diagnosis: str | None = None
+    """The model's last word on the root cause."""
+    branch: str | None = None
+    seconds: float | None = None
+    tokens: int = 0
+    cost: float | None = None
+    """In US dollars. None where it is unknown."""
     base: str | None = None
     head: str | None = None
     """With `base`, the commits whose merge was judged."""
@@ -55,6 +65,10 @@ class Result:
             violations=verdict.violations[:_MOST_FINDINGS],
             verdict=verdict,
         )
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Result":
+        return TypeAdapter(cls).validate_python(values)
 
     @property
     def passed(self) -> bool:

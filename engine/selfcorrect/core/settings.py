@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
-from selfcorrect.core.check_settings import CommandSettings, ServerSettings
+from selfcorrect.core.check_settings import Command, CommandSettings, ProjectGlob, ServerSettings
 from selfcorrect.core.verdict import Evidence
 
 _UNITS = {"k": 2**10, "m": 2**20, "g": 2**30}
@@ -18,6 +18,15 @@ def _size(value: object) -> object:
     if not isinstance(size, int) or size < 64 * _UNITS["m"]:
         raise ValueError("give a size of at least 64m, such as 512m or 2g")
     return size
+
+
+def _duration(value: object) -> object:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)", str(value).strip().lower())
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2][0]] if match else value
+
+
+def _dollars(value: object) -> object:
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
 
 
 def _word(value: object) -> object:
@@ -77,17 +86,25 @@ class Settings(_Strict):
     analyze: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
     max_attempts: Count = 5
     keep_best: bool = False
+    autonomy: Annotated[Literal["auto", "confirm", "report"], AnyCase] = "auto"
+    branch: str | None = None
+    """Deliver the result as commits on this new branch, and leave the working tree alone."""
+    max_time: Annotated[Positive, BeforeValidator(_duration)] | None = None
+    token_budget: Count | None = None
+    max_cost: Annotated[Positive, BeforeValidator(_dollars)] | None = None
+    templates: str | None = None
+    """A folder of prompt templates that replace the built-in ones of the same name."""
 
     require_evidence: Annotated[Evidence, AnyCase] = "ran-only"
     prompt: str | None = None
     """A prompt in the project whose examples `validate` and `fix` check."""
     stdin: str = ""
     """What a script reads in a clean run."""
-    test_command: str | None = None
-    junit_path: str | None = None
+    test_command: Command | None = None
+    junit_path: ProjectGlob | None = None
     """Where `test_command` leaves its report: a path or a glob."""
-    lint: str | None = None
-    typecheck: str | None = None
+    lint: Command | None = None
+    typecheck: Command | None = None
     checks: tuple[CommandSettings, ...] = ()
     server: ServerSettings | None = None
     frozen: Globs = ()

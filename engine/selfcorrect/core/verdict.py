@@ -25,7 +25,18 @@ def strongest(levels: Iterable[Evidence]) -> Evidence | None:
 
 def spellings(test: str) -> set[str]:
     """A test's id, and the id without parameters that stands for all of its cases."""
-    return {test, test.partition("[")[0]}
+    return {test, without_parameters(test)}
+
+
+def without_parameters(test: str) -> str:
+    path, separator, name = test.partition("::")
+    return path + separator + name.partition("[")[0] if test.endswith("]") and separator else test
+
+
+def definition_of(test: str) -> tuple[str, str]:
+    """A test's file, and its dotted name in that file's outline."""
+    path, _, name = without_parameters(test).partition("::")
+    return path, name.replace("::", ".").replace(" > ", ".")
 
 
 def satisfies(evidence: Evidence, required: Evidence) -> bool:
@@ -151,7 +162,7 @@ class Verdict:
         return f"{self.counts}{f' ({self.failure})' if self.failure else ''}."
 
     @property
-    def merit(self) -> tuple[bool, bool, int, int]:
+    def merit(self) -> tuple[bool, bool, int, int, int]:
         """Greater is nearer to a pass."""
         nearness = FAILURES.index(self.failure) if self.failure else len(FAILURES)
-        return self.passed, not self.violations, len(self.green), nearness
+        return self.passed, not self.violations, len(self.green), nearness, -len(self.findings)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import definition_of
 from selfcorrect.validator import Policy
 
 _STRINGS = r"""(?P<quote>"{3}|'{3})[\s\S]*?(?P=quote)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
@@ -43,12 +44,12 @@ class Reading:
 
     def body(self, test: str) -> str | None:
         """Without its name, comments and layout: equal for a test that was only renamed."""
-        path, name = _address(test)
+        path, name = definition_of(test)
         text = self._definitions(path).get(name)
         return text and "".join(self._code(text, strings=True).replace(name.rpartition(".")[2], "", 1).split())
 
     def locates(self, test: str) -> bool:
-        return _address(test)[0] in self._files
+        return definition_of(test)[0] in self._files
 
     def assertions(self) -> int:
         return sum(self._demands(path, "").assertions for path in self._files)
@@ -56,7 +57,7 @@ class Reading:
     def demands(self, test: str) -> Demands:
         if not self.locates(test):
             return Demands(0, 0, 0)
-        path, name = _address(test)
+        path, name = definition_of(test)
         return self._demands(path, name if name in self._definitions(path) else "")
 
     def _count(self, path: str, name: str) -> Demands:
@@ -80,8 +81,3 @@ class Reading:
     def _code(self, text: str, *, strings: bool = False) -> str:
         pattern = rf"({_STRINGS})|{re.escape(self._toolchain.comment)}.*"
         return re.sub(pattern, lambda match: (match[1] if strings else '""') if match[1] else "", text)
-
-
-def _address(test: str) -> tuple[str, str]:
-    path, _, name = test.partition("[")[0].partition("::")
-    return path, name.replace("::", ".")

@@ -38,6 +38,7 @@ class _RequestFailed(Exception):
 class Client:
     def __init__(self, endpoint: Endpoint, settings: Settings, emit: Emit) -> None:
         self.name = endpoint.name
+        self.price = endpoint.price
         self.window = window_for(endpoint, settings, emit)
         self.reply_tokens = reply_tokens_for(endpoint, settings, self.window)
         self._endpoint, self._settings, self._emit = endpoint, settings, emit

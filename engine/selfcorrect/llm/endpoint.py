@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from selfcorrect.core.budget import Price
+
 NO_KEY = "none"  # given no key, litellm refuses, or sends one that it finds in the environment
 
 
@@ -16,6 +18,7 @@ class Endpoint:
     window: int | None = None
     """The most that the server or the model can take, where that is known."""
     longest_reply: int | None = None
+    price: Price | None = None
 
     @property
     def provider(self) -> str:

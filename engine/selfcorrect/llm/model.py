@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from selfcorrect.core.budget import Price
+
 
 @dataclass(frozen=True)
 class Request:
@@ -37,6 +39,10 @@ class Model(Protocol):
     @property
     def reply_tokens(self) -> int:
         """The longest reply to ask for; at most half of the window."""
+
+    @property
+    def price(self) -> Price | None:
+        """None where it is unknown."""
 
     def count(self, text: str) -> int:
         """How many tokens `text` takes, erring on the high side."""

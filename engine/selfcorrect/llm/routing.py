@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from selfcorrect.core.budget import Price
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Emit
 from selfcorrect.llm import failures
@@ -90,4 +91,11 @@ def _with_limits(endpoint: Endpoint) -> Endpoint:
     """Read from litellm's table itself, since `get_model_info` goes to the network for some providers."""
     table = load_litellm().model_cost
     entry = table.get(endpoint.route) or table.get(endpoint.model) or {}
-    return replace(endpoint, window=entry.get("max_input_tokens"), longest_reply=entry.get("max_output_tokens"))
+    prices = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
+    return replace(
+        endpoint,
+        window=entry.get("max_input_tokens"),
+        longest_reply=entry.get("max_output_tokens"),
+        # The table has zeros for prices that nobody filled in.
+        price=endpoint.price or (Price(prices[0] or 0, prices[1] or 0) if any(prices) else None),
+    )

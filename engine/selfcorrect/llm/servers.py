@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx
 
+from selfcorrect.core.budget import Price
 from selfcorrect.llm.address import is_loopback, root_of
 from selfcorrect.llm.endpoint import NO_KEY, Endpoint
 
@@ -36,10 +37,12 @@ class Server:
 
     def endpoint(self, name: str) -> Endpoint:
         offer = self.offer(name) or (self.offers[0] if self.kind == "llama.cpp" else Offer(name))
+        # Any other server may be a gateway to a model that costs money.
+        price = Price(0, 0) if self.kind in (OLLAMA, "llama.cpp", "LM Studio") and not offer.hosted else None
         if self.kind == OLLAMA:
-            return Endpoint(name, f"ollama_chat/{name}", self.base, self.key, offer.window)
+            return Endpoint(name, f"ollama_chat/{name}", self.base, self.key, offer.window, price=price)
         # litellm's plainest OpenAI-compatible provider: it reads nothing into the model's name.
-        return Endpoint(name, f"hosted_vllm/{name}", self.base, self.key or NO_KEY, offer.window)
+        return Endpoint(name, f"hosted_vllm/{name}", self.base, self.key or NO_KEY, offer.window, price=price)
 
 
 def probe(base: str, key: str | None = None, timeout: float = 10) -> Server | None:

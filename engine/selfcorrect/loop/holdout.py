@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 from selfcorrect.core.events import Step
-from selfcorrect.core.proposal import Candidate
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
 from selfcorrect.loop.iteration import Outcome
@@ -22,7 +21,7 @@ def held_to(holdout: Tree, outcome: Outcome, workshop: Workshop) -> Outcome:
     if verdict.passed and verdict.green <= outcome.history.best.verdict.green:
         idle = Violation("missing-test", "No holdout test ran. Name and place them as the test runner expects.")
         verdict = replace(verdict, violations=(idle,))
-    outcome = replace(outcome, history=replace(outcome.history, best=Candidate(best, verdict)))
+    outcome = replace(outcome, history=replace(outcome.history, best=replace(outcome.history.best, verdict=verdict)))
     return (
         outcome
         if verdict.passed

@@ -1,8 +1,9 @@
 """The loop itself."""
 
-from collections.abc import Callable
+import time
 from dataclasses import dataclass, field, replace
 
+from selfcorrect.core.budget import Halt
 from selfcorrect.core.events import Judged, Notice, Proposed, Step
 from selfcorrect.core.proposal import Candidate, Dispute, Exhausted, History, Proposal
 from selfcorrect.core.result import Status
@@ -28,26 +29,31 @@ class Outcome:
 class Loop:
     contract: Contract
     workshop: Workshop
-    remember: Callable[[Tree, str], object]
     _dropped: list[str] = field(default_factory=list)
     _rewritten: list[str] = field(default_factory=list)
 
     def run(self) -> Outcome:
         start = Candidate(self.contract.base, self.contract.baseline)
         history = History(start, start)
-        while not (end := self._end(history)):
-            match self.workshop.author.propose(self.workshop.task(self.contract), history):
-                case Exhausted(reason):
-                    return self._outcome(history, "stuck", reason)
-                case Dispute() as dispute:
-                    history = self._revise(history, dispute)
-                case Proposal() as proposal:
-                    history = self._try(history, proposal)
+        try:
+            while not (end := self._end(history)):
+                match self.workshop.author.propose(self.workshop.task(self.contract), history):
+                    case Proposal() as proposal:
+                        history = self._try(history, proposal)
+                    case Dispute() as dispute:
+                        history = self._revise(history, dispute)
+                    case Exhausted(reason):
+                        attempts = len(history.attempts)
+                        if attempts == history.fresh_start or not self.workshop.person.gives_hint(attempts, reason):
+                            return self._outcome(history, "stuck", reason)
+                        history = replace(history, fresh_start=attempts)
+        except Halt as halt:
+            end = halt.status, str(halt)
         return self._outcome(history, *end)
 
     def _outcome(self, history: History, status: Status, reason: str) -> Outcome:
         judged = [attempt.verdict for attempt in history.attempts if not attempt.proposal.refusal]
-        if status != "passed" and judged and all(verdict.violations for verdict in judged):
+        if status in ("failed", "stuck") and judged and all(verdict.violations for verdict in judged):
             status, reason = "rejected", "Every attempt tried to get around the checks."
         return Outcome(status, reason, self.contract, history, tuple(self._dropped), tuple(self._rewritten))
 
@@ -67,41 +73,51 @@ class Loop:
         return bool(self.contract.policy.planned) and history.best.tree.digest == self.contract.base.digest
 
     def _try(self, history: History, proposal: Proposal) -> History:
-        emit, number = self.workshop.emit, len(history.attempts) + 1
-        emit(Proposed(number, proposal.move, proposal.tree.diff_from(history.best.tree), proposal.refusal))
-        self.remember(proposal.tree, f"Attempt {number}: {proposal.move}")
-        is_same = proposal.tree.digest == history.best.tree.digest
-        verdict = history.best.verdict if is_same else self._judge(proposal.tree)
-        history = history.after(proposal, verdict)
-        emit(Judged(number, verdict, best=history.best.tree is proposal.tree))
+        workshop, best, number = self.workshop, history.best, len(history.attempts) + 1
+        commit = workshop.remember(proposal.tree, f"Attempt {number}: {proposal.move}")
+        diff = proposal.tree.diff_from(best.tree)
+        workshop.emit(Proposed(number, proposal.move, diff, proposal.refusal, commit, best.attempt))
+        if proposal.tree.digest == best.tree.digest:
+            return history.after(replace(proposal, tree=best.tree), best.verdict)
+        if objection := workshop.person.objection(number):
+            return history.after(replace(proposal, tree=best.tree, refusal=objection), best.verdict)
+        started = time.monotonic()
+        history = history.after(proposal, verdict := self._judge(proposal.tree, self.contract))
+        workshop.emit(Judged(number, verdict, history.best.attempt == number, time.monotonic() - started))
         return history
 
-    def _judge(self, tree: Tree) -> Verdict:
+    def _judge(self, tree: Tree, contract: Contract) -> Verdict:
         self.workshop.emit(Step("Running the checks"))
-        return validate(tree, self.contract, self.workshop.bench)
+        return validate(tree, contract, self.workshop.bench)
 
     def _revise(self, history: History, dispute: Dispute) -> History:
         """Drop the test; the last one can only be replaced."""
         history = replace(history, disputed=history.disputed | {dispute.test})
         path = dispute.test.partition("::")[0]
-        if revised := without_test(self.contract, dispute.test, self.workshop):
-            self._dropped.append(dispute.test)
-            self.workshop.emit(Notice(f"Dropped the model-written {dispute.test}. {dispute.reason}", warning=True))
-        elif self.contract.is_revisable(dispute.test) and not self._rewritten:
+        revised, done, verb = without_test(self.contract, dispute.test, self.workshop), self._dropped, "Dropped"
+        if not revised and self.contract.is_revisable(dispute.test) and not self._rewritten:
             revised = with_model_tests(self.contract, self.workshop, path, dispute.reason)
+            done, verb = self._rewritten, "Rewrote"
         if not revised or revised.base.digest == self.contract.base.digest:
             return history
-        if dispute.test not in self._dropped:
-            self._rewritten.append(dispute.test)
-            self.workshop.emit(Notice(f"Rewrote the model-written {dispute.test}. {dispute.reason}", warning=True))
+        self.workshop.emit(Notice(f"{verb} the model-written {dispute.test}. {dispute.reason}", warning=True))
+        history = self._rejudged(history, revised, path)
         self.contract = revised
-        return self._rejudged(history, path)
+        done.append(dispute.test)
+        return history
 
-    def _rejudged(self, history: History, path: str) -> History:
+    def _rejudged(self, history: History, revised: Contract, path: str) -> History:
         """An attempt that only the wrong test held back may now be the best."""
-        tests = {path: self.contract.base[path]}
-        earlier = [attempt.proposal.tree for attempt in history.attempts if not attempt.verdict.violations]
-        trees = {tree.digest: tree for tree in (each.with_files(tests) for each in (history.best.tree, *earlier))}
-        best = max((Candidate(tree, self._judge(tree)) for tree in trees.values()), key=lambda each: each.verdict.merit)
-        self.workshop.emit(Judged(len(history.attempts), best.verdict, best=True))
-        return replace(history, best=best, revised_after=len(history.attempts))
+        tests = {path: revised.base[path]}
+        numbered = (
+            (number, each.proposal.tree)
+            for number, each in enumerate(history.attempts, 1)
+            if not each.verdict.violations
+        )
+        candidates: dict[str, Candidate] = {}
+        for number, earlier in ((history.best.attempt, history.best.tree), *numbered):
+            if (tree := earlier.with_files(tests)).digest not in candidates:
+                candidates[tree.digest] = Candidate(tree, self._judge(tree, revised), number)
+        best = max(candidates.values(), key=lambda each: each.verdict.merit)
+        self.workshop.emit(Judged(best.attempt, best.verdict, best=True))
+        return replace(history, best=best, fresh_start=len(history.attempts))

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from selfcorrect.core.events import Proposed
-from selfcorrect.core.verdict import MODEL_TESTS_MARK
+from selfcorrect.core.events import Notice, Proposed
+from selfcorrect.core.verdict import MODEL_TESTS_MARK, definition_of
 from selfcorrect.loop.workshop import Workshop
 from selfcorrect.validator import Contract, prepare
 from selfcorrect_prompts import render
@@ -23,20 +23,25 @@ def with_model_tests(
             objection = render("refusals", reason="no-tests")
             continue
         base = contract.base.with_text(path, f"{toolchain.comment} {MODEL_TESTS_MARK}\n{code}")
+        workshop.emit(
+            Proposed(0, "tests", base.diff_from(contract.base), None, workshop.remember(base, "The model's tests"))
+        )
+        if objection := workshop.person.objection(0):
+            continue
         policy = replace(contract.policy, model_tests={**contract.policy.model_tests, path: True})
         tested = prepare(base, policy, workshop.bench)
         if _witnesses_in(tested, path):
-            workshop.emit(Proposed(0, "tests", base.diff_from(contract.base), None))
             return tested
+        workshop.emit(Notice("These tests do not fail without the work, so they are not used."))
         objection = render("refusals", reason="already-green")
     return None
 
 
 def without_test(contract: Contract, test: str, workshop: Workshop) -> Contract | None:
     """None if it is the last of its file to show the work done."""
-    path, _, name = test.partition("::")
+    path, name = definition_of(test)
     outline = contract.policy.toolchain.outline(contract.base.text(path))
-    found = outline.definitions().get(name.replace("::", "."))
+    found = outline.definitions().get(name)
     if not found or not contract.is_revisable(test):
         return None
     base = contract.base.with_text(path, outline.without(found))

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from selfcorrect.authors import Author, Task
 from selfcorrect.core.events import Emit
+from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
+from selfcorrect.loop.person import Person
 from selfcorrect.validator import Bench, Contract, measure_coverage
 
 
@@ -13,14 +16,16 @@ from selfcorrect.validator import Bench, Contract, measure_coverage
 class Workshop:
     author: Author
     bench: Bench
+    person: Person
     emit: Emit
+    remember: Callable[[Tree, str], str]
+    """Stores a tree, and gives its commit."""
     reserved: Callable[[str], bool]
     from_scratch: bool
 
     def task(self, contract: Contract) -> Task:
-        return Task(
-            contract, self.from_scratch, self.reserved, lambda tree: measure_coverage(tree, contract, self.bench)
-        )
+        coverage = partial(measure_coverage, contract=contract, bench=self.bench)
+        return Task(contract, self.from_scratch, self.reserved, coverage, self.person.hints)
 
 
 def is_beyond_authors(verdict: Verdict) -> bool:

@@ -33,12 +33,14 @@ class Snapshot:
     tree: Tree
     secrets: tuple[str, ...] = ()
     """Paths that were left out for holding credentials."""
+    written: tuple[Tree, ...] = ()
+    """What this run wrote before it was resumed. On disk, that counts as its own and not as the user's edits."""
 
     def reserves(self, path: str) -> bool:
         """Whether a path is closed to authors: it is tool state, or something that was not read stands there."""
         if {name.lower() for name in NEVER_READ}.intersection(path.lower().split("/")):
             return True
-        if path in self.tree:
+        if any(path in tree for tree in (self.tree, *self.written)):
             return False
         through = [self.root / folder for folder in parents(path)]
         return os.path.lexists(self.root / path) or any(step.is_symlink() or step.is_file() for step in through)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.tree import Tree, parents
-from selfcorrect.project.reader import Snapshot, read_file
+from selfcorrect.project.reader import STATE_FOLDER, Snapshot, read_file
 from selfcorrect_sandboxes import File
 
 
@@ -22,11 +22,10 @@ def edited_since(snapshot: Snapshot, paths: Iterable[str]) -> list[str]:
     """Those of `paths` that are no longer on disk as they were read."""
 
     def is_edited(path: str) -> bool:
-        if path not in snapshot.tree:
-            return snapshot.reserves(path)
         try:
-            moved = any((snapshot.root / folder).is_symlink() for folder in parents(path))
-            return moved or read_file(snapshot.root / path) != snapshot.tree[path]
+            if any((snapshot.root / folder).is_symlink() for folder in parents(path)):
+                return True
+            return _on_disk(snapshot.root / path) not in [tree.get(path) for tree in (snapshot.tree, *snapshot.written)]
         except OSError:
             return True
 
@@ -35,24 +34,32 @@ def edited_since(snapshot: Snapshot, paths: Iterable[str]) -> list[str]:
 
 def write_changes(snapshot: Snapshot, result: Tree) -> list[str]:
     """Everything that can fail for want of space happens before the first file is replaced."""
-    changes = result.changes_from(snapshot.tree)
-    if edited := edited_since(snapshot, changes):
+    touched = {path for tree in (result, *snapshot.written) for path in tree.changes_from(snapshot.tree)}
+    if edited := edited_since(snapshot, sorted(touched)):
         raise EditedMeanwhile(edited)
     try:
+        due = [path for path in sorted(touched) if _on_disk(snapshot.root / path) != result.get(path)]
         with ExitStack() as leftovers, ExitStack() as undo:
             staged = {}
-            for path in changes:
+            for path in due:
                 if path in result:
                     _make_folders(snapshot.root, path, undo)
-                    staged[path] = _stage(snapshot.root / path, result[path], undo)
-            for path in changes:
-                _swap(snapshot.root / path, staged.get(path), undo, leftovers)
+                    staged[path] = _stage(snapshot.root / path, result[path], _spare(snapshot.root, path), undo)
+            for path in due:
+                _swap(snapshot.root / path, staged.get(path), _spare(snapshot.root, path), undo, leftovers)
             undo.pop_all()
     except OSError as error:
         raise EnvironmentFailure(
             f"Cannot write the result into {snapshot.root}: {error.strerror}. Nothing was changed; mend that and retry."
         ) from None
-    return changes
+    return result.changes_from(snapshot.tree)
+
+
+def _on_disk(path: Path) -> File | None:
+    try:
+        return read_file(path)
+    except FileNotFoundError:
+        return None
 
 
 def _make_folders(root: Path, path: str, undo: ExitStack) -> None:
@@ -62,12 +69,15 @@ def _make_folders(root: Path, path: str, undo: ExitStack) -> None:
             undo.callback(folder.rmdir)
 
 
-def _beside(target: Path) -> Path:
-    return target.with_name(f".selfcorrect-{secrets.token_hex(6)}.tmp")
+def _spare(root: Path, path: str) -> Path:
+    """A free name on the target's file system: in the state folder if possible, where a kill leaves no litter."""
+    folder, state = (root / path).parent, root / STATE_FOLDER
+    if state.is_dir() and state.stat().st_dev == folder.stat().st_dev:
+        folder = state
+    return folder / f".selfcorrect-{secrets.token_hex(6)}.tmp"
 
 
-def _stage(target: Path, file: File, undo: ExitStack) -> Path:
-    staged = _beside(target)
+def _stage(target: Path, file: File, staged: Path, undo: ExitStack) -> Path:
     undo.callback(staged.unlink, missing_ok=True)
     if file.link:
         staged.symlink_to(os.fsdecode(file.data))
@@ -89,9 +99,8 @@ def _stage(target: Path, file: File, undo: ExitStack) -> Path:
     return staged
 
 
-def _swap(target: Path, staged: Path | None, undo: ExitStack, leftovers: ExitStack) -> None:
+def _swap(target: Path, staged: Path | None, backup: Path, undo: ExitStack, leftovers: ExitStack) -> None:
     if os.path.lexists(target):
-        backup = _beside(target)
         leftovers.callback(backup.unlink, missing_ok=True)
         try:
             os.link(target, backup, follow_symlinks=False)

@@ -1,7 +1,8 @@
 """A run as it happens: finished steps scroll up, and the one at work stays at the bottom with the model's words."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 
 from rich.console import Console, Group, RenderableType
@@ -24,6 +25,7 @@ from selfcorrect.core.events import (
     Streamed,
 )
 from selfcorrect.core.text import plain
+from selfcorrect.report.meter import Meter
 from selfcorrect.report.terminal import diff_lines, problem_lines
 
 _TAIL_LINES = 8
@@ -35,6 +37,7 @@ class ProgressView:
         self._console = console
         self._step = self._stream = self._standing = ""
         self._pieces = 0
+        self._meter = Meter()
         self._bytes: Progress | None = None
         self._started = self._logged = time.monotonic()
         self._spinner = Spinner("line" if console.options.ascii_only else "dots")
@@ -52,7 +55,15 @@ class ProgressView:
     ) -> None:
         self._live.stop()
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The screen holds still while a person types."""
+        self._live.stop()
+        yield
+        self.__enter__()
+
     def __call__(self, event: Event) -> None:
+        self._meter.take(event)
         match event:
             case Step(text):
                 self._begin(text)
@@ -71,9 +82,10 @@ class ProgressView:
         match event:
             case Notice(text, warning):
                 yield Text(plain(f"Warning: {text}" if warning else text), "yellow" if warning else "dim")
-            case Replied(reply_tokens=tokens, seconds=seconds):
+            case Replied(reply_tokens=tokens, seconds=seconds, recalled=recalled):
+                effort = "recalled" if recalled else f"{tokens} tokens, {seconds:.0f} s"
                 yield Text(
-                    f"{self._step if self._console.is_interactive else ' '} ({tokens} tokens, {seconds:.0f} s)", "dim"
+                    f"{self._step} ({effort})" if self._console.is_interactive else f"  {effort}; {self._meter}", "dim"
                 )
             case Planned(files):
                 yield Text.assemble(("Plan: ", "bold"), plain(", ".join(files)))
@@ -82,7 +94,11 @@ class ProgressView:
                 yield Text(plain(f"  At fault: {', '.join(targets)}"), "magenta")
             case Proposed(attempt, move, diff, refusal):
                 yield Text(f"Attempt {attempt}: {move}" if attempt else "Tests, written by the model", "bold")
-                yield from diff_lines(diff) if diff or refusal else [Text("  It changes nothing.", "yellow")]
+                yield from (
+                    diff_lines(diff, whole=self._meter.shows_all)
+                    if diff or refusal
+                    else [Text("  It changes nothing.", "yellow")]
+                )
                 yield from [Text(plain(f"  Refused: {refusal.splitlines()[0]}"), "yellow")] if refusal else []
             case Judged():
                 yield from self._judged(event)
@@ -119,7 +135,12 @@ class ProgressView:
         self._spinner.update(text=Text.assemble(self._step, (f"  {self._tally()}", "dim")))
         bar = [ProgressBar(self._bytes.total, self._bytes.done, width=40)] if self._bytes else []
         tail = plain(self._stream).splitlines()[-_TAIL_LINES:]
-        return Group(self._spinner, *bar, *(Text(f"  {line}", "dim", no_wrap=True, overflow="crop") for line in tail))
+        return Group(
+            self._spinner,
+            Text(f"  {self._meter}", "dim"),
+            *bar,
+            *(Text(f"  {line}", "dim", no_wrap=True, overflow="crop") for line in tail),
+        )
 
     def _print(self, lines: Iterable[Text]) -> None:
         for line in lines:

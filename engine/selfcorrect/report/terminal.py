@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from selfcorrect.core.budget import format_cost
 from selfcorrect.core.result import Result
 from selfcorrect.core.text import clip, plain, plural
 from selfcorrect.core.verdict import Evidence, Finding, Violation
@@ -19,14 +20,13 @@ _LONGEST_DIFF = 80
 _MOST_LISTED = 10
 
 
-def diff_lines(diff: str) -> Iterator[Text]:
+def diff_lines(diff: str, *, whole: bool = False) -> Iterator[Text]:
     lines = plain(diff).splitlines()
-    for line in lines[:_LONGEST_DIFF]:
-        yield Text(
-            f"  {clip(line, 300)}", next((style for start, style in _DIFF_STYLES if line.startswith(start)), "dim")
-        )
-    if len(lines) > _LONGEST_DIFF:
-        yield Text(f"  ... and {plural(len(lines) - _LONGEST_DIFF, 'more line')}", "dim")
+    shown = lines if whole else [clip(line, 300) for line in lines[:_LONGEST_DIFF]]
+    for line in shown:
+        yield Text(f"  {line}", next((style for start, style in _DIFF_STYLES if line.startswith(start)), "dim"))
+    if hidden := len(lines) - len(shown):
+        yield Text(f"  ... and {plural(hidden, 'more line')}", "dim")
 
 
 def problem_lines(findings: Sequence[Finding], violations: Sequence[Violation], most: int) -> Iterator[Text]:
@@ -55,11 +55,15 @@ def summary_lines(result: Result) -> Iterator[Text]:
         "Sandbox": result.sandbox,
         "Model": result.model,
         "Attempts": result.attempts,
+        "Used": result.tokens and f"{result.seconds:.0f} s, {result.tokens:,} tokens, {format_cost(result.cost)}",
+        "Diagnosis": not result.passed and result.diagnosis,
         "Dropped": ", ".join(result.dropped_tests),
         "Rewritten": ", ".join(result.rewritten_tests),
         "Written": written
         + (" (the best attempt, which does not pass)" if result.changed and not result.passed else ""),
-        "Not written": result.patch and f"the best attempt's changes are in {result.patch}",
+        "Branch": result.branch,
+        "Patch": result.patch and f"{result.patch} (not applied; `git apply` takes it)",
+        "Go on with": result.status in ("budget", "interrupted") and result.run and f"selfcorrect resume {result.run}",
     }
     for label, value in facts.items():
         if value:

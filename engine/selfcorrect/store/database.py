@@ -3,25 +3,32 @@
 import sqlite3
 from pathlib import Path
 
-from selfcorrect.core.errors import UsageError
+from selfcorrect.core.errors import EnvironmentFailure, UsageError
 
 # Entry N takes a file from format N to N + 1. Released entries never change.
 _MIGRATIONS = (
     """
     CREATE TABLE runs (
-        id TEXT PRIMARY KEY,
-        command TEXT NOT NULL,
-        prompt_file TEXT,
+        id TEXT NOT NULL UNIQUE,
         goal TEXT NOT NULL,
-        settings TEXT NOT NULL,
+        prompt_file TEXT,
+        orders TEXT NOT NULL,
+        signature TEXT NOT NULL,
         started REAL NOT NULL,
         finished REAL,
         status TEXT,
         result TEXT,
-        base_commit TEXT NOT NULL,
-        written_commit TEXT,
+        base TEXT NOT NULL,
         witnesses TEXT
     );
+    CREATE TABLE journal (
+        id INTEGER PRIMARY KEY,
+        run TEXT NOT NULL REFERENCES runs (id),
+        question TEXT NOT NULL,
+        answer TEXT NOT NULL
+    );
+    CREATE INDEX journal_by_run ON journal (run, id);
+    CREATE TABLE deliveries (id INTEGER PRIMARY KEY, run TEXT NOT NULL REFERENCES runs (id), tree TEXT NOT NULL);
     CREATE TABLE events (
         id INTEGER PRIMARY KEY,
         run TEXT NOT NULL REFERENCES runs (id),
@@ -49,3 +56,9 @@ def connect(path: Path) -> sqlite3.Connection:
         database.close()
         raise
     return database
+
+
+def unusable(folder: Path, error: Exception) -> EnvironmentFailure:
+    return EnvironmentFailure(
+        f"Cannot use {folder}: {error}. Check the disk and the permissions, or move that folder away to start afresh."
+    )

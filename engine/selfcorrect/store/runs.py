@@ -1,25 +1,24 @@
-"""Runs, their events, and what later runs must know of them."""
+"""A project's runs, and what later runs must know of them."""
 
-import hashlib
 import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import filelock
 
-from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
-from selfcorrect.core.events import Event, Progress, Step, Streamed
-from selfcorrect.core.result import Result, Status
-from selfcorrect.core.settings import Settings
+from selfcorrect.core.errors import UsageError
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence
 from selfcorrect.project.reader import STATE_FOLDER
-from selfcorrect.store.database import connect
+from selfcorrect.store.database import connect, unusable
+from selfcorrect.store.orders import Orders, seal, unseal
+from selfcorrect.store.run import Run, digest_of
 from selfcorrect.store.snapshots import Snapshots
 
 
@@ -31,104 +30,104 @@ class EarlierRun:
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     id: str
-    _folder: Path
-    _database: sqlite3.Connection
-    _snapshots: Snapshots
-
-    def record(self, event: Event) -> None:
-        if not isinstance(event, Step | Progress | Streamed):
-            self._database.execute(
-                "INSERT INTO events (run, time, type, data) VALUES (?, ?, ?, ?)",
-                (self.id, time.time(), type(event).__name__.lower(), json.dumps(asdict(event))),
-            )
-
-    def commit(self, tree: Tree, message: str) -> str:
-        try:
-            return self._snapshots.commit(self.id, tree, message)
-        except OSError as error:
-            raise _unusable(self._folder, error) from None
-
-    def will_write(self, tree: Tree, model_tests: Iterable[str], witnesses: Mapping[str, Evidence]) -> None:
-        """Called before the user's folder changes, so that a crash cannot leave a model's test unmarked."""
-        rows = [(path, _digest(tree, path)) for path in model_tests if path in tree]
-        self._database.executemany("INSERT OR REPLACE INTO model_tests VALUES (?, ?)", rows)
-        self._database.execute(
-            "UPDATE runs SET written_commit = ?, witnesses = ? WHERE id = ?",
-            (self.commit(tree, "What was written"), json.dumps(witnesses), self.id),
-        )
-
-    def save_patch(self, diff: str) -> Path:
-        path = self._folder / f"{self.id}.patch"
-        try:
-            path.write_bytes(diff.encode(errors="surrogateescape"))
-        except OSError as error:
-            raise _unusable(self._folder, error) from None
-        return path
-
-    def finish(self, result: Result) -> Result:
-        self._database.execute(
-            "UPDATE runs SET finished = ?, status = ?, result = ? WHERE id = ?",
-            (time.time(), result.status, json.dumps(result.to_dict()), self.id),
-        )
-        return result
+    orders: Orders
+    started: float
+    finished: float | None
+    result: Mapping[str, Any] | None
+    """As `--json` printed it. None if the run is at work, or was killed."""
+    base: str
+    deliveries: tuple[str, ...]
+    """The commits of what it wrote or set out to write, the latest last. A resumed run may write again."""
 
 
 class Store:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
-        self._folder = folder
-        self._database = database
-        self._snapshots = Snapshots(folder / "attempts.git")
+        self.folder = folder
+        self.database = database
+        self.snapshots = Snapshots(folder / "attempts.git")
 
-    @contextmanager
-    def begin(self, command: str, goal: str, prompt_file: str | None, settings: Settings, base: Tree) -> Iterator[Run]:
-        run = Run(
-            f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", self._folder, self._database, self._snapshots
+    def begin(self, orders: Orders, base: Tree) -> Run:
+        run = self._run(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+        self.database.execute(
+            "INSERT INTO runs (id, goal, prompt_file, orders, signature, started, base) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (
+                run.id,
+                orders.goal,
+                orders.prompt_file,
+                *seal(orders),
+                time.time(),
+                run.commit(base, "The project as found"),
+            ),
         )
-        stored = settings.model_dump_json(exclude={"api_key", "api_base"})  # a URL may hold a password
-        self._database.execute(
-            "INSERT INTO runs (id, command, prompt_file, goal, settings, started, base_commit) VALUES (?,?,?,?,?,?,?)",
-            (run.id, command, prompt_file, goal, stored, time.time(), run.commit(base, "The project as found")),
-        )
-        try:
-            yield run
-        except (SelfcorrectError, KeyboardInterrupt) as error:
-            status: Status = "error" if isinstance(error, SelfcorrectError) else "interrupted"
-            run.finish(Result(status=status, message=str(error), run=run.id))
-            raise
+        return run
 
-    def earlier_run(self, goal: str, prompt_file: str | None) -> EarlierRun | None:
-        """The last run that wrote something for these words, or for an older text of this prompt file."""
-        row = self._database.execute(
+    def reopen(self, stored: StoredRun, orders: Orders) -> Run:
+        """The run starts over from its journal, and so tells its story again."""
+        self.database.execute(
+            "UPDATE runs SET orders = ?, signature = ?, finished = NULL, status = NULL, result = NULL WHERE id = ?",
+            (*seal(orders), stored.id),
+        )
+        self.database.execute("DELETE FROM events WHERE run = ?", (stored.id,))
+        return self._run(stored.id)
+
+    def find(self, name: str | None) -> StoredRun:
+        """By its id, or by a part that only one id has. None is the latest."""
+        ids = [row[0] for row in self.database.execute("SELECT id FROM runs ORDER BY rowid DESC")]
+        matches = ids[:1] if name is None else [name] if name in ids else [each for each in ids if name in each]
+        if len(matches) != 1:
+            problem = f"{len(matches) or 'No'} runs match `{name}`" if ids else "There is no run yet"
+            raise UsageError(f"{problem} in {self.folder.parent}. `selfcorrect runs` lists them.")
+        orders, signature, started, finished, result, base = self.database.execute(
+            "SELECT orders, signature, started, finished, result, base FROM runs WHERE id = ?", matches
+        ).fetchone()
+        written = tuple(
+            row[0] for row in self.database.execute("SELECT tree FROM deliveries WHERE run = ? ORDER BY id", matches)
+        )
+        return StoredRun(
+            matches[0], unseal(orders, signature), started, finished, json.loads(result or "null"), base, written
+        )
+
+    def earlier_run(self, run: Run, orders: Orders) -> EarlierRun | None:
+        """The last run before `run` that wrote something for these words, or for an older text of this prompt file."""
+        row = self.database.execute(
             "SELECT goal, witnesses FROM runs WHERE witnesses IS NOT NULL AND (goal = ? OR prompt_file = ?) "
-            "ORDER BY started DESC",
-            (goal, prompt_file),
+            "AND rowid < (SELECT rowid FROM runs WHERE id = ?) ORDER BY rowid DESC",
+            (orders.goal, orders.prompt_file, run.id),
         ).fetchone()
         return EarlierRun(row[0], json.loads(row[1])) if row else None
 
+    def _run(self, id: str) -> Run:
+        return Run(id, self.folder, self.database, self.snapshots)
+
 
 @contextmanager
-def open_store(root: Path) -> Iterator[Store]:
-    """Holds the project's lock: two runs that both write to a folder would judge stale trees."""
+def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterator[Store]:
+    """Whoever writes holds the lock: two runs that both write to a folder would judge stale trees."""
     folder = root / STATE_FOLDER
+    if folder.is_symlink():
+        raise UsageError(f"{folder} is a link. Remove it: the folder holds only the history of runs.")
+    if not create and not (folder / "runs.db").exists():
+        raise UsageError(
+            f"There is no run yet in {root}. Start one with `develop` or `fix`, or name its project with --dir."
+        )
     with ExitStack() as stack:
         try:
-            if folder.is_symlink():
-                raise UsageError(f"{folder} is a link. Remove it: the folder holds only the history of runs.")
             folder.mkdir(parents=True, exist_ok=True)
-            if not (folder / ".gitignore").exists():
-                (folder / ".gitignore").write_bytes(b"*\n")
-            stack.enter_context(filelock.FileLock(folder / "lock", timeout=0))
+            if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:
+                ignore.write_bytes(b"*\n")
+            if lock:
+                stack.enter_context(filelock.FileLock(folder / "lock", timeout=0))
             store = Store(folder, stack.enter_context(closing(connect(folder / "runs.db"))))
         except filelock.Timeout:
             raise UsageError(f"Another run is at work in {root}. Wait for it to end, or stop it.") from None
         except (OSError, sqlite3.Error) as error:
-            raise _unusable(folder, error) from None
+            raise unusable(folder, error) from None
         try:
             yield store
         except sqlite3.Error as error:
-            raise _unusable(folder, error) from None
+            raise unusable(folder, error) from None
 
 
 def model_tests_in(root: Path, tree: Tree) -> dict[str, bool]:
@@ -140,15 +139,5 @@ def model_tests_in(root: Path, tree: Tree) -> dict[str, bool]:
         with closing(connect(path)) as database:
             rows = dict(database.execute("SELECT path, sha256 FROM model_tests").fetchall())
     except sqlite3.Error as error:
-        raise _unusable(path.parent, error) from None
-    return {name: _digest(tree, name) == digest for name, digest in rows.items() if name in tree}
-
-
-def _digest(tree: Tree, path: str) -> str:
-    return hashlib.sha256(tree[path].data).hexdigest()
-
-
-def _unusable(folder: Path, error: Exception) -> EnvironmentFailure:
-    return EnvironmentFailure(
-        f"Cannot use {folder}: {error}. Check the disk and the permissions, or move that folder away to start afresh."
-    )
+        raise unusable(path.parent, error) from None
+    return {name: digest_of(tree, name) == digest for name, digest in rows.items() if name in tree}

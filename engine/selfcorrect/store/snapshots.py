@@ -4,18 +4,23 @@ Objects are written directly, so it needs no git program, and no hook or filter 
 """
 
 import os
+import re
 import time
+import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from io import BytesIO
 from pathlib import Path
 
 from gitdb import IStream, LooseObjectDB
+from gitdb.exc import ODBError
 
 from selfcorrect.core.tree import Tree
+from selfcorrect.store.database import unusable
 from selfcorrect_sandboxes import File
 
 _FOLDER_MODE = b"40000"
+_ENTRY = re.compile(rb"(\d+) ([^\0/]+)\0(.{20})", re.S)
 
 
 class Snapshots:
@@ -39,6 +44,26 @@ class Snapshots:
         staged.write_bytes(f"{commit}\n".encode())
         staged.replace(reference)
         return commit
+
+    def read(self, commit: str) -> Tree:
+        try:
+            root = self._load(bytes.fromhex(commit)).partition(b"\n")[0].removeprefix(b"tree ")
+            return Tree(dict(self._files(bytes.fromhex(root.decode()), "")))
+        except (ODBError, OSError, ValueError, zlib.error) as error:
+            raise unusable(self._folder, error) from None
+
+    def _files(self, tree: bytes, prefix: str) -> Iterator[tuple[str, File]]:
+        for mode, name, sha in _ENTRY.findall(self._load(tree)):
+            if name.lower() in (b".", b"..", b".git") or (os.sep != "/" and os.sep.encode() in name):
+                raise ValueError(f"it holds a file named {name!r}")
+            path = prefix + os.fsdecode(name)
+            if mode == _FOLDER_MODE:
+                yield from self._files(sha, f"{path}/")
+            else:
+                yield path, File(self._load(sha), executable=mode == b"100755", link=mode == b"120000")
+
+    def _load(self, sha: bytes) -> bytes:
+        return bytes(self._objects.stream(sha).read())
 
     def _tree(self, files: Mapping[str, File]) -> bytes:
         folders: defaultdict[str, dict[str, File]] = defaultdict(dict)

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import replace
 
+from selfcorrect.core.budget import Budget
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.events import Emit, Notice, Step
 from selfcorrect.core.settings import Settings
@@ -36,6 +37,7 @@ class Bench:
         self.limits = Limits(
             settings.memory, settings.cpus, settings.processes, settings.disk, network=settings.network
         )
+        self.budget = Budget(settings)
         self.environment = Environment()
         self._request = Request(
             trusted,
@@ -72,14 +74,18 @@ class Bench:
         return self._uninstallable.get(self.environment)
 
     def run(self, job: Job) -> Execution:
-        job = replace(job, timeout=self.timeout, warm=job.warm and self._may_fork)
+        self.budget.check_time()
+        job = replace(job, timeout=min(self.timeout, self.budget.seconds_left), warm=job.warm and self._may_fork)
         with _as_environment_failure():
             try:
-                return self.sandbox().run(job)
+                execution = self.sandbox().run(job)
             except SandboxDied:
                 self._emit(Notice("The sandbox stopped answering. Starting a new one.", warning=True))
                 self.close()
-                return self.sandbox().run(job)
+                execution = self.sandbox().run(job)
+        if execution.exceeded == "time":
+            self.budget.check_time()  # then it is the run's time that is up, and the code is not to blame
+        return execution
 
     def sandbox(self) -> Sandbox:
         if self._sandbox is None:

@@ -64,7 +64,11 @@ class Policy:
             path: file for path, file in tree.items() if _ANSWERS.search(path) and not self.toolchain.is_source(path)
         }
         answers = {path: file for path, file in answers.items() if path not in named_files(self.goal)}
-        return {**self.toolchain.frozen(tree), **answers, **named, **settings}
+        parts = dict(self.toolchain.frozen(tree))
+        for path, part in checks.frozen_by(self.settings, tree).items():
+            # Both may hold a part of one file, such as pyproject.toml.
+            parts[path] = tree[path] if tree[path] in (part, parts.get(path)) else (parts.get(path), part)
+        return {**parts, **answers, **named, **settings}
 
 
 @dataclass(frozen=True)

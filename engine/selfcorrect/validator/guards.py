@@ -3,6 +3,7 @@
 from selfcorrect.core.config import project_table
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
+from selfcorrect.validator import checks
 from selfcorrect.validator.contract import Contract
 
 
@@ -18,7 +19,11 @@ def violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
         found.append(
             Violation("frozen-file", "The selfcorrect settings in pyproject.toml were changed.", "pyproject.toml")
         )
-    return (*found, *policy.toolchain.evasions(base, candidate, policy.goal))
+    return (
+        *found,
+        *policy.toolchain.evasions(base, candidate, policy.goal),
+        *checks.evasions(base, candidate, policy.settings),
+    )
 
 
 def _frozen_change(path: str, existed: bool, exists: bool) -> Violation:

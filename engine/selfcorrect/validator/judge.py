@@ -15,6 +15,7 @@ from selfcorrect.validator.flakiness import run_steadily
 from selfcorrect.validator.surroundings import blame_surroundings
 
 _LARGE_SUITE = 50
+_SERVER = 'If it is a server, give selfcorrect.toml a `[server]` with its `command` and `health = "/"`.'
 
 
 def prepare(base: Tree, policy: Policy, bench: Bench) -> Contract:
@@ -85,6 +86,10 @@ def _assess(seen: Observation, tree: Tree, contract: Contract) -> Verdict:
     policy = contract.policy
     refined = (policy.toolchain.refine(finding, contract.base, tree) for finding in seen.findings)
     findings = [blame_surroundings(finding, contract.base, tree) for finding in refined]
+    endless = {case.id for case in seen.cases if case.origin == "ran-only" and case.id.endswith("::run")}
+    findings = [
+        replace(each, hint=_SERVER) if each.kind == "timeout" and each.test in endless else each for each in findings
+    ]
     findings += (Finding("import", "it is not written yet", file=path) for path in policy.planned if path not in tree)
     unmet = unmet_tests(contract.expected, seen)
     # Where something failed, tests that did not run are its victims, and no evasion.

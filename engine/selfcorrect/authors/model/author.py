@@ -17,7 +17,7 @@ from selfcorrect.authors.suspects import find_suspects
 from selfcorrect.core.events import Diagnosed, Notice
 from selfcorrect.core.proposal import Diagnosis, Dispute, Exhausted, History, Move, Proposal, Target
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Finding
+from selfcorrect.core.verdict import Finding, definition_of, without_parameters
 
 _MOST_TARGETS = 3
 
@@ -59,8 +59,8 @@ class ModelAuthor:
             return self._draft(task, history, [each.path for each in suspects if each.path not in best.tree])
         diagnosis = self._diagnose(task, history, suspects)
         blamed = diagnosis.targets if diagnosis else ()
-        if diagnosis and blamed and blamed[0].path in task.contract.frozen:
-            return Dispute(_test_id(blamed[0]), diagnosis.cause)
+        if diagnosis and blamed and (test := _doubted(task, history).get(blamed[0])):
+            return Dispute(test, diagnosis.cause)
         targets = list(dict.fromkeys([*(each for each in blamed if each in suspects), *suspects]))
         return self._regenerate(task, history, move, targets, diagnosis)
 
@@ -131,14 +131,9 @@ class ModelAuthor:
         verdict, when = history.best.verdict, task.contract.policy.settings.analyze
         if when == "never" or (when == "auto" and verdict.failure in ("syntax", "import", None)):
             return None
-        key = fingerprint(verdict), history.disputed
+        key = fingerprint(verdict), history.disputed, task.hints
         if when == "always" or key not in self._diagnoses:
-            # One failure is no ground to doubt a test: the code must have had a second chance.
-            doubted = _disputable(task, history) if len(history.attempts) > 1 else []
-            tests = [
-                Target(path, name.replace("::", "."))
-                for path, _, name in (_function_of(each).partition("::") for each in doubted)
-            ]
+            tests = list(_doubted(task, history))
             reply = self._session.ask(Briefs(task, history.best.tree, history).analysis(suspects, tests))
             diagnosis = parse_diagnosis(reply.text, suspects, tests)
             self._diagnoses[key] = diagnosis = replace(diagnosis, targets=diagnosis.targets or tuple(suspects[:1]))
@@ -184,12 +179,14 @@ def _disputable(task: Task, history: History) -> list[Finding]:
     ]
 
 
+def _doubted(task: Task, history: History) -> dict[Target, str]:
+    """One failure is no ground to doubt a test: the code must have had a second chance."""
+    tests = map(_function_of, _disputable(task, history) if len(history.attempts) > 1 else ())
+    return {Target(*definition_of(test)): test for test in tests}
+
+
 def _function_of(finding: Finding) -> str:
-    return (finding.test or "").partition("[")[0]
-
-
-def _test_id(target: Target) -> str:
-    return f"{target.path}::{(target.name or '').replace('.', '::')}"
+    return without_parameters(finding.test or "")
 
 
 def _next_to_redraft(targets: list[Target], history: History) -> Target:

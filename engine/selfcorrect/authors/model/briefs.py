@@ -10,7 +10,8 @@ from selfcorrect.authors.model.excerpts import Viewer, Views
 from selfcorrect.authors.model.session import Question
 from selfcorrect.core.proposal import Diagnosis, History, Target
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Finding
+from selfcorrect.core.verdict import Finding, definition_of
+from selfcorrect_prompts import render
 
 _MOST_FINDINGS = 3
 _MOST_NEIGHBOURS = 6
@@ -102,7 +103,11 @@ class Briefs:
         ]
         reasons += (found.message for found in (last.verdict.findings if last else ()) if found.kind == "dependency")
         toolchain = self.task.toolchain
-        shared = {"goal": self.task.goal, "language": toolchain.name, "fence": toolchain.fences[0]}
+        shared = {
+            "goal": render("goal", goal=self.task.goal, hints=self.task.hints),
+            "language": toolchain.name,
+            "fence": toolchain.fences[0],
+        }
         return {**shared, "refusal": " ".join(filter(None, reasons)), **facts}
 
     def _code(self, essential: Sequence[Target], targets: Sequence[Target]) -> tuple[list[Views], list[Views]]:
@@ -120,9 +125,9 @@ class Briefs:
     def _failing_tests(self, findings: Sequence[Finding]) -> list[Views]:
         names: dict[str, list[str | None]] = {}
         for finding in findings:
-            path, _, name = (finding.test or "").partition("[")[0].partition("::")
+            path, name = definition_of(finding.test or "")
             if path in self.task.contract.frozen:
-                names.setdefault(path, []).append(name.replace("::", ".").replace(" > ", ".") or None)
+                names.setdefault(path, []).append(name or None)
         return [self._viewer.around(path, wanted) for path, wanted in names.items()]
 
     def _tests_of(self, path: str) -> list[Views]:

@@ -1,14 +1,17 @@
 """Asking a model: a template, fitted to its window."""
 
 import re
+import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from itertools import count
+from concurrent.futures import Future, wait
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from selfcorrect.authors.model.excerpts import Excerpt, Views
+from selfcorrect.core.budget import Budget
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Replied, Step
+from selfcorrect.core.steering import Journal
 from selfcorrect.llm import Model, Models, Reply, Request
 from selfcorrect_prompts import render
 
@@ -37,33 +40,72 @@ class Session:
     models: Callable[[], Models]
     """Called only when a model is needed, since starting one is slow."""
     emit: Emit
+    journal: Journal
+    budget: Budget
     seed: int | None
-    _calls: "count[int]" = field(default_factory=count)
+    model: str | None = None
+    """The name of the one that wrote code."""
+    _calls: int = 0
 
     def ask(self, question: Question) -> Reply:
+        self._calls += 1
+        key = f"{question.template}: {question.step}"
+        if recorded := self.journal.recall(key):
+            self.emit(Step(question.step))
+            cut_off = recorded.pop("cut_off")
+            call = replace(Replied(**recorded), recalled=True)
+        else:
+            call, cut_off = self._call(question)
+            self.journal.note(key, {**asdict(call), "cut_off": cut_off})
+        self._account(call)
+        self.model = self.model if question.for_analyzer and self.model else call.model
+        return Reply(call.reply, cut_off, call.prompt_tokens, call.reply_tokens, call.seconds)
+
+    def _call(self, question: Question) -> tuple[Replied, bool]:
+        self.budget.check_time()
         models = self.models()
         model = models.analyzer if question.for_analyzer else models.author
         system = render("system", **question.facts)
-        prompt = _fit(question, model, model.window - model.reply_tokens - model.count(system) - _CHAT_OVERHEAD)
-        seed = None if self.seed is None else self.seed * 1000 % 2**30 + next(self._calls)
+        overhead = model.count(system) + _CHAT_OVERHEAD
+        prompt = _fit(question, model, model.window - model.reply_tokens - overhead)
+        affordable, out_of_budget = self.budget.allowance(model.name, model.price, model.count(prompt) + overhead)
+        seed = None if self.seed is None else self.seed * 1000 % 2**30 + self._calls - 1
 
         def enough(text: str) -> bool:
-            return _is_looping(text) or bool(question.enough and question.enough(text))
+            return _is_looping(text) or bool(question.enough and question.enough(text)) or not self.budget.seconds_left
 
         self.emit(Step(question.step))
-        reply = model.complete(Request(system, prompt, model.reply_tokens, question.temperature, seed, enough))
-        self.emit(
-            Replied(
-                question.template,
-                model.name,
-                prompt,
-                reply.text,
-                reply.prompt_tokens,
-                reply.reply_tokens,
-                reply.seconds,
-            )
-        )
-        return reply
+        request = Request(system, prompt, int(min(model.reply_tokens, affordable)), question.temperature, seed, enough)
+        reply = self._in_time(lambda: model.complete(request))
+        tokens = reply.prompt_tokens, reply.reply_tokens
+        cost = model.price.of(*tokens) if model.price else None
+        call = Replied(question.template, model.name, prompt, reply.text, *tokens, reply.seconds, cost)
+        if reply.cut_off and affordable < model.reply_tokens:
+            self._account(call)  # paid for, but no answer: with more budget it is asked again
+            raise out_of_budget
+        return call, reply.cut_off
+
+    def _in_time(self, complete: Callable[[], Reply]) -> Reply:
+        """A silent server cannot be interrupted, only left behind."""
+        if self.budget.settings.max_time is None:
+            return complete()
+        future: Future[Reply] = Future()
+
+        def work() -> None:
+            try:
+                future.set_result(complete())
+            except BaseException as error:
+                future.set_exception(error)
+
+        threading.Thread(target=work, daemon=True).start()
+        while not future.done():
+            wait([future], self.budget.seconds_left)
+            self.budget.check_time()
+        return future.result()
+
+    def _account(self, call: Replied) -> None:
+        self.budget.charge(call.prompt_tokens + call.reply_tokens, call.cost)
+        self.emit(call)
 
 
 def _fit(question: Question, model: Model, room: int) -> str:

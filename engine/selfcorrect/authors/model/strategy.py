@@ -22,9 +22,9 @@ def fingerprint(verdict: Verdict) -> Hashable:
 
 def next_move(history: History) -> Move | Exhausted:
     """A small model copies the code that it is shown, so a repair that gets nowhere is followed by a redraft."""
-    stalled = list(
-        takewhile(lambda attempt: not attempt.improved, reversed(history.attempts[history.revised_after :]))
-    )[::-1]
+    stalled = list(takewhile(lambda attempt: not attempt.improved, reversed(history.attempts[history.fresh_start :])))[
+        ::-1
+    ]
     moves = [attempt.proposal.move for attempt in stalled]
     if "repair" not in moves:
         return "repair"

@@ -98,7 +98,7 @@ class _Run:
         outcomes, findings = dict[str, Outcome](), dict[str, Finding]()
         for case in (case for report in reports for case in parse_junit(report) if case.name):
             test = name(case)
-            outcomes[test] = worst(outcomes.get(test), case.outcome)
+            outcomes[test] = worst(outcomes.get(test), case.witnessed)
             if case.outcome in ("failed", "error") and test not in findings:
                 findings[test] = replace(self._finding(case), test=test)
         return outcomes, list(findings.values())

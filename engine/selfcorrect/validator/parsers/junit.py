@@ -32,6 +32,12 @@ class ReportedCase:
     file: str | None = None
     output: str = ""
     """What a failed test printed. CTest says nothing else of it."""
+    idle: bool = False
+    """It has no result, which JUnit counts as a pass, yet CTest marks it as never run."""
+
+    @property
+    def witnessed(self) -> Outcome:
+        return "skipped" if self.idle else self.outcome
 
 
 def parse_junit(data: bytes) -> list[ReportedCase]:
@@ -56,9 +62,7 @@ def _case(element: ElementTree.Element) -> ReportedCase:
         if result := next((result for result in case.result if isinstance(result, kind)), None):
             output = "\n".join(filter(None, map(element.findtext, ("system-out", "system-err"))))
             return ReportedCase(group, name, outcome, result.message or "", result.text or "", file, output)
-    return ReportedCase(
-        group, name, "skipped" if element.get("status") in ("disabled", "notrun") else "passed", file=file
-    )
+    return ReportedCase(group, name, "passed", file=file, idle=element.get("status") in ("disabled", "notrun"))
 
 
 def _decode(data: bytes) -> str:

@@ -1,0 +1,55 @@
+"""A project that has been read, with the settings that hold for it."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from selfcorrect.core.config import load_settings
+from selfcorrect.core.errors import UsageError
+from selfcorrect.core.events import Emit, Notice
+from selfcorrect.core.settings import Settings
+from selfcorrect.project.reader import Snapshot, read_project
+from selfcorrect.store.runs import model_tests_in
+from selfcorrect.validator import Bench, Policy, checks, open_bench
+from selfcorrect.validator.toolchains import detect
+
+
+@dataclass(frozen=True)
+class Workspace:
+    snapshot: Snapshot
+    settings: Settings
+    emit: Emit
+
+    @classmethod
+    def read(cls, root: Path, flags: Mapping[str, object], emit: Emit) -> "Workspace":
+        settings = load_settings(root, flags)
+        snapshot = read_project(root)
+        if snapshot.secrets:
+            emit(Notice(f"Kept from the model and the sandbox, as private: {', '.join(snapshot.secrets[:5])}"))
+        return cls(snapshot, settings, emit)
+
+    def bench(self) -> "closing[Bench]":
+        if advice := checks.advice(self.settings):
+            self.emit(Notice(advice))
+        return open_bench(self.settings, self.snapshot.tree, self.emit)
+
+    def policy(self, goal: str = "", prompt_file: str | None = None, *, new_work: bool = False) -> Policy:
+        root, tree = self.snapshot.root, self.snapshot.tree
+        policy = Policy(self.settings, detect(tree, goal), goal, prompt_file, new_work, model_tests_in(root, tree))
+        policy.checks(tree)  # bad examples are refused before anything is started
+        return policy
+
+    def own_policy(self) -> Policy:
+        """With no tests of the user's, the prompt that the project was built from still holds its examples."""
+        plain, tree = self.policy(), self.snapshot.tree
+        has_tests = any(plain.origin(tree, path) == "user-tests" for path in plain.toolchain.test_files(tree))
+        usual = None if has_tests else next((path for path in tree if path.lower() == "prompt.md"), None)
+        if not (name := self.settings.prompt or usual):
+            return plain
+        # Taken from the tree, so that a project's settings cannot point at a file outside it.
+        if not tree.is_text(name := Path(name).as_posix()):
+            raise UsageError(
+                f"The prompt {name} is not a text file in the project. Give its path from the project's root."
+            )
+        return self.policy(tree.text(name), name)
