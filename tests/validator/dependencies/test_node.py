@@ -1,5 +1,7 @@
 """A Node project's manifests, and real installs with npm from a stand-in registry."""
 
+import json
+
 import pytest
 
 from selfcorrect.validator.dependencies import DependencyError, Sources, caveats, new_packages, node_environment
@@ -114,9 +116,27 @@ def test_the_policy_sees_through_aliases_and_into_the_lock(project, asking):
         node_environment(tree, asking(base, new_packages=("nice", "x")))
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("yarn.lock", '"@a/x@^1", "@a/x@^1.1":\n  version "1.2.3"\n\ny@^1:\n  version "1.0.0"\n'),
+        ("yarn.lock", '"@a/x@npm:^1":\n  version: 1.2.3\n'),
+        ("pnpm-lock.yaml", "dependencies:\n  '@a/x':\n    specifier: ^1\n    version: 1.2.3(peer@2.0.0)\n"),
+    ],
+    ids=["yarn", "berry", "pnpm"],
+)
+def test_other_locks_pin_the_ranges_that_they_were_made_for(project, asking, name, text):
+    manifest = {"package.json": {"dependencies": {"@a/x": "^1", "y": "^2"}}}
+    tree = project({**manifest, name: text})
+    installed = dict(node_environment(tree, asking(tree)).install.steps[0].files)["package.json"]
+    assert json.loads(installed)["dependencies"] == {"@a/x": "1.2.3", "y": "^2"}
+    bumped = project({**manifest, name: text.replace("1.2.3", "1.2.4")})
+    assert [package.name for package in new_packages(bumped, asking(tree), "node")] == ["@a/x"]
+
+
 def test_other_package_managers_are_spoken_of(project, asking):
-    tree = project({"package.json": {"dependencies": {"x": "1"}}, "yarn.lock": ""})
-    assert "yarn.lock is not read" in caveats(tree, asking(tree), "node")[0]
+    tree = project({"package.json": {"dependencies": {"x": "1"}}, "bun.lock": ""})
+    assert "bun.lock is not read" in caveats(tree, asking(tree), "node")[0]
     tree = project({"package.json": {"dependencies": {"x": "workspace:*"}}})
     with pytest.raises(DependencyError, match="for pnpm or Yarn"):
         node_environment(tree, asking(tree))

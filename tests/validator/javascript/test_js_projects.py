@@ -199,3 +199,11 @@ def test_borp_is_run_as_the_node_runner_that_it_wraps(node):
     files = {"test/a.test.js": 'require("node:test").test("a", () => {});', "test/types.test-d.ts": "throw 1"}
     result = node.write({"package.json": '{"scripts": {"test": "borp"}}', **files}).validate()
     assert (result.status, result.tests.passed) == ("passed", 1)
+
+
+def test_vitest_checks_types_beside_read_only_packages(npm):
+    options = {"strict": True, "skipLibCheck": True, "module": "preserve", "target": "es2022", "types": []}
+    test = 'import { test, expectTypeOf } from "vitest";\ntest("a", () => expectTypeOf(1).toBeNumber());'
+    project = npm("vitest --typecheck").write({"tsconfig.json": json.dumps({"compilerOptions": options})})
+    assert project.write({"a.test-d.ts": test}).validate().status == "passed"
+    assert project.write({"a.test-d.ts": test.replace("Number", "String")}).validate().tests.failed == 1

@@ -6,11 +6,11 @@ from selfcorrect.core.tree import Tree
 from selfcorrect_sandboxes import Environment
 
 from ..request import DependencyError, NewPackage, Request, admit
-from . import novelty, npm
+from . import novelty, npm, pins
 from .manifests import Manifests, wants_of
 
 IMAGE = "node:22-slim"
-_OTHER_LOCKS = ("yarn.lock", "pnpm-lock.yaml", "bun.lock", "bun.lockb")
+_OTHER_LOCKS = ("bun.lock", "bun.lockb")
 
 
 def node_environment(tree: Tree, request: Request) -> Environment:
@@ -32,7 +32,9 @@ def caveats(tree: Tree) -> list[str]:
     manifests = Manifests.of(tree)
     if not manifests.lock_file:
         advice = "npm installs the newest versions that package.json allows. Add a package-lock.json to pin them"
-        return [f"{name} is not read: {advice}." for name in _OTHER_LOCKS if name in tree]
+        rest = "npm installs the newest versions that they allow. Add a package-lock.json to pin those too"
+        partly = [f"{name} pins only the direct dependencies: {rest}." for name in pins.LOCKS if name in tree]
+        return partly + [f"{name} is not read: {advice}." for name in _OTHER_LOCKS if name in tree]
     if "packages" in manifests.lock and not manifests.is_locked():
         return [f"{manifests.lock_file} does not match package.json: npm keeps the versions that still fit."]
     return []

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from selfcorrect.core.tree import Tree
 
 from ..request import DependencyError, reading
+from .pins import pinned
 
 SECTIONS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 LOCKS = ("npm-shrinkwrap.json", "package-lock.json")
@@ -44,6 +45,8 @@ class Manifests:
                 members = [*_workspaces(tree, package)] if not folder else []
                 folders += sorted({*members, *_linked(tree, folder, package)} - {*folders})
         lock = next((name for name in LOCKS if name in tree), "")
+        if not lock:
+            packages = {folder: pinned(package, tree) for folder, package in packages.items()}
         with reading(lock):
             return cls(packages, lock, tree.text(lock), _lock(tree.text(lock)) if lock else {})
 

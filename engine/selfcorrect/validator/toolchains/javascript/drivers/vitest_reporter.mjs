@@ -5,6 +5,7 @@ import { fileURLToPath } from "node:url";
 const { describeError, note } = createRequire(import.meta.url)("./journal.cjs");
 
 const OUTCOMES = { pass: "passed", fail: "failed" };
+const beside = (name) => fileURLToPath(new URL(name, import.meta.url));
 const oneLine = (value) => String(value).replace(/\s*\n\s*/g, " ");
 
 function explain(task) {
@@ -27,9 +28,14 @@ export default class {
   #reported = new Set();
 
   onInit(vitest) {
-    if (!process.env.SELFCORRECT_TRACE) return;
-    const setup = fileURLToPath(new URL("vitest_tracing.mjs", import.meta.url));
-    for (const project of vitest.projects) project.config.setupFiles.push(setup);
+    for (const { config } of vitest.projects) {
+      if (process.env.SELFCORRECT_TRACE) config.setupFiles.push(beside("vitest_tracing.mjs"));
+      const { enabled, checker } = config.typecheck ?? {};
+      if (enabled && checker === (process.env.SELFCORRECT_TYPE_CHECKER ?? checker) && checker.endsWith("tsc")) {
+        process.env.SELFCORRECT_TYPE_CHECKER = checker;
+        config.typecheck.checker = beside("type_checker.sh");
+      }
+    }
   }
 
   onTestRunStart(specifications) {
