@@ -36,6 +36,10 @@ MANIFESTS = {
         {"requirements/dev.txt": "a==1\nide", "requirements/tests.txt": "a==2", "requirements/base.txt": "b"},
         ["a==2", "b", "pytest"],
     ),
+    "other Pythons": (
+        {"requirements/tests.txt": "a==2", "requirements/tests37.txt": "a==1", "requirements/ci-py313.txt": "b"},
+        ["a==2", "b", "pytest"],
+    ),
     "dev alone": ({"requirements-dev.txt": "a==1"}, ["a==1", "pytest"]),
     "tox": (
         {"tox.ini": "[testenv]\ndeps =\n a>=1 # why\n old: b<1\n {[x]deps}\n[testenv:docs]\ndeps = sphinx"},

@@ -28,11 +28,18 @@ _INDEXES = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host"
 def read(tree: Tree, declared: Declared) -> None:
     files = {path: set(re.split(r"[\W_]", path.lower())) for path in filter(_FILE.fullmatch, tree)}
     files = {path: words for path, words in files.items() if not any(map(_UNWANTED.fullmatch, words))}
+    files = {path: words for path, words in files.items() if not _is_variant(path, tree)}
     has_tests = any(words & _FOR_TESTS for words in files.values())
     for path, words in files.items():
         # A `dev` file beside a `test` one is pinned on its own, and its versions often clash.
         if words & _FOR_TESTS or not (has_tests and words & _FOR_MAINTAINERS):
             declared.needs += needs_in(tree, path, declared)
+
+
+def _is_variant(path: str, tree: Tree) -> bool:
+    """`tests37.txt` beside `tests.txt` is the same list, pinned for another Python."""
+    plain = re.sub(r"[-_]?(?:py|python)?[23][._]?\d{1,2}(?=\.txt$)", "", path)
+    return plain != path and plain in tree
 
 
 def needs_in(tree: Tree, path: str, declared: Declared) -> list[Need]:
