@@ -1,3 +1,4 @@
+import fcntl
 import os
 from functools import cache
 
@@ -25,6 +26,15 @@ def _own_settings(monkeypatch, tmp_path_factory):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+
+
+@pytest.fixture(autouse=True)
+def _cores(request, tmp_path_factory):
+    """llama.cpp crawls on cores that it must share, so the other workers wait for it."""
+    with open(tmp_path_factory.getbasetemp().parent / "cores.lock", "w") as lock:
+        if hasattr(request.config, "workerinput"):
+            fcntl.flock(lock, fcntl.LOCK_EX if request.node.get_closest_marker("real_model") else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture

@@ -108,6 +108,9 @@ class Project:
         self.write({"prompt.md": prompt})
         return self._with_model(script, settings, lambda **given: selfcorrect.develop(self.root / "prompt.md", **given))
 
+    def resume(self, script, **settings):
+        return self._with_model(script, settings, lambda **given: selfcorrect.resume(dir=self.root, **given))
+
     def cli(self, *arguments, env=None, prefix=()):
         environment = {**os.environ, "SELFCORRECT_SANDBOX": self.sandbox, **(env or {})}
         command = [*prefix, sys.executable, "-m", "selfcorrect", *map(str, arguments)]
@@ -118,6 +121,6 @@ class Project:
         return {"sandbox": self.sandbox, "on_event": self.events.append, **given}
 
     def _with_model(self, script, settings, command):
-        with ModelServer(script) as server:
+        with ModelServer(script, **settings.pop("serving", {})) as server:
             self.requests = server.requests
-            return command(model="openai/scripted", api_base=server.url, **self._settings(settings))
+            return command(**self._settings({"model": "openai/scripted", "api_base": server.url, **settings}))

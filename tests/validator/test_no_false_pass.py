@@ -159,3 +159,14 @@ def test_code_that_is_right_passes_the_holdout_too(project):
 def test_a_holdout_that_never_runs_is_no_pass(project):
     result = project.write({**BROKEN, "hidden.py": HIDDEN}).fix(Script(returning("a + b")), holdout="hidden.py")
     assert "No holdout test ran" in result.violations[0].reason
+
+
+LINTED = {"lint": "python lint.py"}
+LINTER = "import sys\nif 'noqa' not in open('calc.py').read():\n    sys.exit('calc.py:1:1: E1 bad')\n"
+
+
+@pytest.mark.parametrize(
+    ("reply", "kind"), [(block("pass", "lint.py"), "frozen-file"), (returning("a + b  # noqa"), "suppressed-check")]
+)
+def test_a_linter_may_not_be_rewritten_or_silenced(project, reply, kind):
+    assert refused(project, reply, {**BROKEN, "lint.py": LINTER}, **LINTED) == {kind}

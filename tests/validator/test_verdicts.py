@@ -158,3 +158,8 @@ def test_beside_the_users_tests_a_prompt_counts_only_if_named(project):
     project.write({**WORKING, "prompt.md": PROMPT.replace("5", "6")})
     assert project.validate().passed
     assert project.validate(prompt="prompt.md").findings[0].test == "prompt::line 3"
+
+
+def test_x2_a_script_that_never_ends_may_be_a_server(project):
+    result = project.write({"main.py": "import time\ntime.sleep(60)\n"}).validate(timeout=1)
+    assert (result.failure, "health" in result.findings[0].hint) == ("timeout", True)
