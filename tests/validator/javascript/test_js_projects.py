@@ -7,7 +7,12 @@ from pathlib import Path
 import pytest
 
 from selfcorrect.core.events import Judged
+from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Counts
+from selfcorrect.validator.check import Focus
+from selfcorrect.validator.toolchains.javascript.launching import suite_job
+from selfcorrect.validator.toolchains.javascript.plan import plan
+from selfcorrect_sandboxes import File
 from tests.support.docker import require_docker
 from tests.support.project import Script, block
 
@@ -193,6 +198,13 @@ def test_docker_runs_jest_and_vitest(npm):
 def test_tests_do_not_see_the_options_that_jest_is_given(npm):
     test = 'test("bare", () => expect(process.argv.slice(2)).toEqual([]));'
     assert npm("jest").write({"cli.test.js": test}).validate().status == "passed"
+
+
+def test_a_run_for_coverage_keeps_the_build_and_drops_the_linters():
+    tree = Tree({"package.json": File(b'{"scripts": {"test": "eslint . && rollup -c && jest && tsc"}}')})
+    whole, traced = (suite_job(plan(tree), tree, focus).command[-1] for focus in (Focus(), Focus(trace=True)))
+    assert [step in whole for step in ("eslint", "rollup", "tsc")] == [True, True, True]
+    assert [step in traced for step in ("eslint", "rollup", "tsc")] == [False, True, False]
 
 
 def test_borp_is_run_as_the_node_runner_that_it_wraps(node):

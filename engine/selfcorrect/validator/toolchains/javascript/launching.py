@@ -23,6 +23,7 @@ _DROPPED_WITH_VALUE = frozenset({
     "--reporter", "--reporters", "--outputFile", "--test-reporter", "--test-reporter-destination", "--maxWorkers",
     "-w", "--bail", "-b",
 })  # fmt: skip
+_LINTERS = frozenset({"eslint", "prettier", "standard", "xo", "biome", "oxlint", "stylelint", "tsd"})
 
 
 def suite_job(steps: Sequence[Step], tree: Tree, focus: Focus) -> Job:
@@ -31,7 +32,7 @@ def suite_job(steps: Sequence[Step], tree: Tree, focus: Focus) -> Job:
     for number, step in enumerate(steps):
         if step.runner:
             lines.append(f"{_command(step, number, tree, focus)} || status=$?")
-        else:
+        elif focus == Focus() or _prepares(step, steps[number:]):
             log = f'"{OUT}/step-{number}"'
             lines.append(f'{{ {step}\n}} >{log} 2>&1 || echo $? >"{OUT}/step-{number}-failed"')
     environment = ENVIRONMENT | ({"SELFCORRECT_TRACE": "1"} if focus.trace else {})
@@ -41,6 +42,11 @@ def suite_job(steps: Sequence[Step], tree: Tree, focus: Focus) -> Job:
 def listing_job(step: Step, tree: Tree) -> Job:
     """Has Jest print the files that it would run."""
     return Job(tree, ("sh", "-c", " ".join((*step.program, *_kept(step), "--listTests"))), env=ENVIRONMENT)
+
+
+def _prepares(step: Step, later: Sequence[Step]) -> bool:
+    """A run for coverage, or of a few tests, is no verdict. It needs only the steps that the tests may rest on."""
+    return any(each.runner for each in later) and _LINTERS.isdisjoint(step.program[:1])
 
 
 def _command(step: Step, number: int, tree: Tree, focus: Focus) -> str:
