@@ -75,6 +75,8 @@ def resume(
     root = project_folder(Path(dir))
     with open_store(root, create=False) as store:
         stored = store.find(run)
+        if stored.undone:
+            raise UsageError(f"Run {stored.id} was undone, so it cannot go on. Start anew with `develop` or `fix`.")
         if stored.result and stored.result["status"] == "passed":
             on_event(Notice(f"Run {stored.id} has passed already. This is how it ended."))
             return Result.from_dict(stored.result)
@@ -89,7 +91,7 @@ def resume(
         workspace = Workspace(snapshot, load_settings(root, orders.flags), on_event)
         policy = workspace.policy(orders.goal, orders.prompt_file, new_work=orders.new_work)
         correction = Correction(orders, workspace, policy, decider)
-        correction.check()
+        correction.check(stored.tips)
         return correction.carry_out(store, store.reopen(stored, orders))
 
 

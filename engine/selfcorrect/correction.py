@@ -1,5 +1,6 @@
 """One run of the loop on a project, from the first check to the last file written."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
@@ -10,6 +11,7 @@ from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Event, Notice, Started
 from selfcorrect.core.result import Result
 from selfcorrect.core.steering import Decider
+from selfcorrect.core.templates import check_templates, own_templates
 from selfcorrect.core.welcome import welcome
 from selfcorrect.delivery import check_delivery, deliver
 from selfcorrect.llm import check_models, open_models
@@ -28,8 +30,8 @@ class Correction:
     policy: Policy
     decider: Decider | None
 
-    def check(self) -> None:
-        """What can be refused before anything is started or stored."""
+    def check(self, own_tips: Collection[str] = ()) -> None:
+        """What can be refused before anything is started or stored. A resumed run may have made its branch."""
         settings, snapshot = self.workspace.settings, self.workspace.snapshot
         if settings.autonomy == "confirm" and self.decider is None:
             raise UsageError("--autonomy confirm needs a terminal to ask at. Run it in one, or use --autonomy report.")
@@ -38,7 +40,8 @@ class Correction:
                 f"`holdout` matches no file: {', '.join(settings.holdout)}. Correct the glob, or remove it."
             )
         check_models(settings)
-        check_delivery(snapshot, settings)
+        check_templates(settings)
+        check_delivery(snapshot, settings, own_tips)
 
     def carry_out(self, store: Store, run: Run) -> Result:
         settings = self.workspace.settings
@@ -58,6 +61,8 @@ class Correction:
                     settings.max_cost,
                 )
             )
+            if names := stack.enter_context(own_templates(settings)):
+                emit(Notice(f"Using your own templates: {', '.join(names)}"))
             bench = stack.enter_context(replace(self.workspace, emit=emit).bench())
             for line in welcome(bench.backend.kind, settings):
                 self.workspace.emit(Notice(line))

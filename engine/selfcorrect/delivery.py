@@ -1,19 +1,25 @@
 """What a finished loop leaves in the user's folder, and how that is told."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
+from selfcorrect.branching import check_branch, commit_result
 from selfcorrect.core.events import Emit, Notice
 from selfcorrect.core.result import Result
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.loop import Outcome
+from selfcorrect.project.branches import BranchRefused, Repository
+from selfcorrect.project.footprint import Footprint
 from selfcorrect.project.reader import Snapshot
-from selfcorrect.project.writer import EditedMeanwhile, edited_since, write_changes
+from selfcorrect.project.writer import EditedMeanwhile, check_unedited, edited_since, write_changes
 from selfcorrect.store.run import Run
 
 
-def check_delivery(snapshot: Snapshot, settings: Settings) -> None:
+def check_delivery(snapshot: Snapshot, settings: Settings, own_tips: Collection[str] = ()) -> None:
     """Refuse now what could not be delivered later."""
+    if settings.branch is not None:
+        check_branch(snapshot, settings.branch, own_tips)
 
 
 def deliver(outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps_new_files: bool) -> Result:
@@ -26,15 +32,24 @@ def deliver(outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps
         has_code = keeps_new_files and any(path not in outcome.contract.base for path in new)
         tree = snapshot.tree.with_files(new if has_code else {})
     try:
-        changed = _write(tree, outcome, snapshot, run)
+        if settings.branch is None:
+            result = replace(result, changed=tuple(_write(tree, outcome, snapshot, run)))
+        else:
+            result = _on_branch(result, settings.branch, tree, outcome, snapshot, run)
     except EditedMeanwhile as edited:
         message = f"{edited} changed on disk during the run, so nothing was written. Run again, or apply the patch."
-        patch = run.save_patch(offer.diff_from(snapshot.tree))
-        return replace(result, status="conflict", message=message, patch=str(patch))
-    if stale := edited_since(snapshot, (path for path in snapshot.tree if path not in changed)):
+        return _conflict(result, message, offer.diff_from(snapshot.tree), run)
+    except BranchRefused as refused:
+        message = f"{refused} Nothing was committed; the patch has the result."
+        return _conflict(result, message, offer.diff_from(snapshot.tree), run)
+    if stale := edited_since(snapshot, (path for path in snapshot.tree if result.branch or path not in result.changed)):
         emit(Notice(f"{stale[0]} changed on disk during the run. The checks saw it as it was before.", warning=True))
     held_back = offer.diff_from(tree)
-    return replace(result, changed=tuple(changed), patch=str(run.save_patch(held_back)) if held_back else None)
+    return replace(result, patch=str(run.save_patch(held_back)) if held_back else None)
+
+
+def _conflict(result: Result, message: str, diff: str, run: Run) -> Result:
+    return replace(result, status="conflict", message=message, patch=str(run.save_patch(diff)))
 
 
 def _suggestion(result: Result, diff: str, run: Run) -> Result:
@@ -81,12 +96,29 @@ def _write(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> list[s
     witnesses = {test: contract.expected[test].origin for test in contract.witnesses}
     if verdict.passed:
         witnesses |= {case.id: case.origin for case in verdict.cases if case.origin == "ran-only"}
-    untouched = [path for path, is_revisable in contract.policy.model_tests.items() if is_revisable]
+    check_unedited(snapshot, tree)  # what is refused must not go on record as written
+    run.will_write(tree, Footprint.of(snapshot, tree), _model_tests(tree, outcome, snapshot), witnesses)
+    return write_changes(snapshot, tree)
+
+
+def _on_branch(result: Result, name: str, tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> Result:
+    if not (changed := tree.changes_from(snapshot.tree)):
+        return replace(result, notes=(*result.notes, f"There was nothing to commit to {name}."))
+    repository = Repository(snapshot.root)
+    earlier = repository.claim(name, run.tips)
+    committed = commit_result(tree, outcome, snapshot, run)
+    run.will_branch(tree, changed, _model_tests(tree, outcome, snapshot), name, committed.tip)
+    repository.move(name, earlier, committed.tip)
+    notes = (*result.notes, f"The work is on the branch {name}, not in the working tree.", *committed.notes)
+    return replace(result, changed=tuple(changed), branch=name, notes=notes)
+
+
+def _model_tests(tree: Tree, outcome: Outcome, snapshot: Snapshot) -> list[str]:
+    untouched = [path for path, is_revisable in outcome.contract.policy.model_tests.items() if is_revisable]
     # Examples that a model put in its docstrings must not come back as the user's doctests.
     illustrated = [
         path
         for path in tree.changes_from(snapshot.tree)
         if ">>>" in tree.text(path) and ">>>" not in snapshot.tree.text(path)
     ]
-    run.will_write(tree, [*untouched, *illustrated], witnesses)
-    return write_changes(snapshot, tree)
+    return [*untouched, *illustrated]

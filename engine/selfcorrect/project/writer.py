@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from selfcorrect_sandboxes import File
 class EditedMeanwhile(Exception):
     def __init__(self, paths: list[str]) -> None:
         super().__init__(", ".join(paths))
+        self.paths = paths
 
 
 def edited_since(snapshot: Snapshot, paths: Iterable[str]) -> list[str]:
@@ -32,11 +33,17 @@ def edited_since(snapshot: Snapshot, paths: Iterable[str]) -> list[str]:
     return [path for path in paths if is_edited(path)]
 
 
-def write_changes(snapshot: Snapshot, result: Tree) -> list[str]:
-    """Everything that can fail for want of space happens before the first file is replaced."""
+def check_unedited(snapshot: Snapshot, result: Tree) -> set[str]:
+    """The paths that writing `result` touches, unless the user has edited one."""
     touched = {path for tree in (result, *snapshot.written) for path in tree.changes_from(snapshot.tree)}
     if edited := edited_since(snapshot, sorted(touched)):
         raise EditedMeanwhile(edited)
+    return touched
+
+
+def write_changes(snapshot: Snapshot, result: Tree, modes: Mapping[str, int] | None = None) -> list[str]:
+    """Everything that can fail for want of space happens before the first file is replaced."""
+    touched = check_unedited(snapshot, result)
     try:
         due = [path for path in sorted(touched) if _on_disk(snapshot.root / path) != result.get(path)]
         with ExitStack() as leftovers, ExitStack() as undo:
@@ -45,6 +52,8 @@ def write_changes(snapshot: Snapshot, result: Tree) -> list[str]:
                 if path in result:
                     _make_folders(snapshot.root, path, undo)
                     staged[path] = _stage(snapshot.root / path, result[path], _spare(snapshot.root, path), undo)
+                    if modes and path in modes and not result[path].link:
+                        staged[path].chmod(modes[path] & 0o777)
             for path in due:
                 _swap(snapshot.root / path, staged.get(path), _spare(snapshot.root, path), undo, leftovers)
             undo.pop_all()

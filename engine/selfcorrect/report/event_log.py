@@ -8,7 +8,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.core.events import Event, name_of
+from selfcorrect.core.events import Event, Replied, Step, Streamed, name_of
+from selfcorrect.core.redaction import Redactor, settled_length
 from selfcorrect.core.result import Result
 
 
@@ -24,10 +25,30 @@ def event_log(path: Path | None) -> Iterator[Callable[[Event | Result], None]]:
             f"Cannot write the events to {path}: {error.strerror}. Name a file that you can write."
         ) from None
 
+    redactor, held = Redactor.for_user(), ""
+
     def log(event: Event | Result) -> None:
+        """The pieces of a reply may split a secret, so they go out as whole lines."""
+        nonlocal held
+        match event:
+            case Streamed(text):
+                held += text
+                if "\n" in text and (length := settled_length(held)):
+                    write(Streamed(held[:length]))
+                    held = held[length:]
+                return
+            case Replied() if held:
+                write(Streamed(held))
+                held = ""
+            case Step():
+                held = ""  # the end of a reply that broke off
+        write(event)
+
+    def write(event: Event | Result) -> None:
         name, data = ("result", event.to_dict()) if isinstance(event, Result) else (name_of(event), asdict(event))
+        line = json.dumps({"event": name, "time": round(time.time(), 3), **redactor.data(data)})
         try:
-            stream.write(json.dumps({"event": name, "time": round(time.time(), 3), **data}).encode() + b"\n")
+            stream.write(f"{line}\n".encode())
         except OSError as error:
             raise EnvironmentFailure(
                 f"Cannot write the events to {path}: {error.strerror}. Mend that, and resume."

@@ -19,7 +19,10 @@ _MIGRATIONS = (
         status TEXT,
         result TEXT,
         base TEXT NOT NULL,
-        witnesses TEXT
+        witnesses TEXT,
+        head TEXT,
+        process TEXT NOT NULL DEFAULT '',
+        undone REAL
     );
     CREATE TABLE journal (
         id INTEGER PRIMARY KEY,
@@ -28,7 +31,14 @@ _MIGRATIONS = (
         answer TEXT NOT NULL
     );
     CREATE INDEX journal_by_run ON journal (run, id);
-    CREATE TABLE deliveries (id INTEGER PRIMARY KEY, run TEXT NOT NULL REFERENCES runs (id), tree TEXT NOT NULL);
+    CREATE TABLE deliveries (
+        id INTEGER PRIMARY KEY,
+        run TEXT NOT NULL REFERENCES runs (id),
+        tree TEXT NOT NULL,
+        footprint TEXT NOT NULL DEFAULT '{}',
+        branch TEXT,
+        tip TEXT
+    );
     CREATE TABLE events (
         id INTEGER PRIMARY KEY,
         run TEXT NOT NULL REFERENCES runs (id),
@@ -37,7 +47,7 @@ _MIGRATIONS = (
         data TEXT NOT NULL
     );
     CREATE INDEX events_by_run ON events (run, id);
-    CREATE TABLE model_tests (path TEXT PRIMARY KEY, sha256 TEXT NOT NULL);
+    CREATE TABLE model_tests (path TEXT NOT NULL, sha256 TEXT NOT NULL, run TEXT NOT NULL);
     """,
 )
 

@@ -5,22 +5,38 @@ import sqlite3
 from collections import deque
 from typing import Any
 
+from selfcorrect.core.redaction import Redactor
+
 
 class StoredJournal:
-    def __init__(self, database: sqlite3.Connection, run: str) -> None:
-        self._database, self._run = database, run
+    def __init__(self, database: sqlite3.Connection, run: str, redactor: Redactor) -> None:
+        self._database, self._run, self._redactor = database, run, redactor
         rows = database.execute("SELECT id, question, answer FROM journal WHERE run = ? ORDER BY id", (run,))
         self._ahead = deque(rows.fetchall())
 
     def recall(self, question: str) -> dict[str, Any] | None:
-        if self._ahead and self._ahead[0][1] == question:
-            return dict(json.loads(self._ahead.popleft()[2]))
-        return None
+        if not self._ahead or self._ahead[0][1] != question:
+            return None
+        answer = dict(json.loads(self._ahead[0][2]))
+        for key, value in answer.items():
+            if isinstance(value, str):
+                answer[key] = self._redactor.unseal(value, self._run)
+                if answer[key] is None:
+                    return None
+        self._ahead.popleft()
+        return answer
 
     def note(self, question: str, answer: dict[str, Any]) -> None:
         if self._ahead:  # the run has taken another turn than last time, so the rest answers nothing
             self._database.execute("DELETE FROM journal WHERE run = ? AND id >= ?", (self._run, self._ahead[0][0]))
             self._ahead.clear()
+        answer = {key: self._guarded(key, value) for key, value in answer.items()}
         self._database.execute(
             "INSERT INTO journal (run, question, answer) VALUES (?, ?, ?)", (self._run, question, json.dumps(answer))
         )
+
+    def _guarded(self, key: str, value: Any) -> Any:
+        """A prompt is only ever shown again. All else steers the run, and must come back exactly."""
+        if not isinstance(value, str):
+            return value
+        return self._redactor.text(value) if key == "prompt" else self._redactor.seal(value, self._run)

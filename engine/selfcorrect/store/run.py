@@ -10,20 +10,39 @@ from dataclasses import asdict
 from pathlib import Path
 
 from selfcorrect.core.errors import SelfcorrectError
-from selfcorrect.core.events import Event, Progress, Step, Streamed, name_of
+from selfcorrect.core.events import Event, Progress, Proposed, Step, Streamed, name_of
+from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.result import Result, Status
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence
+from selfcorrect.project.footprint import Footprint
 from selfcorrect.store.database import unusable
 from selfcorrect.store.journal import StoredJournal
+from selfcorrect.store.records import Delivery, deliveries_of, lineage
 from selfcorrect.store.snapshots import Snapshots
 
 
 class Run:
-    def __init__(self, id: str, folder: Path, database: sqlite3.Connection, snapshots: Snapshots) -> None:
+    def __init__(
+        self, id: str, folder: Path, database: sqlite3.Connection, snapshots: Snapshots, redactor: Redactor
+    ) -> None:
         self.id = id
-        self.journal = StoredJournal(database, id)
-        self._folder, self._database, self._snapshots = folder, database, snapshots
+        self.journal = StoredJournal(database, id, redactor)
+        self._folder, self._database, self._snapshots, self._redactor = folder, database, snapshots, redactor
+
+    @property
+    def head(self) -> str | None:
+        """The commit that the user had checked out when it began."""
+        head: str | None = self._database.execute("SELECT head FROM runs WHERE id = ?", (self.id,)).fetchone()[0]
+        return head
+
+    @property
+    def tips(self) -> list[str]:
+        """The commits that it has put, or set out to put, on a branch."""
+        return [each.tip for each in deliveries_of(self._database, self.id) if each.tip]
+
+    def lineage(self, attempt: int) -> list[Proposed]:
+        return lineage(self._database, self.id, attempt)
 
     @contextmanager
     def underway(self) -> Iterator[None]:
@@ -40,7 +59,7 @@ class Run:
         if not isinstance(event, Step | Progress | Streamed):
             self._database.execute(
                 "INSERT INTO events (run, time, type, data) VALUES (?, ?, ?, ?)",
-                (self.id, time.time(), name_of(event), json.dumps(asdict(event))),
+                (self.id, time.time(), name_of(event), json.dumps(self._redactor.data(asdict(event)))),
             )
 
     def commit(self, tree: Tree, message: str) -> str:
@@ -49,13 +68,25 @@ class Run:
         except OSError as error:
             raise unusable(self._folder, error) from None
 
-    def will_write(self, tree: Tree, model_tests: Iterable[str], witnesses: Mapping[str, Evidence]) -> None:
+    def will_write(
+        self, tree: Tree, footprint: Footprint, model_tests: Iterable[str], witnesses: Mapping[str, Evidence]
+    ) -> None:
         """Called before the user's folder changes, so that a crash cannot leave anything there unaccounted for."""
-        rows = [(path, digest_of(tree, path)) for path in model_tests if path in tree]
-        commit = self.commit(tree, "What was written")
-        self._database.executemany("INSERT OR REPLACE INTO model_tests VALUES (?, ?)", rows)
+        self._deliver(tree, model_tests, Delivery(self.commit(tree, "What was written"), footprint, None, None))
         self._database.execute("UPDATE runs SET witnesses = ? WHERE id = ?", (json.dumps(witnesses), self.id))
-        self._database.execute("INSERT INTO deliveries (run, tree) VALUES (?, ?)", (self.id, commit))
+
+    def will_branch(self, tree: Tree, paths: Iterable[str], model_tests: Iterable[str], name: str, tip: str) -> None:
+        """No witnesses are kept: later runs start from the working tree, which lacks this work."""
+        commit = self.commit(tree, "What was committed")
+        self._deliver(tree, model_tests, Delivery(commit, Footprint(tuple(paths)), name, tip))
+
+    def _deliver(self, tree: Tree, model_tests: Iterable[str], delivery: Delivery) -> None:
+        self._database.execute(
+            "INSERT INTO deliveries (run, tree, footprint, branch, tip) VALUES (?, ?, ?, ?, ?)",
+            (self.id, delivery.tree, json.dumps(asdict(delivery.footprint)), delivery.branch, delivery.tip),
+        )
+        rows = [(path, digest_of(tree, path), self.id) for path in model_tests if path in tree]
+        self._database.executemany("INSERT INTO model_tests VALUES (?, ?, ?)", rows)
 
     def save_patch(self, diff: str) -> Path:
         path = self._folder / f"{self.id}.patch"
@@ -68,7 +99,7 @@ class Run:
     def finish(self, result: Result) -> Result:
         self._database.execute(
             "UPDATE runs SET finished = ?, status = ?, result = ? WHERE id = ?",
-            (time.time(), result.status, json.dumps(result.to_dict()), self.id),
+            (time.time(), result.status, json.dumps(self._redactor.data(result.to_dict())), self.id),
         )
         return result
 

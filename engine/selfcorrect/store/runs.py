@@ -4,7 +4,7 @@ import json
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,11 +13,14 @@ from typing import Any
 import filelock
 
 from selfcorrect.core.errors import UsageError
+from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence
+from selfcorrect.project.branches import Repository
 from selfcorrect.project.reader import STATE_FOLDER
 from selfcorrect.store.database import connect, unusable
 from selfcorrect.store.orders import Orders, seal, unseal
+from selfcorrect.store.records import deliveries_of, this_process
 from selfcorrect.store.run import Run, digest_of
 from selfcorrect.store.snapshots import Snapshots
 
@@ -40,6 +43,10 @@ class StoredRun:
     base: str
     deliveries: tuple[str, ...]
     """The commits of what it wrote or set out to write, the latest last. A resumed run may write again."""
+    tips: tuple[str, ...]
+    """The same for --branch, as commits of the user's repository."""
+    process: str
+    undone: bool
 
 
 class Store:
@@ -49,9 +56,10 @@ class Store:
         self.snapshots = Snapshots(folder / "attempts.git")
 
     def begin(self, orders: Orders, base: Tree) -> Run:
-        run = self._run(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
+        run = self._run(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", orders)
         self.database.execute(
-            "INSERT INTO runs (id, goal, prompt_file, orders, signature, started, base) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, goal, prompt_file, orders, signature, started, base, head, process) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 run.id,
                 orders.goal,
@@ -59,6 +67,8 @@ class Store:
                 *seal(orders),
                 time.time(),
                 run.commit(base, "The project as found"),
+                Repository(self.folder.parent).commit_of("HEAD"),
+                this_process(),
             ),
         )
         return run
@@ -66,27 +76,47 @@ class Store:
     def reopen(self, stored: StoredRun, orders: Orders) -> Run:
         """The run starts over from its journal, and so tells its story again."""
         self.database.execute(
-            "UPDATE runs SET orders = ?, signature = ?, finished = NULL, status = NULL, result = NULL WHERE id = ?",
-            (*seal(orders), stored.id),
+            "UPDATE runs SET orders = ?, signature = ?, process = ?, finished = NULL, status = NULL, result = NULL "
+            "WHERE id = ?",
+            (*seal(orders), this_process(), stored.id),
         )
         self.database.execute("DELETE FROM events WHERE run = ?", (stored.id,))
-        return self._run(stored.id)
+        return self._run(stored.id, orders)
+
+    def mark_undone(self, run: str, removed: Iterable[str]) -> None:
+        """Its checks no longer stand for any work, and a file that takes a removed one's name is the user's."""
+        with self.database:
+            self.database.execute("BEGIN")
+            self.database.execute("UPDATE runs SET undone = ?, witnesses = NULL WHERE id = ?", (time.time(), run))
+            self.database.execute("DELETE FROM model_tests WHERE run = ?", (run,))
+            self.database.executemany("DELETE FROM model_tests WHERE path = ?", ((path,) for path in removed))
+
+    def ids(self) -> list[str]:
+        """The latest first."""
+        return [row[0] for row in self.database.execute("SELECT id FROM runs ORDER BY rowid DESC")]
 
     def find(self, name: str | None) -> StoredRun:
         """By its id, or by a part that only one id has. None is the latest."""
-        ids = [row[0] for row in self.database.execute("SELECT id FROM runs ORDER BY rowid DESC")]
+        ids = self.ids()
         matches = ids[:1] if name is None else [name] if name in ids else [each for each in ids if name in each]
         if len(matches) != 1:
             problem = f"{len(matches) or 'No'} runs match `{name}`" if ids else "There is no run yet"
             raise UsageError(f"{problem} in {self.folder.parent}. `selfcorrect runs` lists them.")
-        orders, signature, started, finished, result, base = self.database.execute(
-            "SELECT orders, signature, started, finished, result, base FROM runs WHERE id = ?", matches
+        orders, signature, started, finished, result, base, process, undone = self.database.execute(
+            "SELECT orders, signature, started, finished, result, base, process, undone FROM runs WHERE id = ?", matches
         ).fetchone()
-        written = tuple(
-            row[0] for row in self.database.execute("SELECT tree FROM deliveries WHERE run = ? ORDER BY id", matches)
-        )
+        deliveries = deliveries_of(self.database, matches[0])
         return StoredRun(
-            matches[0], unseal(orders, signature), started, finished, json.loads(result or "null"), base, written
+            matches[0],
+            unseal(orders, signature),
+            started,
+            finished,
+            json.loads(result or "null"),
+            base,
+            tuple(each.tree for each in deliveries if not each.branch),
+            tuple(each.tip for each in deliveries if each.tip),
+            process,
+            undone is not None,
         )
 
     def earlier_run(self, run: Run, orders: Orders) -> EarlierRun | None:
@@ -98,8 +128,8 @@ class Store:
         ).fetchone()
         return EarlierRun(row[0], json.loads(row[1])) if row else None
 
-    def _run(self, id: str) -> Run:
-        return Run(id, self.folder, self.database, self.snapshots)
+    def _run(self, id: str, orders: Orders) -> Run:
+        return Run(id, self.folder, self.database, self.snapshots, Redactor.for_user(orders.flags.get("api_key")))
 
 
 @contextmanager
@@ -137,7 +167,7 @@ def model_tests_in(root: Path, tree: Tree) -> dict[str, bool]:
         return {}
     try:
         with closing(connect(path)) as database:
-            rows = dict(database.execute("SELECT path, sha256 FROM model_tests").fetchall())
+            rows = dict(database.execute("SELECT path, sha256 FROM model_tests ORDER BY rowid").fetchall())
     except sqlite3.Error as error:
         raise unusable(path.parent, error) from None
     return {name: digest_of(tree, name) == digest for name, digest in rows.items() if name in tree}

@@ -1,0 +1,103 @@
+"""Taking back what a run wrote, and nothing else."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from selfcorrect.core.text import plural
+from selfcorrect.core.tree import Tree
+from selfcorrect.project.branches import Repository
+from selfcorrect.project.locate import project_folder
+from selfcorrect.project.reader import Snapshot
+from selfcorrect.project.writer import EditedMeanwhile, edited_since, write_changes
+from selfcorrect.store.records import Delivery, deliveries_of
+from selfcorrect.store.runs import Store, StoredRun, open_store
+
+
+@dataclass(frozen=True)
+class Undone:
+    status: Literal["done", "conflict"]
+    message: str
+    run: str
+    restored: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    branches: tuple[str, ...] = ()
+    """Deleted."""
+    conflicts: tuple[str, ...] = ()
+
+
+def undo(name: str | None, folder: Path) -> Undone:
+    root = project_folder(folder)
+    with open_store(root, create=False) as store:
+        run = store.find(name)
+        if run.undone:
+            return Undone("done", f"Run {run.id} is undone already. To undo an earlier run, name it.", run.id)
+        if not (deliveries := deliveries_of(store.database, run.id)):
+            return Undone("done", f"Run {run.id} wrote nothing, so there is nothing to undo.", run.id)
+        repository = Repository(root)
+        branches = {each.branch: tip for each in deliveries if each.branch and (tip := repository.tip(each.branch))}
+        for branch, tip in branches.items():
+            if obstacle := _obstacle(repository, branch, tip, deliveries):
+                return Undone("conflict", f"Nothing was undone: {obstacle}", run.id, conflicts=(branch,))
+        written = [each for each in deliveries if not each.branch]
+        found = _as_found(root, store, run, written)
+        try:
+            changed = _restore(found, written)
+        except EditedMeanwhile as edited:
+            message = (
+                f"Nothing was undone: {edited} changed after run {run.id}. "
+                "Undo later runs first, or set your edits aside."
+            )
+            return Undone("conflict", message, run.id, conflicts=tuple(edited.paths))
+        for branch, tip in branches.items():
+            repository.move(branch, tip, None)
+        store.mark_undone(run.id, {path for tree in found.written for path in tree if path not in found.tree})
+    restored = tuple(path for path in changed if path in found.tree)
+    removed = tuple(path for path in changed if path not in found.tree)
+    deeds = [
+        *([f"{plural(len(restored), 'file')} restored"] if restored else []),
+        *([f"{plural(len(removed), 'file')} removed"] if removed else []),
+        *(f"the branch {branch} deleted (it was at {tip[:12]})" for branch, tip in branches.items()),
+    ]
+    message = f"Run {run.id} is undone: {', '.join(deeds) or 'nothing of it was left'}."
+    return Undone("done", message, run.id, restored, removed, tuple(branches))
+
+
+def _obstacle(repository: Repository, branch: str, tip: str, deliveries: Sequence[Delivery]) -> str | None:
+    if not any((each.branch, each.tip) == (branch, tip) for each in deliveries):
+        return f"the branch {branch} has moved since the run. Delete it with git if you mean to."
+    if repository.is_checked_out(branch):
+        return f"the branch {branch} is checked out. Switch to another first."
+    if others := [other for other in repository.branches(f"--contains={tip}") if other != branch]:
+        return f"the commits of {branch} are on {others[0]} too. Take them back with `git revert`."
+    return None
+
+
+def _as_found(root: Path, store: Store, run: StoredRun, deliveries: Sequence[Delivery]) -> Snapshot:
+    """Each delivery is laid over the base, since it lacks the files that were withheld from the run."""
+    base, written = store.snapshots.read(run.base), []
+    for each in deliveries:
+        tree, paths = store.snapshots.read(each.tree), each.footprint.paths
+        written.append(base.without(paths).with_files({path: tree[path] for path in paths if path in tree}))
+    return Snapshot(root, base, written=tuple(written))
+
+
+def _restore(found: Snapshot, deliveries: Sequence[Delivery]) -> list[str]:
+    """A file may be as the run found it or as any delivery has it: the run may have been killed at any point."""
+    touched = sorted({path for tree in found.written for path in tree.changes_from(found.tree)})
+    changed = edited_since(Snapshot(found.root, found.tree), touched)
+    modes = {path: mode for each in reversed(deliveries) for path, mode in each.footprint.modes.items()}
+    write_changes(found, found.tree, {path: modes[path] for path in modes if _lost_mode(path, found)})
+    created = {folder for each in deliveries for folder in each.footprint.folders}
+    for folder in sorted(created & Tree.of_empty(touched).folders, reverse=True):
+        with suppress(OSError):  # it is not empty
+            (found.root / folder).rmdir()
+    return changed
+
+
+def _lost_mode(path: str, found: Snapshot) -> bool:
+    """Any other file kept its permissions through the run, so what it has now is the user's choice."""
+    versions = [tree.get(path) for tree in (found.tree, *found.written)]
+    return len({file and (file.link, file.executable) for file in versions}) > 1
