@@ -9,6 +9,8 @@ from selfcorrect.core.config import load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Notice
 from selfcorrect.core.settings import Settings
+from selfcorrect.core.text import decode_document
+from selfcorrect.core.typography import as_typed
 from selfcorrect.project.reader import Snapshot, read_project
 from selfcorrect.store.runs import model_tests_in
 from selfcorrect.validator import Bench, Policy, checks, open_bench
@@ -36,6 +38,9 @@ class Workspace:
 
     def policy(self, goal: str = "", prompt_file: str | None = None, *, new_work: bool = False) -> Policy:
         root, tree = self.snapshot.root, self.snapshot.tree
+        goal, notes = as_typed(goal)
+        for note in notes:
+            self.emit(Notice(note, warning=True))
         policy = Policy(self.settings, detect(tree, goal), goal, prompt_file, new_work, model_tests_in(root, tree))
         policy.checks(tree)  # bad examples are refused before anything is started
         return policy
@@ -48,8 +53,8 @@ class Workspace:
         if not (name := self.settings.prompt or usual):
             return plain
         # Taken from the tree, so that a project's settings cannot point at a file outside it.
-        if not tree.is_text(name := Path(name).as_posix()):
+        if (name := Path(name).as_posix()) not in tree or tree[name].link:
             raise UsageError(
                 f"The prompt {name} is not a text file in the project. Give its path from the project's root."
             )
-        return self.policy(tree.text(name), name)
+        return self.policy(decode_document(tree[name].data, f"prompt {name}"), name)

@@ -1,13 +1,76 @@
 """Everything that is said to a model, as Jinja templates."""
 
 import re
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from importlib.resources import files
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined, TemplateSyntaxError, meta
+
+_FRAGMENTS = ("goal.j2", "parts.j2", "refusals.j2")
+_IN_EVERY_QUESTION = {"goal", "language"}
+
+_overridden: ContextVar[tuple[Environment, Mapping[str, str]] | None] = ContextVar("templates", default=None)
+
+
+class BadTemplate(Exception):
+    """A replacement for a built-in template does not work."""
+
+    def __init__(self, name: str, line: int | None, reason: str) -> None:
+        super().__init__(reason.rstrip("."))
+        self.name, self.line = name, line
 
 
 def render(template: str, /, **facts: object) -> str:
-    return _environment().get_template(f"{template}.j2").render(facts).strip()
+    environment, own = _overridden.get() or (_usual(), {})
+    try:
+        return environment.get_template(f"{template}.j2").render(facts).strip()
+    except Exception as error:  # a template can raise whatever Python can
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
+        if frames:
+            raise BadTemplate(frames[-1].filename, frames[-1].lineno, str(error)) from error
+        if "parts.j2" in own:  # a built-in template called a macro that it lacks
+            raise BadTemplate("parts.j2", None, str(error)) from error
+        raise
+
+
+@cache
+def built_in() -> Mapping[str, str]:
+    """The text of each, by file name."""
+    paths = (path for path in (files(__name__) / "templates").iterdir() if path.name.endswith(".j2"))
+    return dict(sorted((path.name, path.read_text(encoding="utf-8")) for path in paths))
+
+
+@contextmanager
+def overriding(sources: Mapping[str, str]) -> Iterator[None]:
+    """Replace built-in templates by file name, for this thread or task alone."""
+    environment = _environment(sources) if sources else _usual()
+    for name, source in sources.items():
+        _check(environment, name, source)
+    token = _overridden.set((environment, sources))
+    try:
+        yield
+    finally:
+        _overridden.reset(token)
+
+
+def _check(environment: Environment, name: str, source: str) -> None:
+    """Now, and not when the template is first needed, minutes into a run."""
+    try:
+        parsed = environment.parse(source)
+        used = meta.find_undeclared_variables(parsed)
+    except TemplateSyntaxError as error:
+        raise BadTemplate(name, error.lineno, error.message or "bad syntax") from None
+    known = meta.find_undeclared_variables(environment.parse(built_in()[name]))
+    known |= set() if name in _FRAGMENTS else _IN_EVERY_QUESTION
+    if unknown := min(used - known, default=None):
+        offer = f"it has {', '.join(sorted(known))}" if known else "its macros have only their arguments"
+        raise BadTemplate(name, None, f"there is no variable `{unknown}`; {offer}")
+    if absent := set(filter(None, meta.find_referenced_templates(parsed))) - built_in().keys():
+        raise BadTemplate(name, None, f"there is no template {min(absent)}")
 
 
 def _fenced(code: str, language: str = "") -> str:
@@ -17,9 +80,14 @@ def _fenced(code: str, language: str = "") -> str:
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__name__), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+def _usual() -> Environment:
+    return _environment({})
+
+
+def _environment(own: Mapping[str, str]) -> Environment:
+    sources = {**built_in(), **own}
+    # With its name as its file name, a template shows in tracebacks.
+    loader = FunctionLoader(lambda name: (sources[name], name, None) if name in sources else None)
+    environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["fenced"] = _fenced
     return environment

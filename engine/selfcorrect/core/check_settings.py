@@ -4,10 +4,14 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
+from selfcorrect.core.typography import culprit
+
 
 def _command(text: str) -> str:
     if not text.strip() or "\0" in text:
         raise ValueError("give a shell command")
+    if character := culprit(text):
+        raise ValueError(f"it has {character}; type the plain character, or put it in straight quotes")
     return text
 
 

@@ -43,16 +43,36 @@ def read_document(path: Path, what: str) -> str:
         raise UsageError(f"The {what} {path} does not exist. Check the path, or create the file.") from None
     except OSError as error:
         raise UsageError(f"Cannot read the {what} {path}: {error.strerror}. Name a readable text file.") from None
+    return decode_document(data, f"{what} {path}")
+
+
+def decode_document(data: bytes, what: str) -> str:
+    """Any form of Unicode. A code page is refused, since nothing in the bytes says which one it is."""
     if len(data) > MAX_DOCUMENT_BYTES:
-        raise UsageError(f"The {what} {path} is larger than 1 MiB. Shorten it, or check the path.")
+        raise UsageError(f"The {what} is larger than 1 MiB. Shorten it, or check the path.")
+    if data.startswith((b"{\\rtf", b"PK\3\4", b"%PDF-")):
+        raise UsageError(f"The {what} is an RTF, Word or PDF document. Save it as plain UTF-8 text.")
     mark, encoding = split_mark(data)
-    if encoding is None and b"\0" in data:
-        raise UsageError(f"The {what} {path} is binary, or UTF-16 without a byte order mark. Save it as UTF-8 text.")
+    data, encoding = data[len(mark) :], encoding or _unmarked_encoding(data)
     try:
-        return unix_newlines(data[len(mark) :].decode(encoding or "utf-8"))
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"The {what} {path} is not valid Unicode text (line {line}). Save it as UTF-8.") from None
+        line = unix_newlines(data[: error.start].decode(encoding)).count("\n") + 1
+        cause = "binary" if b"\0" in data else "in a code page such as Windows-1252, not in Unicode"
+        raise UsageError(f"The {what} is {'damaged' if mark else cause} (line {line}). Save it as UTF-8.") from None
+    if "\0" in text:  # `>>` in Windows PowerShell appends UTF-16 to any file
+        raise UsageError(f"The {what} is binary, or mixes UTF-16 with another encoding. Save it as UTF-8 text.")
+    return unix_newlines(text.lstrip("\ufeff"))
+
+
+def _unmarked_encoding(data: bytes) -> str:
+    """In UTF-16, text that is largely ASCII has a zero in every other byte."""
+    even, odd = data[::2].count(0), data[1::2].count(0)
+    if len(data) % 2 or max(even, odd) <= len(data) / 8 or min(even, odd) > len(data) / 16:
+        return "utf-8"
+    encoding = "utf-16-le" if odd > even else "utf-16-be"
+    has_narrow_lines = b"\n" in data.replace("\n".encode(encoding), b"")
+    return "utf-8" if has_narrow_lines else encoding
 
 
 def plain(text: str) -> str:
