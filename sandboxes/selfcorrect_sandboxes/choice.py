@@ -14,10 +14,11 @@ def choose(
     *,
     build_network: str | None = None,
     offline: bool = False,
+    look_only: bool = False,
     notify: Callable[[str], None],
 ) -> Backend:
     """A back end that works here, or `SandboxUnavailable`. `notify` gets the lines that the user should see."""
-    installs = Installs(offline, notify)
+    installs = Installs(offline, notify, look_only)
     if wanted == "unconfined":
         backend = UnconfinedBackend(installs)
         notify("Warning: the unconfined sandbox lets generated code reach your files and your network.")
@@ -28,7 +29,7 @@ def choose(
     from .docker import DockerBackend, NoDocker  # the docker library is slow to import
 
     try:
-        return DockerBackend.probe(build_network=build_network, offline=offline, notify=notify)
+        return DockerBackend.probe(build_network=build_network, offline=offline, notify=notify, look_only=look_only)
     except NoDocker as absent:
         if wanted == "docker":
             raise

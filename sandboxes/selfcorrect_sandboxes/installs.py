@@ -10,7 +10,7 @@ from . import cache, complaints
 from .environment import Install
 from .files import File
 from .installer.orders import Orders
-from .protocol import PYTHON, TOOLS, InstallFailed, Job, Limits, Sandbox
+from .protocol import PYTHON, TOOLS, InstallFailed, Job, Limits, NotPrepared, Sandbox
 
 _START = "import sys; sys.path[0] = sys.argv[1]; from installer.main import main; main()"
 
@@ -23,6 +23,8 @@ def limits_of(install: Install) -> Limits:
 class Installs:
     offline: bool
     notify: Callable[[str], None]
+    look_only: bool = False
+    """Raise `NotPrepared` in place of pulling, building or installing."""
 
     def once(self, install: Install, key: str, is_ready: Callable[[], bool], make: Callable[[], None]) -> None:
         if is_ready():
@@ -30,6 +32,8 @@ class Installs:
         if self.offline:
             reason = f"The {install.name} are not in the cache: run once without --offline."
             raise InstallFailed(reason, unreachable=True)
+        if self.look_only:
+            raise NotPrepared(f"The {install.name} are not installed")
         with cache.lock(key):
             if not is_ready():  # another run may have made it while this one waited
                 self.notify(f"Installing {install.name} (first use only).")

@@ -51,6 +51,14 @@ class InstallFailed(SandboxError):
         """The index was out of reach or refused the user, so no change to a manifest would help."""
 
 
+class NotPrepared(Exception):
+    """Something would have to be downloaded or built, and the caller asked only to look. No failure."""
+
+    def __init__(self, what: str, *, needs_network: bool = True) -> None:
+        super().__init__(what)
+        self.needs_network = needs_network
+
+
 @dataclass(frozen=True)
 class Limits:
     memory: int = 512 * MIB

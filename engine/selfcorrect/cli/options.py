@@ -9,8 +9,10 @@ from typing import Annotated, Any
 import typer
 
 
-def _flag(metavar: str, help: str) -> Any:
-    return Annotated[str | None, typer.Option(metavar=metavar, help=help, show_default=False)]
+def _flag(metavar: str, help: str, *choices: str) -> Any:
+    """`choices` are for the shell's completion alone."""
+    offer = (lambda: choices) if choices else None
+    return Annotated[str | None, typer.Option(metavar=metavar, help=help, show_default=False, autocompletion=offer)]
 
 
 def _switch(help: str) -> Any:
@@ -27,9 +29,17 @@ MODEL = {
     "seed": _flag("N", "Makes sampling repeatable."),
 }
 LOOP = {
-    "autonomy": _flag("LEVEL", "auto; confirm: ask before each change runs; report: change nothing, suggest a patch."),
+    "autonomy": _flag(
+        "LEVEL",
+        "auto; confirm: ask before each change runs; report: change nothing, suggest a patch.",
+        "auto",
+        "confirm",
+        "report",
+    ),
     "branch": _flag("NAME", "Deliver the result as commits on a new git branch, not in the working tree."),
-    "analyze": _flag("auto|always|never", "auto: on each new failure, except syntax and import errors."),
+    "analyze": _flag(
+        "auto|always|never", "auto: on each new failure, except syntax and import errors.", "auto", "always", "never"
+    ),
     "holdout": _flag("GLOBS", "Tests that the model never sees, and that run at the end."),
     "keep_best": _switch("Write the best attempt over existing files even if it does not pass."),
 }
@@ -40,7 +50,14 @@ BUDGETS = {
     "max_cost": _flag("DOLLARS", "For a model whose price litellm knows."),
 }
 CHECKS = {
-    "require_evidence": _flag("LEVEL", "The least that counts: user-tests, prompt-examples, model-tests or ran-only."),
+    "require_evidence": _flag(
+        "LEVEL",
+        "The least that counts: user-tests, prompt-examples, model-tests or ran-only.",
+        "user-tests",
+        "prompt-examples",
+        "model-tests",
+        "ran-only",
+    ),
     "test_command": _flag("COMMAND", "How to run the tests. {junit} stands for the path of their report."),
     "junit_path": _flag("GLOB", "Where the test command leaves its JUnit report."),
     "lint": _flag("COMMAND", "A linter that must pass."),
@@ -50,10 +67,19 @@ CHECKS = {
 }
 OWN_PROMPT = {"prompt": _flag("FILE", "A prompt in the project whose examples are checked too.")}
 SANDBOX = {
-    "sandbox": _flag("KIND", "auto, docker, local or unconfined. auto: Docker if it answers, else local."),
+    "sandbox": _flag(
+        "KIND",
+        "auto, docker, local or unconfined. auto: Docker if it answers, else local.",
+        "auto",
+        "docker",
+        "local",
+        "unconfined",
+    ),
     "image": _flag("NAME", "A Docker image with what the project needs."),
     "packages": _flag("NAMES", "More packages to install, such as a linter."),
-    "new_packages": _flag("allow|deny|NAMES", "Packages that a model or a branch may add. Default: allow."),
+    "new_packages": _flag(
+        "allow|deny|NAMES", "Packages that a model or a branch may add. Default: allow.", "allow", "deny"
+    ),
     "memory": _flag("SIZE", "Default: 512m."),
     "cpus": _flag("N", "Default: 2."),
     "disk": _flag("SIZE", "Default: 512m."),

@@ -8,7 +8,7 @@ import re
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from io import BytesIO
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from selfcorrect.store.database import unusable
 from selfcorrect_sandboxes import File
 
 _FOLDER_MODE = b"40000"
+_LINK = re.compile(rb"^(tree|parent) (\w{40})$", re.M)
 _ENTRY = re.compile(rb"(\d+) ([^\0/]+)\0(.{20})", re.S)
 
 
@@ -51,6 +52,27 @@ class Snapshots:
             return Tree(dict(self._files(bytes.fromhex(root.decode()), "")))
         except (ODBError, OSError, ValueError, zlib.error) as error:
             raise unusable(self._folder, error) from None
+
+    def reachable(self, commits: Iterable[str]) -> set[str]:
+        """Every object that these commits and their ancestors need."""
+        found, pending = set[str](), [(commit, True) for commit in commits]
+        try:
+            while pending:
+                name, is_commit = pending.pop()
+                if name in found:
+                    continue
+                found.add(name)
+                data = self._load(bytes.fromhex(name))
+                if is_commit:
+                    links = _LINK.findall(data.partition(b"\n\n")[0])
+                    pending += [(sha.decode(), kind == b"parent") for kind, sha in links]
+                else:
+                    entries = _ENTRY.findall(data)
+                    found.update(sha.hex() for mode, _, sha in entries if mode != _FOLDER_MODE)
+                    pending += [(sha.hex(), False) for mode, _, sha in entries if mode == _FOLDER_MODE]
+        except (ODBError, OSError, ValueError, zlib.error) as error:
+            raise unusable(self._folder, error) from None
+        return found
 
     def _files(self, tree: bytes, prefix: str) -> Iterator[tuple[str, File]]:
         for mode, name, sha in _ENTRY.findall(self._load(tree)):

@@ -25,17 +25,19 @@ class DockerBackend:
     kind: Kind = "docker"
 
     @classmethod
-    def probe(cls, *, build_network: str | None, offline: bool, notify: Callable[[str], None]) -> "DockerBackend":
+    def probe(
+        cls, *, build_network: str | None, offline: bool, notify: Callable[[str], None], look_only: bool = False
+    ) -> "DockerBackend":
         daemon = connect()
         if daemon.info.get("OSType", "linux") != "linux":
             raise NoDocker("Docker is set to Windows containers", "switch it to Linux containers")
         try:
             labels.sweep(daemon)
-            tag = image.ensure(daemon.api, network=build_network, offline=offline, notify=notify)
+            tag = image.ensure(daemon.api, network=build_network, offline=offline, notify=notify, look_only=look_only)
         except DAEMON_ERRORS as error:
             reason = f"Docker at {daemon.endpoint} could not provide the image: {explain(error)}"
             raise NoDocker(reason, "check `docker info`, or pass --sandbox local") from error
-        return cls(daemon, tag, Installs(offline, notify), build_network)
+        return cls(daemon, tag, Installs(offline, notify, look_only), build_network)
 
     def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:
         install, tag = environment.install, self.image

@@ -9,7 +9,7 @@ from docker.errors import APIError
 
 from .. import cache, launch
 from ..installs import Installs
-from ..protocol import SandboxUnavailable
+from ..protocol import NotPrepared, SandboxUnavailable
 from . import image
 from .daemon import explain
 from .labels import MARK
@@ -35,6 +35,8 @@ def adopt(api: APIClient, name: str, runner: str, installs: Installs) -> str:
     key = hashlib.sha256(recipe).hexdigest()[:24]
     tag = f"selfcorrect-base:{key}"
     if not image.exists(api, tag):
+        if installs.look_only:
+            raise NotPrepared(f"The image {name} is not prepared", needs_network=False)
         with cache.lock(key):
             if not image.exists(api, tag):
                 installs.notify(f"Preparing the image {name} (first use only).")
@@ -55,6 +57,8 @@ def _identify(api: APIClient, name: str, installs: Installs) -> str:
 def _pull(api: APIClient, name: str, installs: Installs) -> None:
     if installs.offline:
         raise SandboxUnavailable(f"The image {name} is not here: run `docker pull {name}`, or drop --offline.")
+    if installs.look_only:
+        raise NotPrepared(f"The image {name} is not pulled")
     installs.notify(f"Pulling the image {name}.")
     for event in api.pull(name, stream=True, decode=True):
         if "error" in event:

@@ -9,6 +9,7 @@ from pathlib import Path
 from docker import APIClient
 from docker.errors import ImageNotFound
 
+from ..protocol import NotPrepared
 from .daemon import NoDocker
 from .labels import MARK
 
@@ -24,7 +25,9 @@ def dockerfile() -> bytes:
     return (installed if installed.is_file() else checkout).read_bytes().replace(b"\r\n", b"\n")
 
 
-def ensure(api: APIClient, *, network: str | None, offline: bool, notify: Callable[[str], None]) -> str:
+def ensure(
+    api: APIClient, *, network: str | None, offline: bool, notify: Callable[[str], None], look_only: bool = False
+) -> str:
     """The image's tag, which changes with the Dockerfile."""
     recipe = dockerfile()
     tag = f"selfcorrect-runner:{hashlib.sha256(recipe).hexdigest()[:12]}"
@@ -33,6 +36,8 @@ def ensure(api: APIClient, *, network: str | None, offline: bool, notify: Callab
             return tag
         if offline:
             raise NoDocker(f"the image {tag} is not built yet", "run once without --offline, or pass --sandbox local")
+        if look_only:
+            raise NotPrepared(f"The image {tag} is not built")
         notify(f"Building the sandbox image {tag} (first use only).")
         if reason := build(api, recipe, tag, "runner", network):
             raise NoDocker(

@@ -23,14 +23,18 @@ def ours() -> dict[str, str]:
 
 def sweep(daemon: Daemon) -> None:
     """A running container ends with its host. This is for the rest, such as one whose host died before starting it."""
+    for container in stale(daemon):
+        with suppress(*DAEMON_ERRORS):  # another sweep was quicker
+            daemon.api.remove_container(container["Id"], force=True, v=True)
+
+
+def stale(daemon: Daemon) -> list[dict[str, Any]]:
     try:
         now = datetime.fromisoformat(daemon.info["SystemTime"]).timestamp()  # our clock may differ
     except (KeyError, ValueError):
         now = time.time()
-    for container in daemon.api.containers(all=True, filters={"label": f"{MARK}=sandbox"}):
-        if _is_stale(container, now):
-            with suppress(*DAEMON_ERRORS):  # another sweep was quicker
-                daemon.api.remove_container(container["Id"], force=True, v=True)
+    containers = daemon.api.containers(all=True, filters={"label": f"{MARK}=sandbox"})
+    return [container for container in containers if _is_stale(container, now)]
 
 
 def _is_stale(container: dict[str, Any], now: float) -> bool:

@@ -17,9 +17,13 @@ CODERS = (
 FALLBACK = Hub("HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 
+def fitting_coders() -> list[Hub]:
+    return [model for model, needs in CODERS if needs <= memory()]
+
+
 def default_model(offline: bool, emit: Emit) -> tuple[Hub, Path]:
     """One that is already here if there is any, so that a second run never asks the hub."""
-    fitting = [model for model, needs in CODERS if needs <= memory()]
+    fitting = fitting_coders()
     for model in (*fitting, FALLBACK):
         if path := stored(model):
             emit(Notice(f"Using {model} on the built-in llama.cpp. Choose another with --model."))

@@ -23,7 +23,7 @@ class Repository:
         self.name, self._downloads, self._emit = name, downloads, emit
         constants.HF_HUB_DISABLE_TELEMETRY = True
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # for its native helper
-        cached = _cached_files(name)
+        cached = cached_files(name)
         sizes = {file: path.stat().st_size for file, path in cached.items()}
         self.sizes = sizes if offline else self._list()
         """Of every file that can be had."""
@@ -78,7 +78,7 @@ class Repository:
         )
 
 
-def _cached_files(name: str) -> dict[str, Path]:
+def cached_files(name: str) -> dict[str, Path]:
     with suppress(errors.CacheNotFound, OSError):
         for repo in huggingface_hub.scan_cache_dir(constants.HF_HUB_CACHE).repos:
             if (repo.repo_type, repo.repo_id) == ("model", name) and (main := repo.refs.get("main")):

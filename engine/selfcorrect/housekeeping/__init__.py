@@ -1,0 +1,1 @@
+"""Setting up and tidying up: `init`, `doctor` and `clean`."""
