@@ -36,11 +36,11 @@ class Reports:
         if self.junit and not (files_only and self.junit == STDOUT):
             from selfcorrect.report.junit import junit_report
 
-            _save(self.junit, junit_report(result))
+            save(self.junit, junit_report(result))
         if self.markdown and not (files_only and self.markdown == STDOUT):
             from selfcorrect.report.markdown import markdown_report
 
-            _save(self.markdown, markdown_report(result).encode())
+            save(self.markdown, markdown_report(result).encode())
 
 
 def run(
@@ -99,7 +99,7 @@ def _print_json(result: "Result") -> None:
     sys.stdout.write(json.dumps(result.to_dict()) + "\n")
 
 
-def _save(path: Path, data: bytes) -> None:
+def save(path: Path, data: bytes) -> None:
     if path == STDOUT:
         sys.stdout.buffer.write(data)
         return

@@ -29,9 +29,9 @@ def markdown_report(result: Result) -> str:
 def _blocks(result: Result) -> Iterator[str]:
     verdict = result.verdict
     yield f"## selfcorrect: {result.status}"
-    yield _fenced(result.message, 1000)
+    yield fenced(result.message, 1000)
     facts = {
-        "Merge": result.head and result.base and f"{_span(result.head[:12])} onto {_span(result.base[:12])}",
+        "Merge": result.head and result.base and f"{span(result.head[:12])} onto {span(result.base[:12])}",
         "Evidence" if result.passed else "Checked by": result.evidence and EVIDENCE_IN_WORDS[result.evidence],
         "Sandbox": result.sandbox,
     }
@@ -41,7 +41,7 @@ def _blocks(result: Result) -> Iterator[str]:
     yield from _section("Refused", [violation.reason for violation in verdict.violations])
     if findings := [finding for finding in verdict.findings if finding.kind != "no-tests"]:
         yield f"### Failures ({len(findings):,})"
-        yield from map(_failure, findings[:_MOST_ITEMS])
+        yield from map(failure_block, findings[:_MOST_ITEMS])
         yield from _more(findings)
     yield from _section("Tests dropped or skipped", result.dropped_tests)
     yield from _section("Tests rewritten", result.rewritten_tests)
@@ -52,7 +52,7 @@ def _blocks(result: Result) -> Iterator[str]:
 def _section(title: str, items: Sequence[str]) -> Iterator[str]:
     if items:
         yield f"### {title} ({len(items):,})"
-        yield "\n".join(f"- {_span(item)}" for item in items[:_MOST_ITEMS])
+        yield "\n".join(f"- {span(item)}" for item in items[:_MOST_ITEMS])
         yield from _more(items)
 
 
@@ -61,22 +61,23 @@ def _more(items: Sequence[object]) -> Iterator[str]:
         yield f"... and {len(items) - _MOST_ITEMS:,} more."
 
 
-def _failure(finding: Finding) -> str:
-    where = " at ".join(map(_span, dict.fromkeys(filter(None, (finding.test, finding.place)))))
+def failure_block(finding: Finding) -> str:
+    where = " at ".join(map(span, dict.fromkeys(filter(None, (finding.test, finding.place)))))
     text = "\n\n".join(dict.fromkeys(filter(None, (finding.headline, finding.hint, finding.detail))))
-    return f"**{finding.kind}** {where}".rstrip() + f"\n\n{_fenced(text, 2000)}"
+    return f"**{finding.kind}** {where}".rstrip() + f"\n\n{fenced(text, 2000)}"
 
 
-def _span(text: str) -> str:
+def span(text: str) -> str:
     text = clip(" ".join(_shown(text).split()), 400)
     ticks = _ticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 
 
-def _fenced(text: str, limit: int) -> str:
-    text = clip(_shown(text).strip(), limit)
+def fenced(text: str, limit: int | None = None, language: str = "text") -> str:
+    text = _shown(text).strip("\n")
+    text = clip(text, limit) if limit else text
     ticks = _ticks(text, 3)
-    return f"{ticks}text\n{text}\n{ticks}"
+    return f"{ticks}{language}\n{text}\n{ticks}"
 
 
 def _shown(text: str) -> str:

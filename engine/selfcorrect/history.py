@@ -1,0 +1,126 @@
+"""What `runs` and `show` read from the store. They take no lock, so a run may be at work meanwhile."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import fields, is_dataclass, replace
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+from selfcorrect.core.events import Event, Judged, Proposed, Replied
+from selfcorrect.core.redaction import Redactor
+from selfcorrect.core.result import Result
+from selfcorrect.core.text import plain
+from selfcorrect.core.tree import Tree
+from selfcorrect.project.locate import project_folder
+from selfcorrect.project.reader import STATE_FOLDER
+from selfcorrect.report.authorship import authors_of, split
+from selfcorrect.report.chapters import chapters_of
+from selfcorrect.report.story import MODEL_TESTS, AuthoredFile, Chapter, Line, Story, Summary
+from selfcorrect.store.records import deliveries_of, events_of, is_alive, lineage
+from selfcorrect.store.runs import Store, StoredRun, open_store
+
+Value = TypeVar("Value")
+
+
+def summaries(folder: Path) -> list[Summary]:
+    """The latest first."""
+    root, redactor = project_folder(folder), Redactor.for_user()
+    if not (root / STATE_FOLDER / "runs.db").exists():
+        return []
+    with open_store(root, create=False, lock=False) as store:
+        store.database.execute("BEGIN")  # all that is read is of one moment
+        runs = map(store.find, store.ids())
+        return [_shown(_summary(run, list(events_of(store.database, run.id))), redactor) for run in runs]
+
+
+def story_of(name: str | None, folder: Path) -> Story:
+    redactor = Redactor.for_user()
+    with open_store(project_folder(folder), create=False, lock=False) as store:
+        store.database.execute("BEGIN")
+        run = store.find(name)
+        events = list(events_of(store.database, run.id))
+        best = next((event.attempt for event in reversed(events) if isinstance(event, Judged) and event.best), 0)
+        line = lineage(store.database, run.id, best)
+        chapters = chapters_of(events, {proposed.attempt for proposed in line})
+        files = tuple(_files(store, run, events, line, chapters, redactor))
+    return _shown(Story(_summary(run, events), chapters, files), redactor)
+
+
+def _summary(run: StoredRun, events: Sequence[Event]) -> Summary:
+    """A run that was cut short has no totals, so they come from its events."""
+    result = Result.from_dict(run.result) if run.result else None
+    if result:
+        outcome, message = str(result.status), result.message
+    elif is_alive(run.process):
+        outcome, message = "running", "It is still at work."
+    else:
+        outcome, message = "killed", "It ended without a result."
+        message += "" if run.undone else f" `selfcorrect resume {run.id}` goes on with it."
+    calls = [event for event in events if isinstance(event, Replied)]
+    costs = [call.cost for call in calls]
+    best = next((event.verdict for event in reversed(events) if isinstance(event, Judged) and event.best), None)
+    return Summary(
+        run=run.id,
+        command=run.orders.command,
+        goal=run.orders.goal,
+        outcome=outcome,
+        undone=run.undone,
+        message=message,
+        started=datetime.fromtimestamp(run.started).astimezone().isoformat(timespec="seconds"),
+        seconds=result.seconds if result else None,
+        attempts=max((event.attempt for event in events if isinstance(event, Proposed)), default=0),
+        tokens=sum(call.prompt_tokens + call.reply_tokens for call in calls),
+        cost=None if None in costs else sum(filter(None, costs)),
+        evidence=result.evidence if result else None,
+        tests=result.tests if result and result.evidence else best.counts if best else None,
+        model=(result.model if result else None) or next((call.model for call in calls), None),
+        sandbox=result.sandbox if result else None,
+        changed=result.changed if result else (),
+        branch=result.branch if result else None,
+        notes=result.notes if result else (),
+    )
+
+
+def _files(
+    store: Store,
+    run: StoredRun,
+    events: Sequence[Event],
+    line: Sequence[Proposed],
+    chapters: Sequence[Chapter],
+    redactor: Redactor,
+) -> Iterator[AuthoredFile]:
+    """The files that the best attempt changes, whether or not they were written."""
+    if not line:
+        return
+    read, authors = store.snapshots.read, {chapter.attempt: chapter.author or "" for chapter in chapters}
+    found, versions = read(run.base), [(authors[proposed.attempt], read(proposed.commit)) for proposed in line]
+    delivery = next(reversed(deliveries_of(store.database, run.id)), None)
+    delivered, paths = (read(delivery.tree), delivery.footprint.paths) if delivery else (Tree(), ())
+    drafts = (read(event.commit) for event in events if isinstance(event, Proposed) and not event.attempt)
+    tests = {path for tree in drafts for path in tree if tree[path] != found.get(path)}
+    # A model's test may have been revised after the best attempt was made.
+    best = versions[-1][1].with_files({path: delivered[path] for path in tests if path in delivered})
+    for path in best.changes_from(found):
+        if path not in best and path not in paths:
+            continue  # withheld from the run, not deleted by it
+        texts = [(author, tree.text(path)) for author, tree in versions]
+        written_by = authors_of(found.text(path), [(MODEL_TESTS, best.text(path))] if path in tests else texts)
+        # Redacted as a whole, since a private key spans lines.
+        shown = zip(written_by, split(redactor.text(best.text(path))), strict=False)
+        lines = tuple(Line(number, author, text) for number, (author, text) in enumerate(shown, 1))
+        is_written = path in paths and delivered.get(path) == best.get(path) and not run.undone
+        yield AuthoredFile(path, is_written, path not in best, lines)
+
+
+def _shown(value: Value, redactor: Redactor) -> Value:
+    """The one gate that every string passes on its way to a report."""
+
+    def cleaned(item: Any) -> Any:
+        if is_dataclass(item) and not isinstance(item, type):
+            return replace(item, **{field.name: cleaned(getattr(item, field.name)) for field in fields(item)})
+        if isinstance(item, tuple):
+            return tuple(map(cleaned, item))
+        return redactor.text(plain(item)) if isinstance(item, str) else item
+
+    shown: Value = cleaned(value)
+    return shown
