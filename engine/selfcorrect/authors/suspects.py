@@ -2,9 +2,11 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
 
 from selfcorrect.authors.base import Task
 from selfcorrect.core.outline import Outline
@@ -13,8 +15,8 @@ from selfcorrect.core.verdict import Finding
 from selfcorrect.validator.check import Coverage
 
 _MOST_FINDINGS = 20
-_INNERMOST_FRAME = 0.35
-_NAMED_BY_TEST = 0.25
+_LEAST_COVERAGE = 0.05
+"""Lets frames and names rank what coverage does not see. The best covered function has 1."""
 
 
 def find_suspects(task: Task, candidate: Candidate) -> list[Target]:
@@ -26,8 +28,9 @@ def find_suspects(task: Task, candidate: Candidate) -> list[Target]:
 class _Search:
     task: Task
     candidate: Candidate
+    _outlines: dict[str, Outline] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def _findings(self) -> tuple[Finding, ...]:
         return self.candidate.verdict.faults[:_MOST_FINDINGS]
 
@@ -35,14 +38,15 @@ class _Search:
         if certain := [target for finding in self._findings for target in self._certain(finding)]:
             return list(dict.fromkeys(certain))
         files = self._files_in_reach()
-        functions = [Target(path, name) for path in files for name in self._functions(path)]
-        scores = Counter[Target]()
-        if len(functions) > 1:
-            scores.update(self._by_coverage(self.task.coverage(self.candidate.tree)))
-        scores.update(self._by_frames())
-        scores.update(self._by_name(list(scores) or functions))
-        ranked = [target for target, _ in scores.most_common()]
-        return ranked or (functions if len(functions) == 1 else [Target(path) for path in files])
+        few = list(islice(self._functions(files), 2))
+        covered = self._by_coverage(self.task.coverage(self.candidate.tree)) if len(few) > 1 else {}
+        clues = self._by_frames()
+        for target, share in self._by_name([*covered, *clues] or self._functions(files)).items():
+            clues[target] += share
+        # A clue multiplies: a caller is on the stack of every failure, though the passing tests run it just as much.
+        scores = {each: (covered.get(each, 0) + _LEAST_COVERAGE) * (1 + clues[each]) for each in (*covered, *clues)}
+        ranked = sorted(scores, key=scores.__getitem__, reverse=True)
+        return ranked or (few if len(few) == 1 else [Target(path) for path in files])
 
     def _certain(self, finding: Finding) -> Iterator[Target]:
         """What does not exist, or does not even load, needs no ranking."""
@@ -64,43 +68,64 @@ class _Search:
         reached = [path for path in seen if self._is_open(path)]
         return reached or [path for path in tree if self.task.toolchain.is_source(path) and self._is_open(path)]
 
-    def _by_frames(self) -> dict[Target, float]:
-        scores: dict[Target, float] = {}
+    def _by_frames(self) -> defaultdict[Target, float]:
+        """1 for the innermost frame of every failure."""
+        scores = defaultdict[Target, float](float)
         for finding in self._findings:
-            frames = [frame for frame in reversed(finding.frames) if self._is_open(frame.file)]
-            for depth, frame in enumerate(frames):
-                target = self._target_at(frame.file, frame.line)
-                scores[target] = max(scores.get(target, 0), _INNERMOST_FRAME / (depth + 1))
+            frames = (frame for frame in reversed(finding.frames) if self._is_open(frame.file))
+            for depth, target in enumerate(dict.fromkeys(self._target_at(each.file, each.line) for each in frames), 1):
+                scores[target] += 1 / depth**2 / len(self._findings)
         return scores
 
     def _by_coverage(self, coverage: Coverage) -> dict[Target, float]:
-        """Ochiai: a line is suspect as far as the failing tests run it and the passing ones do not."""
-        failing = {finding.test for finding in self.candidate.verdict.faults} & coverage.keys()
-        in_failing = Counter(
-            (path, line) for test in failing if test for path, lines in coverage[test].items() for line in lines
-        )
-        in_any = Counter((path, line) for files in coverage.values() for path, lines in files.items() for line in lines)
-        scores: dict[Target, float] = {}
-        for (path, line), count in in_failing.items():
-            if self._is_open(path) and (target := self._target_at(path, line)).name:
-                scores[target] = max(scores.get(target, 0), count / math.sqrt(len(failing) * in_any[path, line]))
-        return scores
+        """A line is suspect as far as every failing test runs it, and the tests that run it fail."""
+        failing = {finding.test for finding in self.candidate.verdict.faults if finding.test} & coverage.keys()
+        in_failing, in_any = _runs(coverage, sorted(failing)), _runs(coverage, coverage)
+        lines = defaultdict[Target, list[float]](list)
+        for path in filter(self._is_open, in_failing):
+            for line, count in in_failing[path].items():
+                if (target := self._target_at(path, line)).name:
+                    lines[target].append((count / len(failing)) ** 2 * count / in_any[path][line])
+        # Its worst line alone would tie a function with every accessor that it calls. The sum alone favours length.
+        scores = {target: math.sqrt(max(each) * sum(each)) for target, each in lines.items()}
+        best = max(scores.values(), default=1)
+        return {target: score / best for target, score in scores.items()}
 
-    def _by_name(self, targets: list[Target]) -> dict[Target, float]:
-        said = " ".join(f"{finding.test} {finding.call}" for finding in self._findings).lower()
-        words = f"_{re.sub(r'[^a-z0-9]+', '_', said)}_"
-        names = ((target, (target.name or "").rpartition(".")[2].strip("_").lower()) for target in targets)
-        return {target: _NAMED_BY_TEST for target, name in names if name and f"_{name}_" in words}
+    def _by_name(self, targets: Iterable[Target]) -> dict[Target, float]:
+        """The share of the failures whose test or call names each target."""
+        said = [_words(f"{finding.test or ''} {finding.call or ''}") for finding in self._findings]
+        names = {target: _words(target.name.rpartition(".")[2]) for target in targets if target.name}
+        counts = {target: sum(name in words for words in said) for target, name in names.items()}
+        return {target: count / len(said) for target, count in counts.items() if count}
 
-    def _functions(self, path: str) -> list[str]:
-        return [name for name, found in self._outline(path).definitions().items() if found.kind == "function"]
+    def _functions(self, paths: Iterable[str]) -> Iterator[Target]:
+        for path in paths:
+            definitions = self._outline(path).definitions()
+            yield from (Target(path, name) for name, found in definitions.items() if found.kind == "function")
 
     def _target_at(self, path: str, line: int) -> Target:
         return Target(path, self._outline(path).name_at(line))
 
     def _outline(self, path: str) -> Outline:
-        tree, toolchain = self.candidate.tree, self.task.toolchain
-        return toolchain.outline(tree.text(path) if toolchain.is_source(path) else "")
+        if path not in self._outlines:
+            tree, toolchain = self.candidate.tree, self.task.toolchain
+            self._outlines[path] = toolchain.outline(tree.text(path) if toolchain.is_source(path) else "")
+        return self._outlines[path]
 
     def _is_open(self, path: str) -> bool:
         return path not in self.task.contract.frozen
+
+
+def _runs(coverage: Coverage, tests: Iterable[str]) -> dict[str, Counter[int]]:
+    """For each file, how many of the tests run each line."""
+    counts = defaultdict[str, Counter[int]](Counter)
+    for test in tests:
+        for path, lines in coverage[test].items():
+            counts[path].update(lines)
+    return counts
+
+
+def _words(text: str) -> str:
+    """`_parse_url_` for both `parseURL` and `parse_url`."""
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
+    return f"_{'_'.join(words).lower()}_"
