@@ -1,0 +1,52 @@
+"""The projects to measure on, and the bugs to plant in them."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from selfcorrect.core.proposal import Target
+from selfcorrect.core.text import lines_of
+from selfcorrect.core.tree import Tree
+from selfcorrect.validator.toolchains import detect
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Bug(_Entry):
+    """Replaces the first `search` in one line."""
+
+    file: str
+    line: int
+    search: str
+    replace: str
+    tuned: bool = False
+    """The ranking was changed with this bug in sight."""
+
+    def planted_in(self, tree: Tree) -> Tree:
+        lines = lines_of(tree.text(self.file))
+        if self.search not in "".join(lines[self.line - 1 : self.line]):
+            raise SystemExit(f"{self.file}:{self.line} does not hold {self.search!r}. Is this another version?")
+        lines[self.line - 1] = lines[self.line - 1].replace(self.search, self.replace, 1)
+        return tree.with_text(self.file, "".join(lines))
+
+    def target(self, tree: Tree) -> Target:
+        return Target(self.file, detect(tree).outline(tree.text(self.file)).name_at(self.line))
+
+
+class Project(_Entry):
+    name: str
+    """Also the name of its checkout."""
+    upstream: str
+    """A version or a commit."""
+    native: str
+    """The shell command that runs its tests in the checkout."""
+    settings: dict[str, Any] = {}
+    bugs: tuple[Bug, ...] = ()
+
+
+def read_manifest(path: Path) -> list[Project]:
+    return [Project(**entry) for entry in tomllib.loads(path.read_text())["projects"]]

@@ -1,0 +1,61 @@
+"""The command line, run as a user runs it, and what that cost."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from selfcorrect.core.tree import Tree
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: dict[str, Any]
+    seconds: float
+    cpu_seconds: float
+    peak_mib: float
+    """Both of the command and the processes that it waits for. A container's belong to Docker, and do not count."""
+
+
+def selfcorrect(command: str, folder: Path, settings: Mapping[str, object], *flags: str) -> Finished:
+    arguments = [sys.executable, "-m", "selfcorrect", command, str(folder), "--json", *flags]
+    environment = os.environ | {
+        f"SELFCORRECT_{name.upper()}": ",".join(value) if isinstance(value, list) else str(value)
+        for name, value in settings.items()
+    }
+    start = time.monotonic()
+    with subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert process.stdout
+        result = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    return Finished(result, time.monotonic() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+@contextmanager
+def written_out(tree: Tree) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="selfcorrect-benchmark-") as folder:
+        for name, file in tree.items():
+            path = Path(folder, name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if file.link:
+                path.symlink_to(os.fsdecode(file.data))
+            else:
+                path.write_bytes(file.data)
+                path.chmod(0o755 if file.executable else 0o644)
+        yield Path(folder)
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_heading(*titles: str) -> None:
+    print_row(*titles)
+    print_row(*["---"] * len(titles))

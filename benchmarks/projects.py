@@ -1,0 +1,88 @@
+"""Real projects: `python -m benchmarks.projects {counts,ranks,repairs} MANIFEST CHECKOUTS` prints a table."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from benchmarks.manifest import Bug, Project, read_manifest
+from benchmarks.native import native_counts
+from benchmarks.product import print_heading, print_row, selfcorrect, written_out
+from benchmarks.scripted import ScriptedModel
+from selfcorrect.authors import Task
+from selfcorrect.authors.suspects import find_suspects
+from selfcorrect.core.config import load_settings
+from selfcorrect.core.proposal import Candidate
+from selfcorrect.core.verdict import Counts
+from selfcorrect.project.reader import read_project
+from selfcorrect.validator import Policy, measure_coverage, open_bench, prepare
+from selfcorrect.validator.toolchains import detect
+
+_SANDBOXES = ("docker", "local")
+
+
+def counts(projects: Sequence[Project], checkouts: Path) -> None:
+    print_heading("Project", "Native command", *_SANDBOXES)
+    for project in projects:
+        checkout = checkouts / project.name
+        native = native_counts(project.native, checkout)
+        cells = []
+        for sandbox in _SANDBOXES:
+            result = selfcorrect("validate", checkout, {**project.settings, "sandbox": sandbox}).result
+            seen = Counts(**result.get("tests", {}))
+            cells.append(f"{'same' if seen == native else seen}, `{result.get('failure') or result['status']}`")
+        print_row(project.name, native, *cells)
+
+
+def ranks(projects: Sequence[Project], checkouts: Path) -> None:
+    print_heading("Project", "Function", "Set", "Failures", "Rank")
+    for project in projects:
+        for bug in project.bugs:
+            print_row(project.name, *_rank(project, checkouts / project.name, bug))
+
+
+def repairs(projects: Sequence[Project], checkouts: Path) -> None:
+    print_heading("Project", "Source lines", "Function", "Status", "Attempts", "Prompts that hold it", "Longest prompt")
+    for project in projects:
+        sound = read_project(checkouts / project.name).tree
+        lines = sum(sound[path].data.count(b"\n") for path in filter(detect(sound).is_source, sound))
+        for bug in project.bugs:
+            with written_out(bug.planted_in(sound)) as folder, ScriptedModel(sound, bug) as model:
+                result = selfcorrect("fix", folder, project.settings, *model.flags).result
+            shown = f"{model.showings} of {len(model.prompts)}"
+            longest = f"{max(map(len, model.prompts), default=0):,} characters"
+            name = f"`{bug.target(sound).name}`"
+            print_row(project.name, f"{lines:,}", name, result["status"], result.get("attempts"), shown, longest)
+
+
+def _rank(project: Project, checkout: Path, bug: Bug) -> tuple[object, ...]:
+    snapshot, settings = read_project(checkout), load_settings(checkout, project.settings)
+    tree, target = bug.planted_in(snapshot.tree), bug.target(snapshot.tree)
+    with open_bench(settings, tree, lambda event: None) as bench:
+        contract = prepare(tree, Policy(settings, detect(tree)), bench)
+        task = Task(contract, False, snapshot.reserves, lambda each: measure_coverage(each, contract, bench))
+        suspects = find_suspects(task, Candidate(tree, contract.baseline))
+    rank = f"{suspects.index(target) + 1} of {len(suspects)}" if target in suspects else "not listed"
+    return f"`{target.name}`", "tuned" if bug.tuned else "fresh", len(contract.baseline.faults), rank
+
+
+def main() -> None:
+    tables: dict[str, Callable[[Sequence[Project], Path], None]] = {
+        table.__name__: table for table in (counts, ranks, repairs)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("table", choices=tables)
+    parser.add_argument("manifest", type=Path)
+    parser.add_argument("checkouts", type=Path, help="holds a folder for each project, by its name")
+    parser.add_argument("--only", nargs="+", metavar="NAME")
+    parser.add_argument("--fresh", action="store_true", help="leave out the bugs that the ranking was tuned on")
+    given = parser.parse_args()
+    projects = [each for each in read_manifest(given.manifest) if each.name in (given.only or [each.name])]
+    if given.fresh:
+        projects = [each.model_copy(update={"bugs": [bug for bug in each.bugs if not bug.tuned]}) for each in projects]
+    if absent := [each for each in projects if not (given.checkouts / each.name).is_dir()]:
+        parser.error(f"put {absent[0].upstream} in {given.checkouts / absent[0].name}, or choose with --only")
+    tables[given.table](projects, given.checkouts)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,37 @@
+"""A model on loopback that knows the right code, and gives it only once a prompt has shown it the wrong code."""
+
+from typing import Any
+
+from benchmarks.manifest import Bug
+from selfcorrect.core.tree import Tree
+from selfcorrect.validator.toolchains import detect
+from tests.support.model_server import ModelServer
+
+WINDOW = 8000
+
+
+class ScriptedModel(ModelServer):
+    def __init__(self, sound: Tree, bug: Bug) -> None:
+        super().__init__(self._answer, window=WINDOW)  # type: ignore[no-untyped-call]
+        toolchain = detect(sound)
+        right, wrong = (toolchain.outline(tree.text(bug.file)) for tree in (sound, bug.planted_in(sound)))
+        *classes, function = right.around(bug.line)
+        headings = ["".join(right.lines[each.head : each.doc]) for each in classes]
+        closings = ["}\n" for heading in headings if heading.rstrip().endswith("{")]
+        code = "".join([*headings, right.text(function), *closings])
+        self._wrong = "".join(wrong.lines[function.head : function.end]).strip()
+        self._reply = f"{bug.file}\n```{toolchain.fences[0]}\n{code}```\n"
+        self.prompts: list[str] = []
+
+    @property
+    def flags(self) -> list[str]:
+        return ["--model", "openai/scripted", "--api-base", self.url, "--context-window", str(WINDOW)]
+
+    @property
+    def showings(self) -> int:
+        """How many prompts held all of the guilty function."""
+        return sum(self._wrong in prompt for prompt in self.prompts)
+
+    def _answer(self, request: dict[str, Any]) -> str:
+        self.prompts.append(prompt := "\n".join(message["content"] for message in request["messages"]))
+        return self._reply if self._wrong in prompt else "I cannot see what is wrong."
