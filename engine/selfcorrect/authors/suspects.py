@@ -15,6 +15,8 @@ from selfcorrect.core.verdict import Finding
 from selfcorrect.validator.check import Coverage
 
 _MOST_FINDINGS = 20
+_NAMED = 0.5
+"""Less than a frame, since tests also name the entry point that merely leads to the fault."""
 _LEAST_COVERAGE = 0.05
 """Lets frames and names rank what coverage does not see. The best covered function has 1."""
 
@@ -42,7 +44,7 @@ class _Search:
         covered = self._by_coverage(self.task.coverage(self.candidate.tree)) if len(few) > 1 else {}
         clues = self._by_frames()
         for target, share in self._by_name([*covered, *clues] or self._functions(files)).items():
-            clues[target] += share
+            clues[target] += _NAMED * share
         # A clue multiplies: a caller is on the stack of every failure, though the passing tests run it just as much.
         scores = {each: (covered.get(each, 0) + _LEAST_COVERAGE) * (1 + clues[each]) for each in (*covered, *clues)}
         ranked = sorted(scores, key=scores.__getitem__, reverse=True)
