@@ -107,3 +107,8 @@ def test_a_prompt_beyond_the_window(refusal):
 def test_d1_a_daemon_that_is_down_is_named(refusal, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
     assert "docker.sock" in refusal(3, "validate", "--sandbox", "auto", files=BROKEN)
+
+
+def test_a_crash_is_no_verdict(refusal, monkeypatch):
+    monkeypatch.setattr("selfcorrect.api.project_folder", lambda folder: 1 / 0)
+    assert "Unexpected ZeroDivisionError" in refusal(3, "validate")

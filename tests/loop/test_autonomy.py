@@ -68,7 +68,7 @@ def test_report_suggests_a_patch_and_changes_nothing(project):
 def test_a_stuck_loop_asks_for_a_hint_before_it_gives_up(project):
     assert project.write(BROKEN).fix(heeding, decider=Answers()).status == "stuck"
     result = project.fix(heeding, decider=Answers(hints=["Use a plus"]))
-    assert (result.status, result.attempts) == ("passed", 3)
+    assert (result.status, result.attempts) == ("passed", 4)
 
 
 def test_the_first_run_says_what_confines_the_code_and_risks_are_said_every_time(project):

@@ -43,7 +43,7 @@ def test_a_repair_that_copies_is_followed_by_a_redraft_without_the_wrong_body(pr
 
 def test_l1_a_model_that_repeats_itself_is_stuck(project):
     result = project.write(BROKEN).fix(Script(block(WRONG)), max_attempts=20)
-    assert (result.status, result.attempts, result.changed) == ("stuck", 2, ())
+    assert (result.status, result.attempts, result.changed) == ("stuck", 3, ())
 
 
 def test_l1_failures_that_differ_only_in_noise_are_the_same(project):

@@ -1,6 +1,5 @@
 """The model as an author: draft, analyse, then repair or redraft what is at fault."""
 
-import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
@@ -8,16 +7,18 @@ from selfcorrect.authors.base import Task
 from selfcorrect.authors.model import planning
 from selfcorrect.authors.model.analysis import parse_diagnosis
 from selfcorrect.authors.model.briefs import Briefs
+from selfcorrect.authors.model.disputes import Referee, doubted
 from selfcorrect.authors.model.edits import apply_reply
+from selfcorrect.authors.model.question import Question
 from selfcorrect.authors.model.refusal import Refusal
-from selfcorrect.authors.model.replies import parse_blocks, prose
-from selfcorrect.authors.model.session import Question, Session
+from selfcorrect.authors.model.replies import parse_blocks
+from selfcorrect.authors.model.session import Session
 from selfcorrect.authors.model.strategy import fingerprint, next_move
 from selfcorrect.authors.suspects import find_suspects
 from selfcorrect.core.events import Diagnosed, Notice
 from selfcorrect.core.proposal import Diagnosis, Dispute, Exhausted, History, Move, Proposal, Target
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Finding, definition_of, without_parameters
+from selfcorrect.core.verdict import Finding
 
 _MOST_TARGETS = 3
 
@@ -28,7 +29,7 @@ class ModelAuthor:
         self._diagnoses: dict[Hashable, Diagnosis] = {}
         self._plan: dict[str, str] = {}
         self._drafted: set[str] = set()
-        self._upheld: set[str | None] = set()
+        self._referee = Referee(session)
 
     def plan(self, task: Task) -> tuple[str, ...]:
         self._plan = planning.plan(task, self._session)
@@ -45,7 +46,7 @@ class ModelAuthor:
 
     def propose(self, task: Task, history: History) -> Proposal | Dispute | Exhausted:
         best = history.best
-        if dispute := self._review(task, history):
+        if dispute := self._referee.review(task, history):
             return dispute
         move = next_move(history)
         if isinstance(move, Exhausted):
@@ -59,10 +60,13 @@ class ModelAuthor:
             return self._draft(task, history, [each.path for each in suspects if each.path not in best.tree])
         diagnosis = self._diagnose(task, history, suspects)
         blamed = diagnosis.targets if diagnosis else ()
-        if diagnosis and blamed and (test := _doubted(task, history).get(blamed[0])):
+        if diagnosis and blamed and (test := doubted(task, history).get(blamed[0])):
             return Dispute(test, diagnosis.cause)
         targets = list(dict.fromkeys([*(each for each in blamed if each in suspects), *suspects]))
-        return self._regenerate(task, history, move, targets, diagnosis)
+        try:
+            return Proposal(self._regenerate(task, history, move, targets, diagnosis), move, diagnosis)
+        except Refusal as refusal:
+            return Proposal(best.tree, move, diagnosis, str(refusal))
 
     def _unwritten(self, task: Task, history: History) -> list[str]:
         planned, best = task.contract.policy.planned, history.best
@@ -88,30 +92,18 @@ class ModelAuthor:
 
     def _regenerate(
         self, task: Task, history: History, move: Move, targets: list[Target], diagnosis: Diagnosis | None
-    ) -> Proposal:
-        tree = start = history.best.tree
-        briefs = Briefs(task, tree, history)
-        question = briefs.repair(targets, diagnosis)
-        if move == "redraft":
-            target = _next_to_redraft(targets, history)
-            defined = task.toolchain.outline(tree.text(target.path)).definitions()
-            if target.path not in task.contract.base and (not target.name or list(defined) == [target.name]):
-                # The file is the model's own, and nothing in it is worth keeping.
-                start, targets = tree.without([target.path]), [Target(target.path)]
-                question = briefs.draft(target.path, self._plan, again=True, diagnosis=diagnosis)
-            elif target.name:
-                question, targets = briefs.redraft(target, diagnosis), [target]
-        try:
-            edited = self._edit(task, question, start, targets, history.best.verdict.findings)
-        except Refusal as refusal:
-            return Proposal(tree, move, diagnosis, str(refusal))
-        return Proposal(
-            self._with_nothing_lost(task, tree, edited, targets[0].path) if start is not tree else edited,
-            move,
-            diagnosis,
-        )
+    ) -> Tree:
+        tree, findings = history.best.tree, history.best.verdict.findings
+        briefs, target = Briefs(task, tree, history), _next_to_redraft(targets, history)
+        if move == "redraft" and _is_worthless(target, task, history):
+            question = briefs.draft(target.path, self._plan, again=True, diagnosis=diagnosis)
+            drafted = self._edit(task, question, tree.without([target.path]), [Target(target.path)])
+            return self._in_place_of(task, tree, drafted, target.path)
+        if move == "redraft" and target.name:
+            return self._edit(task, briefs.redraft(target, diagnosis), tree, [target], findings)
+        return self._edit(task, briefs.repair(targets, diagnosis), tree, targets, findings)
 
-    def _with_nothing_lost(self, task: Task, before: Tree, after: Tree, path: str) -> Tree:
+    def _in_place_of(self, task: Task, before: Tree, after: Tree, path: str) -> Tree:
         if path not in after:
             return after.with_files({path: before[path]})
         had, has = (task.toolchain.outline(tree.text(path)).definitions() for tree in (before, after))
@@ -133,60 +125,19 @@ class ModelAuthor:
             return None
         key = fingerprint(verdict), history.disputed, task.hints
         if when == "always" or key not in self._diagnoses:
-            tests = list(_doubted(task, history))
+            tests = list(doubted(task, history))
             reply = self._session.ask(Briefs(task, history.best.tree, history).analysis(suspects, tests))
             diagnosis = parse_diagnosis(reply.text, suspects, tests)
             self._diagnoses[key] = diagnosis = replace(diagnosis, targets=diagnosis.targets or tuple(suspects[:1]))
             self._session.emit(Diagnosed(diagnosis.cause, tuple(map(str, diagnosis.targets))))
         return self._diagnoses[key]
 
-    def _review(self, task: Task, history: History) -> Dispute | None:
-        """When code written afresh fails a model's test in the very same way, the test may be the one that is wrong."""
-        redrafts = [
-            each.verdict
-            for each in history.attempts[1:]
-            if each.proposal.move == "redraft" and not each.proposal.refusal
-        ]
-        for finding in _disputable(task, history):
-            same = [
-                any((found.test, found.message) == (finding.test, finding.message) for found in each.verdict.findings)
-                for each in history.attempts
-            ]
-            if (
-                finding.test in self._upheld
-                or sum(same) < 2
-                or not any(finding.test not in each.green for each in redrafts)
-            ):
-                continue
-            answer = prose(self._session.ask(Briefs(task, history.best.tree, history).referee(finding)).text)
-            if _blames_test(answer):
-                return Dispute(_function_of(finding), " ".join(answer.split())[:300])
-            self._upheld.add(finding.test)
-        return None
 
-
-def _blames_test(answer: str) -> bool:
-    verdict = re.search(r"\b(code|test)\b", answer.rpartition("Wrong:")[2], re.I)
-    return verdict is not None and verdict[1].lower() == "test"
-
-
-def _disputable(task: Task, history: History) -> list[Finding]:
-    findings = (found for found in history.best.verdict.faults if found.test and "::" in found.test)
-    return [
-        found
-        for found in findings
-        if task.contract.is_revisable(found.test or "") and _function_of(found) not in history.disputed
-    ]
-
-
-def _doubted(task: Task, history: History) -> dict[Target, str]:
-    """One failure is no ground to doubt a test: the code must have had a second chance."""
-    tests = map(_function_of, _disputable(task, history) if len(history.attempts) > 1 else ())
-    return {Target(*definition_of(test)): test for test in tests}
-
-
-def _function_of(finding: Finding) -> str:
-    return without_parameters(finding.test or "")
+def _is_worthless(target: Target, task: Task, history: History) -> bool:
+    """The file is the model's own, and holds nothing else or has not passed a single check."""
+    defined = list(task.toolchain.outline(history.best.tree.text(target.path)).definitions())
+    has_gained = bool(history.best.verdict.green - task.contract.baseline.green)
+    return target.path not in task.contract.base and (not target.name or defined == [target.name] or not has_gained)
 
 
 def _next_to_redraft(targets: list[Target], history: History) -> Target:

@@ -7,7 +7,7 @@ from typing import Any
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.model.analysis import has_said_enough
 from selfcorrect.authors.model.excerpts import Viewer, Views
-from selfcorrect.authors.model.session import Question
+from selfcorrect.authors.model.question import Question
 from selfcorrect.core.proposal import Diagnosis, History, Target
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, definition_of

@@ -7,9 +7,10 @@ from pathlib import PurePosixPath
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.model.excerpts import Excerpt
 from selfcorrect.authors.model.paths import resolve_path
+from selfcorrect.authors.model.question import Question
 from selfcorrect.authors.model.refusal import Refusal
 from selfcorrect.authors.model.replies import without_reasoning
-from selfcorrect.authors.model.session import Question, Session
+from selfcorrect.authors.model.session import Session
 from selfcorrect.core.tree import Tree
 from selfcorrect.validator.parsers.prompt import named_files
 

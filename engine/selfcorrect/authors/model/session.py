@@ -1,38 +1,19 @@
-"""Asking a model: a template, fitted to its window."""
+"""Asking a model, within the budget, and never twice for what the journal holds."""
 
 import re
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
-from selfcorrect.authors.model.excerpts import Excerpt, Views
+from selfcorrect.authors.model.question import Question, fit
 from selfcorrect.core.budget import Budget
-from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Replied, Step
 from selfcorrect.core.steering import Journal
-from selfcorrect.llm import Model, Models, Reply, Request
+from selfcorrect.llm import Models, Reply, Request
 from selfcorrect_prompts import render
 
 _CHAT_OVERHEAD = 32
-_MOST_BACKGROUND = 4000
-"""Tokens. A laptop reads some tens of them a second, however large the window is."""
-
-
-@dataclass(frozen=True)
-class Question:
-    template: str
-    step: str
-    """What the user sees meanwhile."""
-    facts: dict[str, Any]
-    subject: Sequence[Views] = ()
-    """Shown at least in its shortest form."""
-    background: Sequence[Views] = ()
-    """Shown as far as there is room, the most useful first."""
-    temperature: float = 0.0
-    for_analyzer: bool = False
-    enough: Callable[[str], bool] | None = None
 
 
 @dataclass
@@ -67,7 +48,7 @@ class Session:
         model = models.analyzer if question.for_analyzer else models.author
         system = render("system", **question.facts)
         overhead = model.count(system) + _CHAT_OVERHEAD
-        prompt = _fit(question, model, model.window - model.reply_tokens - overhead)
+        prompt = fit(question, model, model.window - model.reply_tokens - overhead)
         affordable, out_of_budget = self.budget.allowance(model.name, model.price, model.count(prompt) + overhead)
         seed = None if self.seed is None else self.seed * 1000 % 2**30 + self._calls - 1
 
@@ -106,34 +87,6 @@ class Session:
     def _account(self, call: Replied) -> None:
         self.budget.charge(call.prompt_tokens + call.reply_tokens, call.cost)
         self.emit(call)
-
-
-def _fit(question: Question, model: Model, room: int) -> str:
-    wanted = [views for views in (*question.subject, *question.background) if views]
-    essential = sum(map(bool, question.subject))
-    shown: list[Excerpt | None] = [views[-1] if index < essential else None for index, views in enumerate(wanted)]
-
-    def prompt() -> str:
-        subject, background = (list(filter(None, part)) for part in (shown[:essential], shown[essential:]))
-        return render(question.template, subject=subject, background=background, terse=terse, **question.facts)
-
-    terse = False
-    terse = model.count(prompt()) > room
-    if (needed := model.count(prompt())) > room:
-        raise UsageError(
-            f"The prompt needs about {needed:,} tokens, and {model.name} has room for {room:,} beside its reply. "
-            "Shorten it, or raise --context-window."
-        )
-    for index, views in enumerate(wanted):
-        if index == essential:
-            room = min(room, model.count(prompt()) + _MOST_BACKGROUND)
-        fallback = shown[index]
-        for shown[index] in views:
-            if model.count(prompt()) <= room:
-                break
-        else:
-            shown[index] = fallback
-    return prompt()
 
 
 def _is_looping(text: str) -> bool:

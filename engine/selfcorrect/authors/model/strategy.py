@@ -34,23 +34,13 @@ def next_move(history: History) -> Move | Exhausted:
         # Told what was wrong with its reply, a model deserves a second go at the same move.
         return "repair" if was_refused and moves.count("repair") == 1 else "redraft"
     redrafts = list(takewhile(lambda attempt: attempt.proposal.move == "redraft", reversed(stalled)))
-    if _repeats_code(last, history) or (
-        len(redrafts) > 1 and all(_repeats_failure(each, history) for each in redrafts[:2])
-    ):
+    if len(redrafts) > 1 and all(_is_repeat(each, history) for each in redrafts[:2]):
         return Exhausted("Repairing and redrafting both keep leading to the same failure.")
     # A redraft that fails in a new way, and no worse, is new material for a repair.
     return "repair" if last.proposal.tree is history.best.tree and len(redrafts) > 1 else "redraft"
 
 
-def _before(attempt: Attempt, history: History) -> list[Attempt]:
-    return list(takewhile(lambda other: other is not attempt, history.attempts))
-
-
-def _repeats_code(attempt: Attempt, history: History) -> bool:
-    seen = {history.start.tree.digest, *(other.proposal.tree.digest for other in _before(attempt, history))}
-    return attempt.proposal.tree.digest in seen and not attempt.proposal.refusal
-
-
-def _repeats_failure(attempt: Attempt, history: History) -> bool:
-    seen = {fingerprint(history.start.verdict), *(fingerprint(other.verdict) for other in _before(attempt, history))}
+def _is_repeat(attempt: Attempt, history: History) -> bool:
+    earlier = takewhile(lambda other: other is not attempt, history.attempts)
+    seen = {fingerprint(history.start.verdict), *(fingerprint(other.verdict) for other in earlier)}
     return fingerprint(attempt.verdict) in seen
