@@ -2,7 +2,7 @@ export function subtotal(items) {
   return items.reduce((sum, { cents, quantity }) => sum + cents * quantity, 0);
 }
 
-/** The price after `percent` is taken off, to the nearest cent. */
-export function discount(cents, percent) {
-  return Math.round((cents * percent) / 100);
+/** The highest of the prices, or 0 if there are none. */
+export function highest(prices) {
+  return Math.max(...prices);
 }

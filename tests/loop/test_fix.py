@@ -3,7 +3,7 @@ import pytest
 from selfcorrect.core.events import Diagnosed, Judged, Proposed
 from tests.support.model_server import Scripted
 from tests.support.project import Script, block
-from tests.support.samples import BROKEN, RIGHT, WORKING, WRONG, returning
+from tests.support.samples import BROKEN, RIGHT, TESTS, WORKING, WRONG, returning
 
 
 def test_a_failure_is_analysed_and_repaired(project):
@@ -37,7 +37,7 @@ def test_a_repair_that_copies_is_followed_by_a_redraft_without_the_wrong_body(pr
     assert (result.status, project.purposes) == ("passed", ["analyze", "repair", "redraft"])
     [redraft] = project.prompts("redraft")
     assert "a - b" not in redraft
-    assert all(part in redraft for part in ("def add(a, b):", "Use a sum.", "assert add(2, 3) == 5"))
+    assert all(part in redraft for part in ("def add(a, b):", "Use a sum.", "`add(2, 3)` must give `5`"))
     assert project.requests[-1]["temperature"] > 0
 
 
@@ -50,6 +50,21 @@ def test_l1_failures_that_differ_only_in_noise_are_the_same(project):
     noisy = "int(f'{{object()}} in {{__import__(\"tempfile\").mkdtemp()}} after {n}.5 s') if b else a"
     result = project.write(BROKEN).fix(Script([returning(noisy.format(n=n)) for n in range(20)]), max_attempts=20)
     assert (result.status, result.attempts) == ("stuck", 3)
+
+
+def test_an_edit_that_changed_no_failure_does_not_reach_the_result(project):
+    clutter = block(f"{WRONG}\n\ndef unused():\n    return 1\n")
+    assert project.write(BROKEN).fix(Script([clutter, block(RIGHT)])).passed
+    assert project.read("calc.py") == RIGHT
+
+
+def test_a_test_is_shown_only_where_its_failure_does_not_say_it_all(project):
+    project.write(BROKEN).fix(Script(block(RIGHT)))
+    assert not any("def test_add" in prompt for prompt in project.prompts())
+    project.write({**BROKEN, "test_calc.py": TESTS.replace("add(2, 3) == 5", "add(2, 3) > 4")}).fix(
+        Script(block(RIGHT))
+    )
+    assert all("def test_add" in prompt for prompt in project.prompts())
 
 
 def test_attempts_are_bounded(project):

@@ -73,11 +73,17 @@ class History:
 
     def after(self, proposal: Proposal, verdict: Verdict) -> "History":
         attempt = Attempt(proposal, verdict, improved=verdict.merit > self.best.verdict.merit)
-        # A tie goes to the newer tree: mending one of two faults may not move a single test.
-        keep = verdict.merit >= self.best.verdict.merit or self._is_first_draft(proposal, verdict)
+        keep = attempt.improved or self._is_first_draft(proposal, verdict) or self._is_step_aside(proposal, verdict)
         is_new = proposal.tree is not self.best.tree
         best = Candidate(proposal.tree, verdict, len(self.attempts) + 1) if keep and is_new else self.best
         return replace(self, best=best, attempts=(*self.attempts, attempt))
+
+    def _is_step_aside(self, proposal: Proposal, verdict: Verdict) -> bool:
+        """Mending one of two faults may not move a single test. An edit that changes no failure is mere clutter."""
+        before, after = (
+            [(found.test, found.message) for found in each.findings] for each in (self.best.verdict, verdict)
+        )
+        return verdict.merit == self.best.verdict.merit and (before != after or proposal.move == "draft")
 
     def _is_first_draft(self, proposal: Proposal, verdict: Verdict) -> bool:
         """Code with a fault is worth more than no code, unless it breaks what worked."""

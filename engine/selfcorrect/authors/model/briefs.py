@@ -1,5 +1,6 @@
 """What the model is shown for each kind of request."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from selfcorrect_prompts import render
 _MOST_FINDINGS = 3
 _MOST_NEIGHBOURS = 6
 _VARIED = 0.8
+_LITERALS = re.compile(r"""'[^']*'|"[^"]*"|\b(?:True|False|None|true|false|null)\b|\w+ ?[=:]""")
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Briefs:
         signature = self._viewer.signature(target.path, name)
         facts = self._facts(findings=self._findings, target=target, signature=signature, diagnosis=diagnosis)
         rest = self._viewer.around(target.path, [name], hidden=[name])
-        background = [*self._failing_tests(self._findings), rest]
+        background = [*self._failing_tests(self._unclear), rest]
         return Question("redraft", f"Redrafting {target}", facts, background=background, temperature=_VARIED)
 
     @property
@@ -93,6 +95,11 @@ class Briefs:
         for found in findings:
             distinct.setdefault((found.message, found.call), found)
         return list(distinct.values())[:_MOST_FINDINGS]
+
+    @property
+    def _unclear(self) -> list[Finding]:
+        """A call with plain values says all that its test would, and a small model copies any test that it sees."""
+        return [found for found in self._findings if not (found.call and _is_plain_call(found.call))]
 
     def _facts(self, **facts: object) -> dict[str, Any]:
         last = self.history.attempts[-1] if self.history and self.history.attempts else None
@@ -120,7 +127,7 @@ class Briefs:
         alone = self._viewer.around(first.path, [first.name])
         subject = (*(view for view in views.pop(first.path) if "characters cut" not in view.code), *alone)
         used = [file for file in self.task.toolchain.imports(self.tree, first.path) if file not in names]
-        return [subject], [*views.values(), *self._failing_tests(self._findings), *self._interfaces(used)]
+        return [subject], [*views.values(), *self._failing_tests(self._unclear), *self._interfaces(used)]
 
     def _failing_tests(self, findings: Sequence[Finding]) -> list[Views]:
         names: dict[str, list[str | None]] = {}
@@ -140,3 +147,8 @@ class Briefs:
     def _interfaces(self, paths: Sequence[str]) -> list[Views]:
         known = [path for path in dict.fromkeys(paths) if path in self.tree]
         return [self._viewer.interface(path) for path in known[:_MOST_NEIGHBOURS]]
+
+
+def _is_plain_call(call: str) -> bool:
+    name, _, arguments = call.partition("(")
+    return "." not in name and not re.search(r"[A-Za-z_<]|\.\.\.", _LITERALS.sub("", arguments))

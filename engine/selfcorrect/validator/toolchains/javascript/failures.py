@@ -32,6 +32,9 @@ _PAIR = re.compile(r"^\s*Expected[ \w]*: +(?P<expected>.+)\n+\s*Received[ \w]*: 
 _DIFF = re.compile(r"^- Expected.*\n\+ Received.*\n\n(?P<lines>(?:[-+ @].*\n)+)", re.M)
 _NO_TYPESCRIPT = re.compile(r'Unknown file extension "\.[cm]?tsx?"')
 _READ_ONLY = re.compile(r"EROFS: .*?(node_modules/[^'\s]+)")
+_ASSERTED = re.compile(
+    r"\s*(?:assert\.(?:deep|strict|deepStrict)?[eE]qual|expect)\(([\w.]+\([^()]*\))(?:,|\)\.to(?:Be|\w*Equal)\()"
+)
 _MOST_FRAMES = 12
 
 
@@ -61,6 +64,7 @@ def parse_failure(text: str, tree: Tree) -> Finding | None:
         line=place.line if place else None,
         expected=expected,
         actual=actual,
+        call=_call(tree, place) if expected and place else None,
         frames=frames,
         detail=clip(_without_foreign_frames(text, tree), 4000),
     )
@@ -69,6 +73,11 @@ def parse_failure(text: str, tree: Tree) -> Finding | None:
 def unresolved(message: str) -> str | None:
     """The module that could not be found."""
     return found[1] if (found := _UNRESOLVED.search(message)) else None
+
+
+def _call(tree: Tree, place: Frame) -> str | None:
+    found = _ASSERTED.match("".join(tree.text(place.file).split("\n")[place.line - 1 : place.line]))
+    return found[1] if found else None
 
 
 def _message(text: str) -> str | None:

@@ -95,4 +95,6 @@ def _files(step: Step, arguments: Words, tree: Tree, focus: Focus) -> Words:
 @cache
 def _drivers() -> dict[str, File]:
     folder = resources.files("selfcorrect.validator.toolchains.javascript") / "drivers"
-    return {script.name: File(script.read_bytes(), executable=script.name.endswith(".sh")) for script in folder.iterdir()}
+    return {
+        script.name: File(script.read_bytes(), executable=script.name.endswith(".sh")) for script in folder.iterdir()
+    }
