@@ -36,7 +36,9 @@ def confined(backend):
 
 def pytest_collection_modifyitems(items):
     def is_promised(item):
-        return "confined" not in getattr(item, "fixturenames", ()) or item.callspec.params.get("backend") != "unconfined"
+        return (
+            "confined" not in getattr(item, "fixturenames", ()) or item.callspec.params.get("backend") != "unconfined"
+        )
 
     items[:] = filter(is_promised, items)  # not skips, which would read as something missing on the machine
 

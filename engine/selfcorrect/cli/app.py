@@ -8,16 +8,22 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from selfcorrect.cli.clean import clean
 from selfcorrect.cli.develop import develop
+from selfcorrect.cli.doctor import doctor
 from selfcorrect.cli.fix import fix
+from selfcorrect.cli.history import runs, show, undo
+from selfcorrect.cli.init import init
 from selfcorrect.cli.output import INTERRUPTED, give_up
 from selfcorrect.cli.resume import resume
 from selfcorrect.cli.validate import validate
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 
-_COMMANDS = {command.__name__: command for command in (develop, fix, validate, resume)}
+_COMMANDS = {
+    command.__name__: command for command in (develop, fix, validate, resume, runs, show, undo, init, doctor, clean)
+}
 
-app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
+app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
 for _name, _command in _COMMANDS.items():
     app.command(_name)(_command)
 
@@ -57,6 +63,13 @@ def execute(arguments: list[str]) -> int:
         return UsageError.exit_code
     except (KeyboardInterrupt, typer.Abort):
         code = INTERRUPTED
+    except Exception as error:
+        # Python's own exit code for a crash is 1, which would read as a verdict on the user's code.
+        if sys.flags.dev_mode:
+            raise
+        reason = f"Unexpected {type(error).__name__}: {error}. PYTHONDEVMODE=1 shows where; please report it."
+        give_up("error", reason, as_json=as_json)
+        return SelfcorrectError.exit_code
     if code == INTERRUPTED:
         can_resume = {"develop", "fix", "resume", "--self-correct"}.intersection(arguments)
         advice = " `selfcorrect resume` in the project's folder goes on from here." if can_resume else ""

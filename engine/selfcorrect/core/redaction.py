@@ -16,8 +16,9 @@ MASK = "[redacted]"
 _SHORTEST = 8  # anything shorter would match ordinary text
 _SECRET_NAME = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIAL)S?(?:_|$)|(?:^|_)(?:PASS|PWD|PAT|AUTH)$")
 _HARMLESS_NAME = re.compile(r"^PWD$|_(?:FILE|PATH|DIR|BUDGET|TOKENS)$|^GIT_CONFIG_")
+# A token starts a word, or follows an escape that a `repr` has spelled out: \n, or a colour's [31m.
 _TOKEN = re.compile(
-    r"""(?:(?<![A-Za-z0-9])|(?<=\\n))(?:
+    r"""(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\d\[]m))(?:
         sk-(?=[\w-]{0,60}[0-9A-Z])[\w-]{20,} | [sr]k_(?:live|test)_\w{16,}
         | gh[pousr]_\w{30,} | github_pat_\w{30,} | glpat-[\w-]{20,} | (?:hf|npm|gsk)_[A-Za-z0-9]{30,} | pypi-[\w-]{50,}
         | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{35} | ya29\.[\w-]{20,} | xox[abeprs]-[\w-]{10,}

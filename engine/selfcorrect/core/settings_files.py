@@ -24,6 +24,7 @@ _LIKE_PROJECT_FILE = re.compile(rf"\.?self[-_ ]?correct{_ENDINGS}", re.I)
 _LIKE_PYPROJECT = re.compile(rf"pyproject{_ENDINGS}", re.I)
 _LIKE_USER_FILE = re.compile(rf"(?:config|settings|selfcorrect){_ENDINGS}", re.I)
 _SLIPS = {
+    r"^\s*```": "Remove the Markdown fence around the settings",
     r"=\s*(?:True|False|TRUE|FALSE)\b": "Write true and false in lower case",
     r'=\s*\[?\s*"[^"]*\\[^"\\bfnrt]': "A backslash needs 'single quotes', or doubling",
     r"^\s*[\w-]+\s*:": "Write `key = value`, with no colon",

@@ -84,10 +84,12 @@ def _advice(key: str, value: object, model: type[BaseModel], place: str) -> str:
     general = set(map(squashed, Settings.model_fields))
     if place and squashed(key) in general:
         return "Move it above the first [heading]: a line under one belongs to that table."
-    if near := nearest(key, model.model_fields):
-        return f"Did you mean `{near}`?"
-    if not place and isinstance(value, Mapping) and value and general.issuperset(map(squashed, value)):
+    near = nearest(key, model.model_fields)
+    is_table = near is not None and _model(model.model_fields[near].annotation) is not None
+    if not place and not is_table and isinstance(value, Mapping) and general & set(map(squashed, value)):
         return "Its settings need no heading: remove that line."
+    if near:
+        return f"Did you mean `{near}`?"
     return f"Use one of {', '.join(model.model_fields)}." if place else "Remove it."
 
 

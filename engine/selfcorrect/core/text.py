@@ -68,11 +68,10 @@ def decode_document(data: bytes, what: str) -> str:
 def _unmarked_encoding(data: bytes) -> str:
     """In UTF-16, text that is largely ASCII has a zero in every other byte."""
     even, odd = data[::2].count(0), data[1::2].count(0)
-    if len(data) % 2 or max(even, odd) <= len(data) / 8 or min(even, odd) > len(data) / 16:
+    is_wide = len(data) % 2 == 0 and max(even, odd) > len(data) / 8 and min(even, odd) <= len(data) / 16
+    if not is_wide or re.match(rb"[^\0]*[ -~]{4}\r?\n", data):  # it may only go on in UTF-16
         return "utf-8"
-    encoding = "utf-16-le" if odd > even else "utf-16-be"
-    has_narrow_lines = b"\n" in data.replace("\n".encode(encoding), b"")
-    return "utf-8" if has_narrow_lines else encoding
+    return "utf-16-le" if odd > even else "utf-16-be"
 
 
 def plain(text: str) -> str:

@@ -89,7 +89,7 @@ class _Visit:
         except SelfcorrectError as error:
             return _problem("project", error), None
         tree, chain = snapshot.tree, policy.toolchain
-        text = f"{chain.name}: {plural(len(tree), 'file')}, {len(chain.test_files(tree))} of them tests."
+        text = f"{chain.name}: {plural(len(tree), 'file')}, {plural(len(chain.test_files(tree)), 'test file')}."
         if not os.access(root, os.W_OK):
             text += " The folder is read-only, so only `validate` can work."
             return Diagnosis("project", "warning", text, f"chmod u+w {shlex.quote(str(root))}"), (tree, policy)

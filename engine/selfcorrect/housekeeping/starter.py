@@ -1,7 +1,6 @@
 """`init`: a settings file or a template to start from. Nothing is ever overwritten."""
 
 import json
-from collections.abc import Mapping
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -19,13 +18,6 @@ from selfcorrect.housekeeping.survey import Recipe, Survey, survey
 from selfcorrect.project.locate import project_folder
 from selfcorrect.project.reader import read_project
 from selfcorrect_prompts import built_in
-
-_EXAMPLES: Mapping[str | None, str] = {
-    "Python": "pytest",
-    None: "pytest",
-    "JavaScript": "npm test",
-    "TypeScript": "npm test",
-}
 
 
 def write_settings(folder: Path) -> tuple[Path, Survey]:
@@ -48,7 +40,7 @@ def _settings_text(found: Survey) -> str:
     environment.filters |= {"toml": json.dumps, "size": format_size}
     return environment.from_string((files(__package__) / "starter.toml.j2").read_text(encoding="utf-8")).render(
         found=found,
-        recipe=found.recipe or Recipe(_EXAMPLES.get(found.language, "sh run-tests.sh")),
+        recipe=found.recipe or Recipe("sh run-tests.sh"),
         tests=plural(found.test_files, "test file"),
         defaults=Settings(),
     )

@@ -18,7 +18,7 @@ def authors_of(found: str, versions: Iterable[tuple[str, str]]) -> list[str]:
         if (changed := split(text)) == lines:
             continue
         inherited = [author] * len(changed)
-        # Blank lines are common enough to count as junk, but in a huge file exactness would take minutes.
+        # `autojunk` gives up some exactness on common lines, which only a huge file needs for speed.
         matcher = SequenceMatcher(None, lines, changed, autojunk=len(changed) > 5000)
         for was, now, size in matcher.get_matching_blocks():
             inherited[now : now + size] = authors[was : was + size]
@@ -33,6 +33,6 @@ def split(text: str) -> list[str]:
 def passages(lines: Sequence[Line]) -> Iterator[tuple[bool, Sequence[Line]]]:
     """Stretches of a file, and whether each is the user's own and so far from any change that it can be folded."""
     near = {line.number + step for line in lines if line.author != USER for step in range(-_CONTEXT, _CONTEXT + 1)}
-    for is_far, group in groupby(lines, lambda line: line.number not in near):
-        passage = list(group)
-        yield is_far and len(passage) > _CONTEXT, passage
+    stretches = ((is_near, list(group)) for is_near, group in groupby(lines, lambda line: line.number in near))
+    for is_folded, parts in groupby(stretches, lambda stretch: not stretch[0] and len(stretch[1]) > _CONTEXT):
+        yield is_folded, [line for _, part in parts for line in part]

@@ -124,7 +124,7 @@ class AuthoredFile:
     """False if this version was only on offer, or was undone."""
     deleted: bool
     lines: tuple[Line, ...]
-    """None for a binary file or a link."""
+    """Empty for a binary file or a link."""
 
     @property
     def remark(self) -> str:
