@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
 
-from selfcorrect.authors.model import ModelAuthor, Session
+from selfcorrect.authors.model import Session
+from selfcorrect.authors.team import assemble
 from selfcorrect.core.budget import Halt
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Event, Notice, Started
@@ -85,7 +86,7 @@ class Correction:
         develops = self.orders.command == "develop"
         from_scratch = develops and not (earlier and earlier.goal == self.orders.goal)
         person = Person(self.decider, settings.autonomy == "confirm", run.journal, emit)
-        workshop = Workshop(ModelAuthor(session), bench, person, emit, run.commit, snapshot.reserves, from_scratch)
+        workshop = Workshop(assemble(session, bench), bench, person, emit, run.commit, snapshot.reserves, from_scratch)
         contract = Briefing(workshop, earlier).settle(snapshot.tree, self.policy)
         outcome = held_to(holdout, Loop(contract, workshop).run(), workshop)
         return deliver(outcome, snapshot, run, emit, keeps_new_files=develops)

@@ -146,7 +146,7 @@ def test_a_variable_given_twice(project, monkeypatch):
 
 
 def test_the_reference_lists_every_setting_and_who_may_set_it():
-    page = (Path(__file__).parents[2] / "docs/settings.md").read_text(encoding="utf-8")
+    page = "".join(path.read_text(encoding="utf-8") for path in (Path(__file__).parents[2] / "docs").glob("*.md"))
     listed = dict(re.findall(r"^\| `(\w+)` \|.*\| (yes|capped|no) \|$", page, re.M))
     capped = dict(Settings().ceiling)
     assert listed == {

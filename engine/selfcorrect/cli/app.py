@@ -3,6 +3,8 @@
 import io
 import signal
 import sys
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -22,10 +24,16 @@ from selfcorrect.core.errors import SelfcorrectError, UsageError
 _COMMANDS = {
     command.__name__: command for command in (develop, fix, validate, resume, runs, show, undo, init, doctor, clean)
 }
+for _name in ("operate", "batch", "jules"):
+    if find_spec(f"selfcorrect.cli.{_name}"):
+        _COMMANDS[_name] = getattr(import_module(f"selfcorrect.cli.{_name}"), _name)
 
 app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
 for _name, _command in _COMMANDS.items():
-    app.command(_name)(_command)
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command, name=_name)
+    else:
+        app.command(_name)(_command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -71,7 +79,7 @@ def execute(arguments: list[str]) -> int:
         give_up("error", reason, as_json=as_json)
         return SelfcorrectError.exit_code
     if code == INTERRUPTED:
-        can_resume = {"develop", "fix", "resume", "--self-correct"}.intersection(arguments)
+        can_resume = {"develop", "fix", "operate", "resume", "--self-correct"}.intersection(arguments)
         advice = " `selfcorrect resume` in the project's folder goes on from here." if can_resume else ""
         give_up("interrupted", f"Interrupted.{advice}", as_json=as_json)
     return abs(code)

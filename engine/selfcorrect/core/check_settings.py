@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 
+from selfcorrect.core.setting_types import Strict
 from selfcorrect.core.typography import culprit
 
 
@@ -33,11 +34,7 @@ ProjectGlob = Annotated[str, AfterValidator(_inside)]
 Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Annotated[str, Field(pattern=r"^[^\r\n]*$")]]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class CommandSettings(_Strict):
+class CommandSettings(Strict):
     """One entry of `[[checks]]`."""
 
     command: Command
@@ -53,19 +50,19 @@ class CommandSettings(_Strict):
         return self.output is not None or self.exit_code != 0
 
 
-class RequestSettings(_Strict):
+class RequestSettings(Strict):
     """One entry of `[[server.requests]]`. A table or a list as `body` or `reply` stands for JSON."""
 
     path: UrlPath
     method: Annotated[str, Field(pattern=r"^[A-Za-z]+$")] = "GET"
-    headers: Headers = {}
+    headers: Headers = Field(default_factory=dict)
     body: JsonValue = None
     status: Annotated[int, Field(ge=100, le=599)] | None = None
-    reply_headers: Headers = {}
+    reply_headers: Headers = Field(default_factory=dict)
     reply: JsonValue = None
 
 
-class ServerSettings(_Strict):
+class ServerSettings(Strict):
     command: Command | None = None
     """By default, the project's main file is run."""
     port: Annotated[int, Field(ge=1024, le=65535)] | None = None

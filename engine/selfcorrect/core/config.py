@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.settings import PROJECT_KEYS, Ceiling, Settings, format_size
+from selfcorrect.core.setting_types import format_size
+from selfcorrect.core.settings import PROJECT_KEYS, Ceiling, Settings
 from selfcorrect.core.settings_files import (
     PROJECT_FILE,
     Committed,

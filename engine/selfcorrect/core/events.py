@@ -110,3 +110,7 @@ Emit = Callable[[Event], None]
 
 def name_of(event: Event) -> str:
     return type(event).__name__.lower()
+
+
+def ignore(event: Event) -> None:
+    """The listener of a caller who wants none."""

@@ -1,76 +1,28 @@
 """Every setting, with its default and its meaning."""
 
-import re
 from typing import Annotated, Literal
 
-from pathspec import GitIgnoreSpec
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
+from pydantic import Field, SecretStr
 
+from selfcorrect.core.agent_settings import AgentSettings
 from selfcorrect.core.check_settings import Command, CommandSettings, ProjectGlob, ServerSettings
+from selfcorrect.core.jules_settings import JulesSettings
+from selfcorrect.core.setting_types import AnyCase, Count, Dollars, Duration, Globs, Positive, Size, Strict, Words
 from selfcorrect.core.verdict import Evidence
 
-_UNITS = {"k": 2**10, "m": 2**20, "g": 2**30}
 
-
-def _size(value: object) -> object:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg])(?:i?b)?", str(value).strip().lower())
-    size = int(float(match[1]) * _UNITS[match[2]]) if match else value
-    if not isinstance(size, int) or size < 64 * _UNITS["m"]:
-        raise ValueError("give a size of at least 64m, such as 512m or 2g")
-    return size
-
-
-def _duration(value: object) -> object:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)", str(value).strip().lower())
-    return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2][0]] if match else value
-
-
-def _dollars(value: object) -> object:
-    return value.strip().removeprefix("$") if isinstance(value, str) else value
-
-
-def _word(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _words(value: object) -> object:
-    """A flag or a variable gives a list as one string."""
-    return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
-
-
-def _globs(globs: tuple[str, ...]) -> tuple[str, ...]:
-    GitIgnoreSpec.from_lines(globs)  # raises ValueError
-    return tuple(glob.removeprefix("./") for glob in globs)
-
-
-def format_size(size: int) -> str:
-    return f"{size // _UNITS['g']}g" if size % _UNITS["g"] == 0 else f"{size // _UNITS['m']}m"
-
-
-Size = Annotated[int, BeforeValidator(_size)]
-Positive = Annotated[float, Field(gt=0, le=1e6)]
-Count = Annotated[int, Field(ge=1)]
-Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
-Globs = Annotated[Words, AfterValidator(_globs)]
-AnyCase = BeforeValidator(_word)
-
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-
-class Ceiling(_Strict):
+class Ceiling(Strict):
     """The most that a project's own settings file may ask for."""
 
     max_attempts: Count = 20
     timeout: Positive = 1800
-    memory: Size = 4 * _UNITS["g"]
-    disk: Size = 4 * _UNITS["g"]
+    memory: Size = 4 * 2**30
+    disk: Size = 4 * 2**30
     cpus: Positive = 8
     processes: Count = 2048
 
 
-class Settings(_Strict):
+class Settings(AgentSettings):
     model: str | None = None
     """A litellm name, a `.gguf` file or `hf:ORG/NAME`."""
     analyzer_model: str | None = None
@@ -89,9 +41,9 @@ class Settings(_Strict):
     autonomy: Annotated[Literal["auto", "confirm", "report"], AnyCase] = "auto"
     branch: str | None = None
     """Deliver the result as commits on this new branch, and leave the working tree alone."""
-    max_time: Annotated[Positive, BeforeValidator(_duration)] | None = None
+    max_time: Duration | None = None
     token_budget: Count | None = None
-    max_cost: Annotated[Positive, BeforeValidator(_dollars)] | None = None
+    max_cost: Dollars | None = None
     templates: str | None = None
     """A folder of prompt templates that replace the built-in ones of the same name."""
 
@@ -122,14 +74,15 @@ class Settings(_Strict):
 
     sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], AnyCase] = "auto"
     timeout: Positive = 60
-    memory: Size = 512 * _UNITS["m"]
-    disk: Size = 512 * _UNITS["m"]
+    memory: Size = 512 * 2**20
+    disk: Size = 512 * 2**20
     cpus: Positive = 2
     processes: Annotated[int, Field(ge=8)] = 256
     network: bool = False
     build_network: str | None = None
 
     ceiling: Ceiling = Ceiling()
+    jules: JulesSettings = JulesSettings()
 
 
 # A project's file is untrusted: it says how the project is checked, never where code or prompts go.

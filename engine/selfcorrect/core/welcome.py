@@ -4,7 +4,8 @@ from contextlib import suppress
 
 import platformdirs
 
-from selfcorrect.core.settings import Settings, format_size
+from selfcorrect.core.setting_types import format_size
+from selfcorrect.core.settings import Settings
 from selfcorrect_sandboxes import Kind
 
 _PLACES = {"docker": "a Docker container", "local": "Linux namespaces"}

@@ -10,7 +10,8 @@ from pathlib import Path
 from selfcorrect.core.config import Committed, load_settings
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 from selfcorrect.core.events import Emit, Notice, Step
-from selfcorrect.core.settings import Settings, format_size
+from selfcorrect.core.setting_types import format_size
+from selfcorrect.core.settings import Settings
 from selfcorrect.core.settings_files import project_source, user_source
 from selfcorrect.core.templates import check_templates
 from selfcorrect.core.text import plural

@@ -9,7 +9,8 @@ from jinja2 import Environment, StrictUndefined
 
 from selfcorrect.core.config import PROJECT_FILE, Committed, load_settings
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.core.settings import Settings, format_size
+from selfcorrect.core.setting_types import format_size
+from selfcorrect.core.settings import Settings
 from selfcorrect.core.settings_files import project_source
 from selfcorrect.core.templates import template_advice, templates_folder
 from selfcorrect.core.text import plural

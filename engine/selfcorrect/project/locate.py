@@ -1,11 +1,14 @@
 """Which folder is the project."""
 
+import os
 import tempfile
 from pathlib import Path
 
 import platformdirs
 
 from selfcorrect.core.errors import UsageError
+
+Location = str | os.PathLike[str]
 
 
 def project_folder(folder: Path, *, may_create: bool = False) -> Path:

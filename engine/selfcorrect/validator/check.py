@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from selfcorrect.core.settings import format_size
+from selfcorrect.core.setting_types import format_size
 from selfcorrect.core.text import clip, plain
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Case, Failure, Finding, Violation
