@@ -24,6 +24,7 @@ def _own_settings(monkeypatch, tmp_path_factory):
     for name in os.environ:
         if name.startswith("SELFCORRECT_") and name != "SELFCORRECT_BUILD_NETWORK":
             monkeypatch.delenv(name)
+    monkeypatch.setenv("SELFCORRECT_SEARCH", "false")  # it would mend the small bugs that are meant for a model
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
 

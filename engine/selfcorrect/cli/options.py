@@ -23,6 +23,7 @@ MODEL = {
     "model": _flag("NAME", "A litellm name, a .gguf file or hf:ORG/NAME. Default: a local server's, else built in."),
     "api_base": _flag("URL", "The address of the model's server."),
     "analyzer_model": _flag("NAME", "Another model for analysing failures."),
+    "escalate_model": _flag("NAME", "A stronger model that takes over when the first is stuck."),
     "context_window": _flag("TOKENS", "The size of the model's window."),
     "reply_tokens": _flag("TOKENS", "The longest reply."),
     "model_timeout": _flag("SECONDS", "How long the model may stay silent. Default: 600."),
@@ -40,12 +41,14 @@ LOOP = {
     "analyze": _flag(
         "auto|always|never", "auto: on each new failure, except syntax and import errors.", "auto", "always", "never"
     ),
+    "search": _switch("Try small edits before asking the model. Default: when the checks are your own."),
     "holdout": _flag("GLOBS", "Tests that the model never sees, and that run at the end."),
     "keep_best": _switch("Write the best attempt over existing files even if it does not pass."),
 }
 BUDGETS = {
     "max_attempts": _flag("N", "Drafts and repairs, the first included. Default: 5."),
     "max_time": _flag("TIME", "Such as 90 (seconds), 10m or 1h."),
+    "search_time": _flag("TIME", "The time for each search of small edits. Default: 20 seconds."),
     "token_budget": _flag("N", "Tokens of all prompts and replies together."),
     "max_cost": _flag("DOLLARS", "For a model whose price litellm knows."),
 }

@@ -6,7 +6,7 @@ from typing import Literal
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 
-Move = Literal["draft", "repair", "redraft"]
+Move = Literal["draft", "repair", "redraft", "agent", "search"]
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class Result:
     findings: tuple[Finding, ...] = ()
     violations: tuple[Violation, ...] = ()
     attempts: int = 0
+    fixed_by: Literal["model", "search", "agent"] | None = None
+    """Who made the change that passed."""
     changed: tuple[str, ...] = ()
     dropped_tests: tuple[str, ...] = ()
     rewritten_tests: tuple[str, ...] = ()

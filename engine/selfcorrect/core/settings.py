@@ -26,6 +26,7 @@ class Settings(AgentSettings):
     model: str | None = None
     """A litellm name, a `.gguf` file or `hf:ORG/NAME`."""
     analyzer_model: str | None = None
+    escalate_model: str | None = None
     api_base: str | None = None
     api_key: SecretStr | None = None
     context_window: Annotated[int, Field(ge=1024)] | None = None
@@ -36,6 +37,9 @@ class Settings(AgentSettings):
     offline: bool = False
 
     analyze: Annotated[Literal["auto", "always", "never"], AnyCase] = "auto"
+    search: bool | None = None
+    """Whether to try small edits before asking the model. None: only against checks that the user wrote."""
+    search_time: Duration = 20
     max_attempts: Count = 5
     keep_best: bool = False
     autonomy: Annotated[Literal["auto", "confirm", "report"], AnyCase] = "auto"
