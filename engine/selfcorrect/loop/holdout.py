@@ -4,10 +4,9 @@ from dataclasses import replace
 
 from selfcorrect.core.events import Step
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Violation
+from selfcorrect.core.verdict import Verdict, Violation
 from selfcorrect.loop.iteration import Outcome
 from selfcorrect.loop.workshop import Workshop
-from selfcorrect.validator import prepare, validate
 
 
 def held_to(holdout: Tree, outcome: Outcome, workshop: Workshop) -> Outcome:
@@ -16,9 +15,9 @@ def held_to(holdout: Tree, outcome: Outcome, workshop: Workshop) -> Outcome:
         return outcome
     workshop.emit(Step("Running the holdout tests"))
     best = outcome.history.best.tree
-    contract = prepare(outcome.contract.base.with_files(holdout), outcome.contract.policy, workshop.bench)
-    verdict = validate(best.with_files(holdout), contract, workshop.bench)
-    if verdict.passed and verdict.green <= outcome.history.best.verdict.green:
+    contract = workshop.draw_up(outcome.contract.base.with_files(holdout), outcome.contract.policy, workshop.bench)
+    verdict = workshop.judge(best.with_files(holdout), contract)
+    if verdict.passed and _ran(verdict) <= _ran(outcome.history.best.verdict):
         idle = Violation("missing-test", "No holdout test ran. Name and place them as the test runner expects.")
         verdict = replace(verdict, violations=(idle,))
     outcome = replace(outcome, history=replace(outcome.history, best=replace(outcome.history.best, verdict=verdict)))
@@ -27,3 +26,7 @@ def held_to(holdout: Tree, outcome: Outcome, workshop: Workshop) -> Outcome:
         if verdict.passed
         else replace(outcome, status="failed", reason="The visible checks pass, but the holdout tests do not.")
     )
+
+
+def _ran(verdict: Verdict) -> set[str]:
+    return {case.id for case in verdict.cases if case.outcome != "skipped"}

@@ -9,7 +9,7 @@ from selfcorrect.core.events import Emit
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 from selfcorrect.loop.person import Person
-from selfcorrect.validator import Bench, Contract, measure_coverage
+from selfcorrect.validator import Bench, Contract, Policy, measure_coverage, prepare, validate
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,12 @@ class Workshop:
     """Stores a tree, and gives its commit."""
     reserved: Callable[[str], bool]
     from_scratch: bool
+    draw_up: Callable[[Tree, Policy, Bench], Contract] = prepare
+    weigh: Callable[[Tree, Contract, Bench], Verdict] = validate
+    """With `draw_up`, the way to the validator. An operator's goal asks it more than one question of a tree."""
+
+    def judge(self, tree: Tree, contract: Contract) -> Verdict:
+        return self.weigh(tree, contract, self.bench)
 
     def task(self, contract: Contract) -> Task:
         coverage = partial(measure_coverage, contract=contract, bench=self.bench)

@@ -1,14 +1,14 @@
 """What a candidate must do to pass. It is settled before any author writes, and no author can change it."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from selfcorrect.core.config import PROJECT_FILE
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import MODEL_TESTS_MARK, Evidence, Verdict, spellings, strongest
+from selfcorrect.core.verdict import MODEL_TESTS_MARK, Evidence, Verdict, Violation, spellings, strongest
 from selfcorrect.validator import checks
 from selfcorrect.validator.check import Check
 from selfcorrect.validator.parsers.prompt import named_files
@@ -36,6 +36,19 @@ class Policy:
     """Checks that failed before an earlier run for the same goal."""
     clean_run: bool = False
     """Fall back on a clean run."""
+
+    @property
+    def awaits_tests(self) -> bool:
+        """Whether an author may yet bring the test that shows the work done."""
+        return False
+
+    def may_add(self, base: Tree, candidate: Tree) -> Collection[str]:
+        """New files that are welcome although they have a say in what passing means."""
+        return ()
+
+    def objections(self, base: Tree, candidate: Tree) -> list[Violation]:
+        """Against changes that leave the frozen files alone."""
+        return [*self.toolchain.evasions(base, candidate, self.goal), *checks.evasions(base, candidate, self.settings)]
 
     def origin(self, tree: Tree, test: str) -> Evidence:
         path = test.partition("::")[0]
@@ -75,6 +88,8 @@ class Policy:
 class Expectation:
     origin: Evidence
     may_skip: bool = False
+    may_fail: bool = False
+    """It failed before, and the work is not about it. It must still run."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +112,8 @@ class Contract:
     def witnesses(self) -> frozenset[str]:
         """The expected tests that show the work done, because they fail without it."""
         green = self.baseline.green
-        return frozenset(test for test in self.expected if test not in green or spellings(test) & self.policy.witnesses)
+        due = (test for test, expectation in self.expected.items() if not expectation.may_fail)
+        return frozenset(test for test in due if test not in green or spellings(test) & self.policy.witnesses)
 
     def evidence(self, among: Container[str] | None = None) -> Evidence | None:
         if self.policy.new_work and not self.witnesses:

@@ -43,6 +43,7 @@ def unmet_tests(expected: Mapping[str, Expectation], seen: Observation) -> dict[
     for test, expectation in expected.items():
         found = outcomes.get(test) or outcomes.get(test.partition("::")[0], set()) - {"passed"}
         wrong = found - {"passed", "skipped"} if expectation.may_skip else found - {"passed"}
+        wrong -= {"failed", "error"} if expectation.may_fail else set()
         if wrong or not (found or test in deselected):
             unmet[test] = min(wrong, default=None)
     return unmet

@@ -3,27 +3,23 @@
 from selfcorrect.core.config import project_table
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
-from selfcorrect.validator import checks
 from selfcorrect.validator.contract import Contract
 
 
 def violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
     policy, base = contract.policy, contract.base
     before, after = contract.frozen, policy.frozen(candidate)
+    welcome = policy.may_add(base, candidate)
     found = [
         _frozen_change(path, path in before, path in candidate)
         for path in candidate.changes_from(base)
-        if before.get(path) != after.get(path)
+        if before.get(path) != after.get(path) and path not in welcome
     ]
     if project_table(base.text("pyproject.toml")) != project_table(candidate.text("pyproject.toml")):
         found.append(
             Violation("frozen-file", "The selfcorrect settings in pyproject.toml were changed.", "pyproject.toml")
         )
-    return (
-        *found,
-        *policy.toolchain.evasions(base, candidate, policy.goal),
-        *checks.evasions(base, candidate, policy.settings),
-    )
+    return (*found, *policy.objections(base, candidate))
 
 
 def _frozen_change(path: str, existed: bool, exists: bool) -> Violation:
