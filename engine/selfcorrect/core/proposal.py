@@ -7,6 +7,9 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 
 Move = Literal["draft", "repair", "redraft", "agent", "search"]
+Maker = Literal["model", "search", "agent"]
+
+_MAKERS: dict[Move, Maker] = {"search": "search", "agent": "agent"}
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,12 @@ class Proposal:
     diagnosis: Diagnosis | None = None
     refusal: str | None = None
     """Why a reply could not be used, in words for whoever wrote it."""
+    doubts: tuple[str, ...] = ()
+    """Why the checks are too weak to show it right, even if it passes them."""
+
+    @property
+    def maker(self) -> Maker:
+        return _MAKERS.get(self.move, "model")
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,16 @@ class History:
     disputed: frozenset[str] = frozenset()
     fresh_start: int = 0
     """How many attempts came before the last hint or revision of a test. Their failing says little now."""
+
+    @property
+    def spent(self) -> int:
+        """The attempts that count against `max_attempts`. What a search finds is free."""
+        return sum(attempt.proposal.move != "search" for attempt in self.attempts)
+
+    @property
+    def fix(self) -> Proposal | None:
+        """The proposal that made the checks pass."""
+        return self.attempts[self.best.attempt - 1].proposal if self.best.attempt and self.best.verdict.passed else None
 
     def after(self, proposal: Proposal, verdict: Verdict) -> "History":
         attempt = Attempt(proposal, verdict, improved=verdict.merit > self.best.verdict.merit)

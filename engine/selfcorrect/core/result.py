@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from selfcorrect.core.proposal import History, Maker
 from selfcorrect.core.verdict import Counts, Evidence, Failure, Finding, Verdict, Violation
 
 Status = Literal["passed", "failed", "stuck", "budget", "rejected", "conflict", "error", "interrupted"]
@@ -25,8 +26,10 @@ class Result:
     findings: tuple[Finding, ...] = ()
     violations: tuple[Violation, ...] = ()
     attempts: int = 0
-    fixed_by: Literal["model", "search", "agent"] | None = None
+    fixed_by: Maker | None = None
     """Who made the change that passed."""
+    weak_checks: bool = False
+    """That change may be wrong although it passes. `notes` say why."""
     changed: tuple[str, ...] = ()
     dropped_tests: tuple[str, ...] = ()
     rewritten_tests: tuple[str, ...] = ()
@@ -67,6 +70,13 @@ class Result:
             violations=verdict.violations[:_MOST_FINDINGS],
             verdict=verdict,
         )
+
+    @classmethod
+    def of_history(cls, history: History) -> "Result":
+        result = replace(cls.of(history.best.verdict), attempts=history.spent)
+        if not (fix := history.fix):
+            return result
+        return replace(result, fixed_by=fix.maker, weak_checks=bool(fix.doubts), notes=fix.doubts)
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Result":

@@ -65,8 +65,8 @@ class Loop:
             return "failed", "The fault is not in the code."
         if verdict.failure == "no-tests" and not verdict.violations and not self._awaits_first_draft(history):
             return "failed", "Nothing can show that the code works."
-        if len(history.attempts) >= policy.settings.max_attempts:
-            return "failed", f"The checks still fail after {plural(len(history.attempts), 'attempt')} (--max-attempts)."
+        if history.spent >= policy.settings.max_attempts:
+            return "failed", f"The checks still fail after {plural(history.spent, 'attempt')} (--max-attempts)."
         return None
 
     def _awaits_first_draft(self, history: History) -> bool:
