@@ -64,7 +64,7 @@ def test_offline_sees_an_address_in_the_environment(variable, monkeypatch):
     ],
 )
 def test_the_analyzer_gets_base_and_key_only_for_the_same_server(author, analyzer, base, shared):
-    _, choice = choose(Settings(model=author, analyzer_model=analyzer, api_base=base, api_key="key"))
+    _, choice, _ = choose(Settings(model=author, analyzer_model=analyzer, api_base=base, api_key="key"))
     assert choice == (Served(analyzer, base, "key") if shared else Served(analyzer, None, None))
 
 

@@ -59,19 +59,23 @@ def check_models(settings: Settings) -> None:
     choose(settings)
 
 
-def choose(settings: Settings) -> tuple[Choice, Choice | None]:
-    """The author, and the analyzer if it is another model."""
-    name, other = (settings.model or "").strip(), (settings.analyzer_model or "").strip()
+def choose(settings: Settings) -> tuple[Choice, Choice | None, Choice | None]:
+    """The author, and then the analyzer and the model to escalate to, if they are others."""
+    name = (settings.model or "").strip()
     base = checked_base(settings.api_base) if settings.api_base else None
     key = settings.api_key.get_secret_value().strip() if settings.api_key else ""
     if not (key.isascii() and key.isprintable()):
         raise UsageError("api_key holds characters that no key has. Copy the key again.")
+
+    def helper(other: str | None) -> Choice | None:
+        if (other := (other or "").strip()) in ("", name):
+            return None
+        if _same_server(name, other, base):
+            return _choice(other, base, key or None, settings.offline)
+        return _choice(other, None, None, settings.offline)
+
     author = _choice(name, base, key or None, settings.offline)
-    if other in ("", name):
-        return author, None
-    if not _same_server(name, other, base):
-        base, key = None, ""
-    return author, _choice(other, base, key or None, settings.offline)
+    return author, helper(settings.analyzer_model), helper(settings.escalate_model)
 
 
 def provider_of(name: str) -> str:
@@ -80,9 +84,9 @@ def provider_of(name: str) -> str:
     return "ollama_chat" if prefix == "ollama" else prefix
 
 
-def _same_server(author: str, analyzer: str, base: str | None) -> bool:
-    """`api_base` and `api_key` are the author's. They go to the analyzer only if it can mean no other place."""
-    first, second = provider_of(author), provider_of(analyzer)
+def _same_server(author: str, other: str, base: str | None) -> bool:
+    """`api_base` and `api_key` are the author's. They go to another model only if it can mean no other place."""
+    first, second = provider_of(author), provider_of(other)
     if first and first == second:
         return True
     return base is not None and (not second or (not first and second in SELF_HOSTED))

@@ -17,7 +17,13 @@ from selfcorrect.llm.tokens import count_tokens, reply_tokens_for, was_truncated
 
 BACKOFF = (0.5, 2.0, 6.0)
 LONGEST_WAIT = 120
-_DISPENSABLE = ("temperature", "seed", "stream_options", "max_tokens")
+_DISPENSABLE = ("temperature", "seed", "stream_options", "max_tokens", "grammar")
+# In llama.cpp's GBNF: any text in which no line that ends in a colon is followed by a triple quote or a comment.
+_NO_DOCSTRINGS = r"""
+root ::= (plain | heading)* [^\n]*
+plain ::= ([^\n]* [^:\n])? "\n"
+heading ::= [^\n]* ":\n" [ \t\n]* ([^ \t\n"'#] | "\"" [^"] | "'" [^'])
+"""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class Client:
     def __init__(self, endpoint: Endpoint, settings: Settings, emit: Emit) -> None:
         self.name = endpoint.name
         self.price = endpoint.price
+        self.is_small = endpoint.is_small
         self.window = window_for(endpoint, settings, emit)
         self.reply_tokens = reply_tokens_for(endpoint, settings, self.window)
         self._endpoint, self._settings, self._emit = endpoint, settings, emit
@@ -103,6 +110,7 @@ class Client:
             "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens": request.max_tokens,
             # Always the same value: Ollama loads the model again whenever it changes.
             "num_ctx": self.window if self._endpoint.is_ollama else None,
+            "grammar": _NO_DOCSTRINGS if request.no_docstrings and self._endpoint.is_llama_cpp else None,
         }
         return {
             "model": self._endpoint.route,

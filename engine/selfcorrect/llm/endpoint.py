@@ -1,10 +1,14 @@
 """All that it takes to reach one model."""
 
+import math
+import re
 from dataclasses import dataclass, field
 
 from selfcorrect.core.budget import Price
 
 NO_KEY = "none"  # given no key, litellm refuses, or sends one that it finds in the environment
+_SMALL = 6 * 10**9
+_BILLIONS = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)b\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,16 @@ class Endpoint:
     """The most that the server or the model can take, where that is known."""
     longest_reply: int | None = None
     price: Price | None = None
+    parameters: int | None = None
+    """How many the server says that the model has."""
+    is_llama_cpp: bool = False
+
+    @property
+    def is_small(self) -> bool:
+        """By its server's word, or else by its name. Of a mixture of experts, the largest figure is the whole."""
+        billions = [float(found) for found in _BILLIONS.findall(self.model)]
+        size = self.parameters or max(billions, default=math.inf) * 10**9
+        return size < _SMALL
 
     @property
     def provider(self) -> str:

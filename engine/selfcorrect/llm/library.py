@@ -1,9 +1,14 @@
 """litellm, imported late and kept quiet."""
 
+import atexit
 import functools
+import gc
 import logging
 import os
+import sys
+import threading
 import warnings
+from contextlib import suppress
 from typing import Any
 
 _SWITCHES = {
@@ -11,18 +16,64 @@ _SWITCHES = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
     "LITELLM_OFFLINE_MODE": "true",  # no catalogues and no tokenizers; requests to models are not affected
 }
+_loading = threading.Lock()
+
+
+def load_litellm() -> Any:
+    """Takes seconds the first time, unless `preload_litellm` has had them."""
+    with _loading:
+        return _load()
 
 
 @functools.cache
-def load_litellm() -> Any:
-    """Takes seconds the first time."""
+def preload_litellm() -> None:
+    """Start the import beside whatever comes next. A run that needs no model never waits for it."""
+    # Two threads that enter one package by different modules can deadlock, and this is the one that both would.
+    import httpx  # noqa: F401
+
+    os.environ.update(_SWITCHES)  # now, while no other thread reads the environment
+    thread = threading.Thread(target=_preload, daemon=True)
+    thread.start()
+    atexit.register(_Recall(thread).wait)
+
+
+def _preload() -> None:
+    with suppress(Exception):  # whoever needs it will meet the same error
+        load_litellm()
+
+
+class _Recall:
+    """Ends a thread at its next import. Left to Python's shutdown, it could abort the process from compiled code."""
+
+    def __init__(self, thread: threading.Thread) -> None:
+        self._thread = thread
+
+    def wait(self) -> None:
+        sys.meta_path.insert(0, self)
+        self._thread.join(1)
+
+    def find_spec(self, *_: object) -> None:
+        if threading.current_thread() is self._thread:
+            raise SystemExit
+
+
+@functools.cache
+def _load() -> Any:
     os.environ.update(_SWITCHES)
     for name in ("LiteLLM", "LiteLLM Router", "LiteLLM Proxy"):
         logging.getLogger(name).disabled = True
     warnings.filterwarnings("ignore", module="litellm")
     warnings.filterwarnings("ignore", message="Pydantic serializer warnings")
-    import litellm
-
+    was_collecting = gc.isenabled()
+    gc.disable()  # a quarter of the import's time would go to looking for garbage
+    try:
+        import litellm
+    finally:
+        if not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()  # now they are the oldest generation, and the next collection passes them by
+        if was_collecting:
+            gc.enable()
     litellm.suppress_debug_info = True  # a banner on stdout at each error
     litellm.disable_hf_tokenizer_download = True
     _keep_ollama_text()

@@ -16,6 +16,8 @@ class Request:
     seed: int | None = None
     enough: Callable[[str], bool] | None = None
     """Given the reply so far, says that the rest is not worth waiting for."""
+    no_docstrings: bool = False
+    """A wish, which only llama.cpp can grant."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Model(Protocol):
         """The longest reply to ask for; at most half of the window."""
 
     @property
+    def is_small(self) -> bool:
+        """Such a model copies what it is shown, and is wordy whatever it is told."""
+
+    @property
     def price(self) -> Price | None:
         """None where it is unknown."""
 
@@ -56,3 +62,5 @@ class Models:
     author: Model
     analyzer: Model
     """The same object as `author`, unless `analyzer_model` names another."""
+    stronger: Callable[[], Model] | None = None
+    """Starts `escalate_model`, which most runs never need."""

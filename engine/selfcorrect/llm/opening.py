@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cache, partial
 
 from selfcorrect.core.events import Emit, Step
 from selfcorrect.core.settings import Settings
@@ -17,7 +18,7 @@ def open_models(settings: Settings, emit: Emit, *, addresses: Sequence[str] | No
 
     `addresses` are where to look for a running server, in place of the usual ports; `()` looks nowhere.
     """
-    first, second = choose(settings)
+    first, second, third = choose(settings)
     with ExitStack() as started:
 
         def connect(choice: Choice) -> Client:
@@ -25,7 +26,7 @@ def open_models(settings: Settings, emit: Emit, *, addresses: Sequence[str] | No
 
         emit(Step("Looking for the model"))
         author = connect(first)
-        yield Models(author, connect(second) if second else author)
+        yield Models(author, connect(second) if second else author, cache(partial(connect, third)) if third else None)
 
 
 def _reach(

@@ -33,7 +33,7 @@ class Lacking(EnvironmentFailure):
 
 
 def locate_models(settings: Settings, emit: Emit, *, fetch: bool) -> Iterator[Whereabouts]:
-    """The author's, then the analyzer's. Raises `NotPrepared` for one that a run would download first."""
+    """The author's first. Raises `NotPrepared` for one that a run would download first."""
     for choice in filter(None, choose(settings)):
         yield _locate(choice, settings.offline, emit, fetch)
 

@@ -21,6 +21,7 @@ class Offer:
     loaded: bool = False
     size: int = 0
     window: int | None = None
+    parameters: int | None = None
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,18 @@ class Server:
         offer = self.offer(name) or (self.offers[0] if self.kind == "llama.cpp" else Offer(name))
         # Any other server may be a gateway to a model that costs money.
         price = Price(0, 0) if self.kind in (OLLAMA, "llama.cpp", "LM Studio") and not offer.hosted else None
-        if self.kind == OLLAMA:
-            return Endpoint(name, f"ollama_chat/{name}", self.base, self.key, offer.window, price=price)
-        # litellm's plainest OpenAI-compatible provider: it reads nothing into the model's name.
-        return Endpoint(name, f"hosted_vllm/{name}", self.base, self.key or NO_KEY, offer.window, price=price)
+        # hosted_vllm is litellm's plainest OpenAI-compatible provider: it reads nothing into the model's name.
+        provider, key = ("ollama_chat", self.key) if self.kind == OLLAMA else ("hosted_vllm", self.key or NO_KEY)
+        return Endpoint(
+            name,
+            f"{provider}/{name}",
+            self.base,
+            key,
+            offer.window,
+            price=price,
+            parameters=offer.parameters,
+            is_llama_cpp=self.kind == "llama.cpp",
+        )
 
 
 def probe(base: str, key: str | None = None, timeout: float = 10) -> Server | None:
@@ -81,7 +90,8 @@ class _Probe:
         info = details.get("model_info") or {}
         chats = "completion" in details["capabilities"] if "capabilities" in details else _chats(name)
         window = _positive(info.get(f"{info.get('general.architecture')}.context_length"))
-        return Offer(name, chats, size=int(tag.get("size", 0)), window=window)
+        parameters = _positive(info.get("general.parameter_count"))
+        return Offer(name, chats, size=int(tag.get("size", 0)), window=window, parameters=parameters)
 
     def _lm_studio(self) -> Server | None:
         offers = tuple(
@@ -106,7 +116,12 @@ class _Probe:
                 defaults = self._ask(f"{self._root}/props").get("default_generation_settings") or {}
                 kind, window = "llama.cpp", _positive(defaults.get("n_ctx"))
             offers = (
-                Offer(m["id"], _chats(m["id"]), window=_positive(m.get("max_model_len")) or window) for m in models
+                Offer(
+                    model["id"],
+                    _chats(model["id"]),
+                    window=_positive(model.get("max_model_len")) or window,
+                    parameters=_positive((model.get("meta") or {}).get("n_params")),
+                ) for model in models
             )
             return Server(kind, base, tuple(offers), self._key)
         return None

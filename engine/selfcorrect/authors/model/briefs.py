@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.model.analysis import has_said_enough
+from selfcorrect.authors.model.endings import has_code_for
 from selfcorrect.authors.model.excerpts import Viewer, Views
 from selfcorrect.authors.model.question import Question
 from selfcorrect.core.proposal import Diagnosis, History, Target
@@ -17,6 +19,7 @@ from selfcorrect_prompts import render
 _MOST_FINDINGS = 3
 _MOST_NEIGHBOURS = 6
 _VARIED = 0.8
+_DOCUMENTATION = re.compile(r"docstring|doctest|\bdocument|\bcomment", re.I)
 _LITERALS = re.compile(r"""'[^']*'|"[^"]*"|\b(?:True|False|None|true|false|null)\b|\w+ ?[=:]""")
 
 
@@ -45,7 +48,7 @@ class Briefs:
         facts = self._facts(
             path=path, exists=exists, plan=plan, diagnosis=diagnosis, findings=self._findings if again else ()
         )
-        return Question(
+        question = Question(
             "draft",
             f"{'Redrafting' if again else 'Writing'} {path}",
             facts,
@@ -53,6 +56,7 @@ class Briefs:
             background=[*self._tests_of(path), *self._interfaces(others)],
             temperature=_VARIED if again or facts["refusal"] else 0,
         )
+        return self._for_code(question, None if exists else Target(path), path)
 
     def analysis(self, suspects: Sequence[Target], disputable: Sequence[Target]) -> Question:
         earlier = self.history.attempts[-3:] if self.history else ()
@@ -74,7 +78,8 @@ class Briefs:
         subject, background = self._code(targets[:1], targets)
         is_retry = self.history is not None and any(not attempt.improved for attempt in self.history.attempts[-1:])
         step = f"Repairing {', '.join(map(str, targets))}"
-        return Question("repair", step, facts, subject, background, temperature=_VARIED if is_retry else 0)
+        question = Question("repair", step, facts, subject, background, temperature=_VARIED if is_retry else 0)
+        return self._for_code(question, targets[0] if len(targets) == 1 else None, targets[0].path)
 
     def redraft(self, target: Target, diagnosis: Diagnosis | None) -> Question:
         name = target.name or ""
@@ -82,7 +87,17 @@ class Briefs:
         facts = self._facts(findings=self._findings, target=target, signature=signature, diagnosis=diagnosis)
         rest = self._viewer.around(target.path, [name], hidden=[name])
         background = [*self._failing_tests(self._unclear), rest]
-        return Question("redraft", f"Redrafting {target}", facts, background=background, temperature=_VARIED)
+        question = Question("redraft", f"Redrafting {target}", facts, background=background, temperature=_VARIED)
+        return self._for_code(question, target, target.path)
+
+    def _for_code(self, question: Question, only: Target | None, path: str) -> Question:
+        """`only` is all that the reply should hold, if that is known."""
+        toolchain = self.task.toolchain
+        return replace(
+            question,
+            enough=partial(has_code_for, only, toolchain) if only else None,
+            needs_no_docstrings=toolchain.is_source(path) and not _DOCUMENTATION.search(question.facts["goal"]),
+        )
 
     @property
     def _viewer(self) -> Viewer:

@@ -26,6 +26,9 @@ class Question:
     temperature: float = 0.0
     for_analyzer: bool = False
     enough: Callable[[str], bool] | None = None
+    """Given the reply so far, says that it holds what was asked for."""
+    needs_no_docstrings: bool = False
+    """Docstrings would be half of a small model's reply, and nobody has asked for them."""
 
 
 def fit(question: Question, model: Model, room: int) -> str:

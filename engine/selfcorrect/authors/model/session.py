@@ -6,11 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import asdict, dataclass, replace
 
+from selfcorrect.authors.model.endings import is_looping
 from selfcorrect.authors.model.question import Question, fit
 from selfcorrect.core.budget import Budget
 from selfcorrect.core.events import Emit, Replied, Step
 from selfcorrect.core.steering import Journal
-from selfcorrect.llm import Models, Reply, Request
+from selfcorrect.llm import Model, Models, Reply, Request
 from selfcorrect_prompts import render
 
 _CHAT_OVERHEAD = 32
@@ -26,6 +27,9 @@ class Session:
     seed: int | None
     model: str | None = None
     """The name of the one that wrote code."""
+    is_small: bool = False
+    """Of that one too. It is journalled, so that a resumed run takes the same course without starting a model."""
+    is_escalated: bool = False
     _calls: int = 0
 
     def ask(self, question: Question) -> Reply:
@@ -33,19 +37,25 @@ class Session:
         key = f"{question.template}: {question.step}"
         if recorded := self.journal.recall(key):
             self.emit(Step(question.step))
-            cut_off = recorded.pop("cut_off")
+            cut_off, is_small = recorded.pop("cut_off"), recorded.pop("is_small")
             call = replace(Replied(**recorded), recalled=True)
         else:
-            call, cut_off = self._call(question)
-            self.journal.note(key, {**asdict(call), "cut_off": cut_off})
+            self.budget.check_time()
+            model = self._model_for(question)
+            (call, cut_off), is_small = self._call(model, question), model.is_small
+            self.journal.note(key, {**asdict(call), "cut_off": cut_off, "is_small": is_small})
         self._account(call)
-        self.model = self.model if question.for_analyzer and self.model else call.model
+        if not (question.for_analyzer and self.model):
+            self.model, self.is_small = call.model, is_small
         return Reply(call.reply, cut_off, call.prompt_tokens, call.reply_tokens, call.seconds)
 
-    def _call(self, question: Question) -> tuple[Replied, bool]:
-        self.budget.check_time()
+    def _model_for(self, question: Question) -> Model:
         models = self.models()
-        model = models.analyzer if question.for_analyzer else models.author
+        if question.for_analyzer and models.analyzer is not models.author:
+            return models.analyzer
+        return models.stronger() if self.is_escalated and models.stronger else models.author
+
+    def _call(self, model: Model, question: Question) -> tuple[Replied, bool]:
         system = render("system", **question.facts)
         overhead = model.count(system) + _CHAT_OVERHEAD
         prompt = fit(question, model, model.window - model.reply_tokens - overhead)
@@ -53,10 +63,11 @@ class Session:
         seed = None if self.seed is None else self.seed * 1000 % 2**30 + self._calls - 1
 
         def enough(text: str) -> bool:
-            return _is_looping(text) or bool(question.enough and question.enough(text)) or not self.budget.seconds_left
+            return is_looping(text) or bool(question.enough and question.enough(text)) or not self.budget.seconds_left
 
         self.emit(Step(question.step))
-        request = Request(system, prompt, int(min(model.reply_tokens, affordable)), question.temperature, seed, enough)
+        longest, no_docstrings = int(min(model.reply_tokens, affordable)), question.needs_no_docstrings and model.is_small
+        request = Request(system, prompt, longest, question.temperature, seed, enough, no_docstrings)
         reply = self._in_time(lambda: model.complete(request))
         tokens = reply.prompt_tokens, reply.reply_tokens
         cost = model.price.of(*tokens) if model.price else None
@@ -89,15 +100,3 @@ class Session:
         self.emit(call)
 
 
-def _is_looping(text: str) -> bool:
-    """A small model that starts to repeat whole lines goes on until the output limit."""
-    lines = [line for line in text[-6000:].split("\n")[:-1] if line.strip()] if text.endswith("\n") else []
-    return any(
-        len(lines) >= 10 * period and lines[-10 * period :] == lines[-period:] * 10 and _has_words(lines[-period:])
-        for period in (1, 2, 3, 4)
-    )
-
-
-def _has_words(lines: list[str]) -> bool:
-    """Rows of a table or a grid repeat for good reason."""
-    return bool(re.search(r"[A-Za-z]{3}", "".join(lines)))

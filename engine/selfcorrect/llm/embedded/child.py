@@ -16,6 +16,8 @@ def main() -> None:
     watcher = threading.Thread(target=_exit_with_host, daemon=True)
     watcher.start()
 
+    # OpenMP's threads spin as they wait for each other. At its default, a busy machine slows replies tenfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     import xllamacpp  # type: ignore[import-untyped]
 
     params = xllamacpp.CommonParams()

@@ -1,0 +1,41 @@
+"""Seeing, while a reply streams in, that the rest of it is not worth waiting for."""
+
+import re
+
+from selfcorrect.authors.model.replies import parse_blocks
+from selfcorrect.core.proposal import Target
+from selfcorrect.validator.toolchains import Toolchain
+
+_CLOSING_REMARK = re.compile(r"\n```\s*\n[A-Z][a-z]+,? [a-z`][^\n]*\Z")
+_TAIL = 80
+
+
+def has_code_for(target: Target, toolchain: Toolchain, reply: str) -> bool:
+    """Whether the reply led with the code, and has gone on to talk about it."""
+    if not toolchain.is_source(target.path) or not _CLOSING_REMARK.search(reply[-_TAIL:]):
+        return False
+    blocks = parse_blocks(reply)
+    # After more of a preamble, a block may be a try within reasoning whose opening tag the server dropped.
+    if len(blocks) != 1 or not blocks[0].closed or _preamble(reply) > 1:
+        return False
+    names = {name.rpartition(".")[2] for name in toolchain.outline(blocks[0].code).definitions()}
+    return target.name.rpartition(".")[2] in names if target.name else bool(names)
+
+
+def _preamble(reply: str) -> int:
+    """In sentences."""
+    return len(re.findall(r"\S(?:[.?!]\s|\s*\n)", reply.partition("```")[0]))
+
+
+def is_looping(text: str) -> bool:
+    """A small model that starts to repeat whole lines goes on until the output limit."""
+    lines = [line for line in text[-6000:].split("\n")[:-1] if line.strip()] if text.endswith("\n") else []
+    return any(
+        len(lines) >= 10 * period and lines[-10 * period :] == lines[-period:] * 10 and _has_words(lines[-period:])
+        for period in (1, 2, 3, 4)
+    )
+
+
+def _has_words(lines: list[str]) -> bool:
+    """Rows of a table or a grid repeat for good reason."""
+    return bool(re.search(r"[A-Za-z]{3}", "".join(lines)))
