@@ -127,13 +127,16 @@ def _only(tables: Mapping[str, object], origin: str) -> Source | None:
 
 
 def _parse(place: Path | Committed, name: str) -> dict[str, Any]:
-    text = _text(place, name)
+    return parse_toml(_text(place, name), _origin(place, name))
+
+
+def parse_toml(text: str, origin: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
-        raise UsageError(f"{_origin(place, name)} is not valid TOML: {error}. {_remedy(line, error)}.") from None
+        raise UsageError(f"{origin} is not valid TOML: {error}. {_remedy(line, error)}.") from None
 
 
 def _remedy(line: str, error: Exception) -> str:

@@ -3,12 +3,14 @@
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.settings import Settings
+
+Model = TypeVar("Model", bound=BaseModel)
 
 _WANTED = {
     "missing": "it is missing",
@@ -31,14 +33,17 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
 
 def checked(values: object, origin: str) -> dict[str, Any]:
     """The settings that `values` gives, by their own names."""
+    settings = read_as(Settings, values, origin)
+    return {key: value for key, value in settings if key in settings.model_fields_set}
+
+
+def read_as(model: type[Model], values: object, origin: str) -> Model:
     if not isinstance(values, Mapping):
         raise UsageError(f"The settings in {origin} must be a table of `key = value` lines.")
-    spelled = _respelled(values, Settings, "", origin)
     try:
-        settings = Settings(**spelled)
+        return model(**_respelled(values, model, "", origin))
     except ValidationError as error:
-        raise UsageError(_explain(error, origin)) from None
-    return {key: getattr(settings, key) for key in spelled}
+        raise UsageError(_explain(error, model, origin)) from None
 
 
 def _respelled(table: Mapping[str, object], model: type[BaseModel], place: str, origin: str) -> dict[str, Any]:
@@ -98,9 +103,9 @@ def _shown(key: str) -> str:
     return key if len(key) <= 24 else f"{key[:4]}..."
 
 
-def _explain(error: ValidationError, origin: str) -> str:
+def _explain(error: ValidationError, root: type[BaseModel], origin: str) -> str:
     first = error.errors()[0]
-    key, model = "", _model(Settings)
+    key, model = "", _model(root)
     for step in first["loc"]:
         if isinstance(step, int):
             key += f"[{step + 1}]"

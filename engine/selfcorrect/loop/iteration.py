@@ -12,7 +12,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 from selfcorrect.loop.model_tests import with_model_tests, without_test
 from selfcorrect.loop.workshop import Workshop, is_beyond_authors
-from selfcorrect.validator import Contract, validate
+from selfcorrect.validator import Contract
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,8 @@ class Loop:
             return "passed", "" if history.attempts else "The checks already pass, so there was nothing to do."
         if is_beyond_authors(verdict):
             return "failed", "The fault is not in the code."
-        if verdict.failure == "no-tests" and not verdict.violations and not self._awaits_first_draft(history):
+        may_come = policy.awaits_tests or self._awaits_first_draft(history)
+        if verdict.failure == "no-tests" and not verdict.violations and not may_come:
             return "failed", "Nothing can show that the code works."
         if history.spent >= policy.settings.max_attempts:
             return "failed", f"The checks still fail after {plural(history.spent, 'attempt')} (--max-attempts)."
@@ -88,7 +89,7 @@ class Loop:
 
     def _judge(self, tree: Tree, contract: Contract) -> Verdict:
         self.workshop.emit(Step("Running the checks"))
-        return validate(tree, contract, self.workshop.bench)
+        return self.workshop.judge(tree, contract)
 
     def _revise(self, history: History, dispute: Dispute) -> History:
         """Drop the test; the last one can only be replaced."""
