@@ -1,7 +1,8 @@
 """One run of the loop on a project, from the first check to the last file written."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -9,19 +10,42 @@ from selfcorrect.authors.model import Session
 from selfcorrect.authors.team import assemble
 from selfcorrect.core.budget import Halt
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.events import Event, Notice, Started
+from selfcorrect.core.events import Emit, Event, Notice, Started
 from selfcorrect.core.result import Result
-from selfcorrect.core.steering import Decider
+from selfcorrect.core.steering import Decider, Journal
 from selfcorrect.core.templates import check_templates, own_templates
+from selfcorrect.core.tree import Tree
 from selfcorrect.core.welcome import welcome
 from selfcorrect.delivery import check_delivery, deliver
 from selfcorrect.llm import check_models, open_models
-from selfcorrect.loop import Briefing, Loop, Person, Workshop, held_to
+from selfcorrect.loop import Briefing, Loop, Outcome, Person, Workshop, held_to
+from selfcorrect.project.reader import Snapshot
 from selfcorrect.store.orders import Orders
 from selfcorrect.store.run import Run
 from selfcorrect.store.runs import EarlierRun, Store
 from selfcorrect.validator import Bench, Policy
 from selfcorrect.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Recording:
+    """All that the loop needs of the store."""
+
+    emit: Emit
+    journal: Journal
+    remember: Callable[[Tree, str], str]
+    earlier: EarlierRun | None
+
+
+@dataclass(frozen=True)
+class Solution:
+    end: Outcome | Result
+    """A result if the run was halted outside the loop."""
+    sandbox: str
+    model: str | None
+    seconds: float
+    tokens: int
+    cost: float | None
 
 
 @dataclass(frozen=True)
@@ -51,7 +75,7 @@ class Correction:
             run.record(event)
             self.workspace.emit(event)
 
-        with run.underway(), ExitStack() as stack:
+        with run.underway():
             emit(
                 Started(
                     run.id,
@@ -62,31 +86,49 @@ class Correction:
                     settings.max_cost,
                 )
             )
+            found = solver.get()(self, Recording(emit, run.journal, run.commit, store.earlier_run(run, self.orders)))
+            if isinstance(result := found.end, Outcome):
+                result = deliver(result, self._visible(), run, emit, keeps_new_files=self.orders.command == "develop")
+            result = replace(result, sandbox=found.sandbox, model=found.model, run=run.id)
+            return run.finish(replace(result, seconds=round(found.seconds, 1), tokens=found.tokens, cost=found.cost))
+
+    def solve(self, recording: Recording) -> Solution:
+        """The part of a run that writes nothing to the user's folder, and so can be done on another machine."""
+        settings, emit = self.workspace.settings, recording.emit
+        with ExitStack() as stack:
             if names := stack.enter_context(own_templates(settings)):
                 emit(Notice(f"Using your own templates: {', '.join(names)}"))
             bench = stack.enter_context(replace(self.workspace, emit=emit).bench())
             for line in welcome(bench.backend.kind, settings):
                 self.workspace.emit(Notice(line))
             models = cache(lambda: stack.enter_context(open_models(settings, emit)))
-            session = Session(models, emit, run.journal, bench.budget, settings.seed)
+            session = Session(models, emit, recording.journal, bench.budget, settings.seed)
+            end: Outcome | Result
             try:
-                result = self._work(session, bench, run, store.earlier_run(run, self.orders))
+                end = self._work(session, bench, recording)
             except Halt as halt:
-                result = Result(status=halt.status, message=str(halt))
+                end = Result(status=halt.status, message=str(halt))
             spent = bench.budget
-            result = replace(result, sandbox=bench.backend.kind, model=session.model, run=run.id)
-            return run.finish(replace(result, seconds=round(spent.seconds, 1), tokens=spent.tokens, cost=spent.cost))
+            return Solution(end, bench.backend.kind, session.model, spent.seconds, spent.tokens, spent.cost)
 
-    def _work(self, session: Session, bench: Bench, run: Run, earlier: EarlierRun | None) -> Result:
-        settings, found, emit = self.workspace.settings, self.workspace.snapshot, session.emit
-        holdout = found.tree.matching(settings.holdout)
-        snapshot = replace(
-            found, tree=found.tree.without(holdout), written=tuple(tree.without(holdout) for tree in found.written)
-        )
-        develops = self.orders.command == "develop"
-        from_scratch = develops and not (earlier and earlier.goal == self.orders.goal)
-        person = Person(self.decider, settings.autonomy == "confirm", run.journal, emit)
-        workshop = Workshop(assemble(session, bench), bench, person, emit, run.commit, snapshot.reserves, from_scratch)
+    def _work(self, session: Session, bench: Bench, recording: Recording) -> Outcome:
+        settings, snapshot, emit, earlier = self.workspace.settings, self._visible(), session.emit, recording.earlier
+        from_scratch = self.orders.command == "develop" and not (earlier and earlier.goal == self.orders.goal)
+        person = Person(self.decider, settings.autonomy == "confirm", recording.journal, emit)
+        author = assemble(session, bench)
+        workshop = Workshop(author, bench, person, emit, recording.remember, snapshot.reserves, from_scratch)
         contract = Briefing(workshop, earlier).settle(snapshot.tree, self.policy)
-        outcome = held_to(holdout, Loop(contract, workshop).run(), workshop)
-        return deliver(outcome, snapshot, run, emit, keeps_new_files=develops)
+        return held_to(self._holdout(), Loop(contract, workshop).run(), workshop)
+
+    def _holdout(self) -> Tree:
+        return self.workspace.snapshot.tree.matching(self.workspace.settings.holdout)
+
+    def _visible(self) -> Snapshot:
+        found, holdout = self.workspace.snapshot, self._holdout()
+        written = tuple(tree.without(holdout) for tree in found.written)
+        return replace(found, tree=found.tree.without(holdout), written=written)
+
+
+Solver = Callable[[Correction, Recording], Solution]
+solver: ContextVar[Solver] = ContextVar("solver", default=Correction.solve)
+"""Who solves this thread's runs. A batch may hand them to a cluster."""

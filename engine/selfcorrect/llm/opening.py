@@ -10,6 +10,7 @@ from selfcorrect.llm.choice import Automatic, Choice, Served, choose
 from selfcorrect.llm.client import Client
 from selfcorrect.llm.endpoint import Endpoint
 from selfcorrect.llm.model import Models
+from selfcorrect.llm.sharing import keeping_servers, shared
 
 
 @contextmanager
@@ -42,4 +43,5 @@ def _reach(
         return found
     from selfcorrect.llm.embedded import run_embedded
 
-    return started.enter_context(run_embedded(choice, settings, emit))
+    started.enter_context(keeping_servers())
+    return shared((choice, settings.context_window), lambda: run_embedded(choice, settings, emit))
