@@ -71,7 +71,8 @@ def _stages(outcome: Outcome, found: Tree, run: Run) -> Iterator[tuple[Tree, str
         verdict = history.best.verdict if proposed.attempt == history.best.attempt else attempt.verdict
         standing = "passes" if verdict.passed else "does not pass"
         body = f"Attempt {proposed.attempt} of selfcorrect run {run.id}. It {standing}: {verdict.counts}."
-        yield attempt.proposal.tree.with_files(tests), proposed.move.capitalize(), body
+        verb = "Change" if proposed.move in ("search", "agent") else proposed.move.capitalize()
+        yield attempt.proposal.tree.with_files(tests), verb, body
 
 
 def _some(paths: Sequence[str], most: int = 3) -> str:

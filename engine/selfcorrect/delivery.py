@@ -64,7 +64,7 @@ def _suggestion(result: Result, diff: str, run: Run) -> Result:
 
 def _summary(outcome: Outcome) -> Result:
     history = outcome.history
-    result = Result.of(history.best.verdict)
+    result = Result.of_history(history)
     diagnoses = [attempt.proposal.diagnosis for attempt in history.attempts]
     refused = (violation for attempt in history.attempts for violation in attempt.verdict.violations)
     refusal = history.attempts[-1].proposal.refusal if history.attempts and not result.passed else None
@@ -74,7 +74,6 @@ def _summary(outcome: Outcome) -> Result:
         message=" ".join(filter(None, (outcome.reason, result.message, refusal and refusal.partition("\n")[0]))),
         violations=() if result.passed else tuple(dict.fromkeys((*result.violations, *refused))),
         diagnosis=next((each.cause for each in reversed(diagnoses) if each), None),
-        attempts=len(history.attempts),
         dropped_tests=outcome.dropped_tests,
         rewritten_tests=outcome.rewritten_tests,
     )

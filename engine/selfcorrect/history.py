@@ -68,7 +68,7 @@ def _summary(run: StoredRun, events: Sequence[Event]) -> Summary:
         message=message,
         started=datetime.fromtimestamp(run.started).astimezone().isoformat(timespec="seconds"),
         seconds=result.seconds if result else None,
-        attempts=max((event.attempt for event in events if isinstance(event, Proposed)), default=0),
+        attempts=sum(isinstance(event, Proposed) and event.attempt > 0 and event.move != "search" for event in events),
         tokens=sum(call.prompt_tokens + call.reply_tokens for call in calls),
         cost=None if None in costs else sum(filter(None, costs)),
         evidence=result.evidence if result else None,

@@ -121,7 +121,8 @@ class _Probe:
                     _chats(model["id"]),
                     window=_positive(model.get("max_model_len")) or window,
                     parameters=_positive((model.get("meta") or {}).get("n_params")),
-                ) for model in models
+                )
+                for model in models
             )
             return Server(kind, base, tuple(offers), self._key)
         return None

@@ -1,6 +1,5 @@
 """Asking a model, within the budget, and never twice for what the journal holds."""
 
-import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -66,7 +65,10 @@ class Session:
             return is_looping(text) or bool(question.enough and question.enough(text)) or not self.budget.seconds_left
 
         self.emit(Step(question.step))
-        longest, no_docstrings = int(min(model.reply_tokens, affordable)), question.needs_no_docstrings and model.is_small
+        longest, no_docstrings = (
+            int(min(model.reply_tokens, affordable)),
+            question.needs_no_docstrings and model.is_small,
+        )
         request = Request(system, prompt, longest, question.temperature, seed, enough, no_docstrings)
         reply = self._in_time(lambda: model.complete(request))
         tokens = reply.prompt_tokens, reply.reply_tokens
@@ -98,5 +100,3 @@ class Session:
     def _account(self, call: Replied) -> None:
         self.budget.charge(call.prompt_tokens + call.reply_tokens, call.cost)
         self.emit(call)
-
-
