@@ -13,7 +13,7 @@ from selfcorrect.authors.model.question import Question
 from selfcorrect.authors.model.refusal import Refusal
 from selfcorrect.authors.model.replies import parse_blocks
 from selfcorrect.authors.model.session import Session
-from selfcorrect.authors.model.strategy import fingerprint, next_move
+from selfcorrect.authors.model.strategy import fingerprint, is_time_to_escalate, next_move, stalled_attempts
 from selfcorrect.authors.suspects import find_suspects
 from selfcorrect.core.events import Diagnosed, Notice
 from selfcorrect.core.proposal import Diagnosis, Dispute, Exhausted, History, Move, Proposal, Target
@@ -30,6 +30,7 @@ class ModelAuthor:
         self._plan: dict[str, str] = {}
         self._drafted: set[str] = set()
         self._referee = Referee(session)
+        self._escalated_at = 0
 
     def plan(self, task: Task) -> tuple[str, ...]:
         self._plan = planning.plan(task, self._session)
@@ -48,7 +49,7 @@ class ModelAuthor:
         best = history.best
         if dispute := self._referee.review(task, history):
             return dispute
-        move = next_move(history)
+        move = self._next_move(task, history)
         if isinstance(move, Exhausted):
             return move
         if unwritten := self._unwritten(task, history):
@@ -67,6 +68,18 @@ class ModelAuthor:
             return Proposal(self._regenerate(task, history, move, targets, diagnosis), move, diagnosis)
         except Refusal as refusal:
             return Proposal(best.tree, move, diagnosis, str(refusal))
+
+    def _next_move(self, task: Task, history: History) -> Move | Exhausted:
+        session, settings = self._session, task.contract.policy.settings
+        since = replace(history, fresh_start=max(history.fresh_start, self._escalated_at))
+        move = next_move(since, is_small=session.is_small)
+        may_escalate = settings.escalate_model and not session.is_escalated
+        if may_escalate and is_time_to_escalate(history, move, settings.max_attempts):
+            session.emit(Notice(f"Handing over to {settings.escalate_model} (--escalate-model)."))
+            session.is_escalated, self._escalated_at = True, len(history.attempts)
+            self._diagnoses.clear()
+            return "repair"
+        return move
 
     def _unwritten(self, task: Task, history: History) -> list[str]:
         planned, best = task.contract.policy.planned, history.best
@@ -96,7 +109,9 @@ class ModelAuthor:
         tree, findings = history.best.tree, history.best.verdict.findings
         briefs, target = Briefs(task, tree, history), _next_to_redraft(targets, history)
         if move == "redraft" and _is_worthless(target, task, history):
-            question = briefs.draft(target.path, self._plan, again=True, diagnosis=diagnosis)
+            # A small model's analysis misleads about as often as it helps, so every other draft goes without.
+            is_blind = self._session.is_small and len(stalled_attempts(history)) % 2 == 1
+            question = briefs.draft(target.path, self._plan, again=True, diagnosis=diagnosis, is_blind=is_blind)
             drafted = self._edit(task, question, tree.without([target.path]), [Target(target.path)])
             return self._in_place_of(task, tree, drafted, target.path)
         if move == "redraft" and target.name:
@@ -123,12 +138,15 @@ class ModelAuthor:
         verdict, when = history.best.verdict, task.contract.policy.settings.analyze
         if when == "never" or (when == "auto" and verdict.failure in ("syntax", "import", None)):
             return None
-        key = fingerprint(verdict), history.disputed, task.hints
+        exact, rough = ((each, history.disputed, task.hints) for each in (fingerprint(verdict), verdict.green))
+        # A small model's next wrong answer to the same tests costs more to explain than to replace.
+        key = rough if self._session.is_small and verdict.failure == "assertion" else exact
         if when == "always" or key not in self._diagnoses:
             tests = list(doubted(task, history))
             reply = self._session.ask(Briefs(task, history.best.tree, history).analysis(suspects, tests))
             diagnosis = parse_diagnosis(reply.text, suspects, tests)
-            self._diagnoses[key] = diagnosis = replace(diagnosis, targets=diagnosis.targets or tuple(suspects[:1]))
+            diagnosis = replace(diagnosis, targets=diagnosis.targets or tuple(suspects[:1]))
+            self._diagnoses |= {exact: diagnosis, rough: diagnosis}
             self._session.emit(Diagnosed(diagnosis.cause, tuple(map(str, diagnosis.targets))))
         return self._diagnoses[key]
 

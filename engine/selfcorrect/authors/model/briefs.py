@@ -41,12 +41,23 @@ class Briefs:
         )
 
     def draft(
-        self, path: str, plan: Mapping[str, str], *, again: bool = False, diagnosis: Diagnosis | None = None
+        self,
+        path: str,
+        plan: Mapping[str, str],
+        *,
+        again: bool = False,
+        diagnosis: Diagnosis | None = None,
+        is_blind: bool = False,
     ) -> Question:
+        """A blind one is told nothing of earlier failures."""
         exists = path in self.tree and not again
         others = [file for file in (*plan, *self.task.toolchain.imports(self.tree, path)) if file != path]
         facts = self._facts(
-            path=path, exists=exists, plan=plan, diagnosis=diagnosis, findings=self._findings if again else ()
+            path=path,
+            exists=exists,
+            plan=plan,
+            diagnosis=None if is_blind else diagnosis,
+            findings=self._findings if again and not is_blind else (),
         )
         question = Question(
             "draft",

@@ -1,0 +1,99 @@
+import pytest
+
+from selfcorrect.core.events import Notice
+from selfcorrect.llm.endpoint import Endpoint
+from tests.support.model_server import Scripted
+from tests.support.project import Script, block, prompt_of
+from tests.support.samples import BROKEN, RIGHT, WRONG, returning
+
+PROMPT = "Write `calc.py` with `add(a, b)`.\n\n>>> add(2, 3)\n5\n"
+
+
+def on_llama_cpp(parameters):
+    return {"serving": {"kind": "llama.cpp", "models": {"scripted": {"meta": {"n_params": parameters}}}}}
+
+
+SMALL, LARGE = on_llama_cpp(1_700_000_000), on_llama_cpp(32_000_000_000)
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "is_small"),
+    [
+        ("qwen2.5-coder:1.5b", None, True),
+        ("Qwen3-30B-A3B", None, False),
+        ("mixtral-8x7b", None, False),
+        ("llama-3.1-70b", None, False),
+        ("gpt-4o", None, False),
+        ("mine", 10**9, True),
+        ("mine-1b", 10**10, False),
+    ],
+)
+def test_size_is_known_from_the_server_or_the_name(name, parameters, is_small):
+    assert Endpoint(name, f"openai/{name}", parameters=parameters).is_small == is_small
+
+
+def test_its_own_wrong_answer_is_analysed_once_and_then_drafted_anew(project):
+    wrong = [returning(f"a + b + {number}") for number in (1, 2, 3)]
+    assert project.develop(PROMPT, Script([*wrong, block(RIGHT)]), **SMALL).passed
+    assert project.purposes == ["draft", "analyze", "redraft", "draft", "redraft"]
+    assert project.prompts()[3] == project.prompts()[0], "the server has that prompt in its cache"
+    assert [request["temperature"] > 0 for request in project.requests] == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize(("model", "first"), [(SMALL, returning("a + c")), (LARGE, block(WRONG))])
+def test_a_crash_is_repaired_and_so_is_a_large_models_wrong_answer(project, model, first):
+    assert project.develop(PROMPT, Script([first, block(RIGHT)]), **model).passed
+    assert project.purposes == ["draft", "analyze", "repair"]
+
+
+def test_the_users_code_is_repaired_before_it_is_replaced(project):
+    assert project.write(BROKEN).fix(Script([block(WRONG), block(RIGHT)]), **SMALL).passed
+    assert project.purposes == ["analyze", "repair", "redraft"]
+
+
+def test_the_same_code_again_and_again_is_stuck(project):
+    result = project.develop(PROMPT, Script(block(WRONG)), max_attempts=20, **SMALL)
+    assert (result.status, result.attempts) == ("stuck", 4)
+
+
+def test_a_resumed_run_takes_the_small_models_course_again(project):
+    wrong = [returning(f"a + b + {number}") for number in (1, 2)]
+    assert not project.develop(PROMPT, Script(wrong), max_attempts=2, **SMALL).passed
+    assert project.resume(Script(block(RIGHT)), max_attempts=3, **SMALL).passed
+    assert project.purposes == ["draft"]
+
+
+@pytest.mark.parametrize(
+    ("model", "prompt", "is_held"),
+    [(SMALL, PROMPT, True), (LARGE, PROMPT, False), (SMALL, f"Add docstrings. {PROMPT}", False)],
+)
+def test_only_a_small_model_is_kept_from_docstrings_and_only_unasked_ones(project, model, prompt, is_held):
+    assert project.develop(prompt, Script(block(RIGHT)), **model).passed
+    assert ("grammar" in project.requests[0]) == is_held
+
+
+def test_talk_after_the_code_is_not_waited_for(project):
+    endless = Scripted(f"{block(RIGHT)}\nThis function adds", hold=True)
+    assert project.develop(PROMPT, Script(endless), model_timeout=30).passed
+
+
+def test_a_try_within_reasoning_does_not_end_the_reply(project):
+    reply = f"Let me see. Maybe this:\n{block(WRONG)}\nNo, that is wrong.</think>\n{block(RIGHT)}"
+    assert project.develop(PROMPT, Script(reply), max_attempts=1).passed
+
+
+@pytest.mark.parametrize(("max_attempts", "attempts"), [(9, 3), (2, 2)])
+def test_a_stronger_model_takes_over_after_two_misses_or_for_the_last_attempt(project, max_attempts, attempts):
+    def answer(request):
+        if "root cause" in prompt_of(request):
+            return f"So says {request['model']}."
+        return block(RIGHT if request["model"] == "strong" else WRONG)
+
+    result = project.write(BROKEN).fix(answer, escalate_model="openai/strong", max_attempts=max_attempts)
+    assert (result.status, result.attempts, result.model) == ("passed", attempts, "openai/strong")
+    assert "So says strong." in project.prompts()[-1]
+    assert any(isinstance(event, Notice) and "Handing over" in event.text for event in project.events)
+
+
+def test_a_stronger_model_that_is_not_needed_is_not_reached(project):
+    assert project.write(BROKEN).fix(Script(block(RIGHT)), escalate_model="hf:nobody/nothing", offline=True).passed
