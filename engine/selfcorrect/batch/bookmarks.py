@@ -1,0 +1,65 @@
+"""How far each job has come.
+
+This is kept with the user's own state and not in the project, which could arrive with a pass of somebody's making.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from selfcorrect.batch.jobs import Job
+from selfcorrect.core.result import Result
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    fingerprint: str
+    """It stands only for as long as this does."""
+    run: str
+    result: Result | None = None
+    """None while the run is unfinished."""
+
+
+def fingerprint(goal: str, tree: Tree, settings: Settings) -> str:
+    """A new key, or a named model's new address, is often what it takes to go on."""
+    means = {"api_key", "model_timeout", "build_network", *(["api_base"] if settings.model else [])}
+    return _digest(goal, tree.digest, repr(settings.model_dump(exclude=means, exclude_defaults=True)))
+
+
+def read_bookmark(job: Job) -> Bookmark | None:
+    """One that cannot be read costs only the work of doing the job again."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        values = json.loads(_path(job).read_bytes())
+        if values["format"] == FORMAT:
+            result = values["result"] and Result.from_dict(values["result"])
+            return Bookmark(values["fingerprint"], values["run"], result)
+    return None
+
+
+def write_bookmark(job: Job, bookmark: Bookmark) -> None:
+    result = bookmark.result and bookmark.result.to_dict()
+    values = {"format": FORMAT, "fingerprint": bookmark.fingerprint, "run": bookmark.run, "result": result}
+    path = _path(job)
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    staged = path.with_suffix(f".{secrets.token_hex(4)}.tmp")
+    staged.write_text(json.dumps(values))
+    os.replace(staged, path)
+
+
+def _path(job: Job) -> Path:
+    folder = platformdirs.user_state_path("selfcorrect", appauthor=False) / "batch"
+    return folder / f"{_digest(str(job.root), str(job.prompt))}.json"
+
+
+def _digest(*texts: str) -> str:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()
