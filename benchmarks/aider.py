@@ -1,0 +1,86 @@
+"""aider, from PyPI, in a virtual environment of its own and with nothing to reach but a model on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+VERSION = "0.86.2"
+HOME = platformdirs.user_cache_path("selfcorrect-benchmarks", appauthor=False)
+
+# It has no option for the number of attempts. And `--yes-always` would let a model write anywhere.
+_LAUNCHER = """
+import sys
+from aider.coders import Coder
+from aider.main import main
+Coder.max_reflections = int(sys.argv.pop(1)) - 1
+Coder.allowed_to_edit = lambda self, path: self.abs_root_path(path) in self.abs_fnames
+sys.exit(main())
+"""
+_QUIET = (
+    "--no-check-update --no-analytics --no-show-release-notes --no-show-model-warnings --no-detect-urls "
+    "--no-suggest-shell-commands --no-auto-lint --no-git --no-pretty --no-fancy-input --map-tokens 0 --yes-always "
+    "--max-chat-history-tokens 1000000"  # or it spends the model on summaries of the chat
+)
+
+
+def install() -> Path:
+    """Its Python. It is installed once."""
+    folder = HOME / f"aider-{VERSION}"
+    python = folder / "bin" / "python"
+    if not (folder / "installed").exists():
+        print(f"Installing aider {VERSION} in {folder}", file=sys.stderr)
+        try:
+            subprocess.run(["uv", "venv", "-q", "--clear", "--python", ">=3.10,<3.13", folder], check=True)
+            packages = ["--compile-bytecode", "--python", str(python), f"aider-chat=={VERSION}"]
+            subprocess.run(["uv", "pip", "install", "-q", *packages], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise SystemExit(f"Cannot install aider with uv: {error}") from None
+        (folder / "installed").touch()
+    return python
+
+
+@dataclass(frozen=True)
+class Aider:
+    python: Path
+    home: Path
+    model: str
+    base: str
+    key: str = "none"
+    window: int = 8192
+    reply_tokens: int = 1024
+
+    def run(self, project: Path, message: str, files: Sequence[str], test_command: str, attempts: int) -> str:
+        """What it printed. `files` are its arguments that name them."""
+        name = f"openai/{self.model}"
+        self.home.mkdir(parents=True, exist_ok=True)
+        # Without these it would fetch litellm's catalogue, and let a small model ramble to the end of its window.
+        limits = {"max_input_tokens": self.window, "max_output_tokens": self.reply_tokens}
+        facts = {name: {**limits, "litellm_provider": "openai", "mode": "chat"}}
+        (self.home / ".aider.model.metadata.json").write_text(json.dumps(facts))
+        habits = [{"name": name, "edit_format": "whole", "extra_params": {"max_tokens": self.reply_tokens}}]
+        (self.home / ".aider.model.settings.yml").write_text(json.dumps(habits))
+        command = [
+            *(str(self.python), "-I", "-c", _LAUNCHER, str(attempts), *_QUIET.split()),
+            *("--model", name, "--openai-api-base", self.base, "--auto-test", "--test-cmd", test_command),
+            *("--chat-history-file", str(self.home / "chat.md"), "--input-history-file", str(self.home / "input")),
+            *("--message", message, *files),
+        ]
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "OPENAI_API_KEY": self.key,
+            "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+            "BROWSER": "true",  # it offers pages of its manual, and the answer is always yes
+            **{name: value for name, value in os.environ.items() if name.startswith("DOCKER_")},
+        }
+        done = subprocess.run(command, cwd=project, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+        output = (done.stdout + done.stderr).decode(errors="replace")
+        if done.returncode:
+            raise SystemExit(f"aider ended with {done.returncode}:\n{output[-2000:]}")
+        return output

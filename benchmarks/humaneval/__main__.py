@@ -1,0 +1,120 @@
+"""`python -m benchmarks.humaneval DATA` prints what each arm solves, and at what cost. Run it again to resume."""
+
+import argparse
+import os
+import shlex
+import signal
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from benchmarks.aider import HOME
+from benchmarks.humaneval.arena import Answers, Arena
+from benchmarks.humaneval.judge import open_sandbox, passes
+from benchmarks.humaneval.ours import CHECKOUT, run_ours
+from benchmarks.humaneval.peer import run_aider
+from benchmarks.humaneval.proxy import Proxy
+from benchmarks.humaneval.replies import Cache
+from benchmarks.humaneval.sampling import run_sampling
+from benchmarks.humaneval.table import Score, print_table
+from benchmarks.humaneval.tasks import DATA_FILE, SLICES, SUITES, load_tasks
+from selfcorrect import SelfcorrectError
+from selfcorrect.core.events import ignore
+from selfcorrect.core.settings import Settings
+from selfcorrect.llm.choice import Served, choose
+from selfcorrect.llm.embedded import run_embedded
+from selfcorrect_sandboxes import SandboxError
+
+_ARMS = """`ours`, with flags and name=value settings if you like ('ours --analyze never'); `ours@CHECKOUT`, the same
+for another checkout; `one-shot`; `resampling`, with as many tokens as the first arm used; `aider`.
+Default: ours, one-shot and resampling"""
+
+
+def _arm(text: str) -> str:
+    kind, *words = shlex.split(text) or [""]
+    if kind.partition("@")[0] != "ours" and (words or kind not in ("one-shot", "resampling", "aider")):
+        raise argparse.ArgumentTypeError(f"there is no arm {text!r}")
+    return text
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help=f"{DATA_FILE}, or its folder")
+    parser.add_argument("--suite", choices=SUITES, default="write")
+    parser.add_argument("--slice", choices=SLICES, default="tune", help="tune: numbers 0 mod 4; report: 2 mod 4")
+    parser.add_argument("--tasks", type=int, nargs="+", metavar="N", help="these, in place of a slice")
+    parser.add_argument("--arm", type=_arm, action="append", help=_ARMS)
+    parser.add_argument("--model", help="a .gguf file or hf:ORG/NAME to start, or a model's name at --api-base")
+    parser.add_argument("--api-base", help="an OpenAI-compatible server; its key is taken from SELFCORRECT_API_KEY")
+    parser.add_argument("--attempts", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--budget", type=int, help="tokens for resampling, of prompts and replies together")
+    parser.add_argument("--jobs", type=int, default=1, help="for `batch`; the model still answers one at a time")
+    parser.add_argument("--sandbox", choices=("auto", "docker", "local"), default="auto")
+    parser.add_argument("--work", type=Path, default=HOME / "humaneval", help="for the cache and the arms' projects")
+    given = parser.parse_args()
+    given.arm = given.arm or ["ours", "one-shot", "resampling"]
+    if given.api_base and not given.model:
+        parser.error("--api-base needs --model, since replies are cached under the model's name")
+    if given.arm[0] == "resampling" and given.budget is None:
+        parser.error("resampling takes its budget from the first arm: put another before it, or give --budget")
+    return given
+
+
+def _proxy(given: argparse.Namespace, stack: ExitStack) -> tuple[Proxy, str]:
+    """Also gives the name that the server knows the model by."""
+    cache = Cache(given.work / "replies")
+    if given.api_base:
+        return Proxy(given.api_base, os.environ.get("SELFCORRECT_API_KEY"), given.model, cache), given.model
+    choice = choose(settings := Settings(model=given.model))[0]
+    if isinstance(choice, Served):
+        raise SystemExit(f"{given.model} is no .gguf file or hf:ORG/NAME. Give its server with --api-base.")
+    endpoint = stack.enter_context(run_embedded(choice, settings, ignore))
+    return Proxy(str(endpoint.base), endpoint.key, endpoint.name, cache), endpoint.model
+
+
+def _run(arm: str, arena: Arena, budget: int, jobs: int) -> Answers:
+    kind, *words = shlex.split(arm)
+    if kind == "aider":
+        return run_aider(arena)
+    if kind in ("one-shot", "resampling"):
+        return run_sampling(arena, budget if kind == "resampling" else 0)
+    return run_ours(arena, Path(kind.partition("@")[2] or CHECKOUT).expanduser().resolve(), words, jobs)
+
+
+def _score(arm: str, answers: Answers, arena: Arena) -> Score:
+    visible = {task.number for task in arena.tasks if passes(answers[task.number], task.visible, arena.sandbox)}
+    solved = {task.number for task in arena.tasks if passes(answers[task.number], task.hidden, arena.sandbox)}
+    print(f"  solved {len(solved)}: {' '.join(map(str, sorted(solved)))}", file=sys.stderr)
+    return Score(arm, frozenset(visible), frozenset(solved), arena.proxy.spent())
+
+
+def main() -> None:
+    given = _options()
+    if not (tasks := load_tasks(given.data, given.suite, given.tasks or SLICES[given.slice])):
+        raise SystemExit("No task is left of that choice.")
+    scores: list[Score] = []
+    with ExitStack() as stack:
+        sandbox = stack.enter_context(open_sandbox(given.sandbox))
+        proxy, model = _proxy(given, stack)
+        stack.enter_context(proxy.serving())
+        arena = Arena(tasks, proxy, model, sandbox, given.attempts, given.seed, given.work.resolve())
+        for arm in given.arm:
+            print(arm, file=sys.stderr)
+            budget = given.budget or (scores[0].cost.tokens if scores else 0)
+            scores.append(_score(arm, _run(arm, arena, budget, given.jobs), arena))
+    print(f"{proxy.paid} requests reached the model.", file=sys.stderr)
+    chosen = "chosen tasks" if given.tasks else f"slice {given.slice}"
+    print(f"Suite {given.suite}, {chosen}, {proxy.model}, {given.attempts} attempts, seed {given.seed}\n")
+    print_table(scores, len(tasks))
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        main()
+    except (SelfcorrectError, SandboxError) as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        sys.exit(130)

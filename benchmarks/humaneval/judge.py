@@ -1,0 +1,40 @@
+"""Running what an arm has written, in a sandbox. As a program, it is pytest for the working folder."""
+
+import re
+import secrets
+import sys
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from benchmarks.humaneval.tasks import TESTS
+from selfcorrect.core.tree import Tree
+from selfcorrect.project.reader import read_project
+from selfcorrect_sandboxes import PYTHON, Job, Limits, Sandbox, choose
+
+TIMEOUT = 10
+
+
+def open_sandbox(kind: Any) -> "closing[Sandbox]":
+    return closing(choose(kind, notify=lambda _: None).start(Limits()))
+
+
+def passes(tree: Tree, tests: str, sandbox: Sandbox) -> bool:
+    """An early exit is no pass, so the test must be seen to return."""
+    mark = secrets.token_hex(8)
+    program = f"import test_solution; test_solution.test_solution(); print('{mark}')"
+    return mark in sandbox.run(Job(tree.with_text(TESTS, tests), (PYTHON, "-c", program), TIMEOUT)).stdout
+
+
+def main() -> int:
+    with open_sandbox(sys.argv[1]) as sandbox:
+        job = Job(read_project(Path.cwd()).tree, ("python", "-m", "pytest", "-q", "--tb=short"), TIMEOUT)
+        execution = sandbox.run(job)
+    ending = f"Stopped at the {execution.exceeded} limit." if execution.exceeded else execution.stderr
+    # With timings and addresses in it, no later request would ever be found in the cache.
+    print(re.sub(r" in \d+\.\d+s| at 0x[0-9a-f]+", "", execution.stdout + ending))
+    return int(execution.exit_code != 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
