@@ -1,6 +1,6 @@
 """Whether a merge may go in: it brings no new failure, and the base's tests still hold."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from selfcorrect.core.events import Emit
@@ -12,6 +12,8 @@ from selfcorrect.gate.merging import Merge
 from selfcorrect.gate.runs import Runs, run_checks
 from selfcorrect.gate.succession import Succession
 from selfcorrect.validator import Bench, Policy
+
+Judge = Callable[[Merge], Result]
 
 _LOST_TESTS = ("skipped-test", "missing-test")
 

@@ -59,6 +59,13 @@ def merge(root: Path, base_ref: str, head_ref: str) -> Merge | Conflict:
     return Merge(base, head, tree_id, before, after)
 
 
+def contents(root: Path, commit: str, name: str) -> Contents:
+    """One commit's files, read as those of a merge are."""
+    source = Source.around(root)
+    with scratch_repository(source) as git:
+        return ObjectReader(git, source.folder).read(commit, name)
+
+
 def _merge_trees(git: "Git", base: str, head: str) -> tuple[str, tuple[str, ...] | None]:
     """Some conflicts, such as those over a renamed folder, name no file."""
     status, output, errors = git.merge_tree(

@@ -8,15 +8,16 @@ from selfcorrect.core.text import clip, plain
 from selfcorrect.core.verdict import Finding
 from selfcorrect.report.terminal import EVIDENCE_IN_WORDS
 
-MAX_BYTES = 60_000  # GitHub takes 65,536 characters
+MAX_BYTES = 60_000
+_MOST_CHARACTERS = 65_000  # GitHub takes 65,536
 _MOST_ITEMS = 20
 _CUT = "*The report was cut here. `--junit` has every case.*"
 
 
-def markdown_report(result: Result) -> str:
+def markdown_report(result: Result, max_bytes: int = MAX_BYTES) -> str:
     """Cut between blocks only, so that no fence stays open."""
     kept: list[str] = []
-    room = MAX_BYTES - len(_CUT) - 1
+    room = max_bytes - len(_CUT) - 1
     for block in _blocks(result):
         room -= len(block.encode()) + 2
         if room < 0:
@@ -24,6 +25,12 @@ def markdown_report(result: Result) -> str:
             break
         kept.append(block)
     return "\n\n".join(kept) + "\n"
+
+
+def pull_request_comment(report: str, outcome: str) -> str:
+    """Jules obeys its name even inside a fence, so that is broken up."""
+    text = f"{report}\n{fenced(outcome, 1000)}\n" if outcome else report
+    return re.sub(r"(?i)@(?=(?:google-labs-)?jules)", "@\N{WORD JOINER}", text)[:_MOST_CHARACTERS]
 
 
 def _blocks(result: Result) -> Iterator[str]:

@@ -1,0 +1,12 @@
+"""Flags for the `[jules]` table that `validate --repo` and `jules run` share."""
+
+from selfcorrect.cli.options import _flag
+
+GITHUB = {
+    "merge_method": _flag(
+        "METHOD", "squash, merge or rebase. Default: the first allowed.", "squash", "merge", "rebase"
+    ),
+    "merge_wait": _flag("TIME", "How long to wait for GitHub's own checks and reviews."),
+    "github_url": _flag("URL", "The address of GitHub's API."),
+    "git_url": _flag("URL", "The repository's clone URL."),
+}
