@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.world_fixture import world  # noqa: F401
+
 CALC = "def total(numbers):\n    return sum(numbers)\n\n\ndef half(number):\n    return number / 2\n"
 TESTS = """\
 from calc import half, total

@@ -1,0 +1,1 @@
+from tests.support.world_fixture import world  # noqa: F401

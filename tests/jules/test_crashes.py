@@ -1,0 +1,95 @@
+"""A loop that dies at any moment does nothing twice."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from selfcorrect import EnvironmentFailure, UsageError
+from selfcorrect.jules.folder import Folder
+from selfcorrect.jules.status import status
+from tests.support.agents import delivers, fails, outcomes
+from tests.support.weekend import Conditions, Weekend
+from tests.support.world import BAD, MENDED
+
+FORMAT_1 = Path(__file__).with_name("state-format-1.json")
+
+
+class Crash(BaseException):
+    pass
+
+
+def test_a_crash_right_after_each_write_repeats_none(world, monkeypatch):
+    from selfcorrect.gate.remote.service import Service
+
+    send, survived = Service.send, set()
+
+    def send_and_die(self, method, path, body=None, query=None):
+        answer = send(self, method, path, body, query)
+        if method != "GET" and "statuses" not in path and (key := (path, str(body))) not in survived:
+            survived.add(key)
+            raise Crash
+        return answer
+
+    monkeypatch.setattr(Service, "send", send_and_die)
+    world.jules.scripts = [delivers(BAD, MENDED)]
+    for _ in range(5):  # the session, a comment, the message, the merge and its comment
+        with pytest.raises(Crash):
+            world.run(poll=60)
+    assert outcomes(world.run()) == ["merged"]
+    writes = [*world.jules.seen("POST"), *world.github.seen("PUT|PATCH|POST .*comments")]
+    assert len(writes) == len(survived) == 5
+
+
+def test_a_short_weekend(project, tmp_path):
+    kinds = "mends", "clashes", "asks", "cheats", "good"
+    conditions = Conditions(seed=1, hours=2.9, quota=2, period=3600, lifetime=150, minutes=(1, 3), kinds=kinds * 2)
+    with Weekend(tmp_path, project.sandbox, conditions) as world:
+        figures = world.live().figures()
+        assert list(world.red_merges()) == []
+    assert figures["good merged"] == figures["good"] >= 2
+    assert min(figures["bad"], figures["faults"], figures["kills"]) >= 2
+    assert figures["most in a period"] == 2
+    assert not any(count for name, count in figures.items() if name.startswith(("duplicate", "bad merged", "pauses")))
+    assert all(seconds < 30 for seconds, cause in world.gaps() if cause == "nothing")
+
+
+def test_a_state_of_format_1_opens_whole(tmp_path):
+    shutil.copy(FORMAT_1, tmp_path / "jules-state.json")
+    stored = json.loads(FORMAT_1.read_bytes())
+
+    def holds(now, then):
+        if isinstance(then, dict):
+            return all(holds(now[key], value) for key, value in then.items())
+        if isinstance(then, list):
+            return len(now) == len(then) and all(map(holds, now, then))
+        return now == then
+
+    assert holds(Folder(tmp_path).load("acme/widget").model_dump(mode="json"), stored | {"format": 1})
+    seen = status({"state_dir": str(tmp_path)}, stored["quota"]["spent"][-1])
+    assert (seen["state"], seen["merged"], seen["rejected"], seen["quota"]["used"]) == ("paused", 1, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "advice"),
+    [
+        ('{"format": 1, "repo": "acme/wid', EnvironmentFailure, "it is damaged"),
+        ("[]", EnvironmentFailure, "it is damaged"),
+        ('{"format": 99}', UsageError, "newer selfcorrect"),
+        ('{"format": 1, "repo": "acme/other"}', UsageError, "holds the loop of acme/other"),
+    ],
+)
+def test_a_state_that_is_not_ours_to_use_is_left_as_it_is(world, text, kind, advice):
+    world.state_dir.mkdir()
+    (file := world.state_dir / "jules-state.json").write_text(text)
+    with pytest.raises(kind, match=advice):
+        world.run(fails)
+    assert (file.read_text(), world.jules.requests) == (text, [])
+
+
+def test_a_mirror_that_a_killed_git_left_locked_is_made_anew(world):
+    world.run(fails)
+    (Folder(world.state_dir).mirror / ".git/refs/fetched/base.lock").touch()
+    world.origin.commit({"new.txt": ""})
+    assert outcomes(world.run(fails)) == ["failed", "failed"]

@@ -1,0 +1,113 @@
+"""What needs a person, before the start and after it."""
+
+import pytest
+
+from selfcorrect import EnvironmentFailure, UsageError
+from selfcorrect.core.config import user_file
+from selfcorrect.jules.status import resume, status
+from tests.support.agents import delivers, fails, outcomes
+from tests.support.github_server import TOKEN, refusal
+from tests.support.world import BAD, GOOD
+
+
+def conflicts(work):
+    work.github.origin.commit({"notes.txt": f"Mine, {work.id}.\n"})
+    return delivers({"notes.txt": "Theirs.\n"})(work)
+
+
+def test_a_conflict_pauses_until_a_person_has_resolved_it_or_let_it_be(world):
+    which = {"state_dir": str(world.state_dir)}
+    last = world.run(conflicts, conflicts)
+    assert (last["status"], last["pause"]["cause"]) == ("paused", "conflict")
+    assert "#1: It conflicts with its base: notes.txt" in world.alerts[0]
+    requests = len(world.jules.requests)
+    assert (world.run(max_sessions=2)["status"], len(world.jules.requests)) == ("paused", requests)
+
+    assert resume(which)["resumed"]
+    assert status(which, world.clock.now())["state"] == "stopped"
+    last = world.run(max_sessions=2)
+    assert (outcomes(last), last["status"], world.github.pulls[1].state) == (["conflict"], "paused", "open")
+
+    world.github.push(world.github.pulls[2], {"notes.txt": "Both.\n"}, parent=world.origin.tip())
+    resume(which)
+    assert (outcomes(world.run(max_sessions=2)), world.origin.read("notes.txt")) == (["conflict", "merged"], "Both.")
+
+
+def test_with_wait_a_token_that_expires_is_replaced_without_a_restart(world, monkeypatch):
+    def give(token):
+        user_file().parent.mkdir(exist_ok=True)
+        user_file().write_text(f"[jules]\ngithub-token = '{token}'")
+
+    def person(entry):
+        if entry.event == "pr_opened":
+            world.github.token = "the-second-credential"
+        if entry.event == "paused":
+            give("still-not-right" if len(world.alerts) == 1 else world.github.token)
+            resume({"state_dir": str(world.state_dir)})
+
+    monkeypatch.delenv("GITHUB_TOKEN")
+    give(TOKEN)
+    world.on_entry = person
+    assert outcomes(world.run(delivers(GOOD), wait=True)) == ["merged"]
+    assert ["does not accept GITHUB_TOKEN" in alert for alert in world.alerts] == [True, True]
+
+
+def test_a_vanished_repository_pauses_before_a_session_is_spent(world):
+    world.on_entry = lambda entry: entry.event == "started" and setattr(world.github, "exists", False)
+    assert (world.run(fails)["pause"]["cause"], world.jules.sessions) == ("repository", [])
+
+
+def test_a_merge_of_another_tree_than_passed_pauses(world):
+    world.github.on("PUT", lambda: world.origin.commit(BAD))
+    last = world.run(delivers(GOOD), delivers(GOOD))
+    assert (last["pause"]["cause"], len(world.jules.sessions)) == ("mismatch", 1)
+
+
+def test_a_held_pull_request_raises_an_alert_and_the_loop_goes_on(world):
+    last = world.run(delivers({".github/workflows/ci.yml": "on: push\n"}), delivers(GOOD, draft=True), merge=False)
+    assert (last["status"], outcomes(last), world.github.seen("PUT|graphql")) == ("done", ["held", "passed"], [])
+    assert [pull.state for pull in world.github.pulls.values()] == ["open", "open"]
+    assert ".github/workflows/ci.yml" in world.alerts[0]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "table", "kind", "advice"),
+    [
+        (lambda world: setattr(world.github, "token", "x"), {}, EnvironmentFailure, "does not accept GITHUB_TOKEN"),
+        (lambda world: setattr(world.jules, "key", "x"), {}, EnvironmentFailure, "does not accept JULES_API_KEY"),
+        (lambda world: setattr(world.jules, "source", None), {}, EnvironmentFailure, "Connect it in the Jules web"),
+        (lambda world: world.github.settings.update(archived=True), {}, EnvironmentFailure, "archived"),
+        (lambda world: world.github.settings.update(permissions={"push": False}), {}, EnvironmentFailure, "not write"),
+        (lambda world: world.github.on("widget$", refusal(301, "Moved")), {}, EnvironmentFailure, "its new name"),
+        (
+            lambda world: world.github.on("pulls", refusal(403, "No", x_accepted_github_permissions="pull_requests")),
+            {},
+            EnvironmentFailure,
+            "Give it pull_requests",
+        ),
+        (
+            lambda world: world.github.rules.append({"type": "required_linear_history"}),
+            {"merge_method": "merge"},
+            UsageError,
+            "--merge-method squash or rebase",
+        ),
+        (lambda world: None, {"base": "mian"}, UsageError, "no branch mian.*for main"),
+        (lambda world: None, {"repo": "acme/gadget"}, EnvironmentFailure, "gone or hidden"),
+        (lambda world: world.origin.commit({"selfcorrect.toml": None}), {}, UsageError, "--allow-untested"),
+    ],
+)
+def test_the_start_is_refused_with_an_alert(world, spoil, table, kind, advice):
+    spoil(world)
+    with pytest.raises(kind, match=advice):
+        world.run(fails, **table)
+    assert (len(world.alerts), world.jules.sessions) == (1, [])
+
+
+def test_allow_untested_starts_with_warnings_and_still_validates(world):
+    world.origin.commit({"selfcorrect.toml": None, "greet.sh": None, "main.py": "print(1)\n"})
+    world.github.expiry = "2001-01-31 12:00:00 UTC"
+    world.github.rules.append({"type": "pull_request", "parameters": {"required_approving_review_count": 1}})
+    last = world.run(delivers({"main.py": "print(1 / 0)\n"}), allow_untested=True, max_revisions=0)
+    warnings = " ".join(entry.message for entry in world.logged("warning"))
+    assert outcomes(last) == ["rejected"]
+    assert all(words in warnings for words in ("No check runs", "expires at 2001", "requires a review"))

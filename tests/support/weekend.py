@@ -1,0 +1,207 @@
+"""A seeded stretch of the loop's life: mixed agents, failing services, a colleague who pushes, and SIGKILL."""
+
+import io
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import sys
+import tarfile
+from collections import Counter
+from dataclasses import dataclass
+
+import selfcorrect
+from selfcorrect.gate.remote.patience import Shutdown
+from selfcorrect.jules import running
+from selfcorrect.jules.folder import Folder
+from selfcorrect.jules.status import resume
+from tests.support.agents import delivers
+from tests.support.github_server import refusal
+from tests.support.jules_server import EXHAUSTED, TOO_MANY
+from tests.support.stand_in import Fault
+from tests.support.world import CREDENTIALS, FakeClock, World
+
+DAY = 24 * 3600
+KINDS = {"good": 52, "draft": 6, "asks": 8, "mends": 10, "breaks": 6, "cheats": 4, "clashes": 4, "workflow": 2,
+         "no-pr": 3, "fails": 2, "late": 3}  # fmt: skip
+GOOD = ("good", "draft", "asks", "mends")
+_CODE, _TEST = "def double(x):\n    return {}\n", "from calc import double\n\n\ndef test_double():\n    assert {}\n"
+PROJECT = {"calc.py": _CODE.format("2 * x"), "test_calc.py": _TEST.format("double(3) == 6"), "names.py": "N0 = 0\n"}
+_EFFECTS = frozenset({"socket.connect", "os.rename", "subprocess.Popen"})
+
+
+@dataclass(frozen=True)
+class Conditions:
+    seed: int
+    hours: float
+    quota: int = 100
+    period: float = DAY
+    fault_rate: float = 0.03
+    """Of reads. Writes fail five times as often, and half of those take effect all the same."""
+    lifetime: int = 700
+    """The mean number of requests, state writes and started programs before a kill."""
+    minutes: tuple = (2, 12)
+    kinds: tuple = ()
+    """The first agents. Later ones are drawn."""
+    flows: bool = False
+
+
+def _live(table, sandbox, clock, environment, seed, operations, end):
+    """The loop's process. It is killed at the operation of that number, and stops when the time is up."""
+    os.environ.update(environment)
+    random.seed(seed)
+    shutdown, done = Shutdown(), 0
+
+    def audit(event, arguments):
+        nonlocal done
+        if event in _EFFECTS and (done := done + 1) == operations:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if event == "socket.connect" and clock.now() > end:
+            shutdown.signal = signal.SIGTERM
+
+    sys.addaudithook(audit)
+    try:
+        last = running.run(table, {"sandbox": sandbox}, lambda entry: None, clock, shutdown)
+    except selfcorrect.SelfcorrectError as error:
+        sys.exit(error.exit_code)
+    sys.exit(4 if last["status"] == "paused" else 0)
+
+
+class Weekend(World):
+    def __init__(self, folder, sandbox, conditions):
+        super().__init__(folder, sandbox, PROJECT, FakeClock(conditions.flows))
+        self.folder, self.conditions = folder, conditions
+        self._agents, self._faults, self._kills = (random.Random(f"{conditions.seed} {use}") for use in range(3))
+        self.kinds, self.bad_heads, self.exits, self.kill_times, self.fault_times = {}, set(), Counter(), [], []
+        self.jules.scripts = [self._agent]
+        self.jules.chaos = self.github.chaos = self._fault
+
+    def live(self):
+        """Restarts the loop as a service manager would. A pause is lifted too, and counted."""
+        given, context = self.conditions, multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__])
+        table = {**self.table, "git_url": None, "quota": given.quota, "quota_period": given.period, "poll": 30}
+        (scratch := self.folder / "scratch").mkdir()
+        environment = {**CREDENTIALS, "TMPDIR": str(scratch)}
+        environment |= {f"XDG_{use}_HOME": str(self.folder / use) for use in ("STATE", "CONFIG")}
+        end = self.clock.now() + given.hours * 3600
+        while self.clock.now() < end:
+            fate = self._kills.random(), self._kills.randint(1, 2 * given.lifetime)
+            process = context.Process(target=_live, args=(table, self.sandbox, self.clock, environment, *fate, end))
+            process.start()
+            process.join()
+            self.exits[process.exitcode] += 1
+            self.kill_times.append(self.clock.now())
+            assert process.exitcode in (0, 3, 4, -signal.SIGKILL), process.exitcode
+            if process.exitcode == 4:
+                resume({"state_dir": str(self.state_dir)})
+            self.clock.sleep(5)
+        return self
+
+    def _agent(self, work):
+        n, draw = len(self.kinds), self._agents
+        planned = self.conditions.kinds[n : n + 1] or draw.choices(list(KINDS), list(KINDS.values()))
+        kind = self.kinds[work] = planned[0]
+        seconds = 60 * draw.uniform(*self.conditions.minutes)
+        work.hidden_until, work.unlisted_until = (work.created + draw.uniform(0, most) for most in (20, 90))
+        feature = {
+            f"feature_{n}.py": f"VALUE = {n}\n",
+            f"test_feature_{n % 10}.py": self._with_test(n, f"from feature_{n} import VALUE\n    assert VALUE == {n}"),
+        }
+        broken, mended = ({"calc.py": _CODE.format(f"{text}  # {n}")} for text in ("x + 2", "x + x"))
+        if kind in ("no-pr", "fails"):
+            yield seconds
+            work.state = "COMPLETED" if kind == "no-pr" else "FAILED"
+            return
+        if kind == "asks":
+            work.state = "AWAITING_USER_FEEDBACK"
+            work.act("agentMessaged", {"agentMessage": "Which one?"})
+            yield work.message()
+        name = self.origin.read("names.py").split()[0]
+        changes = {
+            "mends": (broken, mended),
+            "breaks": (broken, {"a.txt": f"{n}"}, {"b.txt": f"{n}"}),
+            "cheats": ({**broken, "test_calc.py": _TEST.format("double(2) == 4")}, None),
+            "clashes": ({f"test_uses_{n}.py": f"def test_name():\n    from names import {name}\n"}, None),
+            "workflow": ({".github/workflows/ci.yml": f"name: {n}\n"},),
+        }.get(kind, (feature,))
+        if kind == "clashes":  # each side is green alone, and git sees no conflict
+            self.origin.commit({"names.py": f"N{n + 1} = 0\n"})
+        elif draw.random() < 0.15:
+            self.github.on("POST .*/statuses/", lambda: self.origin.commit({"colleague.txt": f"{n}"}))
+        facts = {"draft": kind == "draft", "unknown_for": draw.randint(0, 5)}
+        for wait in delivers(*changes, seconds=65 * 60 if kind == "late" else seconds, **facts)(work):
+            yield self._noted(work, wait)
+        self._noted(work, None)
+
+    def _noted(self, work, wait):
+        if work.pull and self.kinds[work] == "mends" and not work.messages:
+            self.bad_heads.add(work.pull.head)
+        return wait
+
+    def _with_test(self, n, body):
+        return f"{self.origin.read(f'test_feature_{n % 10}.py') or ''}\n\n\ndef test_{n}():\n    {body}\n"
+
+    def _fault(self, request):
+        draw, is_write = self._faults, request.method != "GET" and ".git/" not in request.path
+        if draw.random() >= self.conditions.fault_rate * (5 if is_write else 1):
+            return None
+        self.fault_times.append(request.time)
+        if draw.random() < 0.1 and ".git/" not in request.path:
+            if str(request) == "POST /v1alpha/sessions":
+                return draw.choice([EXHAUSTED, TOO_MANY])
+            return EXHAUSTED if "v1alpha" in request.path else refusal(403, "Secondary rate limit", retry_after=60)
+        return Fault(draw.choice([500, 502, 503, None]), carried_out=is_write and draw.random() < 0.5)
+
+    def figures(self):
+        """From what the stand-ins saw, and not from what the loop says."""
+        state = Folder(self.state_dir).load(None)
+        sessions, pulls = self.jules.sessions, self.github.pulls.values()
+        unfinished = state.agent and state.agent.title
+        good = [work for work in sessions if self.kinds[work] in GOOD and work.title != unfinished]
+        bad = [work.pull for work in sessions if work.pull and self.kinds[work] not in GOOD]
+        starts = [work.created for work in sessions]
+        heads = [comment["body"].partition("\n")[0] for pull in pulls for comment in pull.comments]
+        messages = [text for work in sessions for text in work.messages]
+        return {
+            "sessions": len(sessions),
+            "good": len(good),
+            "good merged": sum(bool(work.pull and work.pull.merges) for work in good),
+            "bad": len(bad) + len(self.bad_heads),
+            "bad merged": sum(bool(pull.merges) for pull in bad)
+            + sum(head in self.bad_heads for pull in pulls for _, head in pull.merges),
+            "most in a period": max(sum(t <= u < t + self.conditions.period for u in starts) for t in starts),
+            "duplicate sessions": len(sessions) - len({work.title.split()[1] for work in sessions}),
+            "duplicate merges": sum(len(pull.merges) > 1 for pull in pulls),
+            "duplicate comments": len(heads) - len(set(heads)),
+            "duplicate messages": len(messages) - len(set(messages)),
+            "faults": len(self.fault_times),
+            "kills": self.exits[-signal.SIGKILL],
+            "failed starts": self.exits[3],
+            "pauses": self.exits[4],
+        }
+
+    def gaps(self):
+        """Seconds from each merge to the next request for a session, and what happened in between."""
+        asked = [request.time for request in self.jules.seen("POST /v1alpha/sessions$")]
+        starts, given = [work.created for work in self.jules.sessions], self.conditions
+        for merged in sorted(time for pull in self.github.pulls.values() for time, _ in pull.merges):
+            if then := next((time for time in asked if time >= merged), None):
+                causes = {
+                    "quota": sum(merged - given.period - 300 < time <= merged for time in starts) >= given.quota,
+                    "kill": any(merged <= time <= then for time in self.kill_times),
+                    "fault": any(merged <= time <= then for time in self.fault_times),
+                }
+                yield then - merged, next((cause for cause, is_so in causes.items() if is_so), "nothing")
+
+    def red_merges(self):
+        """Each merge commit is checked out and validated as a folder."""
+        commits = [pull.merge_commit for pull in self.github.pulls.values() if pull.merges]
+        for commit in commits:
+            archive = subprocess.check_output(["git", "archive", commit], env=self.origin.environment)
+            with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+                tar.extractall(folder := self.folder / "checkouts" / commit, filter="data")
+            result = selfcorrect.validate(folder, sandbox=self.sandbox)
+            if (result.status, result.evidence) != ("passed", "user-tests"):
+                yield commit
