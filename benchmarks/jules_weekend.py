@@ -1,0 +1,41 @@
+"""`python -m benchmarks.jules_weekend` runs the Jules loop for 48 simulated hours against failing stand-ins."""
+
+import argparse
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.product import print_heading, print_row
+from tests.support import weekend
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--hours", type=float, default=48)
+    parser.add_argument("--sandbox", default="local")
+    given = parser.parse_args()
+    untyped: Any = weekend
+    conditions = untyped.Conditions(given.seed, given.hours, flows=True)
+    with (
+        tempfile.TemporaryDirectory(prefix="selfcorrect-benchmark-") as folder,
+        untyped.Weekend(Path(folder), given.sandbox, conditions) as world,
+    ):
+        figures = world.live().figures()
+        print_heading("What", "Count")
+        for row in (*Counter(world.kinds.values()).items(), *figures.items()):
+            print_row(*row)
+        gaps = defaultdict(list)
+        for seconds, cause in world.gaps():
+            gaps[cause].append(seconds)
+        print()
+        print_heading("Between a merge and the next spawn", "Merges", "Within 30 s", "Median s", "Longest s")
+        for cause, found in gaps.items():
+            print_row(cause, len(found), sum(each <= 30 for each in found), f"{median(found):.1f}", f"{max(found):.1f}")
+        print(f"\nMerge commits that fail their checks: {len(list(world.red_merges()))}")
+
+
+if __name__ == "__main__":
+    main()
