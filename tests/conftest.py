@@ -3,10 +3,15 @@ import os
 from functools import cache
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from selfcorrect_sandboxes import Limits, SandboxError, choose
 from tests.support.docker import require_docker, require_namespaces
 from tests.support.project import Project
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
+settings.load_profile("seeded")
 
 
 @cache

@@ -4,6 +4,8 @@ import io
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from selfcorrect_sandboxes import Job, Limits, SandboxDied, launch
 from selfcorrect_sandboxes.session import Session
@@ -49,3 +51,21 @@ def test_a_bad_reply_ends_the_sandbox(reply, reason):
     with pytest.raises(SandboxDied, match=reason):
         sandbox.run(Job({}, ("true",)))
     assert transport.closed
+
+
+values = st.recursive(
+    st.none() | st.integers() | st.floats() | st.text("a./", max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text("a./", max_size=5), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@given(values.map(outcome) | st.binary(max_size=12))
+def test_any_reply_is_a_result_with_paths_inside_or_ends_the_sandbox(reply):
+    transport = Scripted(frame(workdir="/w") + frame(missing=[]) + reply + b"content")
+    try:
+        done = Session("docker", transport, launch.settings(Limits()), ()).run(Job({}, ("true",)))
+    except SandboxDied:
+        assert transport.closed
+    else:
+        assert all(part not in ("", "..") for name in done.artifacts for part in name.split("/"))

@@ -38,6 +38,8 @@ class Rewriter:
 
     def rewrite(self, tree: Tree, path: str, block: Block) -> Tree:
         before = tree.text(path)
+        if "\0" in block.code:  # the file would no longer count as text
+            raise Refusal("binary")
         if elision := next(
             (match[0].strip() for match in _ELISION.finditer(block.code) if match[0].strip() not in before), None
         ):
