@@ -8,6 +8,8 @@ from selfcorrect.core.config import user_file
 from selfcorrect.core.result import Result
 from selfcorrect.core.verdict import Finding
 from selfcorrect.gate.remote import single
+from selfcorrect.gate.remote.access import own_settings
+from tests.support.docker import require_docker
 from tests.support.github_server import REPO, refusal
 from tests.support.stand_in import Fault
 from tests.support.world import BAD, GOOD
@@ -78,6 +80,14 @@ def test_a_base_that_moves_is_validated_again_and_a_last_moment_move_is_noticed(
     result = validate(merge=True)
     assert [len(merge.after.tree) for merge in judged.merges] == [3, 4, 5]
     assert (result.status, result.merged, "not the tree that passed" in result.message) == ("failed", True, True)
+
+
+def test_nothing_comes_between_the_last_look_at_the_base_and_the_merge(world, validate, judged):
+    world.github.open_pull(GOOD)
+    validate(merge=True)
+    [merge] = world.github.seen("PUT")
+    look = world.github.requests[world.github.requests.index(merge) - 1]
+    assert (look.path.endswith("ref/heads/main"), look.time) == (True, merge.time)
 
 
 def test_a_pull_request_that_is_retargeted_is_not_merged(world, validate, judged):
@@ -193,15 +203,13 @@ def test_a_conflict_is_reported(world, validate):
     assert (result.status, result.conflicts, world.github.seen("PUT")) == ("conflict", ("notes.txt",), [])
 
 
-def test_a_strangers_code_is_not_given_a_weaker_sandbox_unasked(world, validate, monkeypatch, tmp_path):
-    world.github.open_pull(GOOD)
-    asked = []
-    monkeypatch.setattr(
-        "selfcorrect.validation.judge_merge",
-        lambda _, base, *__: asked.append(base.settings.sandbox) or Result(status="passed", message=""),
-    )
-    validate(sandbox=None)
-    assert asked == ["docker"]
+@pytest.mark.docker
+def test_a_strangers_code_gets_docker_and_nothing_weaker_unasked(world, validate):
+    require_docker()
+    world.github.open_pull(BAD)
+    result = validate(sandbox=None)
+    assert (result.status, result.sandbox) == ("failed", "docker")
+    assert own_settings({}, {}).sandbox == "docker"  # where `auto` would fall back
 
 
 @pytest.mark.parametrize(

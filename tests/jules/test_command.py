@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -54,6 +54,11 @@ def started(*flags):
 
 def until(process, words):
     assert any(words in line for line in iter(process.stderr.readline, ""))
+
+
+def is_sleep(process):
+    with suppress(psutil.Error):
+        return process.name() == "sleep"
 
 
 class _Inbox(QuietHandler):
@@ -111,6 +116,19 @@ def test_a_write_that_hangs_does_not_hold_up_the_shutdown(monkeypatch):
 
     with pytest.raises(KeyboardInterrupt):
         hang()
+
+
+def test_a_signal_ends_a_validation(world, flags):
+    world.jules.scripts = [delivers({"greet.sh": "sleep 50\n"}, seconds=0)]
+    with started(*flags) as process:
+        until(process, "Validating")
+        while not (sleepers := [each for each in psutil.Process(process.pid).children(True) if is_sleep(each)]):
+            assert not world.github.statuses
+            assert process.poll() is None
+            time.sleep(0.1)
+        process.terminate()
+        assert (process.wait(30), psutil.wait_procs(sleepers, 30)[1]) == (0, [])
+    assert world.github.seen("PUT|statuses") == []
 
 
 def test_credentials_reach_no_output_file_argument_or_sandbox(world, flags):

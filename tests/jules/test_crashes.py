@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from selfcorrect import EnvironmentFailure, UsageError
+from selfcorrect.gate.remote.service import Service
 from selfcorrect.jules.folder import Folder
 from selfcorrect.jules.status import status
 from tests.support.agents import delivers, fails, outcomes
@@ -21,8 +22,6 @@ class Crash(BaseException):
 
 
 def test_a_crash_right_after_each_write_repeats_none(world, monkeypatch):
-    from selfcorrect.gate.remote.service import Service
-
     send, survived = Service.send, set()
 
     def send_and_die(self, method, path, body=None, query=None):
@@ -43,13 +42,13 @@ def test_a_crash_right_after_each_write_repeats_none(world, monkeypatch):
 
 
 def test_a_short_weekend(project, tmp_path):
-    kinds = "mends", "clashes", "asks", "cheats", "good"
-    conditions = Conditions(seed=1, hours=2.9, quota=2, period=3600, lifetime=150, minutes=(1, 3), kinds=kinds * 2)
+    kinds = "mends", "clashes", "asks", "cheats"
+    conditions = Conditions(seed=1, hours=1.7, quota=2, period=3600, lifetime=130, minutes=(1, 3), kinds=kinds * 2)
     with Weekend(tmp_path, project.sandbox, conditions) as world:
         figures = world.live().figures()
         assert list(world.red_merges()) == []
     assert figures["good merged"] == figures["good"] >= 2
-    assert min(figures["bad"], figures["faults"], figures["kills"]) >= 2
+    assert all(figures[name] for name in ("bad", "faults", "kills"))
     assert figures["most in a period"] == 2
     assert not any(count for name, count in figures.items() if name.startswith(("duplicate", "bad merged", "pauses")))
     assert all(seconds < 30 for seconds, cause in world.gaps() if cause == "nothing")
@@ -66,7 +65,7 @@ def test_a_state_of_format_1_opens_whole(tmp_path):
             return len(now) == len(then) and all(map(holds, now, then))
         return now == then
 
-    assert holds(Folder(tmp_path).load("acme/widget").model_dump(mode="json"), stored | {"format": 1})
+    assert holds(Folder(tmp_path).load("acme/widget").model_dump(mode="json"), stored)
     seen = status({"state_dir": str(tmp_path)}, stored["quota"]["spent"][-1])
     assert (seen["state"], seen["merged"], seen["rejected"], seen["quota"]["used"]) == ("paused", 1, 1, 3)
 

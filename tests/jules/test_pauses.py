@@ -1,5 +1,7 @@
 """What needs a person, before the start and after it."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from selfcorrect import EnvironmentFailure, UsageError
@@ -68,6 +70,17 @@ def test_a_held_pull_request_raises_an_alert_and_the_loop_goes_on(world):
     assert (last["status"], outcomes(last), world.github.seen("PUT|graphql")) == ("done", ["held", "passed"], [])
     assert [pull.state for pull in world.github.pulls.values()] == ["open", "open"]
     assert ".github/workflows/ci.yml" in world.alerts[0]
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "ends"),
+    [(RecursionError(), "done", ["held"]), (EnvironmentFailure("No Docker."), "paused", [])],
+)
+def test_a_validation_that_breaks_down_is_never_blamed_on_the_agent(world, monkeypatch, error, status, ends):
+    monkeypatch.setattr("selfcorrect.validation.judge_merge", Mock(side_effect=error))
+    last = world.run(delivers(GOOD, seconds=0))
+    [work] = world.jules.sessions
+    assert (last["status"], outcomes(last), work.messages, work.pull.state) == (status, ends, [], "open")
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,6 @@ from selfcorrect.authors.model import Session
 from selfcorrect.authors.model.analysis import parse_diagnosis
 from selfcorrect.authors.model.briefs import Briefs
 from selfcorrect.authors.suspects import find_suspects
-from selfcorrect.core.budget import Halt
-from selfcorrect.core.errors import SelfcorrectError
 from selfcorrect.core.proposal import Candidate, Diagnosis, History
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
@@ -42,7 +40,7 @@ class Feedback:
         if self._wants_analysis(result.failure) and result.verdict.faults:
             try:
                 diagnosis = _analyse(self.workspace_of(merge.before.tree), Candidate(merge.after.tree, result.verdict))
-            except (SelfcorrectError, Halt) as error:
+            except Exception as error:  # the failures alone are worth sending
                 self.books.note("warning", "The revision is asked for without the model's analysis.", error)
         report = markdown_report(result, _REPORT_BYTES)
         return self.redact(render("jules_revise", pr=agent.pr, base=agent.base, report=report, diagnosis=diagnosis))

@@ -48,7 +48,7 @@ class Folder:
         """The repository is locked too, so that another --state-dir does not make room for a second loop."""
         with ExitStack() as stack:
             for folder in dict.fromkeys(path.resolve() for path in (self.path, _home() / repo.lower())):
-                with self._writing():
+                with _writing_in(folder):
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                     try:
                         stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=_LOCK_SECONDS))
@@ -98,7 +98,7 @@ class Folder:
     def _replace(self, name: str, text: str) -> None:
         """Whole or not at all, and on the disk before anything is done on the strength of it."""
         draft = self.path / f"{name}.new"
-        with self._writing():
+        with _writing_in(self.path):
             with draft.open("w", encoding="utf-8") as file:
                 file.write(text)
                 file.flush()
@@ -108,14 +108,15 @@ class Folder:
             stack.callback(os.close, handle := os.open(self.path, os.O_RDONLY))
             os.fsync(handle)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise EnvironmentFailure(
-                f"Cannot write in {self.path}: {error.strerror}. Check the disk, or give another --state-dir."
-            ) from None
+
+@contextmanager
+def _writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EnvironmentFailure(
+            f"Cannot write in {folder}: {error.strerror}. Check the disk and permissions."
+        ) from None
 
 
 def _home() -> Path:

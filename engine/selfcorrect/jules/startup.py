@@ -4,9 +4,10 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from selfcorrect import gate
-from selfcorrect.core.errors import EnvironmentFailure, UsageError
+from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
 from selfcorrect.core.events import Event, Notice
 from selfcorrect.core.result import Result
 from selfcorrect.core.templates import own_templates
@@ -59,7 +60,7 @@ def checked_loop(orders: Orders, books: Books, patience: Patience) -> Iterator[L
         books.record("started", f"On {base} of {access.repo}, {merging}. {found.sandbox} sandbox: {found.message}")
 
         terms = Terms(method, True, table.merge_wait or min(_MERGE_WAIT, table.agent_timeout * 60), table)
-        judge = pull_request_judge(root, settings, orders.flags, emit)
+        judge = partial(_guarded, pull_request_judge(root, settings, orders.flags, emit))
         pulls = PullGate(github, mirror, judge, terms, patience, orders.redact)
         shared = books, table, patience
         yield Loop(
@@ -69,6 +70,17 @@ def checked_loop(orders: Orders, books: Books, patience: Patience) -> Iterator[L
             base,
             *shared,
         )
+
+
+def _guarded(judge: gate.Judge, merge: gate.Merge) -> Result:
+    """A pull request that trips the validator is held. Otherwise every restart would end on it again."""
+    try:
+        return judge(merge)
+    except SelfcorrectError:
+        raise
+    except Exception as error:
+        message = f"Unexpected {type(error).__name__}: {error}. Please report it."
+        return Result(status="error", message=message, base=merge.base, head=merge.head)
 
 
 def _checked_branch(github: GitHub, wanted: str | None) -> str:

@@ -95,6 +95,10 @@ class GitHub:
     def close_pull(self, number: int) -> None:
         self._call("PATCH", f"{self._root}/pulls/{number}", {"state": "closed"}, accept=(422,))
 
+    def pace(self) -> None:
+        """Until GitHub welcomes another write."""
+        self._patience.sleep(self._last_write + _SECONDS_BETWEEN_WRITES - self._patience.now())
+
     def _find(self, path: str) -> Answer | None:
         answer = self._call("GET", self._root + path, accept=(404,))
         if not answer.ok:
@@ -115,7 +119,7 @@ class GitHub:
 
     def _once(self, method: str, path: str, body: object, accept: Collection[int]) -> Answer:
         if method != "GET":
-            self._patience.sleep(self._last_write + _SECONDS_BETWEEN_WRITES - self._patience.now())
+            self.pace()
             self._last_write = self._patience.now()
         answer = self._service.send(method, path, body)
         self.token_expiry = answer.headers.get("github-authentication-token-expiration", self.token_expiry)

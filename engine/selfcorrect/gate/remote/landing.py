@@ -56,6 +56,7 @@ class Landing:
 
     def _attempt(self, judged: Pull, cleared: Clearance) -> Decision | _NotYet | None:
         """Looks before it sends, so it can follow one whose answer was lost."""
+        self.github.pace()  # now, because any wait between the look and the merge lets the base move unseen
         if not (pull := self.github.pull(judged.number)):
             return None
         if not is_same(pull, judged) or self.github.tip(pull.base) != cleared.base:

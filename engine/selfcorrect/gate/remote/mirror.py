@@ -20,6 +20,7 @@ _SECONDS = 1800
 _INHERITED = re.compile(r"PATH|HOME|SYSTEMROOT|TMPDIR|SSH_AUTH_SOCK|\w+_PROXY|SSL_CERT_\w+|GIT_SSL_CA\w+", re.I)
 _DENIED = re.compile(r"could not read Username|Authentication failed|returned error: 40[13]|Permission denied \(", re.I)
 _GONE = re.compile(r"repository .*not found|does not appear to be a git repository|returned error: 30\d", re.I)
+_ON_THE_WAY = re.compile(r"unable to access|remote|RPC failed|early EOF|disconnect", re.I)
 _CONFIG = {
     "credential.helper": "",
     "core.hooksPath": os.devnull,
@@ -90,7 +91,7 @@ class Mirror:
             return NeedsPerson("credentials", f"Git is not let in at {url} ({denied[0].rstrip(' (')}). {advice}.")
         if _GONE.search(errors):
             return NeedsPerson("repository", f"Git finds no repository at {url}. Check --repo and --git-url.")
-        if not re.search("unable to access|remote|early EOF", errors):
+        if not _ON_THE_WAY.search(errors):
             # It may be this copy that is damaged, as by a lock that a killed git left behind.
             shutil.rmtree(self._git_dir, ignore_errors=True)
         return Unavailable(f"git {command} failed: {last_line(errors)}.")
