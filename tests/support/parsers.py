@@ -24,7 +24,27 @@ from selfcorrect_sandboxes import File
 
 TREE = Tree({"a.py": File(b"def f():\n    return 1\n"), "b.js": File(b"expect(f(1)).toBe(2);\n")})
 _PYTHON, _TARGET = detect(TREE.without(["b.js"])), Target("a.py", "f")
-_COMMON = ("\n", " ", "\t", "\r", "a", "1", "9" * 12, ".", ":", "/", "../", "\\", "'", '"', "(", ")", "\0", "é", "\x1b[")
+_COMMON = (
+    "\n",
+    " ",
+    "\t",
+    "\r",
+    "a",
+    "1",
+    "9" * 12,
+    ".",
+    ":",
+    "/",
+    "../",
+    "\\",
+    "'",
+    '"',
+    "(",
+    ")",
+    "\0",
+    "é",
+    "\x1b[",
+)
 
 
 @dataclass(frozen=True)
@@ -48,21 +68,81 @@ REPLY = (
     *("DELETE a.py", "::f", "<<<<<<< SEARCH\n", "=======\n", ">>>>>>> REPLACE\n", "Target: ", "{", '"cause": ', "}"),
 )
 _PYTHON_FAILURE = (
-    *("Traceback (most recent call last):\n", '  File "a.py", line ', '  File "../a.py", line 1', ", in f\n", "a.py:1:"),
-    *("E   ", "assert ", " == ", "AssertionError: ", "SyntaxError", "+  where ", " = ", "[", "]", "<function f at 0x1>"),
-    *("Failed example:\n", "Expected:\n", "Got:\n", "    1\n", "Current thread 1 (most recent call first):\n", "| ", "> "),
+    *(
+        "Traceback (most recent call last):\n",
+        '  File "a.py", line ',
+        '  File "../a.py", line 1',
+        ", in f\n",
+        "a.py:1:",
+    ),
+    *(
+        "E   ",
+        "assert ",
+        " == ",
+        "AssertionError: ",
+        "SyntaxError",
+        "+  where ",
+        " = ",
+        "[",
+        "]",
+        "<function f at 0x1>",
+    ),
+    *(
+        "Failed example:\n",
+        "Expected:\n",
+        "Got:\n",
+        "    1\n",
+        "Current thread 1 (most recent call first):\n",
+        "| ",
+        "> ",
+    ),
 )
 _JS_FAILURE = (
     *("    at ", "b.js:1:1", "file://", "Error: ", "AssertionError [ERR_ASSERTION]: ", "Expected: ", "Received: "),
     *("- Expected\n+ Received\n\n", "- ", "+ ", "expected ", " to be ", " !== ", "Cannot find module ", "❯ ", "● "),
 )
 _PROMPT = (
-    *(">>> ", "... ", "$ ", "```", "> ", "    ", "curl ", "localhost:80", " -d ", "GET /", " -> 200", "HTTP/1.1 200 OK"),
+    *(
+        ">>> ",
+        "... ",
+        "$ ",
+        "```",
+        "> ",
+        "    ",
+        "curl ",
+        "localhost:80",
+        " -d ",
+        "GET /",
+        " -> 200",
+        "HTTP/1.1 200 OK",
+    ),
     *("<<E\n", "E\n", "|", "# exit ", "a.py", "{", "}", "`"),
 )
 _XML = (
-    *("<testsuite>", "</testsuite>", "<testsuites>", "</testsuites>", "<testcase ", "name='a'", "/>", ">", "</testcase>"),
-    *("<failure/>", "<skipped/>", "&#x1B;", "&#", ";", "<![CDATA[", "]]>", "<!ENTITY", "<?xml encoding='", "utf-16", "rot13"),
+    *(
+        "<testsuite>",
+        "</testsuite>",
+        "<testsuites>",
+        "</testsuites>",
+        "<testcase ",
+        "name='a'",
+        "/>",
+        ">",
+        "</testcase>",
+    ),
+    *(
+        "<failure/>",
+        "<skipped/>",
+        "&#x1B;",
+        "&#",
+        ";",
+        "<![CDATA[",
+        "]]>",
+        "<!ENTITY",
+        "<?xml encoding='",
+        "utf-16",
+        "rot13",
+    ),
 )
 _JSON = (
     *("{", "}", "[", "]", ",", '"testResults":', '"assertionResults":', '"name":', '"status":', '"failed"', "null"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from selfcorrect.core.proposal import Dispute, Exhausted, History, Proposal
 from selfcorrect.core.tree import Tree
@@ -38,3 +38,11 @@ class Author(Protocol):
         """A test file for the goal, before there is any code. `objection` says what was wrong with the last one."""
 
     def propose(self, task: Task, history: History) -> Proposal | Dispute | Exhausted: ...
+
+
+@runtime_checkable
+class Mender(Protocol):
+    """A remedy that costs no attempt. The loop asks an author that has one before each attempt, and after the last."""
+
+    def mend(self, task: Task, history: History) -> Proposal | None:
+        """None, and at once, for a tree that it has seen before."""

@@ -1,9 +1,51 @@
 """Which authors work on a run of `develop` or `fix`."""
 
-from selfcorrect.authors.base import Author
+from dataclasses import dataclass, replace
+from functools import partial
+
+from selfcorrect.authors.base import Author, Mender, Task
 from selfcorrect.authors.model import ModelAuthor, Session
+from selfcorrect.authors.model.choosing import choose
+from selfcorrect.authors.search import SearchAuthor
+from selfcorrect.core.proposal import Dispute, Exhausted, History, Proposal
+from selfcorrect.core.tree import Tree
+from selfcorrect.llm import preload_litellm
 from selfcorrect.validator import Bench
+from selfcorrect.validator.check import Coverage
 
 
 def assemble(session: Session, bench: Bench) -> Author:
-    return ModelAuthor(session)
+    preload_litellm()
+    search = SearchAuthor(bench, session.journal, session.emit, partial(choose, session))
+    return _Team(ModelAuthor(session), search)
+
+
+@dataclass
+class _Team:
+    """One writes, and the other tries to mend what is there before each attempt."""
+
+    writer: Author
+    mender: Mender
+    _measured: tuple[str, Coverage] | None = None
+
+    def plan(self, task: Task) -> tuple[str, ...]:
+        return self.writer.plan(task)
+
+    def write_tests(self, task: Task, path: str, objection: str | None) -> str | None:
+        return self.writer.write_tests(task, path, objection)
+
+    def propose(self, task: Task, history: History) -> Proposal | Dispute | Exhausted:
+        return self.writer.propose(self._sharing(task), history)
+
+    def mend(self, task: Task, history: History) -> Proposal | None:
+        return self.mender.mend(self._sharing(task), history)
+
+    def _sharing(self, task: Task) -> Task:
+        """Both ask for the coverage of the same tree, which takes a whole run of the tests."""
+
+        def coverage(tree: Tree) -> Coverage:
+            if not self._measured or self._measured[0] != tree.digest:
+                self._measured = tree.digest, task.coverage(tree)
+            return self._measured[1]
+
+        return replace(task, coverage=coverage)

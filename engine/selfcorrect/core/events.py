@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from selfcorrect.core.text import plural
 from selfcorrect.core.verdict import Verdict
 
 
@@ -76,6 +77,24 @@ class Diagnosed:
 
 
 @dataclass(frozen=True)
+class Searched:
+    """A finished search for a small edit."""
+
+    tried: int
+    passing: int
+    """Edits that behave alike count as one."""
+    seconds: float
+    complete: bool
+    """No edit was left untried."""
+    recalled: bool = False
+
+    def __str__(self) -> str:
+        outcome = f"{self.passing} passed" if self.passing else "none passed"
+        limit = "" if self.passing or self.complete else " in the time (--search-time)"
+        return f"Search: {plural(self.tried, 'small edit')} tried in {self.seconds:.1f} s, and {outcome}{limit}."
+
+
+@dataclass(frozen=True)
 class Proposed:
     attempt: int
     """0 is for tests that the model wrote."""
@@ -104,7 +123,20 @@ class Judged:
     seconds: float = 0
 
 
-Event = Started | Decided | Notice | Step | Progress | Streamed | Replied | Planned | Diagnosed | Proposed | Judged
+Event = (
+    Started
+    | Decided
+    | Notice
+    | Step
+    | Progress
+    | Streamed
+    | Replied
+    | Planned
+    | Diagnosed
+    | Searched
+    | Proposed
+    | Judged
+)
 Emit = Callable[[Event], None]
 
 

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 
+from selfcorrect.authors.base import Mender
 from selfcorrect.core.budget import Halt
 from selfcorrect.core.events import Judged, Notice, Proposed, Step
 from selfcorrect.core.proposal import Candidate, Dispute, Exhausted, History, Proposal
@@ -36,7 +37,7 @@ class Loop:
         start = Candidate(self.contract.base, self.contract.baseline)
         history = History(start, start)
         try:
-            while not (end := self._end(history)):
+            while not (end := self._end(history := self._mended(history))):
                 match self.workshop.author.propose(self.workshop.task(self.contract), history):
                     case Proposal() as proposal:
                         history = self._try(history, proposal)
@@ -50,6 +51,13 @@ class Loop:
         except Halt as halt:
             end = halt.status, str(halt)
         return self._outcome(history, *end)
+
+    def _mended(self, history: History) -> History:
+        author, verdict = self.workshop.author, history.best.verdict
+        if verdict.passed or is_beyond_authors(verdict) or not isinstance(author, Mender):
+            return history
+        proposal = author.mend(self.workshop.task(self.contract), history)
+        return self._try(history, proposal) if proposal else history
 
     def _outcome(self, history: History, status: Status, reason: str) -> Outcome:
         judged = [attempt.verdict for attempt in history.attempts if not attempt.proposal.refusal]

@@ -22,8 +22,8 @@ class Meter:
         match event:
             case Started():
                 self._limits, self._started = event, time.monotonic()
-            case Proposed(attempt):
-                self._attempts = max(self._attempts, attempt)
+            case Proposed(attempt, move) if attempt and move != "search":
+                self._attempts += 1
             case Replied():
                 self._tokens += event.prompt_tokens + event.reply_tokens
                 self._costs.append(event.cost)
@@ -34,8 +34,9 @@ class Meter:
         parts = [
             f"{self._attempts} of {limits.max_attempts} attempts",
             f"{time.monotonic() - self._started:.0f}{_of(limits.max_time)} s",
-            f"{self._tokens:,}{_of(limits.token_budget)} tokens",
         ]
+        if self._tokens or limits.token_budget:
+            parts.append(f"{self._tokens:,}{_of(limits.token_budget)} tokens")
         if self._costs:
             cost = None if None in self._costs else sum(filter(None, self._costs))
             parts.append(format_cost(cost) + (f" of {format_cost(limits.max_cost)}" if limits.max_cost else ""))

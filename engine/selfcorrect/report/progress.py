@@ -21,11 +21,13 @@ from selfcorrect.core.events import (
     Progress,
     Proposed,
     Replied,
+    Searched,
     Step,
     Streamed,
 )
 from selfcorrect.core.text import plain
 from selfcorrect.report.meter import Meter
+from selfcorrect.report.story import SEARCH_TITLE, in_tokens
 from selfcorrect.report.terminal import diff_lines, problem_lines
 
 _TAIL_LINES = 8
@@ -83,7 +85,7 @@ class ProgressView:
             case Notice(text, warning):
                 yield Text(plain(f"Warning: {text}" if warning else text), "yellow" if warning else "dim")
             case Replied(reply_tokens=tokens, seconds=seconds, recalled=recalled):
-                effort = "recalled" if recalled else f"{tokens} tokens, {seconds:.0f} s"
+                effort = "recalled" if recalled else f"{in_tokens(tokens)}{seconds:.0f} s"
                 yield Text(
                     f"{self._step} ({effort})" if self._console.is_interactive else f"  {effort}; {self._meter}", "dim"
                 )
@@ -92,8 +94,11 @@ class ProgressView:
             case Diagnosed(cause, targets):
                 yield Text.assemble(("Analysis: ", "bold magenta"), plain(cause) or "the model gave none.")
                 yield Text(plain(f"  At fault: {', '.join(targets)}"), "magenta")
+            case Searched():
+                yield Text(str(event), "dim")
             case Proposed(attempt, move, diff, refusal):
-                yield Text(f"Attempt {attempt}: {move}" if attempt else "Tests, written by the model", "bold")
+                title = f"Attempt {attempt}: {move}" if attempt else "Tests, written by the model"
+                yield Text(SEARCH_TITLE if move == "search" else title, "bold")
                 yield from (
                     diff_lines(diff, whole=self._meter.shows_all)
                     if diff or refusal

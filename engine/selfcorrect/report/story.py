@@ -9,6 +9,8 @@ from selfcorrect.core.verdict import Counts, Evidence, Failure, Finding, Violati
 
 USER = "user"
 MODEL_TESTS = "model's tests"
+SEARCH = "search"
+SEARCH_TITLE = "Found by search"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,6 +100,11 @@ class Chapter:
     notices: tuple[str, ...] = ()
 
     @property
+    def label(self) -> str:
+        """Its name in the plot."""
+        return SEARCH if self.author == SEARCH else f"attempt {self.attempt}" if self.attempt else "as found"
+
+    @property
     def standing(self) -> str:
         if not self.attempt:
             return ""
@@ -107,7 +114,7 @@ class Chapter:
     def effort(self) -> str:
         tokens = sum(call.prompt_tokens + call.reply_tokens for call in self.calls)
         seconds = sum(call.seconds for call in self.calls) + (self.checks.seconds if self.checks else 0)
-        return f"{tokens:,} tokens, {seconds:.1f} s" if self.calls else ""
+        return f"{in_tokens(tokens)}{seconds:.1f} s" if self.calls else ""
 
 
 @dataclass(frozen=True)
@@ -154,4 +161,10 @@ def decision_in_words(decision: Decided) -> str:
 
 
 def call_in_words(call: Replied) -> str:
-    return f"{call.purpose}: {call.prompt_tokens:,} tokens in, {call.reply_tokens:,} out, {call.seconds:.1f} s"
+    tokens = f"{call.prompt_tokens:,} tokens in, {call.reply_tokens:,} out, " if call.prompt_tokens else ""
+    return f"{call.purpose}: {tokens}{call.seconds:.1f} s"
+
+
+def in_tokens(count: int) -> str:
+    """An agent's are unknown, and given as 0."""
+    return f"{count:,} tokens, " if count else ""

@@ -49,9 +49,8 @@ def story_lines(story: Story, *, full: bool) -> Iterator[Text]:
 def plot_rows(story: Story) -> Iterator[str]:
     """In ASCII, which every code page has."""
     for chapter, checks in story.measured:
-        label = f"attempt {chapter.attempt}" if chapter.attempt else "as found"
         bar = "#" * (_BAR * checks.passing // checks.total)
-        yield f"{label:<10} {bar:.<{_BAR}} {checks.passing} of {checks.total}  {chapter.standing}".rstrip()
+        yield f"{chapter.label:<10} {bar:.<{_BAR}} {checks.passing} of {checks.total}  {chapter.standing}".rstrip()
 
 
 def authored_rows(file: AuthoredFile, *, full: bool) -> Iterator[tuple[bool, str]]:

@@ -54,6 +54,7 @@ def summary_lines(result: Result) -> Iterator[Text]:
         and f"{result.evidence} ({EVIDENCE_IN_WORDS[result.evidence]})",
         "Sandbox": result.sandbox,
         "Model": result.model,
+        "Fixed by": result.fixed_by == "search" and "search (a small edit, tried against the checks)",
         "Attempts": result.attempts,
         "Used": result.tokens and f"{result.seconds:.0f} s, {result.tokens:,} tokens, {format_cost(result.cost)}",
         "Diagnosis": not result.passed and result.diagnosis,

@@ -31,17 +31,22 @@ def prepare(base: Tree, policy: Policy, bench: Bench) -> Contract:
 
 
 def validate(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
+    verdict = rehearse(candidate, contract, bench)
+    if not verdict.passed:
+        return verdict
+    with bench.fresh() as fresh:
+        return _assess(_observe(contract.checks, candidate, fresh), candidate, contract)
+
+
+def rehearse(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
+    """The guards and the fast path. A pass here is not yet one: only `validate` confirms it."""
     if violations := guards.violations(candidate, contract):
         return Verdict(violations=violations, evidence=contract.evidence(), unmet=len(contract.expected))
     if lacking := bench.equip(candidate, contract.policy.toolchain.provide):
         return Verdict(findings=(lacking,), evidence=contract.evidence(), unmet=len(contract.expected))
     with bench.forking():
         seen = _same_failures(candidate, contract, bench) or _observe(contract.checks, candidate, bench)
-    verdict = _assess(seen, candidate, contract)
-    if not verdict.passed:
-        return verdict
-    with bench.fresh() as fresh:
-        return _assess(_observe(contract.checks, candidate, fresh), candidate, contract)
+    return _assess(seen, candidate, contract)
 
 
 def measure_coverage(tree: Tree, contract: Contract, bench: Bench) -> Coverage:

@@ -36,7 +36,7 @@ def main(orders: dict[str, Any]) -> int:
         journal.note("start", example["id"])
         if tracer:
             tracer.start()
-        problem = _problem(example, namespace)
+        problem = problem_of(example, namespace)
         if tracer:
             journal.note("ran", example["id"], tracer.stop())
         journal.note("outcome", example["id"], "failed" if problem else "passed")
@@ -48,7 +48,7 @@ def main(orders: dict[str, Any]) -> int:
     return 1 if report.find("*/failure") is not None else 0
 
 
-def _problem(example: dict[str, str], namespace: dict[str, Any]) -> str | None:
+def problem_of(example: dict[str, str], namespace: dict[str, Any]) -> str | None:
     source, want = example["source"], example["want"]
     raises = _expected_exception(want)
     output = _Output()

@@ -71,9 +71,13 @@ def _shorten(report: pytest.TestReport | pytest.CollectReport) -> None:
 
 def main(orders: dict[str, Any]) -> int:
     witness = _Witness(orders["only"], orders["trace"])
-    arguments = [
-        f"--junitxml={out('junit.xml')}",
-        "--junit-prefix=",
+    report = [f"--junitxml={out('junit.xml')}", "--junit-prefix="]
+    enter_project(orders["roots"])
+    return int(pytest.main([*report, *arguments(), *orders["arguments"]], plugins=[witness]))
+
+
+def arguments() -> list[str]:
+    return [
         f"--rootdir={os.getcwd()}",
         "--capture=no",  # the runner bounds output; pytest would hold all of it
         "--tb=short",
@@ -83,7 +87,4 @@ def main(orders: dict[str, Any]) -> int:
         "--no-summary",
         *("-o", f"cache_dir={tempfile.gettempdir()}/pytest-cache"),
         *("-o", "verbosity_assertions=2"),
-        *orders["arguments"],
     ]
-    enter_project(orders["roots"])
-    return int(pytest.main(arguments, plugins=[witness]))

@@ -1,10 +1,11 @@
 """All that the validator and the authors know of a language. The defaults hold for any language."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from selfcorrect.core.edit import Clues, Edit
 from selfcorrect.core.outline import Outline
 from selfcorrect.core.proposal import Target
 from selfcorrect.core.settings import Settings
@@ -134,6 +135,10 @@ class Toolchain:
     def missing(self, finding: Finding, tree: Tree) -> Target | None:
         """The file or definition that a finding asks for, if it does not exist yet."""
         return None
+
+    def small_edits(self, tree: Tree, path: str, lines: Collection[int], clues: Clues) -> Iterable[Edit]:
+        """Edits that would undo a usual slip on one of these lines."""
+        return ()
 
     # A model's code
 

@@ -11,6 +11,7 @@ from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect.validator.toolchains.base import Origin, Toolchain
 from selfcorrect.validator.toolchains.javascript import (
     defined,
+    edits,
     evasions,
     failures,
     freezing,
@@ -50,6 +51,7 @@ class JavaScript(Toolchain):
     parse_failure = staticmethod(failures.parse_failure)
     refine = staticmethod(modules.refine)
     missing = staticmethod(modules.missing)
+    small_edits = staticmethod(edits.small_edits)
     tidy = staticmethod(tidying.tidy)
     vet_tests = staticmethod(vetting.vet_tests)
 

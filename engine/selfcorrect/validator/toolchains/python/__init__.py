@@ -14,6 +14,7 @@ from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.toolchains.base import Origin, Toolchain
 from selfcorrect.validator.toolchains.python import (
     defined,
+    edits,
     evasions,
     layout,
     modules,
@@ -48,6 +49,7 @@ class Python(Toolchain):
     refine = staticmethod(packages.refine)
     missing = staticmethod(wanted.missing)
     forgotten_imports = staticmethod(wanted.forgotten_imports)
+    small_edits = staticmethod(edits.small_edits)
     tidy = staticmethod(tidying.tidy)
 
     def test_framework(self, tree: Tree) -> str:

@@ -1,6 +1,7 @@
 """The `>>>` examples of a prompt, as a check."""
 
 import ast
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from selfcorrect.core.errors import UsageError
@@ -13,6 +14,7 @@ from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.reported import SuiteRun
 from selfcorrect.validator.toolchains.python import layout, modules
 from selfcorrect.validator.toolchains.python.outline import parse
+from selfcorrect_sandboxes import Job
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,7 @@ class Examples:
     named: tuple[str, ...]
 
     def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
-        free = modules.free_names("\n".join(example.source for example in self.examples))
-        imports = "\n".join(self._imports(tree, free))
-        listed = [
-            {"id": example_id(example), "source": example.source, "want": example.want, "imports": imports}
-            for example in self.examples
-        ]
-        execution = bench.run(
-            driver_job("sessions", tree, {"roots": modules.ROOTS, "examples": listed, "trace": focus.trace})
-        )
+        execution = bench.run(driver_job("sessions", tree, {**self._orders(tree), "trace": focus.trace}))
         run = SuiteRun(
             execution,
             read_journal(execution),
@@ -40,6 +34,20 @@ class Examples:
             parse_traceback,
         )
         return run.observe()
+
+    def batch(self, tree: Tree, bench: Bench, tests: Sequence[str], trials: Mapping[str, object]) -> Job | None:
+        if tests[0] not in map(example_id, self.examples):
+            return None
+        return driver_job("session_trials", tree, {**self._orders(tree), "trials": trials})
+
+    def _orders(self, tree: Tree) -> dict[str, object]:
+        free = modules.free_names("\n".join(example.source for example in self.examples))
+        imports = "\n".join(self._imports(tree, free))
+        listed = [
+            {"id": example_id(example), "source": example.source, "want": example.want, "imports": imports}
+            for example in self.examples
+        ]
+        return {"roots": modules.ROOTS, "examples": listed}
 
     def _imports(self, tree: Tree, names: set[str]) -> list[str]:
         """People leave the imports out of examples. Take each name from the module that defines it."""

@@ -1,0 +1,129 @@
+"""Edit search alone: `python -m benchmarks.search HUMANEVALFIX.jsonl` runs `fix` on each bug, with no model to be had.
+
+With `--checks example_test` the run sees only a task's examples, and each pass is then judged by its full tests.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from collections.abc import Mapping
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import selfcorrect
+from benchmarks.product import print_heading, print_row, written_out
+from selfcorrect.core.events import Event, Proposed, Searched
+from selfcorrect.core.tree import Tree
+from selfcorrect_sandboxes import File
+
+Task = Mapping[str, str]
+
+_TIMEOUT = 10
+_NO_MODEL = "hf:none/none"
+"""It is not on this machine, and `offline` keeps it from being looked for."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    task: str
+    fails: bool
+    """The checks notice the bug."""
+    passed: bool
+    right: bool
+    notes: tuple[str, ...]
+    tried: int
+    seconds: float
+    diff: str
+
+
+def _files(task: Task, checks: str) -> dict[str, str]:
+    """The tests stay one test, as they are in the data."""
+    code = task["prompt"] + task["buggy_solution"]
+    if task["task_id"].startswith("JavaScript"):
+        names = f"{{ {task['entry_point']} }}"
+        opening = f"const {names} = require('./solution.js')\nconsole.assert = require('node:assert').ok\n"
+        return {
+            "solution.js": f"{code}\nmodule.exports = {names}\n",
+            "solution.test.js": f"{opening}require('node:test')('solution', () => {{\n{task[checks]}\n}})\n",
+        }
+    definitions, _, call = task[checks].strip().rpartition("\n")
+    test = f"from solution import *\n\n{definitions}\n\n\ndef test_solution():\n    {call}\n"
+    return {"solution.py": code, "test_solution.py": test}
+
+
+def _run(task: Task, checks: str, settings: Mapping[str, object]) -> Outcome:
+    events: list[Event] = []
+    tree = Tree({path: File(text.encode()) for path, text in _files(task, checks).items()})
+    with written_out(tree) as folder:
+        try:
+            passed = selfcorrect.fix(folder, on_event=events.append, **settings)  # type: ignore[arg-type]
+        except selfcorrect.UsageError as error:
+            if _NO_MODEL not in str(error):
+                raise
+            passed = None
+        is_fixed = right = passed is not None and passed.fixed_by == "search"
+        if is_fixed and checks != "test":
+            path, text = list(_files(task, "test").items())[-1]
+            (folder / path).write_text(text)
+            right = selfcorrect.validate(folder, **settings).passed  # type: ignore[arg-type]
+    searches = [event for event in events if isinstance(event, Searched)]
+    return Outcome(
+        task["task_id"],
+        fails=passed is None or bool(passed.changed) or not passed.passed,
+        passed=is_fixed,
+        right=right,
+        notes=passed.notes if passed and passed.weak_checks else (),
+        tried=sum(each.tried for each in searches),
+        seconds=sum(each.seconds for each in searches),
+        diff="".join(event.diff for event in events if isinstance(event, Proposed)),
+    )
+
+
+def _report(outcomes: list[Outcome]) -> None:
+    passes = [each for each in outcomes if each.passed]
+    print_heading("Bugs", "Noticed", "Made to pass", "Right", "Right, warned", "Wrong, warned", "Wrong, no warning")
+    counts = [
+        sum(each.right is right and bool(each.notes) is warned for each in passes)
+        for right, warned in ((True, True), (False, True), (False, False))
+    ]
+    noticed = sum(each.fails for each in outcomes)
+    print_row(len(outcomes), noticed, len(passes), sum(each.right for each in passes), *counts)
+    for title, group in (("a pass", passes), ("none", [each for each in outcomes if each.fails and not each.passed])):
+        if group:
+            seconds, tried = (statistics.median(getattr(each, key) for each in group) for key in ("seconds", "tried"))
+            print(f"Median search that finds {title}: {tried:.0f} edits, {seconds:.1f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="humanevalfix-python.jsonl or humanevalfix-js.jsonl")
+    parser.add_argument("--checks", choices=("test", "example_test"), default="test")
+    parser.add_argument("--slice", type=int, nargs="+", default=range(4), help="task numbers modulo 4; default: all")
+    parser.add_argument("--sandbox", default="auto")
+    parser.add_argument("--search-time")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--log", type=Path, help="gets a line of JSON for each task; those in it are not run again")
+    given = parser.parse_args()
+    tasks = [json.loads(line) for line in given.data.read_text(encoding="utf-8").splitlines()]
+    tasks = [
+        task for task in tasks if int(task["task_id"].rpartition("/")[2]) % 4 in given.slice and task[given.checks]
+    ]
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(given.jobs) as pool:
+        log = given.log or Path(scratch, "log.jsonl")
+        log.touch()
+        done = {each.task: each for each in (Outcome(**json.loads(line)) for line in log.read_text().splitlines())}
+        settings = {"model": _NO_MODEL, "offline": True, "timeout": _TIMEOUT}
+        settings |= {"sandbox": given.sandbox, "search_time": given.search_time}
+        waiting = [task for task in tasks if task["task_id"] not in done]
+        for outcome in pool.map(partial(_run, checks=given.checks, settings=settings), waiting):
+            done[outcome.task] = outcome
+            with log.open("a") as stream:
+                print(json.dumps(asdict(outcome)), file=stream)
+    _report([done[task["task_id"]] for task in tasks])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Has pytest collect some tests once, and tries edits against them."""
+
+import os
+from typing import Any
+
+import pytest
+
+from .suite import arguments
+from .trials import Trials
+from .witness import enter_project
+
+
+class _Trying:
+    def __init__(self, orders: dict[str, Any]) -> None:
+        self._orders = orders
+        self._outcomes: list[str] = []
+
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._outcomes.append(report.outcome)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        items = {item.nodeid: item for item in session.items}
+
+        def passes(test: str, *, alone: bool = False) -> bool:
+            item, self._outcomes = items[test], []
+            # Explaining a failure takes pytest far longer than most tests take to fail.
+            vars(item).update(repr_failure=_unexplained, _repr_failure_py=_unexplained)
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None if alone else item.parent)
+            return set(self._outcomes) == {"passed"}
+
+        given = {test: getattr(getattr(item, "callspec", None), "params", None) for test, item in items.items()}
+        Trials(self._orders, passes, given).run()
+        os._exit(0)
+
+
+def _unexplained(*arguments: object, **options: object) -> str:
+    return "failed"
+
+
+def main(orders: dict[str, Any]) -> int:
+    enter_project(orders["roots"])
+    return int(pytest.main([*arguments(), "--assert=plain", *orders["arguments"]], plugins=[_Trying(orders["trials"])]))

@@ -1,0 +1,134 @@
+"""Sifts many edits quickly. Nothing here is a verdict: an edit that comes through must still be validated."""
+
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import Literal, Protocol, runtime_checkable
+
+from pydantic import TypeAdapter
+
+from selfcorrect.core.edit import Edit
+from selfcorrect.core.tree import Tree
+from selfcorrect.validator.bench import Bench
+from selfcorrect.validator.check import Focus
+from selfcorrect.validator.contract import Contract
+from selfcorrect_sandboxes import Job
+
+_ENOUGH = 6
+_TO_LOAD = 30
+_IF_IT_HANGS = 3
+
+
+@dataclass(frozen=True)
+class Trial:
+    outcome: Literal["passed", "partial", "failed", "late", "unfit"]
+    """`partial` mends the first failing test but not all. `unfit` cannot be tried in a batch."""
+    mended: int = 0
+    calls: int | None = None
+    """With how many different arguments the tests call the edited function, if that is known."""
+    missed: tuple[int, ...] = ()
+    """Its lines that they do not run."""
+    answers: Mapping[str, str] = field(default_factory=dict)
+    """What it gives for calls near theirs."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """A check that can load its tests once, and try each edit in a fork."""
+
+    def batch(self, tree: Tree, bench: Bench, tests: Sequence[str], trials: Mapping[str, object]) -> Job | None:
+        """None if the first of the tests is not its own."""
+
+
+@dataclass
+class Sieve:
+    tree: Tree
+    contract: Contract
+    bench: Bench
+    failing: Sequence[str]
+    guards: Sequence[str]
+    """Tests that pass, and that an edit may well break."""
+    hangs: bool
+
+    def in_batch(self, edits: Sequence[Edit], seconds: float, grace: float, patience: float) -> dict[Edit, Trial]:
+        """As many as fit in `seconds`, and in `grace` after one passes. A test may take `patience` more than it did."""
+        orders = {
+            "sources": {path: self.tree.text(path) for path in {edit.path for edit in edits}},
+            "edits": [asdict(edit) for edit in edits],
+            "failing": list(self.failing),
+            "guards": list(self.guards),
+            "seconds": seconds,
+            "grace": grace,
+            "patience": patience,
+            "longest": patience if self.hangs else max(1, seconds / 4),
+            "enough": _ENOUGH,
+            "memory": self.bench.limits.memory // 3,
+        }
+        if not (job := self._job(orders)):
+            return dict.fromkeys(edits, Trial("unfit"))
+        with self._within(seconds + _TO_LOAD):
+            journal = self.bench.run(job).artifacts.get("journal.jsonl", b"")
+        trials = {edits[number]: trial for number, trial in _read(journal) if number < len(edits)}
+        return trials or dict.fromkeys(edits, Trial("unfit"))
+
+    @cached_property
+    def can_batch(self) -> bool:
+        return self._job({}) is not None
+
+    def alone(self, edit: Edit) -> Trial:
+        """The slow way, which works for every check and language."""
+        try:
+            tree = edit.applied_to(self.tree)
+        except UnicodeEncodeError:
+            return Trial("failed")
+        green, is_clean = self._run(tree, min(self._patience, self.bench.timeout))
+        mended = len(green.intersection(self.failing))
+        return Trial("passed" if is_clean else "partial" if 0 < mended < len(self.failing) else "failed", mended)
+
+    @cached_property
+    def _patience(self) -> float:
+        if self.hangs:
+            return _IF_IT_HANGS
+        started = time.monotonic()
+        self._run(self.tree, self.bench.timeout)
+        return 1 + 3 * (time.monotonic() - started)
+
+    def _run(self, tree: Tree, seconds: float) -> tuple[set[str], bool]:
+        """The tests that pass, and whether nothing fails."""
+        green = set[str]()
+        with self._within(seconds):
+            for check in self.contract.checks:
+                seen = check.run(tree, self.bench, Focus(only=self.failing))
+                green |= {case.id for case in seen.cases if case.outcome == "passed"}
+                if seen.findings:
+                    return green, False
+        return green, True
+
+    def _job(self, orders: Mapping[str, object]) -> Job | None:
+        checks = (check for check in self.contract.checks if isinstance(check, Batching) and self.failing)
+        jobs = (check.batch(self.tree, self.bench, [*self.failing, *self.guards], orders) for check in checks)
+        return next(filter(None, jobs), None)
+
+    @contextmanager
+    def _within(self, seconds: float) -> Iterator[None]:
+        usual, self.bench.timeout = self.bench.timeout, seconds
+        try:
+            with self.bench.forking():
+                yield
+        finally:
+            self.bench.timeout = usual
+
+
+def _read(journal: bytes) -> Iterator[tuple[int, Trial]]:
+    """An edit that was begun and has no outcome took the whole batch with it."""
+    reader = TypeAdapter(Trial)
+    for line in journal.splitlines():
+        with suppress(ValueError, RecursionError):  # the last line may have been cut short
+            match json.loads(line):
+                case ["start", str(number), _] if number.isdecimal():
+                    yield int(number), Trial("failed")
+                case ["trial", str(number), dict(trial)] if number.isdecimal():
+                    yield int(number), reader.validate_python(trial)
