@@ -122,13 +122,13 @@ class _Sifting:
         return {edit for edit, trial in trials.items() if trial.outcome != "unfit"}
 
     def _judge(self) -> None:
-        """Each edit that came through faces all the checks. Time cuts short only the search for rivals."""
+        """Each edit that came through faces all the checks. The first does so even if the time is up."""
         fresh = [edit for edit, trial in self.trials.items() if trial.outcome == "passed" and edit not in self._judged]
         started = time.monotonic()
         for edit in sorted(fresh, key=lambda edit: -edit.promise):
+            is_late = bool(self._judged) and time.monotonic() > max(started + self._grace, self._deadline)
             self._judged.add(edit)
-            is_late = time.monotonic() > (started + self._grace if self._passing else self._deadline + self._seconds)
-            if any(each.agrees_with(edit, self.trials[edit]) for each in self._passing) or is_late:
+            if is_late or any(each.agrees_with(edit, self.trials[edit]) for each in self._passing):
                 continue
             if (judged := self._rehearsed(edit)) and judged.candidate.verdict.passed:
                 self._deadline = min(self._deadline, time.monotonic() + self._grace)
