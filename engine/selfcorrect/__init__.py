@@ -6,10 +6,23 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
 
 if TYPE_CHECKING:
-    from selfcorrect.api import develop, fix, resume, validate
+    from selfcorrect.api import HeadlessClient, OperatorResult, Profile, develop, fix, operate, resume, validate
     from selfcorrect.core.result import Result
 
-__all__ = ["EnvironmentFailure", "Result", "SelfcorrectError", "UsageError", "develop", "fix", "resume", "validate"]
+__all__ = [
+    "EnvironmentFailure",
+    "HeadlessClient",
+    "OperatorResult",
+    "Profile",
+    "Result",
+    "SelfcorrectError",
+    "UsageError",
+    "develop",
+    "fix",
+    "operate",
+    "resume",
+    "validate",
+]
 
 
 def __getattr__(name: str) -> object:

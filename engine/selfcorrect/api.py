@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from selfcorrect.authors.agent import HeadlessClient, Profile
+from selfcorrect.core.agent_settings import decisive
 from selfcorrect.core.config import load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Notice, ignore
@@ -11,15 +13,17 @@ from selfcorrect.core.result import Result
 from selfcorrect.core.steering import Decider
 from selfcorrect.core.text import read_document
 from selfcorrect.correction import Correction
+from selfcorrect.operator import operation
+from selfcorrect.operator.result import OperatorResult
 from selfcorrect.project.locate import Location, project_folder
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.store.orders import Orders
 from selfcorrect.store.runs import open_store
 from selfcorrect.validation import validate
 from selfcorrect.validator import Policy
-from selfcorrect.workspace import Workspace
+from selfcorrect.workspace import Workspace, path_within
 
-__all__ = ["Result", "develop", "fix", "resume", "validate"]
+__all__ = ["HeadlessClient", "OperatorResult", "Profile", "Result", "develop", "fix", "operate", "resume", "validate"]
 
 
 def develop(
@@ -35,10 +39,11 @@ def develop(
     goal = read_document(path, "prompt")
     if not goal.strip():
         raise UsageError(f"The prompt {path} is empty. Describe in it what the code should do.")
-    root, real = project_folder(path.absolute().parent if dir is None else Path(dir), may_create=True), path.resolve()
-    prompt_file = (real.relative_to(root) if real.is_relative_to(root) else real).as_posix()
+    root = project_folder(path.absolute().parent if dir is None else Path(dir), may_create=True)
     workspace = Workspace.read(root, settings, on_event)
-    return _start("develop", workspace, workspace.policy(goal, prompt_file, new_work=True), settings, decider)
+    return _start(
+        "develop", workspace, workspace.policy(goal, path_within(root, path), new_work=True), settings, decider
+    )
 
 
 def fix(
@@ -57,6 +62,18 @@ def fix(
     return _start("fix", workspace, policy, settings, decider)
 
 
+def operate(
+    goals: Location,
+    dir: Location | None = None,
+    *,
+    on_event: Emit = ignore,
+    decider: Decider | None = None,
+    **settings: Any,
+) -> OperatorResult:
+    """Have an agent reach each goal of the file `goals`, in `dir` or else in that file's folder."""
+    return operation.operate(goals, dir, _anchored(settings), on_event, decider)
+
+
 def resume(
     run: str | None = None,
     dir: Location = ".",
@@ -68,18 +85,21 @@ def resume(
     """Go on with a run, by default the latest. Settings that are given replace those that it was started with."""
     root = project_folder(Path(dir))
     with open_store(root, create=False) as store:
-        stored = store.find(run)
+        stored = store.series_of(store.find(run))[-1]
         if stored.undone:
-            raise UsageError(f"Run {stored.id} was undone, so it cannot go on. Start anew with `develop` or `fix`.")
-        if stored.result and stored.result["status"] == "passed":
+            raise UsageError(
+                f"Run {stored.id} was undone, so it cannot go on. Start anew with `{stored.orders.command}`."
+            )
+        if stored.result and stored.has_passed and not stored.orders.series:
             on_event(Notice(f"Run {stored.id} has passed already. This is how it ended."))
             return Result.from_dict(stored.result)
         if not stored.orders.is_own:
             on_event(
                 Notice("This run was not started by you here, so its model and sandbox options are not used.", True)
             )
-        given = {key: value for key, value in settings.items() if value is not None}
-        orders = replace(stored.orders, flags={**stored.orders.flags, **given}, is_own=True)
+        orders = replace(stored.orders, flags={**stored.orders.flags, **_anchored(settings)}, is_own=True)
+        if orders.series:
+            return operation.resume(store, stored, orders, on_event, decider)
         written = tuple(map(store.snapshots.read, stored.deliveries))
         snapshot = Snapshot(root, store.snapshots.read(stored.base), written=written)
         workspace = Workspace(snapshot, load_settings(root, orders.flags), on_event)
@@ -92,10 +112,17 @@ def resume(
 def _start(
     command: str, workspace: Workspace, policy: Policy, flags: dict[str, Any], decider: Decider | None
 ) -> Result:
-    if (model := flags.get("model")) and str(model).endswith(".gguf"):
-        flags = {**flags, "model": str(Path(model).expanduser().resolve())}  # it may be resumed from another folder
-    orders = Orders(command, policy.goal, policy.prompt_file, policy.new_work, flags)
+    orders = Orders(command, policy.goal, policy.prompt_file, policy.new_work, _anchored(flags))
     correction = Correction(orders, workspace, policy, decider)
     correction.check()
     with open_store(workspace.snapshot.root) as store:
         return correction.carry_out(store, store.begin(orders, workspace.snapshot.tree))
+
+
+def _anchored(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that were given, with whole paths: the run may be resumed from another folder."""
+    flags = decisive(flags)
+    for key, ending in (("model", ".gguf"), ("agent", ".toml"), ("agent_log", "")):
+        if flags.get(key) and str(flags[key]).endswith(ending):
+            flags[key] = str(Path(flags[key]).expanduser().resolve())
+    return flags

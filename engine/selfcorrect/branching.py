@@ -24,22 +24,25 @@ class Committed:
     notes: tuple[str, ...]
 
 
-def check_branch(snapshot: Snapshot, name: str, own_tips: Collection[str]) -> None:
+def check_branch(snapshot: Snapshot, name: str, own_tips: Collection[str], asker: str = "--branch") -> None:
     root, repository = snapshot.root, Repository(snapshot.root)
     if not repository.exists:
-        raise UsageError(f"--branch needs a git repository, and {root} is in none. Run `git init` and commit first.")
+        raise UsageError(f"{asker} needs a git repository, and {root} is in none. Run `git init` and commit first.")
     if not root.is_dir():
-        raise UsageError(f"--branch needs the folder {root} to exist. Create it first.")
+        raise UsageError(f"{asker} needs the folder {root} to exist. Create it first.")
     repository.git("rev-parse", "--git-dir")  # says why, if git cannot open it
     if repository.commit_of("HEAD") is None:
-        raise UsageError(f"--branch needs a commit to start from, and {root} has none. Commit first.")
+        raise UsageError(f"{asker} needs a commit to start from, and {root} has none. Commit first.")
     if snapshot.tree and listed_files(root) is None:
-        raise UsageError(f"Git ignores the files in {root}, so they are not committed. Leave out --branch.")
+        raise UsageError(f"Git ignores the files in {root}, so they cannot be committed, as {asker} would.")
     repository.claim(name, own_tips)
 
 
-def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> Committed:
-    """On the commit that the run started from. Of the user's own changes, only those that the result holds go in."""
+def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run, message: str | None = None) -> Committed:
+    """On the commit that the run started from. Of the user's own changes, only those that the result holds go in.
+
+    With a `message` it is one commit, and else one for each attempt.
+    """
     repository, changed = Repository(snapshot.root), tree.changes_from(snapshot.tree)
     parent = repository.commit_of(run.head or "HEAD") or repository.commit_of("HEAD") or "HEAD"
     notes = []
@@ -48,11 +51,14 @@ def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) ->
         commits.check(changed)
         uncommitted = commits.uncommitted()
         own = [path for path in uncommitted if path in changed]
-        message = f"Keep uncommitted changes to {_some(own)}\n\nAs selfcorrect run {run.id} found them.\n"
-        if own and commits.add(snapshot.tree, own, message):
+        keep = f"Keep uncommitted changes to {_some(own)}\n\nAs selfcorrect run {run.id} found them.\n"
+        if own and commits.add(snapshot.tree, own, keep):
             notes.append(f"The branch's first commit holds your uncommitted changes to {_some(own)}.")
         if others := [path for path in uncommitted if path not in changed]:
             notes.append(f"The checks also saw uncommitted changes that are not on the branch: {_some(others)}.")
+        if message:
+            commits.add(tree, changed, message)
+            return Committed(commits.tip, tuple(notes))
         before = snapshot.tree
         for after, verb, body in _stages(outcome, snapshot.tree, run):
             if paths := [path for path in after.changes_from(before) if path in changed]:

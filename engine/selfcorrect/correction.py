@@ -57,6 +57,11 @@ class Correction:
 
     def check(self, own_tips: Collection[str] = ()) -> None:
         """What can be refused before anything is started or stored. A resumed run may have made its branch."""
+        self._check_loop()
+        check_models(self.workspace.settings)
+        check_delivery(self.workspace.snapshot, self.workspace.settings, own_tips)
+
+    def _check_loop(self) -> None:
         settings, snapshot = self.workspace.settings, self.workspace.snapshot
         if settings.autonomy == "confirm" and self.decider is None:
             raise UsageError("--autonomy confirm needs a terminal to ask at. Run it in one, or use --autonomy report.")
@@ -64,9 +69,7 @@ class Correction:
             raise UsageError(
                 f"`holdout` matches no file: {', '.join(settings.holdout)}. Correct the glob, or remove it."
             )
-        check_models(settings)
         check_templates(settings)
-        check_delivery(snapshot, settings, own_tips)
 
     def carry_out(self, store: Store, run: Run) -> Result:
         settings = self.workspace.settings
@@ -88,7 +91,7 @@ class Correction:
             )
             found = solver.get()(self, Recording(emit, run.journal, run.commit, store.earlier_run(run, self.orders)))
             if isinstance(result := found.end, Outcome):
-                result = deliver(result, self._visible(), run, emit, keeps_new_files=self.orders.command == "develop")
+                result = self._deliver(result, run, emit)
             result = replace(result, sandbox=found.sandbox, model=found.model, run=run.id)
             return run.finish(replace(result, seconds=round(found.seconds, 1), tokens=found.tokens, cost=found.cost))
 
@@ -119,6 +122,9 @@ class Correction:
         workshop = Workshop(author, bench, person, emit, recording.remember, snapshot.reserves, from_scratch)
         contract = Briefing(workshop, earlier).settle(snapshot.tree, self.policy)
         return held_to(self._holdout(), Loop(contract, workshop).run(), workshop)
+
+    def _deliver(self, outcome: Outcome, run: Run, emit: Emit) -> Result:
+        return deliver(outcome, self._visible(), run, emit, keeps_new_files=self.orders.command == "develop")
 
     def _holdout(self) -> Tree:
         return self.workspace.snapshot.tree.matching(self.workspace.settings.holdout)

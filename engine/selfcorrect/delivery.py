@@ -22,7 +22,10 @@ def check_delivery(snapshot: Snapshot, settings: Settings, own_tips: Collection[
         check_branch(snapshot, settings.branch, own_tips)
 
 
-def deliver(outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps_new_files: bool) -> Result:
+def deliver(
+    outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps_new_files: bool, message: str | None = None
+) -> Result:
+    """`message` is for a single commit."""
     result, settings = _summary(outcome), outcome.contract.policy.settings
     tree = offer = _on_offer(outcome, snapshot.tree)
     if settings.autonomy == "report" or result.status == "interrupted":
@@ -35,14 +38,16 @@ def deliver(outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps
         if settings.branch is None:
             result = replace(result, changed=tuple(_write(tree, outcome, snapshot, run)))
         else:
-            result = _on_branch(result, settings.branch, tree, outcome, snapshot, run)
+            result = _on_branch(result, settings.branch, tree, outcome, snapshot, run, message)
     except EditedMeanwhile as edited:
-        message = f"{edited} changed on disk during the run, so nothing was written. Run again, or apply the patch."
-        return _conflict(result, message, offer.diff_from(snapshot.tree), run)
+        reason = f"{edited} changed on disk during the run, so nothing was written. Run again, or apply the patch."
+        return _conflict(result, reason, offer.diff_from(snapshot.tree), run)
     except BranchRefused as refused:
-        message = f"{refused} Nothing was committed; the patch has the result."
-        return _conflict(result, message, offer.diff_from(snapshot.tree), run)
-    if stale := edited_since(snapshot, (path for path in snapshot.tree if result.branch or path not in result.changed)):
+        reason = f"{refused} Nothing was committed; the patch has the result."
+        return _conflict(result, reason, offer.diff_from(snapshot.tree), run)
+    # A goal may start from an earlier goal's branch, which the folder never held.
+    watched = () if message else (path for path in snapshot.tree if result.branch or path not in result.changed)
+    if stale := edited_since(snapshot, watched):
         emit(Notice(f"{stale[0]} changed on disk during the run. The checks saw it as it was before.", warning=True))
     held_back = offer.diff_from(tree)
     return replace(result, patch=str(run.save_patch(held_back)) if held_back else None)
@@ -100,12 +105,14 @@ def _write(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> list[s
     return write_changes(snapshot, tree)
 
 
-def _on_branch(result: Result, name: str, tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> Result:
+def _on_branch(
+    result: Result, name: str, tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run, message: str | None
+) -> Result:
     if not (changed := tree.changes_from(snapshot.tree)):
-        return replace(result, notes=(*result.notes, f"There was nothing to commit to {name}."))
+        return result if message else replace(result, notes=(*result.notes, f"There was nothing to commit to {name}."))
     repository = Repository(snapshot.root)
     earlier = repository.claim(name, run.tips)
-    committed = commit_result(tree, outcome, snapshot, run)
+    committed = commit_result(tree, outcome, snapshot, run, message)
     run.will_branch(tree, changed, _model_tests(tree, outcome, snapshot), name, committed.tip)
     repository.move(name, earlier, committed.tip)
     notes = (*result.notes, f"The work is on the branch {name}, not in the working tree.", *committed.notes)

@@ -34,7 +34,8 @@ def undo(name: str | None, folder: Path) -> Undone:
         run = store.find(name)
         if run.undone:
             return Undone("done", f"Run {run.id} is undone already. To undo an earlier run, name it.", run.id)
-        if not (deliveries := deliveries_of(store.database, run.id)):
+        series = store.series_of(run)
+        if not (deliveries := [each for part in series for each in deliveries_of(store.database, part.id)]):
             return Undone("done", f"Run {run.id} wrote nothing, so there is nothing to undo.", run.id)
         repository = Repository(root)
         branches = {each.branch: tip for each in deliveries if each.branch and (tip := repository.tip(each.branch))}
@@ -53,7 +54,8 @@ def undo(name: str | None, folder: Path) -> Undone:
             return Undone("conflict", message, run.id, conflicts=tuple(edited.paths))
         for branch, tip in branches.items():
             repository.move(branch, tip, None)
-        store.mark_undone(run.id, {path for tree in found.written for path in tree if path not in found.tree})
+        for part in series:
+            store.mark_undone(part.id, {path for tree in found.written for path in tree if path not in found.tree})
     restored = tuple(path for path in changed if path in found.tree)
     removed = tuple(path for path in changed if path not in found.tree)
     deeds = [
@@ -61,7 +63,8 @@ def undo(name: str | None, folder: Path) -> Undone:
         *([f"{plural(len(removed), 'file')} removed"] if removed else []),
         *(f"the branch {branch} deleted (it was at {tip[:12]})" for branch, tip in branches.items()),
     ]
-    message = f"Run {run.id} is undone: {', '.join(deeds) or 'nothing of it was left'}."
+    others = f", with the {plural(len(series) - 1, 'other goal')} of its `operate`" if len(series) > 1 else ""
+    message = f"Run {run.id} is undone{others}: {', '.join(deeds) or 'nothing of it was left'}."
     return Undone("done", message, run.id, restored, removed, tuple(branches))
 
 
@@ -70,18 +73,15 @@ def _obstacle(repository: Repository, branch: str, tip: str, deliveries: Sequenc
         return f"the branch {branch} has moved since the run. Delete it with git if you mean to."
     if repository.is_checked_out(branch):
         return f"the branch {branch} is checked out. Switch to another first."
-    if others := [other for other in repository.branches(f"--contains={tip}") if other != branch]:
+    own = {each.branch for each in deliveries}
+    if others := [other for other in repository.branches(f"--contains={tip}") if other not in own]:
         return f"the commits of {branch} are on {others[0]} too. Take them back with `git revert`."
     return None
 
 
 def _as_found(root: Path, store: Store, run: StoredRun, deliveries: Sequence[Delivery]) -> Snapshot:
-    """Each delivery is laid over the base, since it lacks the files that were withheld from the run."""
-    base, written = store.snapshots.read(run.base), []
-    for each in deliveries:
-        tree, paths = store.snapshots.read(each.tree), each.footprint.paths
-        written.append(base.without(paths).with_files({path: tree[path] for path in paths if path in tree}))
-    return Snapshot(root, base, written=tuple(written))
+    base = store.snapshots.read(run.base)
+    return Snapshot(root, base, written=tuple(each.over(base, store.snapshots.read(each.tree)) for each in deliveries))
 
 
 def _restore(found: Snapshot, deliveries: Sequence[Delivery]) -> list[str]:

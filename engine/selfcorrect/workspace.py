@@ -58,3 +58,9 @@ class Workspace:
                 f"The prompt {name} is not a text file in the project. Give its path from the project's root."
             )
         return self.policy(decode_document(tree[name].data, f"prompt {name}"), name)
+
+
+def path_within(root: Path, path: Path) -> str:
+    """From the project's root, if it lies there."""
+    real = path.resolve()
+    return (real.relative_to(root) if real.is_relative_to(root) else real).as_posix()

@@ -4,11 +4,12 @@ from typing import Annotated, Any
 import typer
 
 import selfcorrect
+from selfcorrect.cli.operate import AGENT
 from selfcorrect.cli.options import BUDGETS, LOOP, MODEL, SANDBOX, Events, Json, with_settings
 from selfcorrect.cli.output import run as run_command
 
 
-@with_settings(Model=MODEL, Loop=LOOP, Budgets=BUDGETS, Sandbox=SANDBOX)
+@with_settings(Model=MODEL, Loop=LOOP, Budgets=BUDGETS, Sandbox=SANDBOX, Agent=AGENT)
 def resume(
     run: Annotated[str | None, typer.Argument(help="A run's id, or a part of it. Default: the latest.")] = None,
     dir: Annotated[Path, typer.Option(help="The project.")] = Path(),

@@ -15,6 +15,17 @@ from selfcorrect.core.settings import PROJECT_KEYS, Ceiling
 
 
 @dataclass(frozen=True)
+class Series:
+    """The place of a run among the goals of one `operate`."""
+
+    id: str
+    number: int
+    """From 0."""
+    goals: tuple[Mapping[str, Any], ...]
+    """All of them, so that any run of the series can go on to the next."""
+
+
+@dataclass(frozen=True)
 class Orders:
     command: str
     goal: str
@@ -24,6 +35,7 @@ class Orders:
     """The settings that were given as options. The other sources are read again."""
     is_own: bool = True
     """False if this user did not store it: a project may arrive with a store of somebody's making."""
+    series: Series | None = None
 
 
 def seal(orders: Orders) -> tuple[str, str]:
@@ -37,7 +49,9 @@ def seal(orders: Orders) -> tuple[str, str]:
 
 
 def unseal(text: str, signature: str) -> Orders:
-    orders = Orders(**json.loads(text))
+    values = json.loads(text)
+    series = values.pop("series", None)
+    orders = Orders(**values, series=series and Series(**series))
     if signature and hmac.compare_digest(signature, _signature(text)):
         return orders
     harmless = PROJECT_KEYS - Ceiling.model_fields.keys()

@@ -11,6 +11,7 @@ import psutil
 from pydantic import TypeAdapter
 
 from selfcorrect.core.events import Event, Proposed
+from selfcorrect.core.tree import Tree
 from selfcorrect.project.footprint import Footprint
 
 
@@ -23,6 +24,11 @@ class Delivery:
     branch: str | None
     """None for the working tree."""
     tip: str | None
+
+    def over(self, base: Tree, delivered: Tree) -> Tree:
+        """The project with this delivery, which itself lacks the files that were withheld from the run."""
+        paths = self.footprint.paths
+        return base.without(paths).with_files({path: delivered[path] for path in paths if path in delivered})
 
 
 def deliveries_of(database: sqlite3.Connection, run: str) -> list[Delivery]:

@@ -48,6 +48,10 @@ class StoredRun:
     process: str
     undone: bool
 
+    @property
+    def has_passed(self) -> bool:
+        return self.result is not None and self.result["status"] == "passed"
+
 
 class Store:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
@@ -55,7 +59,8 @@ class Store:
         self.database = database
         self.snapshots = Snapshots(folder / "attempts.git")
 
-    def begin(self, orders: Orders, base: Tree) -> Run:
+    def begin(self, orders: Orders, base: Tree, head: str | None = None) -> Run:
+        """`head` is the commit that its branch would start from: by default, the one that is checked out."""
         run = self._run(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", orders)
         self.database.execute(
             "INSERT INTO runs (id, goal, prompt_file, orders, signature, started, base, head, process) "
@@ -67,7 +72,7 @@ class Store:
                 *seal(orders),
                 time.time(),
                 run.commit(base, "The project as found"),
-                Repository(self.folder.parent).commit_of("HEAD"),
+                head or Repository(self.folder.parent).commit_of("HEAD"),
                 this_process(),
             ),
         )
@@ -118,6 +123,15 @@ class Store:
             process,
             undone is not None,
         )
+
+    def series_of(self, run: StoredRun) -> list[StoredRun]:
+        """The runs that one command made, in order: one for each goal of an `operate`, and else only `run`."""
+        if not run.orders.series:
+            return [run]
+        rows = self.database.execute(
+            "SELECT id FROM runs WHERE json_extract(orders, '$.series.id') = ? ORDER BY rowid", (run.orders.series.id,)
+        )
+        return [self.find(row[0]) for row in rows.fetchall()]
 
     def earlier_run(self, run: Run, orders: Orders) -> EarlierRun | None:
         """The last run before `run` that wrote something for these words, or for an older text of this prompt file."""

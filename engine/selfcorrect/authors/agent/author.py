@@ -1,0 +1,129 @@
+"""An agent as one more author. What it changed is read from the files, and never from its words."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from selfcorrect.authors.agent.agent import Agent, Denied, Turn
+from selfcorrect.authors.agent.conversation import Unanswered
+from selfcorrect.authors.base import Task
+from selfcorrect.authors.suspects import find_suspects
+from selfcorrect.core.budget import Budget, Halt
+from selfcorrect.core.events import Emit, Notice, Replied, Step
+from selfcorrect.core.proposal import Exhausted, History, Proposal
+from selfcorrect.core.redaction import Redactor
+from selfcorrect.core.steering import Journal
+from selfcorrect.core.text import clip
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Violation
+from selfcorrect.validator.parsers.prompt import named_files
+from selfcorrect_prompts import render
+
+_MOST_FINDINGS = 8
+_MOST_FILES = 5
+_REPEATS = 3
+
+
+@dataclass
+class AgentAuthor:
+    agent: Agent
+    brief: Mapping[str, Any]
+    """The goal's `kind`, `commands`, `wishes` and `allow`, for the prompt."""
+    budget: Budget
+    emit: Emit
+    journal: Journal
+    remember: Callable[[Tree, str], str]
+    recall: Callable[[str], Tree]
+
+    def plan(self, task: Task) -> tuple[str, ...]:
+        return ()  # an agent makes its own
+
+    def write_tests(self, task: Task, path: str, objection: str | None) -> None:
+        return None  # it brings them with its change
+
+    def propose(self, task: Task, history: History) -> Proposal | Exhausted:
+        recent = [each.proposal.tree.digest for each in history.attempts[history.fresh_start :][-_REPEATS:]]
+        if len(recent) == _REPEATS and len(set(recent)) == 1:
+            return Exhausted(f"The agent left the same files {_REPEATS} times in a row.")
+        start = history.best.tree
+        tree, trouble, error = self._turn(task, history)
+        changed = tree.changes_from(start)
+        if closed := next(filter(task.reserved, changed), None):
+            return Proposal(
+                start, "agent", refusal=f"{closed} may not be written: the project keeps that place to itself."
+            )
+        if not changed:
+            told = f"It failed with {error}" if error else ""
+            return Proposal(
+                start, "agent", refusal=" ".join(filter(None, ("The agent changed no file.", trouble, told)))
+            )
+        if trouble:
+            self.emit(Notice(f"{trouble} Its files are judged as it left them.", warning=True))
+        return Proposal(tree, "agent")
+
+    def _turn(self, task: Task, history: History) -> tuple[Tree, str, str]:
+        start, name = history.best.tree, self.agent.profile.name
+        key, step = f"agent {len(history.attempts) + 1} on {start.digest}", Step(f"{name} is at work")
+        if recorded := self.journal.recall(key):
+            commit, trouble, error = (recorded.pop(part) for part in ("commit", "trouble", "error"))
+            self.emit(step)
+            self.emit(replace(Replied(**recorded), recalled=True))
+            return self.recall(commit), trouble, error
+        prompt, turn = self._prompt(task, history), Turn(start)
+        files = self._files(task, history) if self.agent.profile.uses("files") else []
+        self.agent.wait_for_turn(self.budget, self.emit)
+        self.emit(step)
+        redactor, started = Redactor.for_user(self.agent.settings.api_key), time.monotonic()
+        try:
+            self.agent.work(turn, prompt, files, self.budget, self.emit)
+        except Denied as command:
+            reason = f"The agent was stopped for a command that is denied: {redactor.text(str(command))}"
+            self.agent.misdeed = Violation("denied-command", reason)
+            raise Halt("rejected", "The agent broke a rule, so its change was thrown away.") from None
+        except Unanswered as question:
+            raise Halt("stuck", redactor.text(str(question))) from None
+        finally:
+            reply = clip(redactor.text("\n".join(turn.transcript)), 50_000)
+            self.budget.charge(0, None)
+            self.emit(call := Replied("agent", name, prompt, reply, 0, 0, time.monotonic() - started, None))
+        facts = {"trouble": turn.trouble, "error": redactor.text(turn.error)}
+        # An agent that could not even begin, say for want of a key, is tried again when the run is resumed.
+        if turn.tree.digest != start.digest or not (turn.error or turn.trouble):
+            self.journal.note(key, {**asdict(call), **facts, "commit": self.remember(turn.tree, f"What {name} left")})
+        return turn.tree, facts["trouble"], facts["error"]
+
+    def _prompt(self, task: Task, history: History) -> str:
+        best, last = history.best, history.attempts[-1] if history.attempts else None
+        is_kept = best.attempt == len(history.attempts)
+        discarded = last.verdict if last and not is_kept and not last.proposal.refusal else None
+        known = {(found.test, found.message) for found in best.verdict.faults}
+        return render(
+            "agent",
+            **self.brief,
+            goal=render("goal", goal=task.goal, hints=task.hints),
+            language=task.toolchain.name,
+            needs_tests=task.contract.policy.awaits_tests and not task.contract.witnesses,
+            kept=best.tree.changes_from(task.contract.base)[:20],
+            findings=[found for found in best.verdict.faults if found.kind != "no-tests"][:_MOST_FINDINGS],
+            violations=best.verdict.violations[:_MOST_FINDINGS] if best.attempt else (),
+            refusal=last.proposal.refusal if last else None,
+            discarded=discarded
+            and {
+                "violations": discarded.violations[:_MOST_FINDINGS],
+                "findings": [each for each in discarded.faults if (each.test, each.message) not in known][
+                    :_MOST_FINDINGS
+                ],
+            },
+        )
+
+    def _files(self, task: Task, history: History) -> list[str]:
+        """For an agent that edits only what it is handed."""
+        tree, allow = history.best.tree, self.brief["allow"]
+        allowed = tree.matching(allow) if allow else tree
+        open_ = {path for path in allowed if path not in task.contract.frozen and tree.is_text(path)}
+        names = named_files(task.goal)
+        named = [path for path in sorted(open_) if any(f"/{path}".endswith(f"/{name}") for name in names)]
+        likely = named or [target.path for target in find_suspects(task, history.best)]
+        paths = dict.fromkeys((*tree.changes_from(task.contract.base), *likely))
+        return [path for path in paths if path in open_][:_MOST_FILES]

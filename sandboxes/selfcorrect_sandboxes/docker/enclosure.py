@@ -1,0 +1,180 @@
+"""A container for an attended program. Files are copied in and out, and nothing of the host is mounted."""
+
+import io
+import secrets
+import socket
+import tarfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import PurePosixPath
+from tempfile import TemporaryFile
+from typing import Any
+
+from docker import APIClient
+from docker.utils.socket import STDERR, frames_iter
+
+from ..attended import COLUMNS, LINES, Launch
+from ..files import File
+from ..installs import Installs
+from ..protocol import Limits, SandboxUnavailable
+from . import foreign, labels
+from .container import NOBODY
+from .daemon import DAEMON_ERRORS, connect, explain
+from .transport import ContainerTransport
+
+_ON_TERMINAL = f'stty -echo -icanon cols {COLUMNS} rows {LINES}; exec "$@"'
+_KILLED = 137
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Enclosure:
+    """Its first process only reads our connection, so that the container ends when we do, however that happens."""
+
+    def __init__(self, image: str, network: str, limits: Limits, offline: bool, notify: Callable[[str], None]) -> None:
+        daemon = connect()
+        self._api, self._image = daemon.api, image
+        with self._explained():
+            cpus = min(limits.cpus, daemon.info.get("NCPU") or limits.cpus)
+            self._id = self._api.create_container(
+                foreign._identify(self._api, image, Installs(offline, notify, False)),
+                name=f"selfcorrect-agent-{secrets.token_hex(6)}",
+                entrypoint=["cat"],
+                command=["-"],
+                user=f"{NOBODY}:{NOBODY}",
+                working_dir="/",
+                labels=labels.ours(),
+                healthcheck={"test": ["NONE"]},
+                stdin_open=True,
+                use_config_proxy=False,
+                host_config=self._api.create_host_config(
+                    auto_remove=True,
+                    init=False,
+                    cap_drop=["ALL"],
+                    security_opt=["no-new-privileges"],
+                    network_mode=network,
+                    mem_limit=limits.memory,
+                    memswap_limit=limits.memory,
+                    pids_limit=limits.processes,
+                    nano_cpus=int(cpus * 1e9) if daemon.info.get("CpuCfsQuota", True) else None,
+                    log_config={"type": "none"},  # type: ignore[arg-type]
+                ),
+            )["Id"]
+            self._lifeline = ContainerTransport(self._api, self._id)
+            try:
+                self._lifeline.start()
+            except BaseException:
+                self.close()
+                raise
+
+    def put(self, files: Mapping[str, File]) -> None:
+        """Paths are absolute. The files and the folders above them become the program's own."""
+        folders = {folder for path in files for folder in PurePosixPath(path).parents[:-1]}
+        with self._explained(), TemporaryFile() as archive:
+            with tarfile.open(fileobj=archive, mode="w") as tar:
+                for folder in sorted(folders):
+                    tar.addfile(_entry(str(folder), tarfile.DIRTYPE, 0o755))
+                for path, file in files.items():
+                    entry = _entry(path, tarfile.SYMTYPE if file.link else tarfile.REGTYPE, 0o644)
+                    entry.mode |= 0o111 * file.executable
+                    if file.link:
+                        entry.linkname = file.data.decode(errors="surrogateescape")
+                    else:
+                        entry.size = len(file.data)
+                    tar.addfile(entry, io.BytesIO(file.data))
+            archive.seek(0)
+            self._api.put_archive(self._id, "/", archive)
+
+    def take(self, folder: str, most: int) -> dict[str, File]:
+        """What `folder` holds, up to `most` bytes. It is never unpacked, so its links lead nowhere."""
+        files: dict[str, File] = {}
+        with self._explained(), TemporaryFile() as archive:
+            for piece in self._api.get_archive(self._id, folder)[0]:
+                if archive.write(piece) and archive.tell() > most:
+                    raise TooLarge
+            archive.seek(0)
+            with tarfile.open(fileobj=archive) as tar:
+                for entry in tar:
+                    path = entry.name.partition("/")[2]
+                    if entry.issym():
+                        files[path] = File(entry.linkname.encode(errors="surrogateescape"), link=True)
+                    elif (entry.isfile() or entry.islnk()) and (content := tar.extractfile(entry)):
+                        if (most := most - len(data := content.read())) < 0:  # hard links are free in an archive
+                            raise TooLarge
+                        files[path] = File(data, executable=bool(entry.mode & 0o100))
+        return {path: file for path, file in files.items() if path and ".." not in path.split("/")}
+
+    def has(self, program: str) -> bool:
+        with self._explained():
+            return _run(self._api, self._id, 'command -v "$1"', program) == 0
+
+    def start(self, launch: Launch) -> "_Enclosed":
+        with self._explained():
+            return _Enclosed(self._api, self._id, launch)
+
+    def close(self) -> None:
+        self._lifeline.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DAEMON_ERRORS as error:
+            raise SandboxUnavailable(
+                f"The container of {self._image} failed ({explain(error)}): check the network's name, and that the "
+                "image has `sh` and `cat`."
+            ) from error
+
+
+class _Enclosed:
+    def __init__(self, api: APIClient, container: str, launch: Launch) -> None:
+        self._api, self._container, self._is_terminal = api, container, launch.terminal
+        script = _ON_TERMINAL if launch.takes_input else f"{_ON_TERMINAL} </dev/null"
+        self._exec = api.exec_create(
+            container,
+            [*(("sh", "-c", script, "sh") if launch.terminal else ()), *launch.command],
+            stdin=launch.takes_input,
+            tty=launch.terminal,
+            environment=dict(launch.variables),
+            workdir=launch.folder,
+        )["Id"]
+        self._attached: Any = api.exec_start(self._exec, tty=launch.terminal, socket=True)
+        self._socket: Any = getattr(self._attached, "_sock", self._attached)
+        self._socket.settimeout(None)
+
+    def output(self) -> Iterator[tuple[bytes, bool]]:
+        try:
+            for stream, data in frames_iter(self._attached, self._is_terminal):  # type: ignore[no-untyped-call]
+                yield data, stream == STDERR
+        finally:
+            self._attached._response.close()
+            self._socket.close()
+
+    def write(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def end_input(self) -> None:
+        self._socket.shutdown(socket.SHUT_WR)
+
+    def close(self) -> int:
+        code = None
+        with suppress(*DAEMON_ERRORS):
+            code = self._api.exec_inspect(self._exec)["ExitCode"]
+            _run(self._api, self._container, "kill -s KILL -- -1")  # all in the container but its first process
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        return _KILLED if code is None else int(code)
+
+
+def _run(api: APIClient, container: str, script: str, *arguments: str) -> int:
+    started = api.exec_create(container, ["sh", "-c", script, "sh", *arguments])["Id"]
+    api.exec_start(started)
+    return int(api.exec_inspect(started)["ExitCode"] or 0)
+
+
+def _entry(path: str, kind: bytes, mode: int) -> tarfile.TarInfo:
+    entry = tarfile.TarInfo(path.lstrip("/"))
+    entry.type, entry.mode, entry.uid, entry.gid = kind, mode, NOBODY, NOBODY
+    return entry
