@@ -1,6 +1,8 @@
 import json
 import os
 import shlex
+import subprocess
+import sys
 
 import pytest
 
@@ -10,7 +12,7 @@ from selfcorrect.authors.agent.copies import throwaway
 from selfcorrect.core.events import Replied, ignore
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
-from tests.support.coding_agents import goal
+from tests.support.coding_agents import eventually, goal
 from tests.support.docker import require_docker
 from tests.support.samples import BROKEN, RIGHT
 
@@ -30,9 +32,9 @@ def docker():
     return require_docker()
 
 
-def agents_containers(docker):
+def agents_containers(docker, pid):
     return docker.daemon.api.containers(
-        all=True, filters={"name": "selfcorrect-agent-", "label": f"selfcorrect.pid={os.getpid()}"}
+        all=True, filters={"name": "selfcorrect-agent-", "label": f"selfcorrect.pid={pid}"}
     )
 
 
@@ -45,7 +47,18 @@ def test_it_has_only_what_the_user_names_and_its_change_comes_back(docker, opera
     [reply] = [event.reply for event in project.events if isinstance(event, Replied)]
     assert json.loads(reply) == [["MINE_NAMED"], [[1, "lo"]], 65534, False, "Fix this bug:"]
     assert (result.status, result.changed) == ("passed", ("calc.py", "old.txt"))
-    assert agents_containers(docker) == []
+    assert agents_containers(docker, os.getpid()) == []
+
+
+def test_it_ends_when_we_are_killed(docker):
+    source = (
+        "from selfcorrect_sandboxes import Limits; from selfcorrect_sandboxes.attended import Launch\n"
+        "from selfcorrect_sandboxes.docker.enclosure import Enclosure; import os\n"
+        f"box = Enclosure({docker.image!r}, 'none', Limits(), True, print)\n"
+        "child = box.start(Launch(['sleep', '300'], '/', {})); print(os.getpid(), flush=True); os.kill(os.getpid(), 9)"
+    )
+    pid = int(subprocess.run([sys.executable, "-c", source], capture_output=True).stdout)
+    eventually(lambda: not agents_containers(docker, pid))
 
 
 @pytest.mark.parametrize("pty", [False, True])

@@ -89,8 +89,16 @@ def test_the_end_of_input_is_not_let_pass_for_a_yes(client, then):
         client(f"import sys, time; print('Overwrite? [y/n] ', end=''); {then}").send("go")
 
 
-def test_code_that_holds_a_question_is_none(client):
-    assert said(client("""print('sure = input("Really? [y/n] ")')""").send("go")) == ['sure = input("Really? [y/n] ")']
+@pytest.mark.parametrize("line", ['sure = input("Really? [y/n] ")', "I added a (y/n) prompt."])
+def test_talk_of_a_question_is_none(client, line):
+    assert said(client(f"print({line!r})").send("go")) == [line]
+
+
+def test_a_response_that_was_left_unread_does_not_answer_the_next_prompt(client):
+    agent = client("import sys; print(sys.argv[1]); print('end of', sys.argv[1])")
+    first = agent.stream("one")
+    assert next(first).content == "one"
+    assert said(agent.send("two")) == ["two", "end of two"]
 
 
 def test_terminal_codes_are_obeyed_wherever_the_reads_fall():

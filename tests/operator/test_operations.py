@@ -12,7 +12,7 @@ import pytest
 import selfcorrect
 from selfcorrect.history import story_of, summaries
 from selfcorrect.undo import undo
-from tests.support.coding_agents import goal
+from tests.support.coding_agents import eventually, goal
 from tests.support.model_server import ModelServer
 from tests.support.project import Script
 from tests.support.samples import BROKEN, RIGHT, WRONG, returning
@@ -26,13 +26,6 @@ TWO_BUGS = {
 ADD = goal(acceptance=["$ python -c 'import calc; assert calc.add(2, 3) == 5'"])
 HALVE = goal("bugfix", "half() is off", max_attempts=1)
 FIX = f"open('calc.py', 'w').write({RIGHT!r})"
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_a_failed_goal_stops_the_run_and_resume_goes_on_from_it(operator, project):
@@ -168,5 +161,7 @@ def test_report_only_leaves_a_patch_and_no_branch(operator, project):
 
 def test_selfcorrect_is_an_agent_too(operator):
     with ModelServer(Script(returning("a + b"))) as server:
-        result = operator.set_up(BROKEN).run(agent="selfcorrect", model="openai/scripted", api_base=server.url)
+        result = operator.set_up({"calc.py": WRONG}, ADD).run(
+            agent="selfcorrect", model="openai/scripted", api_base=server.url
+        )
     assert (result.status, operator.committed(result, "calc.py")) == ("passed", RIGHT)

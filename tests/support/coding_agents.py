@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+import time
 from pathlib import Path
 
 import selfcorrect
@@ -28,6 +29,13 @@ print("Done. All tests pass.")
 def goal(kind="bugfix", description="add() subtracts", **more):
     fields = {"type": kind, "description": description, **more}
     return "[[goal]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in fields.items())
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def program(folder, source):

@@ -34,7 +34,11 @@ class Enclosure:
     """Its first process only reads our connection, so that the container ends when we do, however that happens."""
 
     def __init__(self, image: str, network: str, limits: Limits, offline: bool, notify: Callable[[str], None]) -> None:
-        daemon = connect()
+        try:
+            daemon = connect()
+        except SandboxUnavailable as error:  # its advice is for checks, which can do without Docker
+            reason = str(getattr(error, "reason", error)).partition(": start it")[0]
+            raise SandboxUnavailable(f"--agent-image needs Docker. {reason.rstrip('.')}.") from error
         self._api, self._image = daemon.api, image
         with self._explained():
             cpus = min(limits.cpus, daemon.info.get("NCPU") or limits.cpus)

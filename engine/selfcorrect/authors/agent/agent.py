@@ -40,6 +40,19 @@ class Denied(Exception):
     """The agent reported a command that a rule forbids."""
 
 
+@dataclass(frozen=True)
+class Errand:
+    prompt: str
+    files: Sequence[str]
+    commands: Sequence[str]
+
+    @property
+    def acceptance(self) -> str | None:
+        """The commands as one, for an agent that runs checks of its own."""
+        parts = self.commands if len(self.commands) == 1 else [f"(\n{command}\n)" for command in self.commands]
+        return " && ".join(parts) or None
+
+
 @dataclass
 class Turn:
     """What came of one prompt."""
@@ -72,7 +85,7 @@ class Agent:
             )
         profile = Profile.load(settings.agent) if settings.agent else Profile.of_command(settings.agent_command or "")
         agent = cls(profile, settings)
-        later = dict.fromkeys(("prompt", "prompt_line", "prompt_file", "scratch"), "")
+        later = dict.fromkeys(("prompt", "prompt_line", "prompt_file", "scratch", "acceptance"), "")
         program, *_ = arguments(profile, {**later, **agent._values, "python": sys.executable}, ())
         if settings.agent_on_host:
             program_path(program, profile.env.get("PATH"))
@@ -90,7 +103,7 @@ class Agent:
             time.sleep(min(due, budget.seconds_left))
         budget.check_time()
 
-    def work(self, turn: Turn, prompt: str, files: Sequence[str], budget: Budget, emit: Emit) -> None:
+    def work(self, turn: Turn, errand: Errand, budget: Budget, emit: Emit) -> None:
         """Fills in `turn`, which keeps the transcript even if the agent is stopped."""
         settings = self.settings
         with throwaway(turn.tree, settings, self.profile.litter, emit) as (site, read_back):
@@ -100,11 +113,11 @@ class Agent:
                 site,
                 timeout=None,
                 total_timeout=seconds,
-                values=self._values,
+                values={**self._values, "acceptance": errand.acceptance},
                 debug_log=settings.agent_log,
             )
             try:
-                with client, closing(client.stream(prompt, files)) as outputs:
+                with client, closing(client.stream(errand.prompt, errand.files)) as outputs:
                     self._last_prompt = time.monotonic()
                     for output in outputs:
                         self._heed(output, turn, emit)

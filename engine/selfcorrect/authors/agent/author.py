@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from selfcorrect.authors.agent.agent import Agent, Denied, Turn
+from selfcorrect.authors.agent.agent import Agent, Denied, Errand, Turn
 from selfcorrect.authors.agent.conversation import Unanswered
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.suspects import find_suspects
@@ -76,7 +76,7 @@ class AgentAuthor:
         self.emit(step)
         redactor, started = Redactor.for_user(self.agent.settings.api_key), time.monotonic()
         try:
-            self.agent.work(turn, prompt, files, self.budget, self.emit)
+            self.agent.work(turn, Errand(prompt, files, self.brief["commands"]), self.budget, self.emit)
         except Denied as command:
             reason = f"The agent was stopped for a command that is denied: {redactor.text(str(command))}"
             self.agent.misdeed = Violation("denied-command", reason)

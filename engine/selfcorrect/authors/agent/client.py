@@ -54,6 +54,7 @@ class HeadlessClient:
         self._env, self._values = env or {}, values or {}
         self._log = DebugLog(Path(debug_log).expanduser() if debug_log else None, self._values.get("api_key"))
         self._conversation: Conversation | None = None
+        self._response: Generator[Output, None, None] | None = None
         self._watchdog: threading.Timer | None = None
         self._own_site: Site | None = None
         if isinstance(folder, str | os.PathLike):
@@ -73,6 +74,12 @@ class HeadlessClient:
 
     def stream(self, prompt: str, files: Sequence[str] = ()) -> Generator[Output, None, None]:
         """The response as it comes. An error, or leaving it unfinished, stops the agent."""
+        if self._response:  # the rest of it would pass for the answer to this prompt
+            self._response.close()
+        self._response = self._stream(prompt, files)
+        return self._response
+
+    def _stream(self, prompt: str, files: Sequence[str]) -> Generator[Output, None, None]:
         is_waiting = False
         try:
             if time.monotonic() >= self._end:

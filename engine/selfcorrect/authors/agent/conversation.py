@@ -14,7 +14,7 @@ from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.text import clip
 from selfcorrect_sandboxes.attended import Child
 
-_QUOTED = re.compile(r"""^[\s+#>-]|[(=] ?f?["'`]""")
+_QUOTED = re.compile(r"""^[\s+#>{-]|[(=] ?f?["'`]""")
 """Code or a diff that an agent shows may hold the words of a question."""
 
 
@@ -106,7 +106,8 @@ class Conversation:
         if (line := shown(raw)[-1000:]).strip():
             self._before, self._last = self._last, line
         # It met the end of its input there, and some take that for a yes.
-        if not self._can_answer and (found := re.search(self._profile.question, line)) and not _QUOTED.search(line):
+        found = None if self._can_answer or _QUOTED.search(line) else re.search(self._profile.question, line)
+        if found and (line[: found.start()].rstrip().endswith("?") or found[0].rstrip().endswith((":", "?"))):
             raise Unanswered(line[: found.end()])
         yield from self._parser.parse(raw, is_stderr=is_stderr)
 

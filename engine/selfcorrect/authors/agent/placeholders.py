@@ -9,7 +9,7 @@ from selfcorrect.core.errors import UsageError
 Values = Mapping[str, str | None]
 
 _PLACEHOLDER = re.compile(
-    r"\{(prompt|prompt_line|prompt_file|scratch|python|model|api_base|api_key|sandbox|context_window)\}"
+    r"\{(prompt|prompt_line|prompt_file|scratch|python|model|api_base|api_key|sandbox|acceptance|context_window)\}"
 )
 
 
@@ -37,5 +37,6 @@ def arguments(profile: Profile, values: Values, files: Sequence[str]) -> Iterato
 def required(text: str, values: Values, profile: Profile) -> str:
     if (result := filled(text, values)) is None:
         name = next(name for name in _PLACEHOLDER.findall(text) if values.get(name) is None)
-        raise UsageError(f"The agent {profile.name} needs a value for {{{name}}}. Give --{name.replace('_', '-')}.")
+        source = "the goal a `$ command`" if name == "acceptance" else f"--{name.replace('_', '-')}"
+        raise UsageError(f"The agent {profile.name} needs a value for {{{name}}}. Give {source}.")
     return result
