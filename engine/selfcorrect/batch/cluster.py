@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -40,11 +41,13 @@ class Cluster:
         with self._reaching():
             calls = _dask.Queue(line, self._client)
             task = self._client.submit(work, version("selfcorrect"), pack(parcel, Tree()), line, key=line)
-        task.add_done_callback(lambda _: _quietly(calls.put, None))
         workers: dict[str, Any] = {}
+        over = threading.Event()
+        task.add_done_callback(lambda _: over.is_set() or _quietly(calls.put, None))
         try:
             return self._serve(calls, workers, recording, parcel.tree) or self._fail(task)
         finally:
+            over.set()
             for answers in workers.values():
                 _quietly(answers.put, STOP)
                 _quietly(answers.close)
