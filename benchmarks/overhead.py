@@ -154,7 +154,9 @@ def _print_batches(sizes: list[int], sandbox: str) -> None:
             run = _passing("batch" if alone else "fix", first, url, sandbox, *map(str, others))
         title, alone = f"`batch`, {size} jobs" if alone else "`fix`", alone or run.seconds
         each = (f"{seconds / size:.2f}" for seconds in (run.seconds, run.cpu_seconds))
-        print_row(title, f"{run.seconds:.1f}", *each, f"{run.peak_mib:.0f}", f"{alone * size / run.seconds:.1f}× faster")
+        print_row(
+            title, f"{run.seconds:.1f}", *each, f"{run.peak_mib:.0f}", f"{alone * size / run.seconds:.1f}× faster"
+        )
 
 
 def main() -> None:

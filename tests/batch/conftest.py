@@ -31,7 +31,9 @@ class Desk:
         return Finished(code, *self._capsys.readouterr())
 
     def jobs(self, script, *arguments, **serving):
-        return {job["path"]: job for job in json.loads(self.batch(script, *arguments, "--json", **serving).stdout)["jobs"]}
+        return {
+            job["path"]: job for job in json.loads(self.batch(script, *arguments, "--json", **serving).stdout)["jobs"]
+        }
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ class Cluster:
             task = self._client.submit(work, version("selfcorrect"), pack(parcel, Tree()), line, key=line)
         workers: dict[str, Any] = {}
         over = threading.Event()
-        task.add_done_callback(lambda _: over.is_set() or _quietly(calls.put, None))
+        task.add_done_callback(lambda _: None if over.is_set() else _quietly(calls.put, None))
         try:
             return self._serve(calls, workers, recording, parcel.tree) or self._fail(task)
         finally:
