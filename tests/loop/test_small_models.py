@@ -97,3 +97,11 @@ def test_a_stronger_model_takes_over_after_two_misses_or_for_the_last_attempt(pr
 
 def test_a_stronger_model_that_is_not_needed_is_not_reached(project):
     assert project.write(BROKEN).fix(Script(block(RIGHT)), escalate_model="hf:nobody/nothing", offline=True).passed
+
+
+def test_a_program_that_never_calls_itself_is_told_so(project):
+    silent = "def main():\n    print('hi')\n"
+    prompt = "Write `hello.py`.\n\n```\n$ python hello.py\nhi\n```\n"
+    assert project.develop(prompt, Script([block(silent), block(f"{silent}main()\n")]), **SMALL).passed
+    assert "It is run as a program" in project.prompts()[0]
+    assert "only defines things" in project.prompts("analyze")[0]

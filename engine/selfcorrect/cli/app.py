@@ -3,37 +3,30 @@
 import io
 import signal
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
+from selfcorrect.cli.batch import batch
 from selfcorrect.cli.clean import clean
 from selfcorrect.cli.develop import develop
 from selfcorrect.cli.doctor import doctor
 from selfcorrect.cli.fix import fix
 from selfcorrect.cli.history import runs, show, undo
 from selfcorrect.cli.init import init
+from selfcorrect.cli.jules import jules
+from selfcorrect.cli.operate import operate
 from selfcorrect.cli.output import INTERRUPTED, give_up
 from selfcorrect.cli.resume import resume
 from selfcorrect.cli.validate import validate
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 
-_COMMANDS = {
-    command.__name__: command for command in (develop, fix, validate, resume, runs, show, undo, init, doctor, clean)
-}
-for _name in ("operate", "batch", "jules"):
-    if find_spec(f"selfcorrect.cli.{_name}"):
-        _COMMANDS[_name] = getattr(import_module(f"selfcorrect.cli.{_name}"), _name)
-
 app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
-for _name, _command in _COMMANDS.items():
-    if isinstance(_command, typer.Typer):
-        app.add_typer(_command, name=_name)
-    else:
-        app.command(_name)(_command)
+for _command in (develop, fix, validate, operate, batch, resume, runs, show, undo, init, doctor, clean):
+    app.command(_command.__name__)(_command)
+app.add_typer(jules, name="jules")
+_COMMANDS = {"jules", *(command.name for command in app.registered_commands)}
 
 
 def _show_version(wanted: bool) -> None:

@@ -7,41 +7,41 @@ import typer
 
 from selfcorrect.cli.done import done
 from selfcorrect.cli.github_options import GITHUB
-from selfcorrect.cli.options import CHECKS, MODEL, SANDBOX, Json, _flag, _switch, with_settings
+from selfcorrect.cli.options import CHECKS, MODEL, SANDBOX, Json, flag, switch, with_settings
 
 PAUSED = 4
 
 _WHICH = {
-    "repo": _flag("OWNER/NAME", "The repository on GitHub."),
-    "state_dir": _flag("DIR", "Where the loop keeps its state and its log."),
+    "repo": flag("OWNER/NAME", "The repository on GitHub."),
+    "state_dir": flag("DIR", "Where the loop keeps its state and its log."),
 }
 _LOOP = {
-    "base": _flag("BRANCH", "The branch to merge into. Default: the repository's own."),
-    "prompt": _flag("TEXT", "Default: Do something interesting in this codebase"),
-    "quota": _flag("N", "Sessions in a rolling day. Default: 100."),
-    "agent_timeout": _flag("MINUTES", "Or such as 90s or 2h. Default: 60."),
-    "poll": _flag("SECONDS", "Between looks at a session. Default: 10."),
-    "max_sessions": _flag("N", "Stop after so many."),
-    "wait": _switch("Stay through a pause until `jules resume`, and do not exit 4."),
-    "jules_url": _flag("URL", "The address of the Jules API."),
+    "base": flag("BRANCH", "The branch to merge into. Default: the repository's own."),
+    "prompt": flag("TEXT", "Default: Do something interesting in this codebase"),
+    "quota": flag("N", "Sessions in a rolling day. Default: 100."),
+    "agent_timeout": flag("MINUTES", "Or such as 90s or 2h. Default: 60."),
+    "poll": flag("SECONDS", "Between looks at a session. Default: 10."),
+    "max_sessions": flag("N", "Stop after so many."),
+    "wait": switch("Stay through a pause until `jules resume`, and do not exit 4."),
+    "jules_url": flag("URL", "The address of the Jules API."),
 }
 _GATE = {
-    "merge": _switch("Merge what passes, which is the default, or leave it open."),
-    "max_revisions": _flag("N", "How often Jules may mend a pull request that fails. Default: 2."),
-    "on_reject": _flag("close|leave", "For one that still fails. Default: close.", "close", "leave"),
-    "protected": _flag("GLOBS", "More paths whose change is held for a person."),
-    "allow_untested": _switch("Start although no check runs on the base."),
-    "allow_test_changes": _switch("Let pull requests drop or rewrite tests."),
+    "merge": switch("Merge what passes, which is the default, or leave it open."),
+    "max_revisions": flag("N", "How often Jules may mend a pull request that fails. Default: 2."),
+    "on_reject": flag("close|leave", "For one that still fails. Default: close.", "close", "leave"),
+    "protected": flag("GLOBS", "More paths whose change is held for a person."),
+    "allow_untested": switch("Start although no check runs on the base."),
+    "allow_test_changes": switch("Let pull requests drop or rewrite tests."),
 }
 _TROUBLE = {
     "alert": Annotated[
         list[str] | None, typer.Option(metavar="URL", help="An apprise address. Put a secret one in your settings.")
     ],
-    "retries": _flag("N", "For each request that fails. Default: 3."),
-    "backoff": _flag("SECONDS", "Before the first retry; it doubles. Default: 2."),
-    "cooldown": _flag("SECONDS", "Before another session after a 5xx, and after the last retry. Default: 300."),
-    "grace": _flag("SECONDS", "How long a session or a pull request may take to show. Default: 120."),
-    "max_rejections": _flag("N", "Pause after so many in a row. Default: 5."),
+    "retries": flag("N", "For each request that fails. Default: 3."),
+    "backoff": flag("SECONDS", "Before the first retry; it doubles. Default: 2."),
+    "cooldown": flag("SECONDS", "Before another session after a 5xx, and after the last retry. Default: 300."),
+    "grace": flag("SECONDS", "How long a session or a pull request may take to show. Default: 120."),
+    "max_rejections": flag("N", "Pause after so many in a row. Default: 5."),
 }
 
 jules = typer.Typer(help="Start Jules agents one after another, and merge the pull requests that pass.")

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 import typer
 
 import selfcorrect
-from selfcorrect.cli.options import BUDGETS, CHECKS, LOOP, MODEL, SANDBOX, Events, Json, _flag, _switch, with_settings
+from selfcorrect.cli.options import BUDGETS, CHECKS, LOOP, MODEL, SANDBOX, Events, Json, flag, switch, with_settings
 from selfcorrect.cli.output import run
 
 _DENY = typer.Option(
@@ -12,7 +12,7 @@ _DENY = typer.Option(
 )
 
 AGENT = {
-    "agent": _flag(
+    "agent": flag(
         "NAME",
         "aider, mini-swe-agent, codebuff, selfcorrect, or a profile of yours.",
         "aider",
@@ -20,28 +20,28 @@ AGENT = {
         "codebuff",
         "selfcorrect",
     ),
-    "agent_command": _flag("COMMAND", "Any other CLI. {prompt} stands for the prompt, as one argument."),
-    "agent_image": _flag("IMAGE", "Run the agent in a container of this image."),
-    "agent_network": _flag("NAME", "The container's Docker network, such as bridge or host. Default: none."),
-    "agent_env": _flag("NAMES", "Variables of yours that the container gets."),
-    "agent_memory": _flag("SIZE", "The container's memory. Default: 2g."),
-    "agent_on_host": _switch("Run the agent on this machine, where it can do whatever you can."),
-    "agent_timeout": _flag("TIME", "The agent's time for one attempt. Default: 30m."),
-    "agent_interval": _flag("SECONDS", "The least time between two prompts. Default: 2."),
+    "agent_command": flag("COMMAND", "Any other CLI. {prompt} stands for the prompt, as one argument."),
+    "agent_image": flag("IMAGE", "Run the agent in a container of this image."),
+    "agent_network": flag("NAME", "The container's Docker network, such as bridge or host. Default: none."),
+    "agent_env": flag("NAMES", "Variables of yours that the container gets."),
+    "agent_memory": flag("SIZE", "The container's memory. Default: 2g."),
+    "agent_on_host": switch("Run the agent on this machine, where it can do whatever you can."),
+    "agent_timeout": flag("TIME", "The agent's time for one attempt. Default: 30m."),
+    "agent_interval": flag("SECONDS", "The least time between two prompts. Default: 2."),
     "agent_deny": Annotated[list[str] | None, _DENY],
-    "agent_log": _flag("FILE", "Add to this file all that the agent is told and says."),
+    "agent_log": flag("FILE", "Add to this file all that the agent is told and says."),
 }
 _MODEL = {
-    "model": _flag("NAME", "Handed to the agent. Default: the agent's own."),
+    "model": flag("NAME", "Handed to the agent. Default: the agent's own."),
     "api_base": MODEL["api_base"],
 }
 _LOOP = {
     "autonomy": LOOP["autonomy"],
-    "branch": _flag("PREFIX", "What the goals' branches begin with. Default: selfcorrect."),
+    "branch": flag("PREFIX", "What the goals' branches begin with. Default: selfcorrect."),
     "holdout": LOOP["holdout"],
 }
 _BUDGETS = {
-    "max_attempts": _flag("N", "For each goal, in place of its own `max_attempts`. Default: 5."),
+    "max_attempts": flag("N", "For each goal, in place of its own `max_attempts`. Default: 5."),
     "max_time": BUDGETS["max_time"],
 }
 

@@ -9,51 +9,51 @@ from typing import Annotated, Any
 import typer
 
 
-def _flag(metavar: str, help: str, *choices: str) -> Any:
+def flag(metavar: str, help: str, *choices: str) -> Any:
     """`choices` are for the shell's completion alone."""
     offer = (lambda: choices) if choices else None
     return Annotated[str | None, typer.Option(metavar=metavar, help=help, show_default=False, autocompletion=offer)]
 
 
-def _switch(help: str) -> Any:
+def switch(help: str) -> Any:
     return Annotated[bool | None, typer.Option(help=help, show_default=False)]
 
 
 MODEL = {
-    "model": _flag("NAME", "A litellm name, a .gguf file or hf:ORG/NAME. Default: a local server's, else built in."),
-    "api_base": _flag("URL", "The address of the model's server."),
-    "analyzer_model": _flag("NAME", "Another model for analysing failures."),
-    "escalate_model": _flag("NAME", "A stronger model that takes over when the first is stuck."),
-    "context_window": _flag("TOKENS", "The size of the model's window."),
-    "reply_tokens": _flag("TOKENS", "The longest reply."),
-    "model_timeout": _flag("SECONDS", "How long the model may stay silent. Default: 600."),
-    "seed": _flag("N", "Makes sampling repeatable."),
+    "model": flag("NAME", "A litellm name, a .gguf file or hf:ORG/NAME. Default: a local server's, else built in."),
+    "api_base": flag("URL", "The address of the model's server."),
+    "analyzer_model": flag("NAME", "Another model for analysing failures."),
+    "escalate_model": flag("NAME", "A stronger model that takes over when the first is stuck."),
+    "context_window": flag("TOKENS", "The size of the model's window."),
+    "reply_tokens": flag("TOKENS", "The longest reply."),
+    "model_timeout": flag("SECONDS", "How long the model may stay silent. Default: 600."),
+    "seed": flag("N", "Makes sampling repeatable."),
 }
 LOOP = {
-    "autonomy": _flag(
+    "autonomy": flag(
         "LEVEL",
         "auto; confirm: ask before each change runs; report: change nothing, suggest a patch.",
         "auto",
         "confirm",
         "report",
     ),
-    "branch": _flag("NAME", "Deliver the result as commits on a new git branch, not in the working tree."),
-    "analyze": _flag(
+    "branch": flag("NAME", "Deliver the result as commits on a new git branch, not in the working tree."),
+    "analyze": flag(
         "auto|always|never", "auto: on each new failure, except syntax and import errors.", "auto", "always", "never"
     ),
-    "search": _switch("Try small edits before asking the model. Default: when the checks are your own."),
-    "holdout": _flag("GLOBS", "Tests that the model never sees, and that run at the end."),
-    "keep_best": _switch("Write the best attempt over existing files even if it does not pass."),
+    "search": switch("Try small edits before asking the model. Default: when the checks are your own."),
+    "holdout": flag("GLOBS", "Tests that the model never sees, and that run at the end."),
+    "keep_best": switch("Write the best attempt over existing files even if it does not pass."),
 }
 BUDGETS = {
-    "max_attempts": _flag("N", "Drafts and repairs, the first included. Default: 5."),
-    "max_time": _flag("TIME", "Such as 90 (seconds), 10m or 1h."),
-    "search_time": _flag("TIME", "The time for each search of small edits. Default: 20 seconds."),
-    "token_budget": _flag("N", "Tokens of all prompts and replies together."),
-    "max_cost": _flag("DOLLARS", "For a model whose price litellm knows."),
+    "max_attempts": flag("N", "Drafts and repairs, the first included. Default: 5."),
+    "max_time": flag("TIME", "Such as 90 (seconds), 10m or 1h."),
+    "search_time": flag("TIME", "The time for each search of small edits. Default: 20 seconds."),
+    "token_budget": flag("N", "Tokens of all prompts and replies together."),
+    "max_cost": flag("DOLLARS", "For a model whose price litellm knows."),
 }
 CHECKS = {
-    "require_evidence": _flag(
+    "require_evidence": flag(
         "LEVEL",
         "The least that counts: user-tests, prompt-examples, model-tests or ran-only.",
         "user-tests",
@@ -61,16 +61,16 @@ CHECKS = {
         "model-tests",
         "ran-only",
     ),
-    "test_command": _flag("COMMAND", "How to run the tests. {junit} stands for the path of their report."),
-    "junit_path": _flag("GLOB", "Where the test command leaves its JUnit report."),
-    "lint": _flag("COMMAND", "A linter that must pass."),
-    "typecheck": _flag("COMMAND", "A type checker that must pass."),
-    "stdin": _flag("TEXT", "What a script reads in a clean run."),
-    "timeout": _flag("SECONDS", "The time for each check. Default: 60."),
+    "test_command": flag("COMMAND", "How to run the tests. {junit} stands for the path of their report."),
+    "junit_path": flag("GLOB", "Where the test command leaves its JUnit report."),
+    "lint": flag("COMMAND", "A linter that must pass."),
+    "typecheck": flag("COMMAND", "A type checker that must pass."),
+    "stdin": flag("TEXT", "What a script reads in a clean run."),
+    "timeout": flag("SECONDS", "The time for each check. Default: 60."),
 }
-OWN_PROMPT = {"prompt": _flag("FILE", "A prompt in the project whose examples are checked too.")}
+OWN_PROMPT = {"prompt": flag("FILE", "A prompt in the project whose examples are checked too.")}
 SANDBOX = {
-    "sandbox": _flag(
+    "sandbox": flag(
         "KIND",
         "auto, docker, local or unconfined. auto: Docker if it answers, else local.",
         "auto",
@@ -78,17 +78,17 @@ SANDBOX = {
         "local",
         "unconfined",
     ),
-    "image": _flag("NAME", "A Docker image with what the project needs."),
-    "packages": _flag("NAMES", "More packages to install, such as a linter."),
-    "new_packages": _flag(
+    "image": flag("NAME", "A Docker image with what the project needs."),
+    "packages": flag("NAMES", "More packages to install, such as a linter."),
+    "new_packages": flag(
         "allow|deny|NAMES", "Packages that a model or a branch may add. Default: allow.", "allow", "deny"
     ),
-    "memory": _flag("SIZE", "Default: 512m."),
-    "cpus": _flag("N", "Default: 2."),
-    "disk": _flag("SIZE", "Default: 512m."),
-    "processes": _flag("N", "Default: 256."),
-    "network": _switch("Let the code under test reach the network."),
-    "offline": _switch("Download nothing, and use no model off this machine."),
+    "memory": flag("SIZE", "Default: 512m."),
+    "cpus": flag("N", "Default: 2."),
+    "disk": flag("SIZE", "Default: 512m."),
+    "processes": flag("N", "Default: 256."),
+    "network": switch("Let the code under test reach the network."),
+    "offline": switch("Download nothing, and use no model off this machine."),
 }
 
 Events = Annotated[

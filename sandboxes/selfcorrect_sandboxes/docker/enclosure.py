@@ -43,7 +43,7 @@ class Enclosure:
         with self._explained():
             cpus = min(limits.cpus, daemon.info.get("NCPU") or limits.cpus)
             self._id = self._api.create_container(
-                foreign._identify(self._api, image, Installs(offline, notify, False)),
+                foreign.identify(self._api, image, Installs(offline, notify, False)),
                 name=f"selfcorrect-agent-{secrets.token_hex(6)}",
                 entrypoint=["cat"],
                 command=["-"],

@@ -30,7 +30,7 @@ def adopt(api: APIClient, name: str, runner: str, installs: Installs) -> str:
     recipe = (
         f"FROM {runner} AS packed\nLABEL {MARK}=base\nUSER 0\nRUN {json.dumps(packing)}\n"
         f"RUN mkdir -p -m 1777 {mount_points}\n"
-        f"FROM {_identify(api, name, installs)}\nCOPY --from=packed {HOME} {HOME}\nCOPY --from=packed /mounts /\n"
+        f"FROM {identify(api, name, installs)}\nCOPY --from=packed {HOME} {HOME}\nCOPY --from=packed /mounts /\n"
     ).encode()
     key = hashlib.sha256(recipe).hexdigest()[:24]
     tag = f"selfcorrect-base:{key}"
@@ -45,7 +45,7 @@ def adopt(api: APIClient, name: str, runner: str, installs: Installs) -> str:
     return tag
 
 
-def _identify(api: APIClient, name: str, installs: Installs) -> str:
+def identify(api: APIClient, name: str, installs: Installs) -> str:
     try:
         if not image.exists(api, name):
             _pull(api, name, installs)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import PurePosixPath
 from typing import Any
 
 from selfcorrect.authors.base import Task
@@ -14,6 +15,7 @@ from selfcorrect.authors.model.question import Question
 from selfcorrect.core.proposal import Diagnosis, History, Target
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, definition_of
+from selfcorrect.validator.parsers.transcripts import parse_transcripts
 from selfcorrect_prompts import render
 
 _MOST_FINDINGS = 3
@@ -56,6 +58,7 @@ class Briefs:
             path=path,
             exists=exists,
             plan=plan,
+            is_program=self._is_run(path),
             diagnosis=None if is_blind else diagnosis,
             findings=self._findings if again and not is_blind else (),
         )
@@ -109,6 +112,12 @@ class Briefs:
             enough=partial(has_code_for, only, toolchain) if only else None,
             needs_no_docstrings=toolchain.is_source(path) and not _DOCUMENTATION.search(question.facts["goal"]),
         )
+
+    def _is_run(self, path: str) -> bool:
+        """Whether a transcript in the prompt starts it."""
+        commands = (shown.command for block in parse_transcripts(self.task.goal) for shown in block)
+        name, suffix = map(re.escape, (PurePosixPath(path).stem, PurePosixPath(path).suffix))
+        return any(re.search(rf"(?:^|[\s/]){name}(?:\s|$|{suffix}\b)", each) for each in commands)
 
     @property
     def _viewer(self) -> Viewer:

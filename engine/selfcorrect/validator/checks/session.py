@@ -68,7 +68,14 @@ class Session:
         if ran.exit_code and _NO_SCRIPT.match(ran.stderr):
             return Finding("import", "its script does not exist yet", call=claim.command)
         finding = claim.judge(ran, tree, bench, toolchain.parse_failure)
+        if finding and not ran.exit_code and not ran.stderr.strip() and self._only_defines(tree):
+            return replace(finding, hint="The program only defines things. It must end by calling its main function.")
         return next(iter(parse_compile_errors(relative(ran.stderr, ran), tree)), finding) if finding else None
+
+    def _only_defines(self, tree: Tree) -> bool:
+        outlines = [self.launchers.toolchain.outline(tree.text(path)) for path in self.launchers.named]
+        kinds = {statement.kind for outline in outlines for statement in outline.statements}
+        return "function" in kinds and kinds <= {"function", "class", "import", "docstring"}
 
 
 def _line(number: int, step: Step, tree: Tree, launchers: Mapping[str, str]) -> str:
