@@ -22,7 +22,7 @@ from selfcorrect_sandboxes import File
 Task = Mapping[str, str]
 
 _TIMEOUT = 10
-_NO_MODEL = "hf:none/none"
+NO_MODEL = {"model": "hf:none/none", "offline": True}
 """It is not on this machine, and `offline` keeps it from being looked for."""
 
 
@@ -61,7 +61,7 @@ def _run(task: Task, checks: str, settings: Mapping[str, object]) -> Outcome:
         try:
             passed = selfcorrect.fix(folder, on_event=events.append, **settings)  # type: ignore[arg-type]
         except selfcorrect.UsageError as error:
-            if _NO_MODEL not in str(error):
+            if str(NO_MODEL["model"]) not in str(error):
                 raise
             passed = None
         is_fixed = right = passed is not None and passed.fixed_by == "search"
@@ -115,7 +115,7 @@ def main() -> None:
         log = given.log or Path(scratch, "log.jsonl")
         log.touch()
         done = {each.task: each for each in (Outcome(**json.loads(line)) for line in log.read_text().splitlines())}
-        settings = {"model": _NO_MODEL, "offline": True, "timeout": _TIMEOUT}
+        settings = {**NO_MODEL, "timeout": _TIMEOUT}
         settings |= {"sandbox": given.sandbox, "search_time": given.search_time}
         waiting = [task for task in tasks if task["task_id"] not in done]
         for outcome in pool.map(partial(_run, checks=given.checks, settings=settings), waiting):

@@ -161,6 +161,12 @@ def test_a_models_tests_are_searched_against_only_on_request(project, search, ma
     assert project.develop("Write calc.py with add(a, b).", script, search=search).fixed_by == maker
 
 
+def test_code_is_not_bent_to_please_a_linter(project):
+    project.write({**STRONG, "calc.py": f"{RIGHT}LIMIT = 10\n"})
+    result = project.fix(Script(block(RIGHT)), lint="! grep -Hn '= 10' calc.py", max_attempts=1)
+    assert (result.attempts, searches(project)) == (1, [])
+
+
 def test_under_confirm_nothing_runs_unseen(project):
     result = project.write(STRONG).fix(Script(block(RIGHT)), autonomy="confirm", decider=Answers("accept"))
     assert (result.fixed_by, searches(project)) == ("model", [])

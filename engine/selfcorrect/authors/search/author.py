@@ -81,4 +81,5 @@ def _is_wanted(task: Task, history: History) -> bool:
         return False
     failing = [case.origin for case in history.best.verdict.cases if case.outcome in ("failed", "error")]
     origins = [*failing, contract.evidence() or "ran-only"]
-    return all(satisfies(origin, "prompt-examples") for origin in origins)
+    # A linter gives no case, and any edit that silences it would do.
+    return bool(failing) and all(satisfies(origin, "prompt-examples") for origin in origins)

@@ -148,6 +148,8 @@ def _acting(root: ast.AST) -> Iterator[ast.expr | ast.stmt]:
             continue
         if isinstance(node, ast.expr | ast.stmt):
             yield node
+        if isinstance(node, ast.JoinedStr) and node.end_lineno != node.lineno:
+            continue  # before Python 3.12, the positions of its parts are wrong
         fields = (value for name, value in ast.iter_fields(node) if name not in _NOT_BEHAVIOUR)
         children = [child for value in fields for child in (value if isinstance(value, list) else [value])]
         stack += (child for child in reversed(children) if isinstance(child, ast.AST))
