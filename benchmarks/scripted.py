@@ -25,7 +25,7 @@ class ScriptedModel(ModelServer):
 
     @property
     def flags(self) -> list[str]:
-        return ["--model", "openai/scripted", "--api-base", self.url, "--context-window", str(WINDOW)]
+        return ["--no-search", "--model", "openai/scripted", "--api-base", self.url, "--context-window", str(WINDOW)]
 
     @property
     def showings(self) -> int:

@@ -75,6 +75,7 @@ def _load() -> Any:
         if was_collecting:
             gc.enable()
     litellm.suppress_debug_info = True  # a banner on stdout at each error
+    litellm.disable_token_counter = True  # it would load a tokenizer only to price the call
     litellm.disable_hf_tokenizer_download = True
     _keep_ollama_text()
     return litellm

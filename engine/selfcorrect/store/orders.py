@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import platformdirs
+from filelock import FileLock
 
 from selfcorrect.core.settings import PROJECT_KEYS, Ceiling
 
@@ -64,8 +65,10 @@ def _signature(text: str) -> str:
     try:
         if not path.exists() or not path.stat().st_size:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(0o600)
-            path.write_bytes(secrets.token_bytes(32))
+            with FileLock(path.with_suffix(".lock")):  # the runs of a batch all come here at once
+                path.touch(0o600)
+                if not path.stat().st_size:
+                    path.write_bytes(secrets.token_bytes(32))
         return hmac.new(path.read_bytes(), text.encode(), hashlib.sha256).hexdigest()
     except OSError:
         return ""

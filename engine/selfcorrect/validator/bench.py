@@ -100,11 +100,11 @@ class Bench:
     @contextmanager
     def forking(self) -> Iterator[None]:
         """The fast path. It is never the only witness of a pass."""
-        self._may_fork = True
+        before, self._may_fork = self._may_fork, True
         try:
             yield
         finally:
-            self._may_fork = False
+            self._may_fork = before
 
     def fresh(self) -> "closing[Bench]":
         other = copy(self)

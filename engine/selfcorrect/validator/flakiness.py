@@ -1,5 +1,6 @@
 """A failure is run again before the code is blamed for it."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from selfcorrect.core.tree import Tree
@@ -11,14 +12,18 @@ _FLAKY = "It failed, and passed when it was run again on the same code. Make it 
 _ORDER = "It passes alone, so it depends on what the tests before it leave behind."
 
 
-def run_steadily(check: Check, tree: Tree, bench: Bench, reruns: int) -> Observation:
+def run_steadily(
+    check: Check, tree: Tree, bench: Bench, reruns: int, known: Set[str | None] = frozenset()
+) -> Observation:
+    """Tests that are `known` to fail steadily on the base have nothing to be cleared of."""
     seen = check.run(tree, bench, Focus())
     # What does not load will not load next time either, and waiting out a limit again is too dear.
     doubtful = {found.test for found in seen.findings if found.kind in ("assertion", "runtime") and found.test}
-    doubtful &= {case.id for case in seen.cases if case.id not in tree}
+    doubtful &= {case.id for case in seen.cases if case.id not in tree and case.id not in known}
     if not doubtful or not seen.complete:
         return seen
-    alone = [_green(check.run(tree, bench, Focus(only=doubtful))) & doubtful for _ in range(reruns)]
+    with bench.forking():
+        alone = [_green(check.run(tree, bench, Focus(only=doubtful))) & doubtful for _ in range(reruns)]
     always = set.intersection(*alone)
     flaky = set.union(*alone) - always
     if always:
