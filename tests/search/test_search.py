@@ -122,6 +122,16 @@ def test_edits_that_hang_or_eat_memory_do_not_end_the_search(project):
     assert (result.fixed_by, project.read("calc.py")) == ("search", code.replace("3", "2"))
 
 
+def test_tests_in_several_files_and_classes(project):
+    def holding(*cases):
+        tests = (f"    def test_{a}(self):\n        assert add({a}, {b}) == {a + b}\n" for a, b in cases)
+        return f"from calc import add\nclass TestAdd:\n{''.join(tests)}"
+
+    files = {"test_a.py": holding((1, 0), (2, 3)), "test_b.py": holding((4, 0), (5, 0), (6, 0), (7, -2))}
+    result = project.write({"calc.py": WRONG, **files}).fix(Script())
+    assert (result.fixed_by, project.read("calc.py"), project.requests) == ("search", RIGHT, [])
+
+
 def test_two_faults_are_mended_one_after_the_other(project):
     more = "from calc import low\ndef test_low():\n    assert (low(1, 2), low(5, 3), low(0, 9)) == (1, 3, 0)\n"
     project.write({**STRONG, "calc.py": f"{WRONG}def low(a, b):\n    return max(a, b)\n", "test_low.py": more})

@@ -26,6 +26,8 @@ class _Trying:
             item, self._outcomes = items[test], []
             # Explaining a failure takes pytest far longer than most tests take to fail.
             vars(item).update(repr_failure=_unexplained, _repr_failure_py=_unexplained)
+            # Which test comes next is not known, so a class or a file stays set up until a test outside it comes.
+            session._setupstate.teardown_exact(item)
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None if alone else item.parent)
             return set(self._outcomes) == {"passed"}
 
