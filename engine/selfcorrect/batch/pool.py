@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -97,8 +98,11 @@ class Pool:
         return solution
 
     def _stop(self) -> None:
-        """A job that has begun to write is always waited for."""
+        """A job that has begun to write is always waited for, however often Ctrl-C is pressed."""
         with self._change:
             self._is_stopping = True
-            self._change.wait_for(lambda: not self._running, GRACE)
-            self._change.wait_for(lambda: not self._writing)
+            with suppress(KeyboardInterrupt):
+                self._change.wait_for(lambda: not self._running, GRACE)
+            while self._writing:
+                with suppress(KeyboardInterrupt):
+                    self._change.wait()

@@ -49,7 +49,7 @@ class BatchView:
                     self._steps[job] = text
                 case Progress(text, done, total):
                     self._steps[job] = f"{text}: {decimal(done)}{f' of {decimal(total)}' if total else ''}"
-                case Notice(text, warning) if text not in self._said:  # most hold for every job
+                case Notice(text, warning) if warning or text not in self._said:  # the others mostly hold for every job
                     self._said.add(text)
                     line = Text(_line(f"{job.name}: {text}"), "yellow" if warning else "dim")
                     self._console.print(line, soft_wrap=True)
@@ -99,6 +99,8 @@ def _job_line(report: Report) -> Text:
         (f"{result.status:<8} ", "green" if result.passed else "red"),
         (_line(report.job.name), "bold"),
         f"  {detail}",
+        _line(f"; on the branch {result.branch}") if result.branch else "",
+        (f" Patch: {_line(result.patch)}" if result.patch else "", "dim"),
         (" (recalled)" if report.recalled else "", "dim"),
     )
 
