@@ -211,3 +211,8 @@ def test_tests_that_the_prompt_asks_for_are_written(project):
         f"{PROMPT}\nPut tests in tests/test_sums.py.", Script(block(RIGHT), tests=claims((1, 1, 2)))
     )
     assert (result.evidence, result.changed) == ("prompt-examples", ("calc.py", "tests/test_sums.py"))
+
+
+def test_a_package_that_passing_tests_import_is_not_planned_as_a_file(project):
+    project.write({"test_other.py": "import pluggy\n\n\ndef test_other():\n    assert pluggy.HookspecMarker\n"})
+    assert project.develop(PROMPT, Script(block(RIGHT))).changed == ("calc.py",)

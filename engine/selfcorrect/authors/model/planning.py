@@ -24,7 +24,7 @@ _ASSETS = (".md", ".html", ".css", ".sql")
 def plan(task: Task, session: Session) -> dict[str, str]:
     """The files in the order to write them, each with its purpose if the model gave one."""
     base, toolchain = task.contract.base, task.toolchain
-    wanted = _usable(toolchain.wanted_files(base, task.goal), task)
+    wanted = _usable(_unwritten_imports(task), task)
     named = _usable(named_files(task.goal), task, wanted)
     # Tests say `import calc` where the goal says `src/calc.py`.
     wanted = [path for path in wanted if toolchain.import_name(path) not in map(toolchain.import_name, named)]
@@ -43,6 +43,15 @@ def plan(task: Task, session: Session) -> dict[str, str]:
     }
     # What starts the program needs to see the rest.
     return dict(sorted(files.items(), key=lambda item: PurePosixPath(item[0]).stem in _ENTRY_POINTS))
+
+
+def _unwritten_imports(task: Task) -> list[str]:
+    """What a passing test file imports is installed, although no manifest may name it."""
+    base, toolchain, baseline = task.contract.base, task.toolchain, task.contract.baseline
+    passing = {test.partition("::")[0] for test in baseline.green}
+    passing -= {(found.test or "").partition("::")[0] for found in baseline.faults}
+    installed = toolchain.wanted_files(base.without(set(toolchain.test_files(base)) - passing), "")
+    return [path for path in toolchain.wanted_files(base, task.goal) if path not in installed]
 
 
 def _asked(task: Task, session: Session, existing: list[str], known: list[str]) -> dict[str, str]:
