@@ -110,5 +110,5 @@ def test_d1_a_daemon_that_is_down_is_named(refusal, monkeypatch, tmp_path):
 
 
 def test_a_crash_is_no_verdict(refusal, monkeypatch):
-    monkeypatch.setattr("selfcorrect.api.project_folder", lambda folder: 1 / 0)
+    monkeypatch.setattr("selfcorrect.validation.project_folder", lambda folder: 1 / 0)
     assert "Unexpected ZeroDivisionError" in refusal(3, "validate")

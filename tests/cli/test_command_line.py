@@ -62,11 +62,19 @@ def test_validate_prints_what_the_python_function_returns(project, files, code):
     assert done.json.keys() >= KEYS
 
 
-@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["develop", "--help"], ["validate"], ["fix"]])
+@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["develop", "--help"], ["validate"]])
 def test_m3_litellm_is_not_imported_without_need(project, arguments):
     done = project.write(WORKING).cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.code, "typer" in imported, "litellm" in imported) == (0, True, False)
+
+
+@pytest.mark.parametrize("files", [WORKING, BROKEN])
+def test_a_fix_that_needs_no_model_does_not_wait_for_litellm(project, tmp_path, files):
+    (tmp_path / "litellm.py").write_text("import os, time\ntime.sleep(120)\nos._exit(9)\n")
+    more = "from calc import add\n\n\ndef test_more():\n    assert [add(n, 7) for n in range(5)] == [7, 8, 9, 10, 11]\n"
+    done = project.write({**files, "test_more.py": more}).cli("fix", "--search", env={"PYTHONPATH": str(tmp_path)})
+    assert done.code == 0, done.stderr
 
 
 def test_e1_a_code_page_neither_garbles_files_nor_crashes_printing(project):

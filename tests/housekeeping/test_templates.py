@@ -59,7 +59,7 @@ def test_runs_on_other_threads_keep_their_own(tmp_path):
         ({"repair.j2": "{{ goal | shout }}"}, "No filter named 'shout'"),
         ({"repair.j2": "{% include 'mine.j2' %}"}, "no template mine.j2"),
         ({"Repiar.j2.txt": ""}, r"Did you mean repair\.j2\?"),
-        ({"notes.md": ""}, "They are analyze.j2"),
+        ({"notes.md": ""}, "They are agent.j2, analyze.j2"),
         ({"system.j2": "\n{{ language.nope }}"}, "system.j2, line 2: .*nope"),
         ({"parts.j2": ""}, "parts.j2: .*task"),
     ],

@@ -1,6 +1,6 @@
 import pytest
 
-from selfcorrect.core.events import Notice
+from selfcorrect.core.events import Notice, Step
 from selfcorrect.llm.endpoint import Endpoint
 from tests.support.model_server import Scripted
 from tests.support.project import Script, block, prompt_of
@@ -105,3 +105,9 @@ def test_a_program_that_never_calls_itself_is_told_so(project):
     assert project.develop(prompt, Script([block(silent), block(f"{silent}main()\n")]), **SMALL).passed
     assert "It is run as a program" in project.prompts()[0]
     assert "only defines things" in project.prompts("analyze")[0]
+
+
+def test_code_that_was_judged_before_is_not_run_again(project):
+    worse = returning("a + c")
+    assert project.write(BROKEN).fix(Script([worse, worse, block(RIGHT)])).attempts == 3
+    assert project.events.count(Step("Running the checks")) == 2

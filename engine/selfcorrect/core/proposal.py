@@ -90,6 +90,11 @@ class History:
         """The proposal that made the checks pass."""
         return self.attempts[self.best.attempt - 1].proposal if self.best.attempt and self.best.verdict.passed else None
 
+    def verdict_on(self, tree: Tree) -> Verdict | None:
+        """If it has been judged by the checks as they now stand."""
+        judged = (each for each in self.attempts[self.fresh_start :] if each.proposal.tree.digest == tree.digest)
+        return next((each.verdict for each in judged if each.verdict.faults), None)
+
     def after(self, proposal: Proposal, verdict: Verdict) -> "History":
         attempt = Attempt(proposal, verdict, improved=verdict.merit > self.best.verdict.merit)
         keep = attempt.improved or self._is_first_draft(proposal, verdict) or self._is_step_aside(proposal, verdict)

@@ -91,7 +91,8 @@ class Loop:
         if objection := workshop.person.objection(number):
             return history.after(replace(proposal, tree=best.tree, refusal=objection), best.verdict)
         started = time.monotonic()
-        history = history.after(proposal, verdict := self._judge(proposal.tree, self.contract))
+        verdict = history.verdict_on(proposal.tree) or self._judge(proposal.tree, self.contract)
+        history = history.after(proposal, verdict)
         workshop.emit(Judged(number, verdict, history.best.attempt == number, time.monotonic() - started))
         return history
 

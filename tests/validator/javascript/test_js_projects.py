@@ -159,7 +159,7 @@ def test_a_script_without_tests_gets_a_clean_run(node, code, failure):
 
 def test_the_shipped_example(node):
     shutil.copytree(Path(__file__).parents[3] / "examples" / "cart", node.root, dirs_exist_ok=True)
-    mended = reply("function discount(cents, percent) {\n  return Math.round((cents * (100 - percent)) / 100);\n}")
+    mended = reply("function highest(prices) {\n  return Math.max(0, ...prices);\n}")
 
     assert node.validate().tests == Counts(passed=2, failed=1)
     assert node.fix(Script(mended)).status == "passed"
