@@ -51,7 +51,8 @@ def run_until_killed(project, server, **moment):
     return reports, settings
 
 
-def test_a_run_killed_at_50_moments_resumes_to_the_same_result(project, tmp_path):
+@pytest.mark.parametrize("fifth", range(5))
+def test_a_run_killed_at_50_moments_resumes_to_the_same_result(project, tmp_path, fifth):
     before = project.write(FILES).files()
     with ModelServer(steady_model) as server:
         (*prompts, (seconds, operations)), _ = run_until_killed(project, server)
@@ -62,7 +63,7 @@ def test_a_run_killed_at_50_moments_resumes_to_the_same_result(project, tmp_path
         moments = [{"seconds": chance.uniform(0, seconds)} for _ in range(20)]
         moments += [{"operations": chance.randint(1, operations)} for _ in range(18)]
         moments += [{"operations": number} for number in chance.sample(range(operations - 20, operations + 1), 12)]
-        for number, moment in enumerate(moments):
+        for number, moment in enumerate(moments[fifth::5]):
             victim = Project(tmp_path / str(number), project.sandbox).write(FILES)
             finished, settings = run_until_killed(victim, server, **moment)
             assert all(data in (before.get(name), after.get(name)) for name, data in victim.files().items()), moment

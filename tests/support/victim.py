@@ -7,6 +7,7 @@ import threading
 import time
 
 import selfcorrect.api
+import selfcorrect.llm.routing
 from selfcorrect.core.events import Replied
 from selfcorrect.llm.library import load_litellm
 

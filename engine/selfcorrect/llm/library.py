@@ -9,6 +9,7 @@ import sys
 import threading
 import warnings
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 _SWITCHES = {
@@ -16,6 +17,7 @@ _SWITCHES = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
     "LITELLM_OFFLINE_MODE": "true",  # no catalogues and no tokenizers; requests to models are not affected
 }
+_IMPORTED_BY_FIRST_REQUEST = ("litellm.proxy.openai_files_endpoints.common_utils", "openai.resources.chat")
 _loading = threading.Lock()
 
 
@@ -68,6 +70,10 @@ def _load() -> Any:
     gc.disable()  # a quarter of the import's time would go to looking for garbage
     try:
         import litellm
+
+        for name in _IMPORTED_BY_FIRST_REQUEST:
+            with suppress(ImportError):
+                import_module(name)
     finally:
         if not gc.get_freeze_count():
             gc.freeze()
@@ -75,7 +81,6 @@ def _load() -> Any:
         if was_collecting:
             gc.enable()
     litellm.suppress_debug_info = True  # a banner on stdout at each error
-    litellm.disable_token_counter = True  # it would load a tokenizer only to price the call
     litellm.disable_hf_tokenizer_download = True
     _keep_ollama_text()
     return litellm

@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+import unittest
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,6 +32,8 @@ class _Witness:
 
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        # `from unittest import *` brings a class that pytest takes for a test, and unittest itself does not.
+        items[:] = [item for item in items if getattr(item, "cls", None) is not unittest.FunctionTestCase]
         if self._only is not None:
             items[:] = [item for item in items if self._only & {item.nodeid, item.nodeid.partition("::")[0]}]
         for item in items:
