@@ -165,6 +165,13 @@ def test_it_mends_the_last_draft_at_no_attempt(project):
     assert (project.purposes, project.read("calc.py")) == (["draft"], RIGHT)
 
 
+def test_a_wrong_draft_is_not_bent_to_fit_weak_checks(project):
+    prompt = "Write calc.py with add(a, b).\n\n>>> add(2, 2)\n4\n"
+    result = project.develop(prompt, Script([block(WRONG), block(RIGHT)], choose="Answer: 1"))
+    assert (result.fixed_by, project.read("calc.py")) == ("model", RIGHT)
+    assert searches(project)[0].passing
+
+
 @pytest.mark.parametrize(("search", "maker"), [(None, "model"), (True, "search")])
 def test_a_models_tests_are_searched_against_only_on_request(project, search, maker):
     script = Script([block(WRONG), block(RIGHT)], tests=block(STRONG["test_calc.py"]))

@@ -38,6 +38,10 @@ class SearchAuthor:
         options = [applied(edits, tree) for edits in found.options]
         if not found.doubts:
             return Proposal(options[0], "search")
+        if history.best.attempt:
+            # A person's code is often one slip from right. A model's that passes so is likelier to have been lucky.
+            self.emit(Notice("Set aside: the checks are too weak to show such an edit of a model's code right."))
+            return None
         weakness = f"The checks are weak: {'; '.join(found.doubts)}."
         self.emit(Notice(weakness, warning=True))
         if chosen := self.choose(task, history, options):
