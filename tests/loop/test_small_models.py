@@ -111,3 +111,19 @@ def test_code_that_was_judged_before_is_not_run_again(project):
     worse = returning("a + c")
     assert project.write(BROKEN).fix(Script([worse, worse, block(RIGHT)])).attempts == 3
     assert project.events.count(Step("Running the checks")) == 2
+
+
+def test_a_redraft_that_has_failed_before_is_asked_for_again_at_no_attempt(project):
+    result = project.develop(PROMPT, Script([block(WRONG), block(WRONG), block(RIGHT)]), **SMALL)
+    assert (result.status, result.attempts) == ("passed", 2)
+    assert project.requests[-1]["temperature"] > project.requests[-2]["temperature"]
+
+
+def test_when_the_likeliest_suspects_lead_nowhere_the_next_have_their_turn(project):
+    steps = "".join(f"def step{n}(x):\n    return step{n + 1}(x)\n\n\n" for n in range(5))
+    project.write({"calc.py": f"{steps}def step5(x):\n    return x\n"})
+    project.write({"test_calc.py": "from calc import step0\n\n\ndef test_it():\n    assert step0(1) == 2\n"})
+    result = project.fix(Script(block("def step5(x):\n    return x")), max_attempts=20)
+    repairs = [event.text for event in project.events if isinstance(event, Step) and "Repairing" in event.text]
+    assert result.status == "stuck"
+    assert all(f"step{n}" in "".join(repairs) for n in range(6))

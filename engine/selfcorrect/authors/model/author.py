@@ -21,6 +21,9 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
 
 _MOST_TARGETS = 3
+_PATIENCE = 3
+"""Attempts without progress after which the next suspects have their turn."""
+_BOLDER = (1.1, 1.3)
 
 
 class ModelAuthor:
@@ -30,7 +33,9 @@ class ModelAuthor:
         self._plan: dict[str, str] = {}
         self._drafted: set[str] = set()
         self._referee = Referee(session)
-        self._escalated_at = 0
+        self._turned_at = 0
+        """How many attempts came before the last change of model or of suspects."""
+        self._cleared: set[Target] = set()
 
     def plan(self, task: Task) -> tuple[str, ...]:
         self._plan = planning.plan(task, self._session)
@@ -54,7 +59,7 @@ class ModelAuthor:
             return move
         if unwritten := self._unwritten(task, history):
             return self._draft(task, history, unwritten)
-        suspects = find_suspects(task, best)[:_MOST_TARGETS]
+        suspects = self._suspects(task, history)[:_MOST_TARGETS]
         if not suspects:
             return Exhausted("There is no code to change: every file is a test or a setting.")
         if suspects[0].path not in best.tree:
@@ -71,15 +76,29 @@ class ModelAuthor:
 
     def _next_move(self, task: Task, history: History) -> Move | Exhausted:
         session, settings = self._session, task.contract.policy.settings
-        since = replace(history, fresh_start=max(history.fresh_start, self._escalated_at))
+        since = replace(history, fresh_start=max(history.fresh_start, self._turned_at))
         move = next_move(since, is_small=session.is_small)
         may_escalate = settings.escalate_model and not session.is_escalated
         if may_escalate and is_time_to_escalate(history, move, settings.max_attempts):
             session.emit(Notice(f"Handing over to {settings.escalate_model} (--escalate-model)."))
-            session.is_escalated, self._escalated_at = True, len(history.attempts)
+            session.is_escalated, self._turned_at = True, len(history.attempts)
+            self._diagnoses.clear()
+            self._cleared.clear()
+            return "repair"
+        is_stalled = isinstance(move, Exhausted) or len(stalled_attempts(since)) >= _PATIENCE
+        if is_stalled and len(suspects := self._suspects(task, history)) > _MOST_TARGETS:
+            self._cleared.update(suspects[:_MOST_TARGETS])
+            self._turned_at = len(history.attempts)
             self._diagnoses.clear()
             return "repair"
         return move
+
+    def _suspects(self, task: Task, history: History) -> list[Target]:
+        """Without those that have had their turn since the last progress."""
+        if not stalled_attempts(history):
+            self._cleared.clear()
+        ranked = find_suspects(task, history.best)
+        return [each for each in ranked if each not in self._cleared] or ranked
 
     def _unwritten(self, task: Task, history: History) -> list[str]:
         planned, best = task.contract.policy.planned, history.best
@@ -112,11 +131,28 @@ class ModelAuthor:
             # A small model's analysis misleads about as often as it helps, so every other draft goes without.
             is_blind = self._session.is_small and len(stalled_attempts(history)) % 2 == 1
             question = briefs.draft(target.path, self._plan, again=True, diagnosis=diagnosis, is_blind=is_blind)
-            drafted = self._edit(task, question, tree.without([target.path]), [Target(target.path)])
+            drafted = self._novel(task, history, question, tree.without([target.path]), Target(target.path))
             return self._in_place_of(task, tree, drafted, target.path)
         if move == "redraft" and target.name:
-            return self._edit(task, briefs.redraft(target, diagnosis), tree, [target], findings)
+            return self._novel(task, history, briefs.redraft(target, diagnosis), tree, target, findings)
         return self._edit(task, briefs.repair(targets, diagnosis), tree, targets, findings)
+
+    def _novel(
+        self,
+        task: Task,
+        history: History,
+        question: Question,
+        tree: Tree,
+        target: Target,
+        findings: Sequence[Finding] = (),
+    ) -> Tree:
+        """A small model often writes what has failed already. The prompt is cached, so asking again is cheap."""
+        tried = {history.start.tree.digest, *(each.proposal.tree.digest for each in history.attempts)}
+        edited = self._edit(task, question, tree, [target], findings)
+        for temperature in _BOLDER:
+            if self._session.is_small and edited.digest in tried:
+                edited = self._edit(task, replace(question, temperature=temperature), tree, [target], findings)
+        return edited
 
     def _in_place_of(self, task: Task, before: Tree, after: Tree, path: str) -> Tree:
         if path not in after:
