@@ -1,5 +1,6 @@
 """The program's entry: its commands, and what becomes of errors and signals."""
 
+import gc
 import io
 import signal
 import sys
@@ -49,7 +50,9 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a code page lacks most of Unicode
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(execute(sys.argv[1:]))
+    code = execute(sys.argv[1:])
+    gc.freeze()  # or Python spends a second of its exit on collecting litellm
+    sys.exit(code)
 
 
 def execute(arguments: list[str]) -> int:
