@@ -8,7 +8,7 @@ from selfcorrect.authors.model.replies import prose, without_reasoning
 from selfcorrect.core.proposal import Diagnosis, Target
 
 _LONGEST = 600
-_TARGET_LINE = re.compile(r"^\W*targets?\W*?:(.*)$", re.I | re.M)
+_TARGET_LINE = re.compile(r"^[^\w\n]*targets?[^\w\n]*?:(.*)$", re.I | re.M)
 _HEADING = re.compile(r"^\W*(?:root )?cause\W*?:\W*? ", re.I)
 
 
