@@ -8,7 +8,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Failure, Finding, Frame
 
 _FRAME = re.compile(
-    r"^\s*(?:at|❯) (?:async )?(?:(?P<function>[^()\n]+?) \()?(?P<file>[^()\n]+?):(?P<line>\d{1,9}):\d+\)?(?: \{)?$",
+    r"^[ \t]*(?:at|❯) (?:async )?(?:(?P<function>[^()\n]+?) \()?(?P<file>[^()\n]+?):(?P<line>\d{1,9}):\d+\)?(?: \{)?$",
     re.M,
 )
 _RAISED = re.compile(r"^[ \t]*(?P<type>\w*(?:Error|Exception))(?: \[\w+\])?(?::.*)?$", re.M)
@@ -28,7 +28,7 @@ _NOT_EXPORTED = re.compile(r"provide an export named|Named export '|has no expor
 _SYNTAX = re.compile(r"TS1\d{3}:|Transform failed|Parse failure|Failed to parse source|Failed to parse")
 _ASSERTION = re.compile(r"AssertionError|expect[(.]|[Ss]napshot")
 _TIMEOUT = re.compile(r"Exceeded timeout of|(?:[Tt]est|Hook) timed out")
-_PAIR = re.compile(r"^\s*Expected[ \w]*: +(?P<expected>.+)\n+\s*Received[ \w]*: +(?P<actual>.+)", re.M)
+_PAIR = re.compile(r"^[ \t]*Expected[ \w]*: +(?P<expected>.+)\n+\s*Received[ \w]*: +(?P<actual>.+)", re.M)
 _DIFF = re.compile(r"^- Expected.*\n\+ Received.*\n\n(?P<lines>(?:[-+ @].*\n)+)", re.M)
 _NO_TYPESCRIPT = re.compile(r'Unknown file extension "\.[cm]?tsx?"')
 _READ_ONLY = re.compile(r"EROFS: .*?(node_modules/[^'\s]+)")
