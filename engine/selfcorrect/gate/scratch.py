@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.project.repository import git_in
+from selfcorrect.project.repository import git_in, pinned_to
 
 if TYPE_CHECKING:
     from git import Git
@@ -101,13 +101,7 @@ def _require_recent(git: "Git") -> None:
 def _sealed(git_dir: Path, work_tree: Path) -> dict[str, str]:
     """GitPython can set variables but not unset them, so each that could lead elsewhere gets a value."""
     return {
-        "GIT_DIR": str(git_dir),
-        "GIT_COMMON_DIR": str(git_dir),
-        "GIT_OBJECT_DIRECTORY": str(git_dir / "objects"),
-        "GIT_INDEX_FILE": str(git_dir / "index"),
-        "GIT_WORK_TREE": str(work_tree),
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_NOSYSTEM": "1",
+        **pinned_to(git_dir, work_tree),
         "GIT_CONFIG_COUNT": "0",
         "GIT_CONFIG_PARAMETERS": "",
         "GIT_ATTR_NOSYSTEM": "1",

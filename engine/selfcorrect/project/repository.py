@@ -30,3 +30,16 @@ def listed_files(folder: Path) -> dict[str, bool] | None:
     except CommandError:
         return None
     return {os.fsdecode(entry[2:]).rstrip("/"): entry[:1] != b"?" for entry in listing.split(b"\0") if entry} or None
+
+
+def pinned_to(git_dir: Path, work_tree: Path) -> dict[str, str]:
+    """Variables that hold git to one repository, away from the user's configuration."""
+    return {
+        "GIT_DIR": str(git_dir),
+        "GIT_COMMON_DIR": str(git_dir),
+        "GIT_OBJECT_DIRECTORY": str(git_dir / "objects"),
+        "GIT_INDEX_FILE": str(git_dir / "index"),
+        "GIT_WORK_TREE": str(work_tree),
+        "GIT_CONFIG_GLOBAL": os.devnull,
+        "GIT_CONFIG_NOSYSTEM": "1",
+    }

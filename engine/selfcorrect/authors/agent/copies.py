@@ -12,6 +12,7 @@ from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.project.branches import GitFailed, Repository
 from selfcorrect.project.reader import MAX_BYTES, MAX_FILES, NEVER_READ, read_file, read_project
+from selfcorrect.project.repository import pinned_to
 from selfcorrect_sandboxes import File, Limits, SandboxError
 from selfcorrect_sandboxes.runner.wipe import remove
 
@@ -85,16 +86,7 @@ def _lay_out(files: Mapping[str, File], folder: Path) -> None:
 
 def _begin_history(folder: Path) -> None:
     """Agents look to git for the list of files and for their own diff. This one has a single commit, and no remote."""
-    git = folder / ".git"
-    variables = {
-        "GIT_DIR": str(git),
-        "GIT_COMMON_DIR": str(git),
-        "GIT_OBJECT_DIRECTORY": str(git / "objects"),
-        "GIT_INDEX_FILE": str(git / "index"),
-        "GIT_WORK_TREE": str(folder),
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_NOSYSTEM": "1",
-    }
+    variables = pinned_to(folder / ".git", folder)
     steps = (
         ("init", "--quiet", "--template="),
         ("config", "user.name", "agent"),
