@@ -1,5 +1,6 @@
 """Requests and their failures, through the real litellm, for each of its three ways to a server of the user's own."""
 
+import uuid
 from types import SimpleNamespace
 
 import pytest
@@ -40,6 +41,25 @@ def test_a_reply_is_streamed_and_counted(user, serve, ask):
         7,
         99,
     )
+
+
+def test_a_request_is_all_that_reaches_the_server(user, serve, model, monkeypatch):
+    """The model's name is new to litellm, which remembers what it has looked up."""
+    name, pages = f"scripted-{uuid.uuid4().hex}", []
+    with (
+        serve("ok", models=[name]) as server,
+        user.open(model=model.replace("scripted", name), api_base=server.url) as models,
+    ):
+        monkeypatch.setattr(server, "page", lambda path, body: pages.append(path))
+        assert models.author.complete(Request("s", "u", 64)).text == "ok"
+    assert pages == []
+
+
+def test_a_request_that_was_left_behind_is_not_tried_again(user, serve, ask):
+    with serve(Scripted(status=503), "unreached") as server, pytest.raises(EnvironmentFailure):
+        ask(server, Request("s", "u", 64, is_wanted=lambda: False))
+    assert len(server.requests) == 1
+    assert "Trying again" not in str(user.notices)
 
 
 def test_the_output_limit_is_reported(serve, ask):

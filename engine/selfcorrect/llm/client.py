@@ -11,7 +11,7 @@ from selfcorrect.core.settings import Settings
 from selfcorrect.llm.address import bypass_proxies
 from selfcorrect.llm.endpoint import Endpoint
 from selfcorrect.llm.failures import BrokenStream, Failure
-from selfcorrect.llm.library import load_litellm
+from selfcorrect.llm.library import load_litellm, make_known
 from selfcorrect.llm.model import Reply, Request
 from selfcorrect.llm.tokens import count_tokens, reply_tokens_for, was_truncated, window_for
 
@@ -69,11 +69,16 @@ class Client:
             pause = next(backoff, None) if failure.transient else None
             if pause is None or (pause := max(pause, failure.retry_after or 0)) > LONGEST_WAIT:
                 raise failure.error
-            self._emit(Notice(f"{str(failure.error).rpartition('. ')[0]}. Trying again in {pause:.3g} s.", True))
-            time.sleep(pause)
+            if request.is_wanted():
+                self._emit(Notice(f"{str(failure.error).rpartition('. ')[0]}. Trying again in {pause:.3g} s.", True))
+                time.sleep(pause)
+            if not request.is_wanted():
+                raise failure.error
 
     def _read(self, request: Request) -> Reply:
         load_litellm()
+        if self._endpoint.is_ollama:
+            make_known(self._endpoint.route)
         started = time.monotonic()
         text, reasoning, cut_off, usage = "", "", False, None
         with closing(self._stream(request)) as pieces:

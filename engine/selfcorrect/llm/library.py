@@ -27,6 +27,11 @@ def load_litellm() -> Any:
         return _load()
 
 
+def make_known(route: str) -> None:
+    """litellm asks Ollama about any model outside its catalogue, even from a thread that outlives the reply."""
+    load_litellm().model_cost.setdefault(route, {"litellm_provider": route.partition("/")[0], "mode": "chat"})
+
+
 @functools.cache
 def preload_litellm() -> None:
     """Start the import beside whatever comes next. A run that needs no model never waits for it."""

@@ -18,6 +18,8 @@ class Request:
     """Given the reply so far, says that the rest is not worth waiting for."""
     no_docstrings: bool = False
     """A wish, which only llama.cpp can grant."""
+    is_wanted: Callable[[], bool] = lambda: True
+    """False once the caller has stopped waiting. A failed request is then not tried again."""
 
 
 @dataclass(frozen=True)

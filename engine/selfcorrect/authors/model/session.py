@@ -61,15 +61,16 @@ class Session:
         affordable, out_of_budget = self.budget.allowance(model.name, model.price, model.count(prompt) + overhead)
         seed = None if self.seed is None else self.seed * 1000 % 2**30 + self._calls - 1
 
+        def is_wanted() -> bool:
+            return self.budget.seconds_left > 0
+
         def enough(text: str) -> bool:
-            return is_looping(text) or bool(question.enough and question.enough(text)) or not self.budget.seconds_left
+            return is_looping(text) or bool(question.enough and question.enough(text)) or not is_wanted()
 
         self.emit(Step(question.step))
-        longest, no_docstrings = (
-            int(min(model.reply_tokens, affordable)),
-            question.needs_no_docstrings and model.is_small,
-        )
-        request = Request(system, prompt, longest, question.temperature, seed, enough, no_docstrings)
+        longest = int(min(model.reply_tokens, affordable))
+        no_docstrings = question.needs_no_docstrings and model.is_small
+        request = Request(system, prompt, longest, question.temperature, seed, enough, no_docstrings, is_wanted)
         reply = self._in_time(lambda: model.complete(request))
         tokens = reply.prompt_tokens, reply.reply_tokens
         cost = model.price.of(*tokens) if model.price else None
