@@ -29,6 +29,9 @@ def main() -> None:
     params.api_keys = [options["key"]]
     params.ui = params.endpoint_slots = False
     params.cache_ram_mib = 1024  # for earlier prompts; the default is 8 GB
+    # A repair mostly copies its prompt. Where the last four tokens occur there, the next seven are checked at once.
+    params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
+    params.speculative.ngram_simple.size_n, params.speculative.ngram_simple.size_m = 4, 7
     server = xllamacpp.Server(params)
     os.write(answer, f"{server.listening_address}\n".encode())
     watcher.join()
