@@ -17,7 +17,7 @@ from selfcorrect.core.templates import check_templates, own_templates
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.welcome import welcome
 from selfcorrect.delivery import check_delivery, deliver
-from selfcorrect.llm import check_models, open_models
+from selfcorrect.llm import check_models, keeping_servers, open_models
 from selfcorrect.loop import Briefing, Loop, Outcome, Person, Workshop, held_to
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.store.orders import Orders
@@ -104,6 +104,7 @@ class Correction:
             bench = stack.enter_context(replace(self.workspace, emit=emit).bench())
             for line in welcome(bench.backend.kind, settings):
                 self.workspace.emit(Notice(line))
+            stack.enter_context(keeping_servers())
             models = cache(lambda: stack.enter_context(open_models(settings, emit)))
             session = Session(models, emit, recording.journal, bench.budget, settings.seed)
             end: Outcome | Result

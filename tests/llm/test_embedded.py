@@ -7,8 +7,11 @@ import httpx
 import psutil
 import pytest
 
+from selfcorrect import fix
 from selfcorrect.core.errors import EnvironmentFailure
-from selfcorrect.llm import Request
+from selfcorrect.core.events import Searched
+from selfcorrect.core.settings import Settings
+from selfcorrect.llm import Request, keeping_servers, preload_model
 from selfcorrect.llm.choice import Hub
 from selfcorrect.llm.embedded import server
 from selfcorrect.llm.embedded.store import obtain
@@ -75,3 +78,35 @@ def test_without_xllamacpp_nothing_is_downloaded(hub, user, monkeypatch):
     with pytest.raises(EnvironmentFailure, match="install Ollama"):
         user.ask()
     assert not hub.paths
+
+
+def test_a_model_that_was_preloaded_is_not_loaded_again(tiny, user):
+    with keeping_servers():
+        preload_model(Settings(model="hf:org/tiny"))
+        [early] = servers_of(psutil.Process())
+        user.ask(Request("s", "abab", max_tokens=1), model="hf:org/tiny")
+        assert servers_of(psutil.Process()) == [early]
+    assert not early.is_running()
+
+
+def test_preloading_downloads_nothing(hub):
+    with keeping_servers():
+        preload_model(Settings(model="hf:org/tiny"))
+        assert not servers_of(psutil.Process())
+    assert not hub.paths
+
+
+def test_the_model_loads_during_the_search_and_is_stopped_unasked(tiny, tmp_path):
+    folder, loading = tmp_path / "project", []
+    folder.mkdir()
+    (folder / "calc.py").write_text("def add(a, b):\n    return a - b\n")
+    sums = "".join(f"    assert add({a}, {b}) == {a + b}\n" for a, b in ((2, 3), (7, 1), (4, 4), (9, -2)))
+    (folder / "test_calc.py").write_text(f"from calc import add\n\n\ndef test_add():\n{sums}")
+
+    def watch(event):
+        if isinstance(event, Searched):
+            loading.extend(servers_of(psutil.Process()))
+
+    result = fix(folder, model=str(tiny), sandbox="unconfined", search=True, on_event=watch)
+    assert (result.fixed_by, result.tokens) == ("search", 0)
+    assert [child.is_running() for child in loading] == [False]

@@ -9,14 +9,16 @@ from selfcorrect.authors.model.choosing import choose
 from selfcorrect.authors.search import SearchAuthor
 from selfcorrect.core.proposal import Dispute, Exhausted, History, Proposal
 from selfcorrect.core.tree import Tree
-from selfcorrect.llm import preload_litellm
+from selfcorrect.llm import preload_litellm, preload_model
 from selfcorrect.validator import Bench
 from selfcorrect.validator.check import Coverage
 
 
 def assemble(session: Session, bench: Bench) -> Author:
+    """For use inside `keeping_servers`."""
     preload_litellm()
-    search = SearchAuthor(bench, session.journal, session.emit, partial(choose, session))
+    meanwhile = partial(preload_model, bench.budget.settings)
+    search = SearchAuthor(bench, session.journal, session.emit, partial(choose, session), meanwhile)
     return _Team(ModelAuthor(session), search)
 
 

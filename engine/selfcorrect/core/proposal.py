@@ -90,6 +90,9 @@ class History:
         """The proposal that made the checks pass."""
         return self.attempts[self.best.attempt - 1].proposal if self.best.attempt and self.best.verdict.passed else None
 
+    def has_tried(self, tree: Tree) -> bool:
+        return tree.digest in (self.start.tree.digest, *(each.proposal.tree.digest for each in self.attempts))
+
     def verdict_on(self, tree: Tree) -> Verdict | None:
         """If it has been judged by the checks as they now stand."""
         judged = (each for each in self.attempts[self.fresh_start :] if each.proposal.tree.digest == tree.digest)

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 
-from selfcorrect.core.events import Emit, Step
+from selfcorrect.core.events import Emit, Step, ignore
 from selfcorrect.core.settings import Settings
 from selfcorrect.llm.choice import Automatic, Choice, Served, choose
 from selfcorrect.llm.client import Client
 from selfcorrect.llm.endpoint import Endpoint
 from selfcorrect.llm.model import Models
-from selfcorrect.llm.sharing import keeping_servers, shared
 
 
 @contextmanager
@@ -43,5 +42,17 @@ def _reach(
         return found
     from selfcorrect.llm.embedded import run_embedded
 
-    started.enter_context(keeping_servers())
-    return shared((choice, settings.context_window), lambda: run_embedded(choice, settings, emit))
+    return started.enter_context(run_embedded(choice, settings, emit))
+
+
+def preload_model(settings: Settings) -> None:
+    """Have the built-in server load the model, if that is here and would be used. For use inside `keeping_servers`."""
+    from selfcorrect.llm.discovery import pick, running_servers
+    from selfcorrect.llm.embedded import file_at_hand
+    from selfcorrect.llm.embedded.server import start
+
+    choice = choose(settings)[0]
+    if isinstance(choice, Served) or not (path := file_at_hand(choice)):
+        return
+    if not (isinstance(choice, Automatic) and pick(running_servers(None), ignore)):
+        start(path, settings)

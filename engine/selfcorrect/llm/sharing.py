@@ -3,33 +3,35 @@
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, TypeVar
 
-from selfcorrect.llm.endpoint import Endpoint
+T = TypeVar("T")
 
-_counting, _starting = threading.Lock(), threading.Lock()
+_lock = threading.Lock()
 _keepers: set[object] = set()
-_endpoints: dict[Hashable, Endpoint] = {}
+_servers: dict[Hashable, Any] = {}
 _running = ExitStack()
 
 
 @contextmanager
 def keeping_servers() -> Iterator[None]:
     """Shared servers stop when the last of these ends. It starts none."""
-    with _counting:
+    with _lock:
         _keepers.add(keeper := object())
     try:
         yield
     finally:
-        with _counting:
+        with _lock:
             _keepers.remove(keeper)
             if not _keepers:
-                _endpoints.clear()
+                _servers.clear()
                 _running.close()
 
 
-def shared(key: Hashable, start: Callable[[], AbstractContextManager[Endpoint]]) -> Endpoint:
-    """For use inside `keeping_servers`. Whoever comes first starts the server, and the others wait for it."""
-    with _starting:
-        if key not in _endpoints:
-            _endpoints[key] = _running.enter_context(start())
-        return _endpoints[key]
+def shared(key: Hashable, start: Callable[[], AbstractContextManager[T]]) -> T:
+    """For use inside `keeping_servers`. Whoever comes first starts the server."""
+    with _lock:
+        if key not in _servers:
+            _servers[key] = _running.enter_context(start())
+        server: T = _servers[key]
+        return server

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import cache, partial
 
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.model import planning
@@ -13,16 +14,14 @@ from selfcorrect.authors.model.question import Question
 from selfcorrect.authors.model.refusal import Refusal
 from selfcorrect.authors.model.replies import parse_blocks
 from selfcorrect.authors.model.session import Session
-from selfcorrect.authors.model.strategy import fingerprint, is_time_to_escalate, next_move, stalled_attempts
+from selfcorrect.authors.model.strategy import fingerprint, stalled_attempts
+from selfcorrect.authors.model.turns import Turns
 from selfcorrect.authors.suspects import find_suspects
 from selfcorrect.core.events import Diagnosed, Notice
 from selfcorrect.core.proposal import Diagnosis, Dispute, Exhausted, History, Move, Proposal, Target
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
 
-_MOST_TARGETS = 3
-_PATIENCE = 3
-"""Attempts without progress after which the next suspects have their turn."""
 _BOLDER = (1.1, 1.3)
 
 
@@ -33,9 +32,7 @@ class ModelAuthor:
         self._plan: dict[str, str] = {}
         self._drafted: set[str] = set()
         self._referee = Referee(session)
-        self._turned_at = 0
-        """How many attempts came before the last change of model or of suspects."""
-        self._cleared: set[Target] = set()
+        self._turns = Turns(session)
 
     def plan(self, task: Task) -> tuple[str, ...]:
         self._plan = planning.plan(task, self._session)
@@ -54,12 +51,13 @@ class ModelAuthor:
         best = history.best
         if dispute := self._referee.review(task, history):
             return dispute
-        move = self._next_move(task, history)
+        ranking = cache(partial(find_suspects, task, best))  # it may take a whole run of the tests
+        move = self._turns.next_move(task, history, ranking)
         if isinstance(move, Exhausted):
             return move
         if unwritten := self._unwritten(task, history):
             return self._draft(task, history, unwritten)
-        suspects = self._suspects(task, history)[:_MOST_TARGETS]
+        suspects = self._turns.suspects(history, ranking())
         if not suspects:
             return Exhausted("There is no code to change: every file is a test or a setting.")
         if suspects[0].path not in best.tree:
@@ -73,32 +71,6 @@ class ModelAuthor:
             return Proposal(self._regenerate(task, history, move, targets, diagnosis), move, diagnosis)
         except Refusal as refusal:
             return Proposal(best.tree, move, diagnosis, str(refusal))
-
-    def _next_move(self, task: Task, history: History) -> Move | Exhausted:
-        session, settings = self._session, task.contract.policy.settings
-        since = replace(history, fresh_start=max(history.fresh_start, self._turned_at))
-        move = next_move(since, is_small=session.is_small)
-        may_escalate = settings.escalate_model and not session.is_escalated
-        if may_escalate and is_time_to_escalate(history, move, settings.max_attempts):
-            session.emit(Notice(f"Handing over to {settings.escalate_model} (--escalate-model)."))
-            session.is_escalated, self._turned_at = True, len(history.attempts)
-            self._diagnoses.clear()
-            self._cleared.clear()
-            return "repair"
-        is_stalled = isinstance(move, Exhausted) or len(stalled_attempts(since)) >= _PATIENCE
-        if is_stalled and len(suspects := self._suspects(task, history)) > _MOST_TARGETS:
-            self._cleared.update(suspects[:_MOST_TARGETS])
-            self._turned_at = len(history.attempts)
-            self._diagnoses.clear()
-            return "repair"
-        return move
-
-    def _suspects(self, task: Task, history: History) -> list[Target]:
-        """Without those that have had their turn since the last progress."""
-        if not stalled_attempts(history):
-            self._cleared.clear()
-        ranked = find_suspects(task, history.best)
-        return [each for each in ranked if each not in self._cleared] or ranked
 
     def _unwritten(self, task: Task, history: History) -> list[str]:
         planned, best = task.contract.policy.planned, history.best
@@ -147,10 +119,9 @@ class ModelAuthor:
         findings: Sequence[Finding] = (),
     ) -> Tree:
         """A small model often writes what has failed already. The prompt is cached, so asking again is cheap."""
-        tried = {history.start.tree.digest, *(each.proposal.tree.digest for each in history.attempts)}
         edited = self._edit(task, question, tree, [target], findings)
         for temperature in _BOLDER:
-            if self._session.is_small and edited.digest in tried:
+            if self._session.is_small and history.has_tried(edited):
                 edited = self._edit(task, replace(question, temperature=temperature), tree, [target], findings)
         return edited
 
@@ -174,7 +145,8 @@ class ModelAuthor:
         verdict, when = history.best.verdict, task.contract.policy.settings.analyze
         if when == "never" or (when == "auto" and verdict.failure in ("syntax", "import", None)):
             return None
-        exact, rough = ((each, history.disputed, task.hints) for each in (fingerprint(verdict), verdict.green))
+        circumstances = history.disputed, task.hints, self._turns.turned_at
+        exact, rough = ((each, *circumstances) for each in (fingerprint(verdict), verdict.green))
         # A small model's next wrong answer to the same tests costs more to explain than to replace.
         key = rough if self._session.is_small and verdict.failure == "assertion" else exact
         if when == "always" or key not in self._diagnoses:

@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import takewhile
 
-from selfcorrect.core.proposal import Attempt, Exhausted, History, Move
+from selfcorrect.core.proposal import Attempt, Candidate, Exhausted, History, Move
 from selfcorrect.core.verdict import Verdict
 
 _IN_CIRCLES = Exhausted("Repairing and redrafting both keep leading to the same failure.")
@@ -62,16 +63,13 @@ def _for_large_model(history: History) -> Move | Exhausted:
 
 
 def _is_repeat(attempt: Attempt, history: History) -> bool:
-    earlier = takewhile(lambda other: other is not attempt, history.attempts)
-    seen = {fingerprint(history.start.verdict), *(fingerprint(other.verdict) for other in earlier)}
-    return fingerprint(attempt.verdict) in seen
+    seen: tuple[Candidate | Attempt, ...] = (history.start, *_before(attempt, history).attempts)
+    return fingerprint(attempt.verdict) in {fingerprint(each.verdict) for each in seen}
 
 
 def _is_copy(attempt: Attempt, history: History) -> bool:
-    earlier = takewhile(lambda other: other is not attempt, history.attempts)
-    return attempt.proposal.tree.digest in {history.start.tree.digest, *(each.proposal.tree.digest for each in earlier)}
+    return _before(attempt, history).has_tried(attempt.proposal.tree)
 
 
-def is_time_to_escalate(history: History, move: Move | Exhausted, max_attempts: int) -> bool:
-    """After two attempts that got nowhere, and for the last one in any case."""
-    return isinstance(move, Exhausted) or len(stalled_attempts(history)) > 1 or 0 < history.spent == max_attempts - 1
+def _before(attempt: Attempt, history: History) -> History:
+    return replace(history, attempts=tuple(takewhile(lambda other: other is not attempt, history.attempts)))

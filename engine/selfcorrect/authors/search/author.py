@@ -26,6 +26,7 @@ class SearchAuthor:
     journal: Journal
     emit: Emit
     choose: Chooser
+    before_hunt: Callable[[], None]
     _searched: set[str] = field(default_factory=set)
 
     def mend(self, task: Task, history: History) -> Proposal | None:
@@ -59,6 +60,7 @@ class SearchAuthor:
         if recorded:
             found = Findings.from_json(recorded["found"])
         else:
+            self.before_hunt()
             found = Hunt(task, self.bench, min(seconds, self.bench.budget.seconds_left / 3)).run(history.best)
             self.journal.note(key, {"found": found.to_json()})
         if found.tried:

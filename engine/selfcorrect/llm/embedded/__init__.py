@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
-from selfcorrect.core.events import Emit
+from selfcorrect.core.events import Emit, Step
 from selfcorrect.core.settings import Settings
 from selfcorrect.llm.choice import Automatic, File, Hub
-from selfcorrect.llm.embedded.default import default_model
-from selfcorrect.llm.embedded.server import require_llama_cpp, serve
-from selfcorrect.llm.embedded.store import obtain
+from selfcorrect.llm.embedded.default import default_model, stored_default
+from selfcorrect.llm.embedded.server import require_llama_cpp, start
+from selfcorrect.llm.embedded.store import obtain, stored
 from selfcorrect.llm.endpoint import Endpoint
+from selfcorrect.llm.library import load_litellm
+from selfcorrect.llm.sharing import keeping_servers
 
 
 @contextmanager
@@ -23,5 +26,16 @@ def run_embedded(choice: Automatic | File | Hub, settings: Settings, emit: Emit)
         case Automatic():
             model, path = default_model(settings.offline, emit)
             name = str(model)
-    with serve(name, path, settings, emit) as endpoint:
-        yield endpoint
+    emit(Step(f"Loading {name}"))
+    with keeping_servers():
+        server = start(path, settings)
+        load_litellm()  # takes about as long as the model does
+        yield server.endpoint(name, settings.model_timeout)
+
+
+def file_at_hand(choice: Automatic | File | Hub) -> Path | None:
+    """What `run_embedded` would load, if it needs no download."""
+    if isinstance(choice, File):
+        return choice.path
+    model = choice if isinstance(choice, Hub) else stored_default()
+    return stored(model) if model else None

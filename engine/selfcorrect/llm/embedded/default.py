@@ -21,18 +21,21 @@ def fitting_coders() -> list[Hub]:
     return [model for model, needs in CODERS if needs <= memory()]
 
 
+def stored_default() -> Hub | None:
+    return next(filter(stored, (*fitting_coders(), FALLBACK)), None)
+
+
 def default_model(offline: bool, emit: Emit) -> tuple[Hub, Path]:
     """One that is already here if there is any, so that a second run never asks the hub."""
-    fitting = fitting_coders()
-    for model in (*fitting, FALLBACK):
-        if path := stored(model):
-            emit(Notice(f"Using {model} on the built-in llama.cpp. Choose another with --model."))
-            return model, path
+    if model := stored_default():
+        emit(Notice(f"Using {model} on the built-in llama.cpp. Choose another with --model."))
+        return model, obtain(model, offline, emit)
+    best = fitting_coders()[0]
     try:
-        return fitting[0], obtain(fitting[0], offline, emit)
+        return best, obtain(best, offline, emit)
     except Unavailable:
         if not offline:
-            emit(Notice(f"Hugging Face refuses {fitting[0].repo}, so using the weaker {FALLBACK.repo}.", warning=True))
+            emit(Notice(f"Hugging Face refuses {best.repo}, so using the weaker {FALLBACK.repo}.", warning=True))
     try:
         return FALLBACK, obtain(FALLBACK, offline, emit)
     except Unavailable:
