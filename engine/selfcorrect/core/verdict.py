@@ -51,6 +51,13 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Variable:
+    name: str
+    value: str
+    """As source code would spell it, and cut short if it is long."""
+
+
+@dataclass(frozen=True)
 class Finding:
     """One thing that went wrong, and where."""
 
@@ -68,6 +75,8 @@ class Finding:
     frames: tuple[Frame, ...] = ()
     """The stack within the project, innermost last."""
     detail: str = ""
+    variables: tuple[Variable, ...] = ()
+    """A few plain values in the innermost frame, where the project's code raised."""
 
     @property
     def place(self) -> str | None:

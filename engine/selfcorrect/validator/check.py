@@ -48,6 +48,10 @@ def relative(text: str, execution: Execution) -> str:
     return plain(text).replace(f"{execution.workdir}/", "")
 
 
+def source_line(tree: Tree, path: str, number: int) -> str:
+    return "".join(tree.text(path).split("\n")[number - 1 : number]).strip()
+
+
 def explain_exit(
     execution: Execution, tree: Tree, bench: Bench, parse: FailureParser, test: str | None = None
 ) -> Finding:

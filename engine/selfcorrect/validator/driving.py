@@ -5,10 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
+from typing import NamedTuple
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Outcome
 from selfcorrect_sandboxes import TOOLS, Execution, File, Job
+
+
+class Raised(NamedTuple):
+    file: str
+    line: int
+    values: dict[str, str]
 
 
 @dataclass
@@ -17,6 +24,7 @@ class Journal:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     deselected: set[str] = field(default_factory=set)
     coverage: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    raised: dict[str, Raised] = field(default_factory=dict)
     current: str | None = None
     """The test or file that had begun and not ended."""
 
@@ -46,6 +54,8 @@ def read_journal(execution: Execution) -> Journal:
                 journal.current = None
             case ["ran", str(test), dict(lines)]:
                 journal.coverage[test] = lines
+            case ["raised", str(test), [str(file), int(number), dict(values)]]:
+                journal.raised.setdefault(test, Raised(file, number, values))
     return journal
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
+from selfcorrect.validator.check import source_line
 
 _NO_NETWORK = re.compile(
     r"Temporary failure in name resolution|Name or service not known|Network is unreachable|Could not resolve host"
@@ -19,7 +20,7 @@ _SERVES = re.compile(rb"\.listen\(|serve_forever|start_server|create_server|\buv
 def blame_surroundings(finding: Finding, base: Tree, candidate: Tree) -> Finding:
     if finding.kind != "runtime" or not (lack := _lack(finding, base)):
         return finding
-    if any(_line(candidate, frame.file, frame.line) not in base.text(frame.file) for frame in finding.frames):
+    if any(source_line(candidate, frame.file, frame.line) not in base.text(frame.file) for frame in finding.frames):
         # The author brought the need in, and can take it out again.
         return replace(finding, hint="The checks run with no network and no other services.")
     return replace(finding, kind="environment", hint=lack)
@@ -37,7 +38,3 @@ def _lack(finding: Finding, base: Tree) -> str | None:
     ):
         return "It needs a service that does not run in the sandbox. Start one from the tests, or leave this test out."
     return None
-
-
-def _line(tree: Tree, path: str, number: int) -> str:
-    return "".join(tree.text(path).split("\n")[number - 1 : number]).strip()

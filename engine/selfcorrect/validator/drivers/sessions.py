@@ -9,10 +9,13 @@ import math
 import sys
 import textwrap
 import traceback
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
 from .tracer import Tracer
+from .variables import note_variables
 from .witness import Journal, clip, enter_project, out
 
 _FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
@@ -36,7 +39,7 @@ def main(orders: dict[str, Any]) -> int:
         journal.note("start", example["id"])
         if tracer:
             tracer.start()
-        problem = problem_of(example, namespace)
+        problem = problem_of(example, namespace, partial(note_variables, journal, example["id"]))
         if tracer:
             journal.note("ran", example["id"], tracer.stop())
         journal.note("outcome", example["id"], "failed" if problem else "passed")
@@ -48,7 +51,9 @@ def main(orders: dict[str, Any]) -> int:
     return 1 if report.find("*/failure") is not None else 0
 
 
-def problem_of(example: dict[str, str], namespace: dict[str, Any]) -> str | None:
+def problem_of(
+    example: dict[str, str], namespace: dict[str, Any], on_crash: Callable[[BaseException], None] = lambda _: None
+) -> str | None:
     source, want = example["source"], example["want"]
     raises = _expected_exception(want)
     output = _Output()
@@ -61,6 +66,7 @@ def problem_of(example: dict[str, str], namespace: dict[str, Any]) -> str | None
             exec(compile(source + "\n", "<example>", "single"), namespace)
     except BaseException as error:
         if raises is None:
+            on_crash(error)
             return traceback.format_exc()
         return None if _is_raised(raises, error) else _mismatch(source, raises, f"{type(error).__name__}: {error}")
     got = output.getvalue().rstrip("\n")

@@ -10,6 +10,7 @@ from typing import Any
 import pytest
 
 from .tracer import Tracer
+from .variables import note_variables
 from .witness import Journal, clip, enter_project, out
 
 
@@ -53,6 +54,13 @@ class _Witness:
         _shorten(report)
         if report.when == "call" or not report.passed:
             self._journal.note("outcome", report.nodeid, report.outcome)
+
+    def pytest_exception_interact(self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any]) -> None:
+        error = call.excinfo.value if call.excinfo else None
+        if isinstance(node, pytest.DoctestItem):  # it wraps what its examples raise
+            error = getattr(getattr(error, "failures", [error])[0], "exc_info", (None, None))[1]
+        if error is not None:
+            note_variables(self._journal, node.nodeid, error)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if self._tracer:

@@ -62,7 +62,9 @@ def parse_stack_dump(text: str, files: Container[str]) -> tuple[Frame, ...]:
 
 
 def _frames(lines: list[str], files: Container[str]) -> tuple[Frame, ...]:
-    matches = (_NATIVE.match(line) or _PYTEST.match(line) for line in lines)
+    # pytest ends a doctest's traceback with the place of the example, which is not the innermost frame.
+    stack = (line for line in lines if not line.endswith(": UnexpectedException"))
+    matches = (_NATIVE.match(line) or _PYTEST.match(line) for line in stack)
     frames = (
         Frame(match["file"].removeprefix("./"), int(match["line"]), match["function"]) for match in matches if match
     )

@@ -14,6 +14,7 @@ from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.reported import SuiteRun
 from selfcorrect.validator.toolchains.python import layout, modules
 from selfcorrect.validator.toolchains.python.outline import parse
+from selfcorrect.validator.toolchains.python.variables import with_variables
 from selfcorrect_sandboxes import Job
 
 
@@ -33,7 +34,7 @@ class Examples:
             lambda _: "prompt-examples",
             parse_traceback,
         )
-        return run.observe()
+        return with_variables(run.observe(), run.journal, tree)
 
     def batch(self, tree: Tree, bench: Bench, tests: Sequence[str], trials: Mapping[str, object]) -> Job | None:
         if tests[0] not in map(example_id, self.examples):

@@ -13,6 +13,7 @@ from selfcorrect.validator.parsers.junit import ReportedCase
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.reported import SuiteRun
 from selfcorrect.validator.toolchains.python import layout, modules
+from selfcorrect.validator.toolchains.python.variables import with_variables
 from selfcorrect_sandboxes import Job
 
 _NO_TESTS_COLLECTED = 5
@@ -36,9 +37,10 @@ class Pytest:
             name = ".".join(filter(None, (case.group, case.name)))
             return known.get(name, name)
 
-        return SuiteRun(
+        run = SuiteRun(
             execution, journal, tree, bench, identify, self.origin, parse_traceback, (0, _NO_TESTS_COLLECTED)
-        ).observe()
+        )
+        return with_variables(run.observe(), journal, tree)
 
     def batch(self, tree: Tree, bench: Bench, tests: Sequence[str], trials: Mapping[str, object]) -> Job | None:
         files = [path for path in dict.fromkeys(test.partition("::")[0] for test in tests) if path in tree]
