@@ -1,6 +1,6 @@
 import pytest
 
-from selfcorrect.authors.model.analysis import parse_diagnosis
+from selfcorrect.authors.model.analysis import has_said_enough, parse_diagnosis
 from selfcorrect.core.proposal import Target
 
 ADD, TOTAL, TEST = Target("calc.py", "add"), Target("cart.py", "Cart.total"), Target("test_calc.py", "test_add")
@@ -23,3 +23,10 @@ ADD, TOTAL, TEST = Target("calc.py", "add"), Target("cart.py", "Cart.total"), Ta
 def test_m5_an_analysis_is_read_in_whatever_form_it_comes(reply, cause, targets):
     diagnosis = parse_diagnosis(reply, [ADD, TOTAL], [TEST])
     assert (diagnosis.cause, list(diagnosis.targets)) == (cause, targets)
+
+
+def test_an_analysis_ends_where_code_is_announced():
+    cause = "The loop starts at the second item, so the first is never added. Start it at the first one."
+    assert not has_said_enough(f"{cause}\n\nHere, the")
+    assert has_said_enough(reply := f"{cause}\n\nHere's how")
+    assert parse_diagnosis(reply, [ADD]).cause == cause

@@ -165,6 +165,16 @@ def test_a_demonstration_and_copied_tests_stay_out_of_a_library(spliced):
     assert spliced(MODULE, code) == MODULE.replace("xs[1:]", "xs")
 
 
+def test_a_copy_of_the_test_file_stays_out_but_for_what_the_code_uses(edit):
+    double, check = "def double(x):\n    return 2 * x\n", "def check(f):\n    assert f([1, 2]) == 6\n"
+    tests = f"{double}\n\n{check}\n\ndef test_total():\n    check(total)\n"
+    total = "def total(xs):\n    return double(sum(xs))\n"
+    reply = block(f"{total}\n\n{tests.replace('1, 2', '1,2')}")
+    assert edit({"test_tally.py": f"from tally import total\n\n\n{tests}"}, reply) == {
+        "tally.py": f"{total}\n\n{double}"
+    }
+
+
 def test_deleting_takes_a_word_and_is_said(edit):
     before = "def a():\n    return 1\n\n\ndef b():\n    return 2\n"
     assert edit({"tally.py": before}, "DELETE tally.py::a") == {"tally.py": "def b():\n    return 2\n"}

@@ -87,6 +87,7 @@ def _load() -> Any:
             gc.enable()
     litellm.suppress_debug_info = True  # a banner on stdout at each error
     litellm.disable_hf_tokenizer_download = True
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # it would blame the server for a reply that repeats itself
     _keep_ollama_text()
     return litellm
 
@@ -94,10 +95,13 @@ def _load() -> Any:
 def _keep_ollama_text() -> None:
     """litellm strips `<think>` tags from Ollama's stream, then passes what they held as the answer."""
     from litellm.llms.ollama.chat.transformation import OllamaChatCompletionResponseIterator as Chunks
+    from litellm.llms.ollama.common_utils import OllamaError
 
     parse = Chunks.chunk_parser
 
     def verbatim(self: Chunks, chunk: dict[str, Any]) -> Any:
+        if "error" in chunk:  # a crash in mid-reply, which litellm would take for a bad request
+            raise OllamaError(500, str(chunk["error"]), {})
         parsed = parse(self, chunk)
         delta, message = parsed.choices[0].delta, chunk["message"]
         delta.content, delta.reasoning_content = message.get("content") or None, message.get("thinking") or None

@@ -9,12 +9,13 @@ from selfcorrect.core.proposal import Diagnosis, Target
 
 _LONGEST = 600
 _TARGET_LINE = re.compile(r"^[^\w\n]*targets?[^\w\n]*?:(.*)$", re.I | re.M)
+_CODE_FOLLOWS = re.compile(r"```(?!json)\w*\n|\n\nHere(?:'s| is) (?:how|an?|the) ?\Z")
 _HEADING = re.compile(r"^\W*(?:root )?cause\W*?:\W*? ", re.I)
 
 
 def parse_diagnosis(reply: str, options: Sequence[Target], tests: Sequence[Target] = ()) -> Diagnosis:
     """Its targets are those of `options` that the answer points at. One of `tests` counts only if named outright."""
-    cause, named = _from_json(without_reasoning(reply)) or _from_text(prose(reply))
+    cause, named = _from_json(without_reasoning(reply)) or _from_text(_CODE_FOLLOWS.sub("", prose(reply)))
     targets = _mentioned(named, [*options, *tests]) or _mentioned(cause, options)
     return Diagnosis(_shorten(" ".join(cause.split())), tuple(targets))
 
@@ -25,11 +26,7 @@ def has_said_enough(reply: str) -> bool:
     if text.lstrip().startswith(("{", "```json")):
         return len(text) > 4 * _LONGEST
     is_complete = (line := _TARGET_LINE.search(text)) and text[line.end() :].strip("\n") == "" and text.endswith("\n")
-    return (
-        bool(is_complete and len(text) > 80)
-        or len(text) > 2 * _LONGEST
-        or bool(re.search(r"(?s).{80}```(?!json)\w*\n", text))
-    )
+    return bool(is_complete and len(text) > 80) or len(text) > 2 * _LONGEST or bool(_CODE_FOLLOWS.search(text, 80))
 
 
 def _from_text(text: str) -> tuple[str, str]:

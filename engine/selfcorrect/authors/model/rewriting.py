@@ -70,6 +70,7 @@ class Rewriter:
         toolchain, before = self.task.toolchain, tree.text(path)
         code = block.code
         if path not in self.task.contract.frozen and path not in toolchain.test_files(tree.with_text(path, code)):
+            code = self._without_copied_tests(code, before)
             code = toolchain.tidy(code, path, before, imported=not self.task.contract.policy.clean_run)
         if not code.strip() and not path.endswith("__init__.py"):
             raise Refusal("no-code")
@@ -89,6 +90,20 @@ class Rewriter:
         # Small models forget imports, and asking for one again would cost an attempt.
         imports = toolchain.forgotten_imports(tree.with_files({path: File(spliced.text.encode())}), path)
         return splice(toolchain.outline(spliced.text), toolchain.outline(imports)).text if imports else spliced.text
+
+    def _without_copied_tests(self, code: str, before: str) -> str:
+        """Small models go on to copy the test file, helpers and all. What the code itself uses stays."""
+        toolchain = self.task.toolchain
+        names = {each.names[0] for each in toolchain.outline(code).statements if each.is_definition}
+        names -= toolchain.outline(before).definitions().keys()
+        texts = map(self.start.text, toolchain.test_files(self.start)) if len(names) > 1 else ()
+        likely = (toolchain.outline(text) for text in texts if any(name in text for name in names))
+        shapes = {each.shape for tests in likely for each in tests.statements if each.is_definition}
+        for copy in reversed(toolchain.outline(code).statements):
+            if copy.is_definition and copy.shape in shapes and copy.names[0] in names:
+                rest = toolchain.outline(code).without(copy)
+                code = code if re.search(rf"\b{re.escape(copy.names[0])}\b", rest) else rest
+        return code
 
     def _replaced(self, path: str, before: str, after: str) -> str:
         had, has = before.count("\n"), after.count("\n")
