@@ -87,7 +87,8 @@ def _load() -> Any:
             gc.enable()
     litellm.suppress_debug_info = True  # a banner on stdout at each error
     litellm.disable_hf_tokenizer_download = True
-    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # it would blame the server for a reply that repeats itself
+    # Or it blames the server for a reply that repeats itself.
+    litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # type: ignore[attr-defined]
     _keep_ollama_text()
     return litellm
 
