@@ -7,6 +7,10 @@ import json
 import os
 import sys
 import threading
+from typing import Any
+
+SPINS = "1000"
+"""OpenMP's threads spin as they wait for each other. At its default, a busy machine slows replies tenfold."""
 
 
 def main() -> None:
@@ -16,10 +20,15 @@ def main() -> None:
     watcher = threading.Thread(target=_exit_with_host, daemon=True)
     watcher.start()
 
-    # OpenMP's threads spin as they wait for each other. At its default, a busy machine slows replies tenfold.
-    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+    os.environ.setdefault("GOMP_SPINCOUNT", SPINS)
     import xllamacpp  # type: ignore[import-untyped]
 
+    server = xllamacpp.Server(parameters(xllamacpp, options))
+    os.write(answer, f"{server.listening_address}\n".encode())
+    watcher.join()
+
+
+def parameters(xllamacpp: Any, options: dict[str, Any]) -> Any:
     params = xllamacpp.CommonParams()
     params.model.path = options["path"]
     params.n_ctx = options["window"]
@@ -32,9 +41,7 @@ def main() -> None:
     # A repair mostly copies its prompt. Where the last four tokens occur there, the next seven are checked at once.
     params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
     params.speculative.ngram_simple.size_n, params.speculative.ngram_simple.size_m = 4, 7
-    server = xllamacpp.Server(params)
-    os.write(answer, f"{server.listening_address}\n".encode())
-    watcher.join()
+    return params
 
 
 def _exit_with_host() -> None:
