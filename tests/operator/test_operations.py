@@ -59,6 +59,16 @@ def test_a_failed_goal_stops_the_run_and_resume_goes_on_from_it(operator, projec
     assert (operator.branches, [each.undone for each in summaries(project.root)]) == ([], [True] * 3)
 
 
+@pytest.mark.parametrize("first", [ADD, goal(description="Mend it.\n>>> add(2, 3)\n5")], ids=["command", "example"])
+def test_a_later_goal_may_not_undo_an_earlier_one(operator, first):
+    second = goal(description="Mend it too.\n>>> half(4)\n2.0")
+    operator.set_up({"calc.py": WRONG, "part.py": TWO_BUGS["part.py"]}, first, second)
+    result = operator.run({"calc.py": RIGHT}, {"part.py": HALF, "calc.py": WRONG}, {"part.py": HALF, "calc.py": RIGHT})
+    assert (result.status, [each.attempts for each in result.goals]) == ("passed", [1, 2])
+    assert "add(2, 3)" in operator.prompts[2]
+    assert operator.committed(result, "calc.py") == RIGHT
+
+
 def test_a_kill_takes_the_agent_along_and_resume_repeats_nothing(operator, project):
     operator.set_up(TWO_BUGS, ADD, HALVE)
     mark = operator.folder / "pid"

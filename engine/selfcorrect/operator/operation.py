@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -66,8 +66,8 @@ class Operation:
     _started: float = field(default_factory=time.monotonic)
 
     @cached_property
-    def goals(self) -> Sequence[Goal]:
-        return [read_as(Goal, values, "a stored goal") for values in self.series.goals]
+    def goals(self) -> tuple[Goal, ...]:
+        return tuple(read_as(Goal, values, "a stored goal") for values in self.series.goals)
 
     @cached_property
     def settings(self) -> Settings:
@@ -101,7 +101,7 @@ class Operation:
         workspace = Workspace(Snapshot(self.root, tree), self._settings_for(number), emit)
         usual = workspace.policy(goal.description, orders.prompt_file, new_work=goal.type != "refactor")
         shared = {part.name: getattr(usual, part.name) for part in fields(usual)}
-        policy = GoalPolicy(**shared, terms=goal, is_last=number + 1 == len(self.goals))
+        policy = GoalPolicy(**shared, terms=goal, earlier=self.goals[:number], is_last=number + 1 == len(self.goals))
         orders = replace(orders, goal=usual.goal, new_work=usual.new_work)
         return Pursuit(orders, workspace, policy, self.decider, self.agent)
 

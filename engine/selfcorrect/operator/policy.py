@@ -11,6 +11,7 @@ from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.core.verdict import Verdict, Violation, satisfies
 from selfcorrect.gate import failures
+from selfcorrect.operator.earlier import examples_of
 from selfcorrect.operator.goals import Goal
 from selfcorrect.validator import Bench, Policy
 from selfcorrect.validator.check import Check, Focus, Observation
@@ -25,6 +26,8 @@ _CHECKING = re.compile(r"(?:^|[/_.-])(?:checks?|verify|accept(?:ance)?|repro(?:d
 @dataclass(frozen=True, kw_only=True)
 class GoalPolicy(Policy):
     terms: Goal
+    earlier: tuple[Goal, ...] = ()
+    """They are reached, and must stay so: the last branch stands for all."""
     is_last: bool = True
     known: Verdict | None = None
     """Failures from before the goal that are not held against it. None until the baseline has run."""
@@ -35,12 +38,13 @@ class GoalPolicy(Policy):
 
     def checks(self, base: Tree) -> tuple[Check, ...]:
         wanted = self.goal if self.terms.type == "feature" else None
-        own = [Acceptance(command, self.toolchain, wanted) for command in self.terms.commands]
+        own = [Acceptance(command, self.toolchain, wanted) for command in self._commands]
         usual, known = super().checks(base), self.known
-        return (*own, *(_Excusing(check, known) if known else check for check in usual))
+        examples = examples_of(self.earlier, self.settings, self.toolchain)
+        return (*own, *(_Excusing(check, known) if known else check for check in usual), *examples)
 
     def frozen(self, tree: Tree) -> dict[str, object]:
-        scripts = (path for command in self.terms.commands for path in scripts_of(command, tree))
+        scripts = (path for command in self._commands for path in scripts_of(command, tree))
         checking = {path: tree[path] for path in scripts if _CHECKING.search(path) and path not in self.goal}
         return {**self._with_commands.frozen(tree), **checking}
 
@@ -59,10 +63,9 @@ class GoalPolicy(Policy):
         return [path for path in new if not candidate[path].link and (path in tests or is_harmless(path))]
 
     def objections(self, base: Tree, candidate: Tree) -> list[Violation]:
-        changed = candidate.changes_from(base)
-        return [*self._trespasses(changed, candidate), *self._with_commands.objections(base, candidate)] + (
-            [] if changed else [NO_CHANGE]
-        )
+        if not (changed := candidate.changes_from(base)):
+            return [NO_CHANGE]
+        return [*self._trespasses(changed, candidate), *self._with_commands.objections(base, candidate)]
 
     def _trespasses(self, changed: list[str], candidate: Tree) -> Iterator[Violation]:
         allow = self.terms.allow
@@ -74,9 +77,13 @@ class GoalPolicy(Policy):
                 yield Violation("outside-allow", f"{path} is a link that leads out of the project.", path)
 
     @property
+    def _commands(self) -> list[str]:
+        return list(dict.fromkeys(command for goal in (self.terms, *self.earlier) for command in goal.commands))
+
+    @property
     def _with_commands(self) -> Policy:
         """What guards a configured command guards an acceptance command too."""
-        checks = (*self.settings.checks, *(CommandSettings(command=command) for command in self.terms.commands))
+        checks = (*self.settings.checks, *(CommandSettings(command=command) for command in self._commands))
         settings: Settings = self.settings.model_copy(update={"checks": checks})
         return Policy(settings, self.toolchain, self.goal, self.prompt_file)
 
