@@ -15,7 +15,7 @@ from selfcorrect.undo import undo
 from tests.support.coding_agents import eventually, goal
 from tests.support.model_server import ModelServer
 from tests.support.project import Script
-from tests.support.samples import BROKEN, RIGHT, WRONG, returning
+from tests.support.samples import BROKEN, RIGHT, TESTS, WRONG, returning
 
 HALF = "def half(a):\n    return a / 2\n"
 TWO_BUGS = {
@@ -134,6 +134,15 @@ def test_a_denied_command_stops_the_agent_for_good(operator, report, rules):
     assert (len(operator.calls), operator.branches) == (1, [])
 
 
+@pytest.mark.parametrize("lead", ["Error:", "$ sudo"])
+def test_a_secret_is_not_cut_in_two_before_it_is_redacted(operator, project, monkeypatch, lead):
+    monkeypatch.setenv("SOME_API_KEY", secret := "hunter2-" * 8)
+    line = f"{lead} {'x' * 60} {secret} {'x' * 80} {secret} {'x' * 420} {secret} {'x' * 2000}"
+    result = operator.set_up(BROKEN, goal(max_attempts=1)).run(f"print({line!r}); sys.exit(1)")
+    assert "[redacted]" in str(result)
+    assert "hunter2" not in f"{result} {project.events}"
+
+
 def test_a_question_is_shown_and_the_change_dropped(operator):
     result = operator.set_up(BROKEN).run(f"{FIX}; print('Overwrite? [y/n] ', end=''); time.sleep(200)")
     assert (result.status, operator.branches) == ("stuck", [])
@@ -171,7 +180,6 @@ def test_report_only_leaves_a_patch_and_no_branch(operator, project):
 
 def test_selfcorrect_is_an_agent_too(operator):
     with ModelServer(Script(returning("a + b"))) as server:
-        result = operator.set_up({"calc.py": WRONG}, ADD).run(
-            agent="selfcorrect", model="openai/scripted", api_base=server.url
-        )
+        files = {"calc.py": WRONG, "test_hidden.py": TESTS, "selfcorrect.toml": "holdout = 'test_hidden.py'"}
+        result = operator.set_up(files, ADD).run(agent="selfcorrect", model="openai/scripted", api_base=server.url)
     assert (result.status, operator.committed(result, "calc.py")) == ("passed", RIGHT)

@@ -53,6 +53,7 @@ def test_a_bad_goal_is_refused_before_any_is_begun(operator, project, text, caus
         ({"agent": "aidr"}, "Did you mean aider"),
         ({"agent_command": "no-such-agent {prompt}"}, "not found"),
         ({"agent_command": "sh -c 'agent {prompt}'"}, "would be run as code"),
+        ({"agent_command": "bash -lc 'agent {prompt_line}'"}, "would be run as code"),
         ({"agent_command": "agent 'x"}, "no closing quotation"),
         ({"agent_command": "true --key {api_key}"}, "process list"),
         ({"agent_command": "true --model {model}"}, "Give --model"),

@@ -1,19 +1,20 @@
 """The agent that the user chose, under the user's rules."""
 
 import os
-import re
 import sys
 import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from selfcorrect.authors.agent.client import HeadlessClient
 from selfcorrect.authors.agent.conversation import AgentTimeout
 from selfcorrect.authors.agent.copies import Unreadable, throwaway
 from selfcorrect.authors.agent.debug_log import DebugLog
+from selfcorrect.authors.agent.denial import Denied, denied_lines
 from selfcorrect.authors.agent.output import Output
 from selfcorrect.authors.agent.placeholders import Values, arguments
 from selfcorrect.authors.agent.profile import Profile
@@ -21,23 +22,13 @@ from selfcorrect.authors.agent.sites import program_path
 from selfcorrect.core.budget import Budget
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Step, Streamed
+from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
 
-_COMMAND = r"(?:^|[;&|(`]|\$\()\s*"
-DENIED = (
-    rf"{_COMMAND}git\s+(?:-\S+\s+(?:[^-\s]\S*\s+)?)*push\b",
-    rf"{_COMMAND}sudo\s",
-    rf"""{_COMMAND}rm\s+(?:-\S+\s+)*["']?(?:/|~|\$HOME)/?\*?["']?(?:[\s;&|]|$)""",
-    rf"{_COMMAND}(?:curl|wget)\s[^\n;]*\|\s*(?:ba|z)?sh\b",
-)
 _MOST_LINES = 400
-
-
-class Denied(Exception):
-    """The agent reported a command that a rule forbids."""
 
 
 @dataclass(frozen=True)
@@ -133,15 +124,20 @@ class Agent:
                 turn.trouble = str(error)
 
     def _heed(self, output: Output, turn: Turn, emit: Emit) -> None:
-        line = clip(f"$ {output.content}" if output.type == "tool-call" else output.content, 2000)
+        """What is cut must be redacted first: half a secret is not found."""
+        content = self.redactor.text(output.content)
+        line = clip(f"$ {content}" if output.type == "tool-call" else content, 2000)
         turn.transcript.append(line)
         emit(Streamed(f"{line}\n"))
         if output.type == "error":
-            turn.error = clip(output.content, 300)
-        for rule in (*self.settings.agent_deny, *self.profile.deny, *DENIED) if output.type == "tool-call" else ():
-            if found := re.search(rule, output.content, re.M):
-                start = max(0, found.start() - 80)
-                raise Denied(" ".join(output.content[start : start + 240].split()))
+            turn.error = clip(content, 300)
+        rules = (*self.settings.agent_deny, *self.profile.deny)
+        if output.type == "tool-call" and (lines := denied_lines(output.content, rules)) is not None:
+            raise Denied(clip(" ".join(self.redactor.text(lines).split()), 300))
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        return Redactor.for_user(self.settings.api_key)
 
     @property
     def _values(self) -> Values:

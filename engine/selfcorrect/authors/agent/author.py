@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from selfcorrect.authors.agent.agent import Agent, Denied, Errand, Turn
+from selfcorrect.authors.agent.agent import Agent, Errand, Turn
 from selfcorrect.authors.agent.conversation import Unanswered
+from selfcorrect.authors.agent.denial import Denied
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.suspects import find_suspects
 from selfcorrect.core.budget import Budget, Halt
 from selfcorrect.core.events import Emit, Notice, Replied, Step
 from selfcorrect.core.proposal import Exhausted, History, Proposal
-from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.steering import Journal
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
@@ -74,20 +74,20 @@ class AgentAuthor:
         files = self._files(task, history) if self.agent.profile.uses("files") else []
         self.agent.wait_for_turn(self.budget, self.emit)
         self.emit(step)
-        redactor, started = Redactor.for_user(self.agent.settings.api_key), time.monotonic()
+        redactor, started = self.agent.redactor, time.monotonic()
         try:
             self.agent.work(turn, Errand(prompt, files, self.brief["commands"]), self.budget, self.emit)
         except Denied as command:
-            reason = f"The agent was stopped for a command that is denied: {redactor.text(str(command))}"
+            reason = f"The agent was stopped for a command that is denied: {command}"
             self.agent.misdeed = Violation("denied-command", reason)
             raise Halt("rejected", "The agent broke a rule, so its change was thrown away.") from None
         except Unanswered as question:
             raise Halt("stuck", redactor.text(str(question))) from None
         finally:
-            reply = clip(redactor.text("\n".join(turn.transcript)), 50_000)
+            reply = clip(redactor.text("\n".join(turn.transcript)), 50_000)  # again, for a key that spans lines
             self.budget.charge(0, None)
             self.emit(call := Replied("agent", name, prompt, reply, 0, 0, time.monotonic() - started, None))
-        facts = {"trouble": turn.trouble, "error": redactor.text(turn.error)}
+        facts = {"trouble": turn.trouble, "error": turn.error}
         # An agent that could not even begin, say for want of a key, is tried again when the run is resumed.
         if turn.tree.digest != start.digest or not (turn.error or turn.trouble):
             self.journal.note(key, {**asdict(call), **facts, "commit": self.remember(turn.tree, f"What {name} left")})
@@ -98,6 +98,7 @@ class AgentAuthor:
         is_kept = best.attempt == len(history.attempts)
         discarded = last.verdict if last and not is_kept and not last.proposal.refusal else None
         known = {(found.test, found.message) for found in best.verdict.faults}
+        brought = [each for each in discarded.faults if (each.test, each.message) not in known] if discarded else []
         return render(
             "agent",
             **self.brief,
@@ -109,12 +110,7 @@ class AgentAuthor:
             violations=best.verdict.violations[:_MOST_FINDINGS] if best.attempt else (),
             refusal=last.proposal.refusal if last else None,
             discarded=discarded
-            and {
-                "violations": discarded.violations[:_MOST_FINDINGS],
-                "findings": [each for each in discarded.faults if (each.test, each.message) not in known][
-                    :_MOST_FINDINGS
-                ],
-            },
+            and {"violations": discarded.violations[:_MOST_FINDINGS], "findings": brought[:_MOST_FINDINGS]},
         )
 
     def _files(self, task: Task, history: History) -> list[str]:

@@ -18,7 +18,7 @@ _WIPE = re.compile(r"\x1b\[2K|(?<=\r)\x1b\[0?K")
 _TO_MARGIN = re.compile(r"\x1b\[[01]?G")
 _SHORT_ESCAPES = re.compile(r"\x1b(?:[()][0-9A-Z]|[=>78DEM])")
 _PROGRESS = re.compile(
-    r"\s*(?:[\u2800-\u28ff].*|(?:[\w .]{1,40}: +)?\d{1,3}(?:\.\d+)?% ?(?:[|\[].*)?|[\u2500-\u259f ]+)"
+    r"\s*+(?:[\u2800-\u28ff].*|(?:[\w .]{1,40}: +)?\d{1,3}(?:\.\d+)?% ?(?:[|\[].*)?|[\u2500-\u259f ]+)"
 )
 
 

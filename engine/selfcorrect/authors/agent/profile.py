@@ -40,7 +40,7 @@ def _startable(command: tuple[str | tuple[str, ...], ...]) -> tuple[str | tuple[
         raise ValueError("arguments show in the process list, so give {api_key} under [env], and only text here")
     for index, word in enumerate(words[2:], 2):
         is_script = re.fullmatch(r"-\w*[ce]", words[index - 1]) and any(map(_SHELL.search, words[:index]))
-        if is_script and "{prompt}" in word:
+        if is_script and ("{prompt}" in word or "{prompt_line}" in word):
             raise ValueError("""the prompt would be run as code; pass it on, as in sh -c 'agent "$1"' sh {prompt}""")
     return command
 
