@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 import selfcorrect
+from selfcorrect.core.events import Proposed, Started
 from selfcorrect.history import story_of, summaries
+from selfcorrect.report.meter import Meter
 from selfcorrect.undo import undo
 from tests.support.coding_agents import eventually, goal
 from tests.support.model_server import ModelServer
@@ -94,6 +96,13 @@ def test_a_kill_takes_the_agent_along_and_resume_repeats_nothing(operator, proje
     assert (finished.code, [each["status"] for each in finished.json["goals"]]) == (0, ["passed", "passed"])
     assert len(operator.calls) == 3
     assert "Nothing confines it" in finished.stderr
+
+
+def test_the_screen_counts_the_attempts_of_each_goal_anew():
+    meter, started = Meter(), Started("run", "auto", 3, None, None, None)
+    for event in (started, Proposed(1, "agent", "", None, ""), started):
+        meter.take(event)
+    assert "0 of 3 attempts" in str(meter)
 
 
 def test_the_agent_gets_a_copy_without_holdout_secrets_or_history(operator, project, monkeypatch):

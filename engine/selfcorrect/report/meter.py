@@ -20,8 +20,8 @@ class Meter:
 
     def take(self, event: Event) -> None:
         match event:
-            case Started():
-                self._limits, self._started = event, time.monotonic()
+            case Started():  # each goal of an `operate` is a run, with attempts of its own
+                self._limits, self._started, self._attempts = event, time.monotonic(), 0
             case Proposed(attempt, move) if attempt and move != "search":
                 self._attempts += 1
             case Replied():

@@ -25,7 +25,7 @@ from selfcorrect.core.events import (
     Step,
     Streamed,
 )
-from selfcorrect.core.text import plain
+from selfcorrect.core.text import plain, plural
 from selfcorrect.report.meter import Meter
 from selfcorrect.report.story import SEARCH_TITLE, in_tokens
 from selfcorrect.report.terminal import diff_lines, problem_lines
@@ -38,7 +38,7 @@ class ProgressView:
     def __init__(self, console: Console) -> None:
         self._console = console
         self._step = self._stream = self._standing = ""
-        self._pieces = 0
+        self._characters = 0
         self._meter = Meter()
         self._bytes: Progress | None = None
         self._started = self._logged = time.monotonic()
@@ -75,7 +75,7 @@ class ProgressView:
                 self._bytes = event
                 self._heartbeat()
             case Streamed(text):
-                self._stream, self._pieces = (self._stream + text)[-2000:], self._pieces + 1
+                self._stream, self._characters = (self._stream + text)[-2000:], self._characters + len(text)
                 self._heartbeat()
             case _:
                 self._print(self._lines(event))
@@ -119,7 +119,7 @@ class ProgressView:
             yield from problem_lines(verdict.findings, verdict.violations if verdict.cases else (), most=3)
 
     def _begin(self, step: str) -> None:
-        self._step, self._stream, self._pieces, self._bytes = plain(step), "", 0, None
+        self._step, self._stream, self._characters, self._bytes = plain(step), "", 0, None
         self._started = self._logged = time.monotonic()
         if not self._console.is_interactive:
             self._print([Text(f"{self._step} ...", "dim")])
@@ -133,8 +133,8 @@ class ProgressView:
     def _tally(self) -> str:
         sizes = (self._bytes.done, self._bytes.total) if self._bytes else ()
         done = " of ".join(decimal(size) for size in sizes if size is not None)
-        tokens = f"{self._pieces} tokens" if self._pieces else None
-        return ", ".join(filter(None, (done, tokens, f"{time.monotonic() - self._started:.0f} s", self._standing)))
+        said = plural(self._characters, "character") if self._characters else None
+        return ", ".join(filter(None, (done, said, f"{time.monotonic() - self._started:.0f} s", self._standing)))
 
     def _now(self) -> RenderableType:
         self._spinner.update(text=Text.assemble(self._step, (f"  {self._tally()}", "dim")))
