@@ -1,6 +1,7 @@
 """The Python surface. Each function is one command."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from selfcorrect.core.events import Emit, Notice, ignore
 from selfcorrect.core.result import Result
 from selfcorrect.core.steering import Decider
 from selfcorrect.core.text import read_document
-from selfcorrect.correction import Correction
+from selfcorrect.correction import Correction, Solver
 from selfcorrect.operator import operation
 from selfcorrect.operator.result import OperatorResult
 from selfcorrect.project.locate import Location, project_folder
@@ -35,15 +36,7 @@ def develop(
     **settings: Any,
 ) -> Result:
     """Build what the file `prompt` asks for, in `dir` or else in the prompt's folder."""
-    path = Path(prompt).expanduser()
-    goal = read_document(path, "prompt")
-    if not goal.strip():
-        raise UsageError(f"The prompt {path} is empty. Describe in it what the code should do.")
-    root = project_folder(path.absolute().parent if dir is None else Path(dir), may_create=True)
-    workspace = Workspace.read(root, settings, on_event)
-    return _start(
-        "develop", workspace, workspace.policy(goal, path_within(root, path), new_work=True), settings, decider
-    )
+    return Caller(settings, on_event, decider).develop(prompt, dir)
 
 
 def fix(
@@ -55,11 +48,7 @@ def fix(
     **settings: Any,
 ) -> Result:
     """Make the checks in `dir` pass, and reach `goal` if there is one."""
-    if goal is not None and not goal.strip():
-        raise UsageError("The goal is empty. Say what should change, or leave --goal out.")
-    workspace = Workspace.read(project_folder(Path(dir)), settings, on_event)
-    policy = workspace.policy(goal, new_work=True) if goal else workspace.own_policy()
-    return _start("fix", workspace, policy, settings, decider)
+    return Caller(settings, on_event, decider).fix(dir, goal)
 
 
 def operate(
@@ -83,45 +72,71 @@ def resume(
     **settings: Any,
 ) -> Result:
     """Go on with a run, by default the latest. Settings that are given replace those that it was started with."""
-    root = project_folder(Path(dir))
-    with open_store(root, create=False) as store:
-        stored = store.series_of(store.find(run))[-1]
-        if stored.undone:
-            raise UsageError(
-                f"Run {stored.id} was undone, so it cannot go on. Start anew with `{stored.orders.command}`."
-            )
-        if stored.result and stored.has_passed and not stored.orders.series:
-            on_event(Notice(f"Run {stored.id} has passed already. This is how it ended."))
-            return Result.from_dict(stored.result)
-        if not stored.orders.is_own:
-            on_event(
-                Notice("This run was not started by you here, so its model and sandbox options are not used.", True)
-            )
-        orders = replace(stored.orders, flags={**stored.orders.flags, **_anchored(settings)}, is_own=True)
-        if orders.series:
-            return operation.resume(store, stored, orders, on_event, decider)
-        written = tuple(map(store.snapshots.read, stored.deliveries))
-        snapshot = Snapshot(root, store.snapshots.read(stored.base), written=written)
-        workspace = Workspace(snapshot, load_settings(root, orders.flags), on_event)
-        policy = workspace.policy(orders.goal, orders.prompt_file, new_work=orders.new_work)
-        correction = Correction(orders, workspace, policy, decider)
-        correction.check(stored.tips)
-        return correction.carry_out(store, store.reopen(stored, orders))
+    return Caller(settings, on_event, decider).resume(run, dir)
 
 
-def _start(
-    command: str, workspace: Workspace, policy: Policy, flags: dict[str, Any], decider: Decider | None
-) -> Result:
-    orders = Orders(command, policy.goal, policy.prompt_file, policy.new_work, _anchored(flags))
-    correction = Correction(orders, workspace, policy, decider)
-    correction.check()
-    with open_store(workspace.snapshot.root) as store:
-        return correction.carry_out(store, store.begin(orders, workspace.snapshot.tree))
+@dataclass(frozen=True)
+class Caller:
+    """Whoever starts a run: a function above, or a batch."""
+
+    flags: Mapping[str, Any]
+    emit: Emit
+    decider: Decider | None = None
+    solver: Solver | None = None
+
+    def develop(self, prompt: Location, dir: Location | None) -> Result:
+        path = Path(prompt).expanduser()
+        goal = read_document(path, "prompt")
+        if not goal.strip():
+            raise UsageError(f"The prompt {path} is empty. Describe in it what the code should do.")
+        root = project_folder(path.absolute().parent if dir is None else Path(dir), may_create=True)
+        workspace = Workspace.read(root, self.flags, self.emit)
+        return self._start("develop", workspace, workspace.policy(goal, path_within(root, path), new_work=True))
+
+    def fix(self, dir: Location, goal: str | None = None) -> Result:
+        if goal is not None and not goal.strip():
+            raise UsageError("The goal is empty. Say what should change, or leave --goal out.")
+        workspace = Workspace.read(project_folder(Path(dir)), self.flags, self.emit)
+        policy = workspace.policy(goal, new_work=True) if goal else workspace.own_policy()
+        return self._start("fix", workspace, policy)
+
+    def resume(self, run: str | None, dir: Location) -> Result:
+        root = project_folder(Path(dir))
+        with open_store(root, create=False) as store:
+            stored = store.series_of(store.find(run))[-1]
+            if stored.undone:
+                raise UsageError(
+                    f"Run {stored.id} was undone, so it cannot go on. Start anew with `{stored.orders.command}`."
+                )
+            if stored.result and stored.has_passed and not stored.orders.series:
+                self.emit(Notice(f"Run {stored.id} has passed already. This is how it ended."))
+                return Result.from_dict(stored.result)
+            if not stored.orders.is_own:
+                self.emit(
+                    Notice("This run was not started by you here, so its model and sandbox options are not used.", True)
+                )
+            orders = replace(stored.orders, flags={**stored.orders.flags, **_anchored(self.flags)}, is_own=True)
+            if orders.series:
+                return operation.resume(store, stored, orders, self.emit, self.decider)
+            written = tuple(map(store.snapshots.read, stored.deliveries))
+            snapshot = Snapshot(root, store.snapshots.read(stored.base), written=written)
+            workspace = Workspace(snapshot, load_settings(root, orders.flags), self.emit)
+            policy = workspace.policy(orders.goal, orders.prompt_file, new_work=orders.new_work)
+            correction = Correction(orders, workspace, policy, self.decider)
+            correction.check(stored.tips)
+            return correction.carry_out(store, store.reopen(stored, orders), self.solver)
+
+    def _start(self, command: str, workspace: Workspace, policy: Policy) -> Result:
+        orders = Orders(command, policy.goal, policy.prompt_file, policy.new_work, _anchored(self.flags))
+        correction = Correction(orders, workspace, policy, self.decider)
+        correction.check()
+        with open_store(workspace.snapshot.root) as store:
+            return correction.carry_out(store, store.begin(orders, workspace.snapshot.tree), self.solver)
 
 
-def _anchored(flags: dict[str, Any]) -> dict[str, Any]:
+def _anchored(given: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that were given, with whole paths: the run may be resumed from another folder."""
-    flags = decisive(flags)
+    flags = decisive(given)
     for key, ending in (("model", ".gguf"), ("agent", ".toml"), ("agent_log", "")):
         if flags.get(key) and str(flags[key]).endswith(ending):
             flags[key] = str(Path(flags[key]).expanduser().resolve())

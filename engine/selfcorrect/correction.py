@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -48,6 +47,10 @@ class Solution:
     cost: float | None
 
 
+Solver = Callable[["Correction", Recording], Solution]
+"""Takes the place of `Correction.solve`: a batch may hand that part to a cluster."""
+
+
 @dataclass(frozen=True)
 class Correction:
     orders: Orders
@@ -71,7 +74,7 @@ class Correction:
             )
         check_templates(settings)
 
-    def carry_out(self, store: Store, run: Run) -> Result:
+    def carry_out(self, store: Store, run: Run, solver: Solver | None = None) -> Result:
         settings = self.workspace.settings
 
         def emit(event: Event) -> None:
@@ -89,7 +92,8 @@ class Correction:
                     settings.max_cost,
                 )
             )
-            found = solver.get()(self, Recording(emit, run.journal, run.commit, store.earlier_run(run, self.orders)))
+            recording = Recording(emit, run.journal, run.commit, store.earlier_run(run, self.orders))
+            found = solver(self, recording) if solver else self.solve(recording)
             if isinstance(result := found.end, Outcome):
                 result = self._deliver(result, run, emit)
             result = replace(result, sandbox=found.sandbox, model=found.model, run=run.id)
@@ -134,8 +138,3 @@ class Correction:
         found, holdout = self.workspace.snapshot, self._holdout()
         written = tuple(tree.without(holdout) for tree in found.written)
         return replace(found, tree=found.tree.without(holdout), written=written)
-
-
-Solver = Callable[[Correction, Recording], Solution]
-solver: ContextVar[Solver] = ContextVar("solver", default=Correction.solve)
-"""Who solves this thread's runs. A batch may hand them to a cluster."""

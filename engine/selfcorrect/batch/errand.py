@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from selfcorrect import api
+from selfcorrect.api import Caller
 from selfcorrect.batch.bookmarks import Bookmark, fingerprint, read_bookmark, write_bookmark
 from selfcorrect.batch.jobs import Job, Report
 from selfcorrect.core.config import load_settings
@@ -14,6 +14,7 @@ from selfcorrect.core.events import Emit, Event, Notice, Started
 from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.result import Result
 from selfcorrect.core.text import read_document
+from selfcorrect.correction import Solver
 from selfcorrect.project.branches import Repository
 from selfcorrect.project.reader import read_project
 
@@ -29,6 +30,7 @@ class Errand:
     job: Job
     flags: Mapping[str, Any]
     emit: Emit
+    solver: Solver
     again: bool
     _fingerprint: str = ""
     _run: str | None = None
@@ -77,12 +79,12 @@ class Errand:
         raise EnvironmentFailure(f"Its worker was lost {MOST_LOSSES} times. See the workers' logs, and their memory.")
 
     def _go_on(self, unfinished: str | None) -> Result:
-        job, options = self.job, {**self.flags, "on_event": self._hear}
+        job, caller = self.job, Caller(self.flags, self._hear, solver=self.solver)
         if unfinished:
             # It may have been undone or cleaned away. Any other fault shows again below.
             with suppress(UsageError):
-                return api.resume(unfinished, job.root, **options)
-        return api.develop(job.prompt, job.root, **options) if job.prompt else api.fix(job.root, **options)
+                return caller.resume(unfinished, job.root)
+        return caller.develop(job.prompt, job.root) if job.prompt else caller.fix(job.root)
 
     def _hear(self, event: Event) -> None:
         if isinstance(event, Started):

@@ -12,7 +12,7 @@ from selfcorrect.batch.errand import Errand
 from selfcorrect.batch.jobs import Job, Listener, Report
 from selfcorrect.core.events import Event
 from selfcorrect.core.result import Result
-from selfcorrect.correction import Correction, Recording, Solution, solver
+from selfcorrect.correction import Correction, Recording, Solution
 
 USUAL_THREADS = 4
 GRACE = 3
@@ -72,9 +72,9 @@ class Pool:
         return next((job for job in waiting if not any(map(job.overlaps, self._running))), None)
 
     def _attend(self, job: Job) -> None:
-        solver.set(partial(self._solve, job))
+        errand = Errand(job, self._flags, partial(self._listener, job), partial(self._solve, job), self._again)
         try:
-            self._reports[job] = Errand(job, self._flags, partial(self._listener, job), self._again).carry_out()
+            self._reports[job] = errand.carry_out()
             self._listener(job, self._reports[job])
         finally:
             with self._change:

@@ -88,7 +88,7 @@ class Operation:
             self.emit(Notice(f"Goal {number + 1} of {len(self.goals)}: {self.goals[number].title}"))
             head = previous.tips[-1] if previous else None
             run = store.reopen(begun, pursuit.orders) if begun else store.begin(pursuit.orders, tree, head)
-            result = pursuit.carry_out(store, run)
+            result = replace(pursuit, recall=store.snapshots.read).carry_out(store, run)
             begun, previous = None, store.find(run.id)
             if not result.passed:
                 break

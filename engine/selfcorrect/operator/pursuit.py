@@ -33,9 +33,6 @@ class Pursuit(Correction):
         self._check_loop()
         check_branch(self.workspace.snapshot, self.workspace.settings.branch or "", own_tips, "`operate`")
 
-    def carry_out(self, store: Store, run: Run) -> Result:
-        return Correction.carry_out(replace(self, recall=store.snapshots.read), store, run)
-
     def _work(self, session: Session, bench: Bench, recording: Recording) -> Outcome:
         assert self.recall
         goal, snapshot, emit, journal = self.policy.terms, self._visible(), recording.emit, recording.journal
