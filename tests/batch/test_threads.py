@@ -71,6 +71,24 @@ def test_a_pass_is_not_kept_for_files_that_were_edited_meanwhile(desk):
     assert desk.jobs(MENDS, "one", "--max-attempts", 1)["one"]["status"] == "failed"
 
 
+def test_a_pass_is_not_repeated_for_files_that_were_put_back(desk):
+    project = desk.project("one")
+
+    def answer(request):
+        project.write({"notes.txt": "mine"})
+        return returning("a + b")
+
+    assert desk.batch(answer, "one").code == 0
+    (project.write(BROKEN).root / "notes.txt").unlink()
+    assert (desk.batch(MENDS, "one").code, project.read("calc.py")) == (0, RIGHT)
+
+
+def test_a_failure_that_is_not_the_codes_is_tried_again(desk):
+    desk.project("one", {**WORKING, "selfcorrect.toml": "lint = 'no-such-linter'"})
+    jobs = [desk.jobs([], "one")["one"] for _ in range(2)]
+    assert [(job["status"], job["recalled"]) for job in jobs] == [("failed", False)] * 2
+
+
 def test_a_copy_of_a_project_brings_no_result_along(desk):
     desk.project("one", WORKING)
     desk.batch([], "one")

@@ -33,7 +33,8 @@ class Bookmark:
 def fingerprint(goal: str, tree: Tree, settings: Settings) -> str:
     """A new key, or a named model's new address, is often what it takes to go on."""
     means = {"api_key", "model_timeout", "build_network", *(["api_base"] if settings.model else [])}
-    return _digest(goal, tree.digest, repr(settings.model_dump(exclude=means, exclude_defaults=True)))
+    given = settings.model_dump(mode="json", exclude=means, exclude_defaults=True)
+    return _digest(goal, tree.digest, json.dumps(given, sort_keys=True))
 
 
 def read_bookmark(job: Job) -> Bookmark | None:

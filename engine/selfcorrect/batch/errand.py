@@ -17,6 +17,7 @@ from selfcorrect.core.text import read_document
 from selfcorrect.correction import Solver
 from selfcorrect.project.branches import Repository
 from selfcorrect.project.reader import read_project
+from selfcorrect.store.runs import open_store
 
 MOST_LOSSES = 3
 
@@ -61,7 +62,8 @@ class Errand:
         after = read_project(job.root).tree
         # A result says nothing of files that were edited meanwhile.
         is_current = result.status != "conflict" and set(after.changes_from(before)) <= set(result.changed)
-        if result.run and result.status != "interrupted" and is_current:
+        may_clear_up = result.status == "interrupted" or result.failure in ("environment", "dependency")
+        if result.run and is_current and not may_clear_up:
             kept = Result.from_dict(Redactor.for_user(self.flags.get("api_key")).data(result.to_dict()))
             self._keep(Bookmark(fingerprint(goal, after, settings), result.run, kept))
         return Report.of(job, result)
@@ -83,7 +85,8 @@ class Errand:
         if unfinished:
             # It may have been undone or cleaned away. Any other fault shows again below.
             with suppress(UsageError):
-                return caller.resume(unfinished, job.root)
+                if not _has_passed(unfinished, job):
+                    return caller.resume(unfinished, job.root)
         return caller.develop(job.prompt, job.root) if job.prompt else caller.fix(job.root)
 
     def _hear(self, event: Event) -> None:
@@ -97,3 +100,9 @@ class Errand:
             write_bookmark(self.job, bookmark)
         except OSError as error:
             self.emit(Notice(f"Cannot note the batch's progress ({error.strerror}), so it will not resume.", True))
+
+
+def _has_passed(run: str, job: Job) -> bool:
+    """Then `resume` would only repeat that, although the files are as they were before its work."""
+    with open_store(job.root, create=False, lock=False) as store:
+        return store.find(run).has_passed
