@@ -1,21 +1,18 @@
 """Forgetting old runs. Who wrote which test is never forgotten."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
 from selfcorrect.core.text import plural
-from selfcorrect.store.runs import Store
+from selfcorrect.store.runs import RUN_ID, Store
 from selfcorrect_sandboxes.belongings import Belonging
-
-_RUN = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")  # a project may arrive with a store of somebody's making
 
 
 def old_runs(store: Store, before: float) -> list[Belonging]:
     """In the order of removal, for a caller that holds the store's lock until it has removed them."""
     ended = dict(store.database.execute("SELECT id, coalesce(finished, started) FROM runs ORDER BY rowid").fetchall())
-    old = [run for run, time in ended.items() if time <= before and _RUN.fullmatch(run)]
+    old = [run for run, time in ended.items() if time <= before and RUN_ID.fullmatch(run)]
     found = [Belonging("runs", run, _size(store, run), partial(_forget, store, run)) for run in old]
     if unneeded := _unneeded(store, ended.keys() - old):
         name = f"{plural(len(unneeded), 'stored object')} that no remaining run needs"
@@ -59,7 +56,7 @@ def _unneeded(store: Store, kept: Collection[str]) -> list[Path]:
     """Branches first, so that none is ever left pointing at nothing."""
     repository = store.folder / "attempts.git"
     branches = list(_inside(store, repository.glob("refs/heads/*")))
-    dropped = [path for path in branches if _RUN.fullmatch(path.stem) and path.name not in kept]
+    dropped = [path for path in branches if RUN_ID.fullmatch(path.stem) and path.name not in kept]
     rows = store.database.execute("SELECT id, base FROM runs UNION SELECT run, tree FROM deliveries")
     tips = [commit for run, commit in rows if run in kept]
     tips += (path.read_text().strip() for path in branches if path not in dropped)

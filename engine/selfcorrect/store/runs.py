@@ -1,6 +1,7 @@
 """A project's runs, and what later runs must know of them."""
 
 import json
+import re
 import secrets
 import sqlite3
 import time
@@ -17,12 +18,15 @@ from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence
 from selfcorrect.project.branches import Repository
-from selfcorrect.project.reader import STATE_FOLDER
 from selfcorrect.store.database import connect, unusable
+from selfcorrect.store.folder import state_folder
 from selfcorrect.store.orders import Orders, seal, unseal
 from selfcorrect.store.records import deliveries_of, this_process
 from selfcorrect.store.run import Run, digest_of
 from selfcorrect.store.snapshots import Snapshots
+
+RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
+"""Files are named after it, and a project may arrive with a store of somebody's making."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,8 @@ class Store:
 
     def ids(self) -> list[str]:
         """The latest first."""
-        return [row[0] for row in self.database.execute("SELECT id FROM runs ORDER BY rowid DESC")]
+        rows = self.database.execute("SELECT id FROM runs ORDER BY rowid DESC")
+        return [row[0] for row in rows if RUN_ID.fullmatch(row[0])]
 
     def find(self, name: str | None) -> StoredRun:
         """By its id, or by a part that only one id has. None is the latest."""
@@ -149,9 +154,7 @@ class Store:
 @contextmanager
 def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterator[Store]:
     """Whoever writes holds the lock: two runs that both write to a folder would judge stale trees."""
-    folder = root / STATE_FOLDER
-    if folder.is_symlink():
-        raise UsageError(f"{folder} is a link. Remove it: the folder holds only the history of runs.")
+    folder = state_folder(root)
     if not create and not (folder / "runs.db").exists():
         raise UsageError(
             f"There is no run yet in {root}. Start one with `develop` or `fix`, or name its project with --dir."
@@ -176,7 +179,7 @@ def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterato
 
 def model_tests_in(root: Path, tree: Tree) -> dict[str, bool]:
     """Test files that a model wrote in earlier runs, and whether each is still as it was written."""
-    path = root / STATE_FOLDER / "runs.db"
+    path = state_folder(root) / "runs.db"
     if not path.exists():
         return {}
     try:
