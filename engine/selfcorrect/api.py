@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from selfcorrect.authors.agent import HeadlessClient, Profile
+from selfcorrect.authors.agent import AgentTimeout, HeadlessClient, Profile, UnansweredQuestion
 from selfcorrect.core.agent_settings import decisive
 from selfcorrect.core.config import load_settings
 from selfcorrect.core.errors import UsageError
@@ -24,7 +24,7 @@ from selfcorrect.validation import validate
 from selfcorrect.validator import Policy
 from selfcorrect.workspace import Workspace, path_within
 
-__all__ = ["HeadlessClient", "OperatorResult", "Profile", "Result", "develop", "fix", "operate", "resume", "validate"]
+__all__ = ["AgentTimeout", "Caller", "HeadlessClient", "OperatorResult", "Profile", "Result", "UnansweredQuestion", "develop", "fix", "operate", "resume", "validate"]
 
 
 def develop(

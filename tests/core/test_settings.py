@@ -28,6 +28,11 @@ def test_a_project_does_not_say_where_code_goes(project, line):
         load_settings(project.write({"selfcorrect.toml": line}).root, {})
 
 
+@pytest.mark.parametrize("name", ["timeout", "model_timeout", "max_time", "search_time", "agent_timeout"])
+def test_every_time_takes_a_unit(project, name):
+    assert [getattr(load_settings(project.root, {name: given}), name) for given in ("5m", 300)] == [300, 300]
+
+
 def test_a_project_is_held_to_the_users_ceiling(project):
     project.write({"selfcorrect.toml": "memory = '8g'"})
     with pytest.raises(UsageError, match="above your ceiling of 4g"):

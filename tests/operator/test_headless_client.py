@@ -3,8 +3,7 @@ import time
 import psutil
 import pytest
 
-from selfcorrect import HeadlessClient, Profile, UsageError
-from selfcorrect.authors.agent import AgentTimeout, Unanswered
+from selfcorrect import AgentTimeout, HeadlessClient, Profile, UnansweredQuestion, UsageError
 from selfcorrect.authors.agent.output import Lines, OutputParser
 from tests.support.coding_agents import program
 
@@ -79,13 +78,13 @@ def test_an_interactive_agent_is_started_once(client, pty):
 def test_a_question_is_answered_by_rule_or_not_at_all(client, pty):
     rule = {"question": "^Overwrite", "subject": r"^a\.py$", "reply": "n"}
     assert said(client(REPL, "", idle="> ", pty=pty, answers=[rule]).send("write"))[-1] == "answer: n"
-    with pytest.raises(Unanswered, match=r"a\.py Overwrite\? \[y/n\]"):
+    with pytest.raises(UnansweredQuestion, match=r"a\.py Overwrite\? \[y/n\]"):
         client(REPL, "", idle="> ", pty=pty, answers=[{**rule, "subject": "b.py"}]).send("write")
 
 
 @pytest.mark.parametrize("then", ["time.sleep(60)", "print(sys.stdin.read() or 'yes')"])
 def test_the_end_of_input_is_not_let_pass_for_a_yes(client, then):
-    with pytest.raises(Unanswered, match="Overwrite"):
+    with pytest.raises(UnansweredQuestion, match="Overwrite"):
         client(f"import sys, time; print('Overwrite? [y/n] ', end=''); {then}").send("go")
 
 

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -40,4 +39,4 @@ def init(
     ]
     if found.language and not found.runner:
         lines.append("The project's tests run only once `test_command` is set there.")
-    return done({"path": str(path), **asdict(found)}, lines, as_json=json)
+    return done({"path": str(path), "language": found.language, "runner": found.runner}, lines, as_json=json)

@@ -26,7 +26,7 @@ MODEL = {
     "escalate_model": flag("NAME", "A stronger model that takes over when the first is stuck."),
     "context_window": flag("TOKENS", "The size of the model's window."),
     "reply_tokens": flag("TOKENS", "The longest reply."),
-    "model_timeout": flag("SECONDS", "How long the model may stay silent. Default: 600."),
+    "model_timeout": flag("TIME", "How long the model may stay silent. Default: 10m."),
     "seed": flag("N", "Makes sampling repeatable."),
 }
 LOOP = {
@@ -66,7 +66,7 @@ CHECKS = {
     "lint": flag("COMMAND", "A linter that must pass."),
     "typecheck": flag("COMMAND", "A type checker that must pass."),
     "stdin": flag("TEXT", "What a script reads in a clean run."),
-    "timeout": flag("SECONDS", "The time for each check. Default: 60."),
+    "timeout": flag("TIME", "The time for each check. Default: 60 seconds."),
 }
 OWN_PROMPT = {"prompt": flag("FILE", "A prompt in the project whose examples are checked too.")}
 SANDBOX = {

@@ -15,7 +15,7 @@ class Ceiling(Strict):
     """The most that a project's own settings file may ask for."""
 
     max_attempts: Count = 20
-    timeout: Positive = 1800
+    timeout: Duration = 1800
     memory: Size = 4 * 2**30
     disk: Size = 4 * 2**30
     cpus: Positive = 8
@@ -31,7 +31,7 @@ class Settings(AgentSettings):
     api_key: SecretStr | None = None
     context_window: Annotated[int, Field(ge=1024)] | None = None
     reply_tokens: Annotated[int, Field(ge=16)] | None = None
-    model_timeout: Positive = 600
+    model_timeout: Duration = 600
     """Seconds that a model may stay silent."""
     seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
     offline: bool = False
@@ -77,7 +77,7 @@ class Settings(AgentSettings):
     )
 
     sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], AnyCase] = "auto"
-    timeout: Positive = 60
+    timeout: Duration = 60
     memory: Size = 512 * 2**20
     disk: Size = 512 * 2**20
     cpus: Positive = 2

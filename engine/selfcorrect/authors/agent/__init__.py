@@ -1,8 +1,7 @@
 """Another coding CLI as an author, and the headless client that drives it."""
 
 from selfcorrect.authors.agent.client import HeadlessClient
-from selfcorrect.authors.agent.conversation import AgentTimeout, Unanswered
-from selfcorrect.authors.agent.output import Output
+from selfcorrect.authors.agent.conversation import AgentTimeout, UnansweredQuestion
 from selfcorrect.authors.agent.profile import Profile
 
-__all__ = ["AgentTimeout", "HeadlessClient", "Output", "Profile", "Unanswered"]
+__all__ = ["AgentTimeout", "HeadlessClient", "Profile", "UnansweredQuestion"]

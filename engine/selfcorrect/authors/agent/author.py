@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from selfcorrect.authors.agent.agent import Agent, Errand, Turn
-from selfcorrect.authors.agent.conversation import Unanswered
+from selfcorrect.authors.agent.conversation import UnansweredQuestion
 from selfcorrect.authors.agent.denial import Denied
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.suspects import find_suspects
@@ -81,7 +81,7 @@ class AgentAuthor:
             reason = f"The agent was stopped for a command that is denied: {command}"
             self.agent.misdeed = Violation("denied-command", reason)
             raise Halt("rejected", "The agent broke a rule, so its change was thrown away.") from None
-        except Unanswered as question:
+        except UnansweredQuestion as question:
             raise Halt("stuck", redactor.text(str(question))) from None
         finally:
             reply = clip(redactor.text("\n".join(turn.transcript)), 50_000)  # again, for a key that spans lines

@@ -37,7 +37,7 @@ class HeadlessClient:
     def __init__(
         self,
         agent: str | Profile,
-        folder: str | os.PathLike[str] | Site = ".",
+        dir: str | os.PathLike[str] | Site = ".",
         *,
         timeout: float | None = 600,
         total_timeout: float | None = None,
@@ -57,11 +57,11 @@ class HeadlessClient:
         self._response: Generator[Output, None, None] | None = None
         self._watchdog: threading.Timer | None = None
         self._own_site: Site | None = None
-        if isinstance(folder, str | os.PathLike):
-            if not os.path.isdir(folder):
-                raise UsageError(f"{folder} is not a folder. Name the one that the agent is to work in.")
-            folder = self._own_site = Host(Path(folder).resolve())
-        self._site = folder
+        if isinstance(dir, str | os.PathLike):
+            if not os.path.isdir(dir):
+                raise UsageError(f"{dir} is not a folder. Name the one that the agent is to work in.")
+            dir = self._own_site = Host(Path(dir).resolve())
+        self._site = dir
 
     def __enter__(self) -> Self:
         return self

@@ -22,7 +22,7 @@ class AgentTimeout(EnvironmentFailure):
     """The agent was stopped for taking too long."""
 
 
-class Unanswered(EnvironmentFailure):
+class UnansweredQuestion(EnvironmentFailure):
     """The agent was stopped at a question that its profile has no answer for."""
 
     def __init__(self, question: str) -> None:
@@ -108,7 +108,7 @@ class Conversation:
         # It met the end of its input there, and some take that for a yes.
         found = None if self._can_answer or _QUOTED.search(line) else re.search(self._profile.question, line)
         if found and (line[: found.start()].rstrip().endswith("?") or found[0].rstrip().endswith((":", "?"))):
-            raise Unanswered(line[: found.end()])
+            raise UnansweredQuestion(line[: found.end()])
         yield from self._parser.parse(raw, is_stderr=is_stderr)
 
     def _unfinished(self) -> str:
@@ -132,7 +132,7 @@ class Conversation:
             return
         self._log("question", question)
         if not answer or not self._can_answer:
-            raise Unanswered(f"{subject} {question}")
+            raise UnansweredQuestion(f"{subject} {question}")
         raw = "".join(lines.take() for lines in self._streams.values())
         self._last = ""
         self.say(f"{answer.reply}\n")
