@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
 
 if TYPE_CHECKING:
-    from selfcorrect.api import AgentTimeout, HeadlessClient, OperatorResult, Profile, UnansweredQuestion, develop, fix, operate, resume, validate
+    from selfcorrect.api import (
+        AgentTimeout,
+        HeadlessClient,
+        OperatorResult,
+        Profile,
+        UnansweredQuestion,
+        develop,
+        fix,
+        operate,
+        resume,
+        validate,
+    )
     from selfcorrect.core.result import Result
 
 __all__ = [

@@ -24,7 +24,20 @@ from selfcorrect.validation import validate
 from selfcorrect.validator import Policy
 from selfcorrect.workspace import Workspace, path_within
 
-__all__ = ["AgentTimeout", "Caller", "HeadlessClient", "OperatorResult", "Profile", "Result", "UnansweredQuestion", "develop", "fix", "operate", "resume", "validate"]
+__all__ = [
+    "AgentTimeout",
+    "Caller",
+    "HeadlessClient",
+    "OperatorResult",
+    "Profile",
+    "Result",
+    "UnansweredQuestion",
+    "develop",
+    "fix",
+    "operate",
+    "resume",
+    "validate",
+]
 
 
 def develop(

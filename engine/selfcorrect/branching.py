@@ -17,7 +17,7 @@ from selfcorrect.store.run import Run
 
 
 @dataclass(frozen=True)
-class Committed:
+class NewCommits:
     """Commits that no branch names yet."""
 
     tip: str
@@ -38,7 +38,7 @@ def check_branch(snapshot: Snapshot, name: str, own_tips: Collection[str], asker
     repository.claim(name, own_tips)
 
 
-def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run, message: str | None = None) -> Committed:
+def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run, message: str | None = None) -> NewCommits:
     """On the commit that the run started from. Of the user's own changes, only those that the result holds go in.
 
     With a `message` it is one commit, and else one for each attempt.
@@ -58,13 +58,13 @@ def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run, me
             notes.append(f"The checks also saw uncommitted changes that are not on the branch: {_some(others)}.")
         if message:
             commits.add(tree, changed, message)
-            return Committed(commits.tip, tuple(notes))
+            return NewCommits(commits.tip, tuple(notes))
         before = snapshot.tree
         for after, verb, body in _stages(outcome, snapshot.tree, run):
             if paths := [path for path in after.changes_from(before) if path in changed]:
                 commits.add(after, paths, f"{verb} {_some(paths)}\n\n{body}\n")
             before = after
-    return Committed(commits.tip, tuple(notes))
+    return NewCommits(commits.tip, tuple(notes))
 
 
 def _stages(outcome: Outcome, found: Tree, run: Run) -> Iterator[tuple[Tree, str, str]]:

@@ -8,12 +8,10 @@ from typing import Any
 from selfcorrect.batch.jobs import Job, Listener, Report, jobs_for
 from selfcorrect.batch.pool import Pool, Threads, Workforce
 from selfcorrect.batch.summary import Summary
-from selfcorrect.core.config import load_settings
+from selfcorrect.core.config import NO_PROJECT, load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.settings import Settings
-from selfcorrect.core.settings_files import Committed
 from selfcorrect.core.templates import check_templates
-from selfcorrect.core.tree import Tree
 from selfcorrect.llm import check_models
 from selfcorrect.llm.sharing import keeping_servers
 
@@ -32,7 +30,7 @@ def run_batch(
     """Ctrl-C is a result too. `listener` is called from many threads."""
     if threads is not None and cluster is not None:
         raise UsageError("Give --jobs or --cluster, not both. A cluster runs as many jobs as its workers have threads.")
-    _check(load_settings(Committed(Tree(), "no project"), flags), is_local=cluster is None)
+    _check(load_settings(NO_PROJECT, flags), is_local=cluster is None)
     started = time.monotonic()
     with ExitStack() as stack:
         stack.enter_context(keeping_servers())

@@ -11,11 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from selfcorrect.batch.jobs import Job
 from selfcorrect.core.result import Result
 from selfcorrect.core.settings import Settings
+from selfcorrect.core.settings_files import user_state
 from selfcorrect.core.tree import Tree
 
 FORMAT = 1
@@ -58,7 +57,7 @@ def write_bookmark(job: Job, bookmark: Bookmark) -> None:
 
 
 def _path(job: Job) -> Path:
-    folder = platformdirs.user_state_path("selfcorrect", appauthor=False) / "batch"
+    folder = user_state() / "batch"
     return folder / f"{_digest(str(job.root), str(job.prompt))}.json"
 
 

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from dataclasses import astuple, dataclass
-from typing import Any, get_args
+from typing import Any
 
 from selfcorrect.batch.jobs import Report
 from selfcorrect.core.result import Result, Status
 from selfcorrect.core.text import plural
-from selfcorrect.core.verdict import Counts, Evidence
+from selfcorrect.core.verdict import EVIDENCE, Counts
 
 _STATUS_BY_EXIT_CODE: dict[int, Status] = {0: "passed", 1: "failed", 130: "interrupted"}
 
@@ -37,7 +37,7 @@ class Summary:
         return Result(
             status=_STATUS_BY_EXIT_CODE.get(self.exit_code, "error"),
             message=f"{self.counts.get('passed', 0)} of {plural(len(results), 'job')} passed{others}.",
-            evidence=max(evidence, key=get_args(Evidence).index, default=None),
+            evidence=max(evidence, key=EVIDENCE.index, default=None),
             sandbox=sandboxes.pop() if len(sandboxes) == 1 else None,
             failure=next((each.failure for each in results if each.failure), None),
             tests=Counts(*map(sum, zip(*(astuple(each.tests) for each in results), strict=True))),

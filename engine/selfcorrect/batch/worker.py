@@ -13,10 +13,9 @@ from typing import Any
 from distributed import Queue
 
 from selfcorrect.batch.wire import STOP, Method, Parcel, pack, unpack
-from selfcorrect.core.config import load_settings
+from selfcorrect.core.config import NO_PROJECT, load_settings
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError
 from selfcorrect.core.events import Event, Progress, Streamed
-from selfcorrect.core.settings_files import Committed
 from selfcorrect.core.tree import Tree
 from selfcorrect.correction import Correction, Recording, Solution
 from selfcorrect.llm.sharing import keeping_servers
@@ -93,7 +92,7 @@ def _solve(parcel: Parcel, host: _Host) -> Solution:
         (templates := Path(folder, "templates")).mkdir()
         for name, data in parcel.templates.items():
             (templates / name).write_bytes(data)
-        own = load_settings(Committed(Tree(), "no project"), {})
+        own = load_settings(NO_PROJECT, {})
         settings = parcel.settings.model_copy(
             update={"api_key": own.api_key, "build_network": own.build_network, "templates": str(templates)}
         )

@@ -9,6 +9,7 @@ from selfcorrect.core.errors import UsageError
 from selfcorrect.core.setting_types import format_size
 from selfcorrect.core.settings import PROJECT_KEYS, Ceiling, Settings
 from selfcorrect.core.settings_files import (
+    NO_PROJECT,
     PROJECT_FILE,
     Committed,
     Source,
@@ -19,7 +20,7 @@ from selfcorrect.core.settings_files import (
 )
 from selfcorrect.core.spelling import checked
 
-__all__ = ["PROJECT_FILE", "Committed", "load_settings", "project_settings", "project_table", "user_file"]
+__all__ = ["NO_PROJECT", "PROJECT_FILE", "Committed", "load_settings", "project_settings", "project_table", "user_file"]
 
 _PREFIX = "SELFCORRECT_"
 

@@ -7,10 +7,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from selfcorrect.core.config import Committed, load_settings
+from selfcorrect.core.config import NO_PROJECT, load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.text import plain
-from selfcorrect.core.tree import Tree
 
 MASK = "[redacted]"
 _SHORTEST = 8  # anything shorter would match ordinary text
@@ -49,7 +48,7 @@ class Redactor:
         secrets = [os.environ[name] for name in names if not _HARMLESS_NAME.search(name.upper())]
         for flags in ({}, {"api_key": api_key}):
             with suppress(UsageError):  # history can be read while the settings are broken
-                if key := load_settings(Committed(Tree(), "no project"), flags).api_key:
+                if key := load_settings(NO_PROJECT, flags).api_key:
                     secrets.append(key.get_secret_value())
         return cls(secrets)
 

@@ -41,6 +41,10 @@ class Committed:
     """What errors call it, such as `the base main`."""
 
 
+NO_PROJECT = Committed(Tree(), "no project")
+"""For the user's own settings alone."""
+
+
 @dataclass(frozen=True)
 class Source:
     origin: str
@@ -49,6 +53,10 @@ class Source:
 
 def user_file() -> Path:
     return platformdirs.user_config_path("selfcorrect", appauthor=False) / "config.toml"
+
+
+def user_state() -> Path:
+    return platformdirs.user_state_path("selfcorrect", appauthor=False)
 
 
 def user_source() -> Source | None:

@@ -2,17 +2,16 @@
 
 from contextlib import suppress
 
-import platformdirs
-
 from selfcorrect.core.setting_types import format_size
 from selfcorrect.core.settings import Settings
+from selfcorrect.core.settings_files import user_state
 from selfcorrect_sandboxes import Kind
 
 _PLACES = {"docker": "a Docker container", "local": "Linux namespaces"}
 
 
 def welcome(sandbox: Kind, settings: Settings) -> list[str]:
-    mark = platformdirs.user_state_path("selfcorrect", appauthor=False) / "welcomed"
+    mark = user_state() / "welcomed"
     if mark.exists():
         return []
     with suppress(OSError):

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from selfcorrect.core.config import Committed, load_settings
+from selfcorrect.core.config import NO_PROJECT, Committed, load_settings
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 from selfcorrect.core.events import Emit, Notice, Step
 from selfcorrect.core.setting_types import format_size
@@ -46,7 +46,7 @@ def _with_settings(root: Path, flags: Mapping[str, object], emit: Emit, fetch: b
     try:
         project = project_folder(root)
     except UsageError as error:  # the machine can be checked from anywhere
-        project = Committed(Tree(), "no project")
+        project = NO_PROJECT
         yield Diagnosis("project", "warning", str(error))
     try:
         settings = load_settings(project, flags)

@@ -7,14 +7,13 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
-from selfcorrect.core.config import PROJECT_FILE, Committed, load_settings
+from selfcorrect.core.config import NO_PROJECT, PROJECT_FILE, load_settings
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.setting_types import format_size
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.settings_files import project_source
 from selfcorrect.core.templates import template_advice, templates_folder
 from selfcorrect.core.text import plural
-from selfcorrect.core.tree import Tree
 from selfcorrect.housekeeping.survey import Recipe, Survey, survey
 from selfcorrect.project.locate import project_folder
 from selfcorrect.project.reader import read_project
@@ -33,7 +32,7 @@ def copy_template(name: str) -> Path:
     file = f"{name.lower().removesuffix('.j2')}.j2"
     if file not in built_in():
         raise UsageError(f"There is no template {name}. {template_advice(name)}")
-    return _create(templates_folder(load_settings(Committed(Tree(), "no project"), {})) / file, built_in()[file])
+    return _create(templates_folder(load_settings(NO_PROJECT, {})) / file, built_in()[file])
 
 
 def _settings_text(found: Survey) -> str:

@@ -17,7 +17,6 @@ from selfcorrect.loop import Loop, Outcome, Person, Workshop, held_to
 from selfcorrect.operator.judging import draw_up, preexisting, weigh
 from selfcorrect.operator.policy import GoalPolicy
 from selfcorrect.store.run import Run
-from selfcorrect.store.runs import Store
 from selfcorrect.validator import Bench
 from selfcorrect.validator.checks.acceptance import scripts_of
 

@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-import platformdirs
 from filelock import FileLock
 
 from selfcorrect.core.settings import PROJECT_KEYS, Ceiling
+from selfcorrect.core.settings_files import user_state
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def unseal(text: str, signature: str) -> Orders:
 
 def _signature(text: str) -> str:
     """Empty where the user has no place for a key."""
-    path = platformdirs.user_state_path("selfcorrect", appauthor=False) / "signing-key"
+    path = user_state() / "signing-key"
     try:
         if not path.exists() or not path.stat().st_size:
             path.parent.mkdir(parents=True, exist_ok=True)
