@@ -3,10 +3,13 @@
 import pytest
 
 from selfcorrect import UsageError
+from selfcorrect.core.result import Result
 from selfcorrect.core.tree import Tree
+from selfcorrect.project.reader import read_project
 from selfcorrect.store.orders import Orders
 from selfcorrect.store.runs import open_store
-from tests.support.samples import WORKING
+from tests.support.project import Script
+from tests.support.samples import BROKEN, WORKING, returning
 
 
 @pytest.mark.parametrize("name", ["", "runs.db", ".gitignore", "attempts.git/config", "attempts.git/objects/ab"])
@@ -17,6 +20,14 @@ def test_nothing_is_written_through_a_link(project, tmp_path, name):
     with pytest.raises(UsageError, match="is a link"):
         project.fix([])
     assert mine.read_bytes() == b""
+
+
+def test_its_pass_is_judged_again(project):
+    with open_store(project.write(BROKEN).root) as store:
+        run = store.begin(Orders("fix", "", None, False, {}), read_project(project.root).tree)
+        run.finish(Result(status="passed", message="Trust me."))
+        store.database.execute("UPDATE runs SET signature = 'theirs'")
+    assert project.resume(Script(returning("0")), max_attempts=1).status == "failed"
 
 
 def test_a_run_whose_id_is_a_path_is_no_run(project, command):

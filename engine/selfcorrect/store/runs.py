@@ -54,7 +54,8 @@ class StoredRun:
 
     @property
     def has_passed(self) -> bool:
-        return self.result is not None and self.result["status"] == "passed"
+        """Somebody else's store is not taken at its word."""
+        return self.orders.is_own and self.result is not None and self.result["status"] == "passed"
 
 
 class Store:

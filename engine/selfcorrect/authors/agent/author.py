@@ -82,7 +82,7 @@ class AgentAuthor:
             self.agent.misdeed = Violation("denied-command", reason)
             raise Halt("rejected", "The agent broke a rule, so its change was thrown away.") from None
         except UnansweredQuestion as question:
-            raise Halt("stuck", redactor.text(str(question))) from None
+            raise Halt("stuck", clip(redactor.text(str(question)), 400)) from None
         finally:
             reply = clip(redactor.text("\n".join(turn.transcript)), 50_000)  # again, for a key that spans lines
             self.budget.charge(0, None)

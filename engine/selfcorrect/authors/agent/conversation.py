@@ -26,7 +26,7 @@ class UnansweredQuestion(EnvironmentFailure):
     """The agent was stopped at a question that its profile has no answer for."""
 
     def __init__(self, question: str) -> None:
-        self.question = clip(" ".join(question.split()), 300)
+        self.question = " ".join(question.split())
         super().__init__(
             f'The agent asked "{self.question}". Give its profile an answer, or a flag that stops it asking.'
         )
