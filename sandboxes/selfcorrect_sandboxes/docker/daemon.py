@@ -9,15 +9,17 @@ from typing import Any
 from docker import APIClient
 from docker.context import ContextAPI
 from docker.context.config import get_current_context_name
+from docker.credentials.errors import StoreError
 from docker.errors import DockerException
 from docker.utils import kwargs_from_env
+from urllib3.exceptions import HTTPError
 
 from ..protocol import SandboxUnavailable
 
 PROBE_TIMEOUT, TIMEOUT = 15, 60
 
-# The errors of `requests` are OSErrors.
-DAEMON_ERRORS = (DockerException, OSError)
+# Those of `requests` are OSErrors. A build or a pull is read from urllib3 itself, and asks the credential helpers.
+DAEMON_ERRORS = (DockerException, OSError, HTTPError, StoreError)
 
 
 class NoDocker(SandboxUnavailable):

@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from docker import APIClient
-from docker.utils.socket import STDERR, frames_iter
+from docker.utils.socket import STDERR
 
 from ..attended import COLUMNS, LINES, Launch
 from ..files import File
@@ -149,9 +149,13 @@ class _Enclosed:
         self._socket.settimeout(None)
 
     def output(self) -> Iterator[tuple[bytes, bool]]:
+        # Not the socket itself: what came along with the HTTP headers is in this buffer already.
+        stream = self._attached._response.raw._fp.fp
         try:
-            for stream, data in frames_iter(self._attached, self._is_terminal):  # type: ignore[no-untyped-call]
-                yield data, stream == STDERR
+            while self._is_terminal and (data := stream.read1(2**16)):
+                yield data, False
+            while len(header := stream.read(8)) == 8:
+                yield stream.read(int.from_bytes(header[4:])), header[0] == STDERR
         finally:
             self._attached._response.close()
             self._socket.close()
