@@ -30,6 +30,7 @@ _HERE_STRING = re.compile(r"""([^|;&<]+)<<< ?("[^"]*"|'[^']*'|[^\s|;&]+)""")
 _NO_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file")
 _QUESTION = re.compile(r"(.*?[?:>] )(\S.*)")
 _LONGEST_OUTPUT = 200_000
+_ONLY_DEFINES = "The program only defines things. End it with top-level code that uses them and prints the result."
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Session:
             return Finding("import", "its script does not exist yet", call=claim.command)
         finding = claim.judge(ran, tree, bench, toolchain.parse_failure)
         if finding and not ran.exit_code and not ran.stderr.strip() and self._only_defines(tree):
-            return replace(finding, hint="The program only defines things. It must end by calling its main function.")
+            return replace(finding, hint=_ONLY_DEFINES)
         return next(iter(parse_compile_errors(relative(ran.stderr, ran), tree)), finding) if finding else None
 
     def _only_defines(self, tree: Tree) -> bool:
