@@ -6,12 +6,12 @@ from typing import Literal, Protocol
 
 from .environment import Environment
 from .files import File
+from .runner.wire import Limit as Limit
 
 KIB = 1024
 MIB = 1024 * KIB
 
 Kind = Literal["docker", "local", "unconfined"]
-Limit = Literal["time", "memory", "processes", "disk", "artifacts"]
 
 # Real paths differ between sandboxes. The runner replaces these marks in a job's command and environment,
 # and also sets the variables of the same names.

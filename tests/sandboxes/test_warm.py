@@ -9,6 +9,7 @@ PROGRAMS = {
     "traceback": "def fail():\n    raise KeyError('k')\nfail()",
     "syntax": "def broken(:\n",
     "exit-message": "raise SystemExit('why')",
+    "exit-code": "print(1); raise SystemExit(259)",
     "atexit": "import atexit; atexit.register(print, 'bye')",
     "thread": "import threading; threading.Timer(0.05, print, ['late']).start()",
     "unflushed": "out = open(1, 'w', closefd=False); out.write('buffered')",
@@ -45,3 +46,18 @@ def test_a_start_up_variable_gets_a_new_interpreter(python):
 def test_a_job_cannot_change_the_runner(python):
     assert python("import pytest; pytest.main = None", warm=True).exit_code == 0
     assert python("import pytest; print(callable(pytest.main))", warm=True).stdout == "True\n"
+
+
+FIXTURES = """
+import pytest, sys
+sys.exit(pytest.main(["--fixtures", "-v", "-p", "no:cacheprovider"][: int(sys.argv[1])]))
+"""
+
+
+@pytest.mark.parametrize("arguments", ["2", "4"], ids=["usual", "without a plugin"])
+def test_a_primed_pytest_has_the_same_fixtures(python, arguments):
+    cold, warm = (
+        python(FIXTURES, arguments, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, warm=each) for each in (False, True)
+    )
+    assert "\ntmp_path " in cold.stdout
+    assert warm.stdout.splitlines()[:-1] == cold.stdout.splitlines()[:-1]

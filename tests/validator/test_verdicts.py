@@ -163,3 +163,8 @@ def test_beside_the_users_tests_a_prompt_counts_only_if_named(project):
 def test_x2_a_script_that_never_ends_may_be_a_server(project):
     result = project.write({"main.py": "import time\ntime.sleep(60)\n"}).validate(timeout=1)
     assert (result.failure, "health" in result.findings[0].hint) == ("timeout", True)
+
+
+def test_a_script_that_ends_cleanly_when_it_is_stopped_has_still_timed_out(project):
+    code = "import os, signal, time\nsignal.signal(signal.SIGABRT, lambda *_: os._exit(0))\ntime.sleep(60)\n"
+    assert project.write({"main.py": code}).validate(timeout=1).failure == "timeout"

@@ -1,6 +1,5 @@
 """A check runs something in the sandbox and says what it saw. Whether that is enough is for the contract."""
 
-import signal
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Protocol
@@ -13,6 +12,12 @@ from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.parsers.tracebacks import parse_stack_dump
 from selfcorrect_sandboxes import Execution
 from selfcorrect_sandboxes.runner.artifacts import MOST_FILES as MOST_ARTIFACTS
+
+# By Linux's numbers, since the host's own may differ from its containers'.
+_SIGNALS = {
+    1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE",
+    9: "SIGKILL", 11: "SIGSEGV", 13: "SIGPIPE", 14: "SIGALRM", 15: "SIGTERM", 24: "SIGXCPU", 25: "SIGXFSZ",
+}  # fmt: skip
 
 FailureParser = Callable[[str, Tree], Finding | None]
 Coverage = Mapping[str, Mapping[str, Collection[int]]]
@@ -28,6 +33,8 @@ class Observation:
     """Tests that exist, but that a failure kept from running."""
     deselected: frozenset[str] = frozenset()
     coverage: Coverage = field(default_factory=dict)
+    loaded: frozenset[str] = frozenset()
+    """Source files that it was seen to import."""
     complete: bool = True
     """It ran to its end, so a test that it does not list is missing rather than unreached."""
 
@@ -37,6 +44,8 @@ class Focus:
     only: Collection[str] | None = None
     """Tests to run, where the check can pick."""
     trace: bool = False
+    loaded: frozenset[str] = frozenset()
+    """Files that an earlier check has imported, so that the fast path need not try them again."""
 
 
 class Check(Protocol):
@@ -74,8 +83,7 @@ def explain_exit(
 
 
 def describe_exit(code: int) -> str:
-    names = {-member.value: member.name for member in signal.Signals}
-    return f"was killed by {names.get(code, 'a signal')}" if code < 0 else f"exited with code {code}"
+    return f"was killed by {_SIGNALS.get(-code, 'a signal')}" if code < 0 else f"exited with code {code}"
 
 
 def _breach(execution: Execution, bench: Bench) -> tuple[Failure, str]:

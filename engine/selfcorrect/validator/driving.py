@@ -1,6 +1,7 @@
 """The host's side of the drivers: a job to start one, and the journal that it leaves."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -24,13 +25,14 @@ class Journal:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     deselected: set[str] = field(default_factory=set)
     coverage: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    loaded: list[str] = field(default_factory=list)
     raised: dict[str, Raised] = field(default_factory=dict)
     current: str | None = None
     """The test or file that had begun and not ended."""
 
 
 def driver_job(name: str, tree: Tree, orders: Mapping[str, object], env: Mapping[str, str] | None = None) -> Job:
-    tools = {**_drivers(), "orders.json": File(json.dumps(orders).encode())}
+    tools = {**_with_imports(name), "launch.py": _script("launch"), "orders.json": File(json.dumps(orders).encode())}
     return Job(tree, ("python", f"{TOOLS}/launch.py", name), tools=tools, env=env or {}, warm=True)
 
 
@@ -54,6 +56,8 @@ def read_journal(execution: Execution) -> Journal:
                 journal.current = None
             case ["ran", str(test), dict(lines)]:
                 journal.coverage[test] = lines
+            case ["loaded", str(path), _]:
+                journal.loaded.append(path)
             case ["raised", str(test), [str(file), int(number), dict(values)]]:
                 journal.raised.setdefault(test, Raised(file, number, values))
     return journal
@@ -65,7 +69,14 @@ def worst(first: Outcome | None, second: Outcome) -> Outcome:
 
 
 @cache
-def _drivers() -> dict[str, File]:
-    scripts = (entry for entry in resources.files("selfcorrect.validator.drivers").iterdir() if entry.is_file())
-    files = {f"selfcorrect_drivers/{script.name}": File(script.read_bytes()) for script in scripts}
-    return {"launch.py": files.pop("selfcorrect_drivers/launch.py"), **files}
+def _script(name: str) -> File:
+    return File(resources.files("selfcorrect.validator.drivers").joinpath(f"{name}.py").read_bytes())
+
+
+@cache
+def _with_imports(name: str) -> dict[str, File]:
+    """No more than that, since the runner lays out and checks every file for every job."""
+    files = {f"selfcorrect_drivers/{module}.py": _script(module) for module in ("__init__", name)}
+    for imported in re.findall(rb"^from \.(\w+) import", _script(name).data, re.M):
+        files |= _with_imports(imported.decode())
+    return files

@@ -13,10 +13,10 @@ _ORDER = "It passes alone, so it depends on what the tests before it leave behin
 
 
 def run_steadily(
-    check: Check, tree: Tree, bench: Bench, reruns: int, known: Set[str | None] = frozenset()
+    check: Check, tree: Tree, bench: Bench, focus: Focus, reruns: int, known: Set[str | None] = frozenset()
 ) -> Observation:
     """Tests that are `known` to fail steadily on the base have nothing to be cleared of."""
-    seen = check.run(tree, bench, Focus())
+    seen = check.run(tree, bench, focus)
     # What does not load will not load next time either, and waiting out a limit again is too dear.
     doubtful = {found.test for found in seen.findings if found.kind in ("assertion", "runtime") and found.test}
     doubtful &= {case.id for case in seen.cases if case.id not in tree and case.id not in known}
@@ -27,7 +27,7 @@ def run_steadily(
     always = set.intersection(*alone)
     flaky = set.union(*alone) - always
     if always:
-        flaky |= always & _green(check.run(tree, bench, Focus()))
+        flaky |= always & _green(check.run(tree, bench, focus))
 
     def marked(finding: Finding) -> Finding:
         if finding.test in flaky:

@@ -1,6 +1,6 @@
 """The one validator: it draws up a contract from a tree, and judges candidates against it."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from dataclasses import replace
 
 from selfcorrect.core.tree import Tree
@@ -44,9 +44,8 @@ def rehearse(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
         return Verdict(violations=violations, evidence=contract.evidence(), unmet=len(contract.expected))
     if lacking := bench.equip(candidate, contract.policy.toolchain.provide):
         return Verdict(findings=(lacking,), evidence=contract.evidence(), unmet=len(contract.expected))
-    known = {found.test for found in contract.baseline.faults}
     with bench.forking():
-        seen = _same_failures(candidate, contract, bench) or _observe(contract.checks, candidate, bench, known=known)
+        seen = _same_failures(candidate, contract, bench) or _observe_quickly(candidate, contract, bench)
     return _assess(seen, candidate, contract)
 
 
@@ -58,10 +57,17 @@ def measure_coverage(tree: Tree, contract: Contract, bench: Bench) -> Coverage:
         return _merged([check.run(tree, bench, Focus(trace=True)) for check in contract.checks]).coverage
 
 
-def _observe(
-    checks: Sequence[Check], tree: Tree, bench: Bench, reruns: int = 1, known: Set[str | None] = frozenset()
-) -> Observation:
-    return _merged([run_steadily(check, tree, bench, reruns, known) for check in checks])
+def _observe(checks: Sequence[Check], tree: Tree, bench: Bench, reruns: int = 1) -> Observation:
+    return _merged([run_steadily(check, tree, bench, Focus(), reruns) for check in checks])
+
+
+def _observe_quickly(candidate: Tree, contract: Contract, bench: Bench) -> Observation:
+    known = {found.test for found in contract.baseline.faults}
+    parts: list[Observation] = []
+    for check in contract.checks:
+        focus = Focus(loaded=frozenset(path for part in parts for path in part.loaded))
+        parts.append(run_steadily(check, candidate, bench, focus, 1, known))
+    return _merged(parts)
 
 
 def _same_failures(candidate: Tree, contract: Contract, bench: Bench) -> Observation | None:

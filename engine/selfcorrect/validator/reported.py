@@ -52,6 +52,7 @@ class SuiteRun:
             unreached=tuple(Case(test, "error", self.origin(test)) for test in journal.found if test not in outcomes),
             deselected=frozenset(journal.deselected),
             coverage=journal.coverage,
+            loaded=frozenset(journal.loaded),
             complete=finished,
         )
 

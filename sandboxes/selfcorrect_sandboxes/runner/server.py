@@ -7,6 +7,7 @@ from typing import NoReturn
 
 from . import artifacts, child, linux, warm
 from .meter import Meter
+from .priming import prime
 from .processes import Processes
 from .supervisor import Supervisor
 from .wipe import remove
@@ -54,7 +55,7 @@ class Server:
 
     def _answer(self, request: Request) -> None:
         if request["warm"] and self._settings["setup"]["native"]:
-            warm.preload(self._settings["root"])
+            prime(self._settings["root"])
         missing = self._workspace.missing(request["entries"])
         self._wire.write_message({"missing": list(missing)})
         for digest, size in missing.items():

@@ -61,7 +61,8 @@ class Supervisor:
             exceeded = "disk"
         assert self._processes.exit_code is not None
         return Outcome(
-            exit_code=self._processes.exit_code,
+            # A program that handles the signal must not turn its deadline into a success.
+            exit_code=self._processes.exit_code or (-signal.SIGABRT if exceeded == "time" else 0),
             stdout=self._stdout.text(),
             stderr=self._stderr.text(),
             seconds=seconds,

@@ -1,44 +1,22 @@
 """The fast path: run a script in a fork that has pytest loaded, as nearly like a new process as can be."""
 
+import atexit
 import builtins
 import faulthandler
-import gc
 import importlib
 import os
 import signal
 import sys
 import tempfile
+import threading
 import time
-from contextlib import suppress
-from functools import cache
 from importlib.machinery import SourceFileLoader
+from os import _exit  # tests may patch `os`
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 # An interpreter has imported these before it looks at a script's folder.
 STARTUP_MODULES = frozenset({"encodings", "os", "site", *sys.builtin_module_names})
-
-
-@cache
-def preload(root: str) -> None:
-    """One whole session, since pytest imports and compiles much on first use. Without pytest, forks start cold."""
-    environment, path = dict(os.environ), list(sys.path)
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # which plugins load is each job's choice
-    # The pytest may be a project's, of any age. If it is broken, the job that needs it will show how.
-    with suppress(Exception), tempfile.TemporaryDirectory(dir=root) as folder:
-        pytest = importlib.import_module("pytest")
-        with open(f"{folder}/test_sandbox_warm_up.py", "w") as file:
-            file.write("def test_passes(): assert [1] == [1]\ndef test_fails(): assert [1] == [2]\n")
-        options = ["-s", "-p", "no:cacheprovider", "-c", os.devnull, "--rootdir", folder, "--noconftest"]
-        pytest.main([*options, f"--junitxml={folder}/junit.xml", file.name])
-    faulthandler.disable()
-    sys.modules.pop("test_sandbox_warm_up", None)
-    for name in ("last_type", "last_value", "last_traceback", "last_exc"):
-        vars(sys).pop(name, None)
-    sys.path[:] = path
-    _set_environment(environment)
-    gc.collect()
-    gc.freeze()  # so that a fork's collections do not touch, and copy, all these pages
 
 
 def can_run(command: list[str], env: dict[str, str]) -> bool:
@@ -53,8 +31,7 @@ class Script(NamedTuple):
     argv: list[str]
     env: dict[str, str]
 
-    def run(self) -> None:
-        """Returning lets the interpreter end in its usual way: threads, atexit, unclosed files and all."""
+    def run(self) -> NoReturn:
         path = os.path.abspath(self.argv[0])
         self._reset_process(path)
         # Not runpy, which takes `__main__` away again before threads and atexit handlers are done with it.
@@ -64,17 +41,21 @@ class Script(NamedTuple):
             with open(path, "rb") as file:
                 source = file.read()
             exec(compile(source, path, "exec", dont_inherit=True), vars(main))
-        except SystemExit:
-            raise
+        except SystemExit as error:
+            code = error.code
         except BaseException as error:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next  # without this frame
             sys.excepthook(type(error), error, error.__traceback__)
-            sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+            code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+        else:
+            code = None
+        _end(main, code)
 
     def _reset_process(self, path: str) -> None:
         extra = self.env.get("PYTHONPATH", "")
         folders = [os.path.dirname(os.path.realpath(path)), *map(os.path.abspath, extra.split(":") if extra else ())]
-        _set_environment(self.env)
+        os.environ.clear()
+        os.environ.update(self.env)
         sys.argv, sys.orig_argv = self.argv, [sys.executable, *self.argv]
         sys.path[:0] = folders
         sys.path_importer_cache.clear()
@@ -97,9 +78,18 @@ class Forked(BaseException):
         self.script = script
 
 
-def _set_environment(env: dict[str, str]) -> None:
-    os.environ.clear()
-    os.environ.update(env)
+def _end(main: ModuleType, code: object) -> NoReturn:
+    """As the interpreter ends, short of taking every module apart: that copies more pages than most jobs do."""
+    try:
+        if not isinstance(code, int | None):
+            sys.stderr.write(f"{code}\n")
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        vars(main).clear()  # which closes the files that it left open
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        _exit(code & 0xFF if isinstance(code, int) else int(code is not None))
 
 
 def _evict_shadowed(folders: list[str]) -> None:

@@ -47,6 +47,7 @@ def main(orders: dict[str, Any]) -> int:
         case = ElementTree.SubElement(report, "testcase", name=example["id"])
         if problem:
             ElementTree.SubElement(case, "failure").text = clip(problem)
+    journal.note_loaded()
     ElementTree.ElementTree(report).write(out("junit.xml"), encoding="utf-8")
     return 1 if report.find("*/failure") is not None else 0
 

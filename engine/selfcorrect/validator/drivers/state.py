@@ -7,6 +7,8 @@ from collections import deque
 from types import FunctionType, ModuleType
 from typing import Any
 
+from .witness import file_of
+
 _MOST_OBJECTS = 200_000
 _CACHE = type(functools.cache(int))
 
@@ -14,7 +16,7 @@ _CACHE = type(functools.cache(int))
 def fingerprint(*more: object) -> list[object]:
     """Of all that can be reached from those modules, and from `more`, without entering other people's code."""
     root = os.getcwd() + os.sep
-    modules = {name: each for name, each in sys.modules.items() if _file_of(each).startswith(root)}
+    modules = {name: each for name, each in sys.modules.items() if file_of(each).startswith(root)}
     waiting = deque[Any]([*more, *map(vars, modules.values())])
     seen, marks = {id(vars(sys.modules["builtins"]))}, list[object]()
     while waiting and len(marks) < _MOST_OBJECTS:
@@ -26,10 +28,6 @@ def fingerprint(*more: object) -> list[object]:
             marks.append(value.cache_info() if kind is _CACHE else kind)
             waiting += _parts(value, kind, modules)
     return marks
-
-
-def _file_of(module: object) -> str:
-    return str(vars(module).get("__file__")) if type(module) is ModuleType else ""
 
 
 def _parts(value: Any, kind: type, modules: dict[str, ModuleType]) -> list[object]:

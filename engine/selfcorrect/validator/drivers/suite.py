@@ -67,6 +67,9 @@ class _Witness:
             self._journal.note("ran", nodeid, self._tracer.stop())
         self._journal.note("next")
 
+    def pytest_sessionfinish(self) -> None:
+        self._journal.note_loaded()
+
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         sys.stderr.write(clip(str(excinfo.getrepr(style="native"))))
 

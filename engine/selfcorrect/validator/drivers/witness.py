@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from types import ModuleType
 
 _RUNNER = frozenset({"pytest", "_pytest", "pluggy", "py", "selfcorrect_drivers", "__main__", "sys", "builtins", "os"})
 
@@ -15,9 +16,22 @@ class Journal:
     def __init__(self) -> None:
         self._descriptor = os.open(out("journal.jsonl"), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self._write = os.write  # tests may patch `os`
+        self._root = os.getcwd() + os.sep
+        self._modules = set(sys.modules)
 
     def note(self, event: str, subject: str = "", detail: object = None) -> None:
         self._write(self._descriptor, json.dumps([event, subject, detail]).encode() + b"\n")
+
+    def note_loaded(self) -> None:
+        """The project's files that have been imported since the journal began."""
+        for name in set(sys.modules) - self._modules:
+            if (path := file_of(sys.modules.get(name))).startswith(self._root):
+                self.note("loaded", path.removeprefix(self._root))
+
+
+def file_of(module: object) -> str:
+    """Without waking a lazy module."""
+    return str(vars(module).get("__file__")) if type(module) is ModuleType else ""
 
 
 def enter_project(roots: list[str]) -> None:

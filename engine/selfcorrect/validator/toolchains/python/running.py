@@ -24,12 +24,11 @@ class Soundness:
 
     def run(self, tree: Tree, bench: Bench, focus: Focus) -> Observation:
         changed = _changed_sources(self.base, tree)
-        if not changed:
-            return Observation()
+        untried = [path for path in changed if path not in focus.loaded]
         # An existing module may need set-up to be imported, and importing a bare script would run it.
-        new = [path for path in changed if path not in self.base and modules.is_importable(path)]
+        new = [path for path in untried if path not in self.base and modules.is_importable(path)]
         safe = [path for path in new if not _runs_on_import(tree.text(path)) and not path.endswith("__main__.py")]
-        finding = _load(tree, bench, changed, safe)
+        finding = _load(tree, bench, untried, safe) if untried else None
         undefined = [found for path in changed for found in self._undefined(tree, path)]
         return Observation(findings=(finding,) if finding else tuple(undefined))
 
