@@ -66,6 +66,10 @@ def test_nested_keys_are_respelled_but_data_is_not(load):
         ("memory = 1g", "needs quotes"),
         ('junit_path = "out\\junit.xml"', "backslash"),
         ("timeout = true", "give a number"),
+        ("frozen = ['[z-a]']", "give globs as in a .gitignore"),
+        pytest.param("cpus = " + "[" * 3000, "too many brackets", id="deep"),
+        pytest.param("cpus = " + "9" * 5000, "too long", id="long number"),
+        pytest.param(f"memory = '{'9' * 400}g'", "give a size", id="long size"),
         ("timeout = 1\ntimeout = 2", "given twice"),
         ("max-attempts = 1\nMax_Attempts = 2", "as `max-attempts` and `Max_Attempts`"),
         ("[server]\nport = 8000\nPort = 9000", "`server.port` is given twice"),
@@ -105,6 +109,11 @@ def test_no_settings_are_passed_over(load, files, cause):
 def test_what_is_not_meant_for_us_is_left_alone(load):
     files = {"selfcorrect.toml.example": "x", "pyproject.toml": "[broken", "selfcorrect.toml": "cpus = 1"}
     assert load(files).cpus == 1
+
+
+def test_a_line_of_a_gitignore_that_is_no_glob_is_passed_over(project):
+    project.write({".gitignore": "[z-a]\n*.log\n", "a.log": ""})
+    assert list(read_project(project.root).tree) == [".gitignore"]
 
 
 def test_the_users_file_gets_the_same_care(project):

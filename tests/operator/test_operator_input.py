@@ -58,6 +58,7 @@ def test_a_bad_goal_is_refused_before_any_is_begun(operator, project, text, caus
         ({"agent_command": "true --key {api_key}"}, "process list"),
         ({"agent_command": "true --model {model}"}, "Give --model"),
         ({"agent_deny": "("}, "regular expression"),
+        ({"agent_deny": "a{99999999999}"}, "regular expression"),
         ({"agent_network": "host"}, "is for a container"),
         ({"agent_image": "any", "agent_env": "NOT_SET_ANYWHERE"}, "not set"),
         ({"agent_image": "any", "agent_env": "KEY=hunter2"}, "without values"),

@@ -12,8 +12,8 @@ from selfcorrect.core.setting_types import Duration, Size, Strict, Words
 def _pattern(text: str) -> str:
     try:
         re.compile(text)
-    except re.error as error:
-        raise ValueError(f"give a regular expression ({error.msg})") from None
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"give a regular expression ({error})") from None
     return text
 
 

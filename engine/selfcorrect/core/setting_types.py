@@ -10,7 +10,7 @@ _UNITS = {"k": 2**10, "m": 2**20, "g": 2**30}
 
 
 def _size(value: object) -> object:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg])(?:i?b)?", str(value).strip().lower())
+    match = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?([kmg])(?:i?b)?", str(value).strip().lower())
     size = int(float(match[1]) * _UNITS[match[2]]) if match else value
     if not isinstance(size, int) or size < 64 * _UNITS["m"]:
         raise ValueError("give a size of at least 64m, such as 512m or 2g")
@@ -35,8 +35,17 @@ def _words(value: object) -> object:
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
 
 
+def is_glob(line: str) -> bool:
+    try:
+        GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
+
+
 def _globs(globs: tuple[str, ...]) -> tuple[str, ...]:
-    GitIgnoreSpec.from_lines(globs)  # raises ValueError
+    if not all(map(is_glob, globs)):
+        raise ValueError("give globs as in a .gitignore, such as src/** or *.lock")
     return tuple(glob.removeprefix("./") for glob in globs)
 
 

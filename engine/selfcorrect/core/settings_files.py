@@ -80,7 +80,7 @@ def project_table(pyproject: str) -> Mapping[str, object]:
     """Our part of a pyproject.toml, by its heading."""
     try:
         return _tables(tomllib.loads(pyproject))
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         return {}
 
 
@@ -145,6 +145,8 @@ def parse_toml(text: str, origin: str) -> dict[str, Any]:
         number = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(number[1]) - 1] if number else text.rstrip().rpartition("\n")[2]
         raise UsageError(f"{origin} is not valid TOML: {error}. {_remedy(line, error)}.") from None
+    except (ValueError, RecursionError):
+        raise UsageError(f"{origin} has a number that is too long, or too many brackets. Mend that value.") from None
 
 
 def _remedy(line: str, error: Exception) -> str:

@@ -10,6 +10,7 @@ from pathspec import GitIgnoreSpec
 
 from selfcorrect.core import source
 from selfcorrect.core.errors import UsageError
+from selfcorrect.core.setting_types import is_glob
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.project.repository import listed_files
 from selfcorrect.project.secrets import is_secret
@@ -116,14 +117,7 @@ def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
 
 
 def _patterns(text: str) -> GitIgnoreSpec:
-    def is_valid(line: str) -> bool:
-        try:
-            GitIgnoreSpec.from_lines([line])
-        except ValueError:  # git passes over such lines too
-            return False
-        return True
-
-    return GitIgnoreSpec.from_lines(filter(is_valid, text.splitlines()))
+    return GitIgnoreSpec.from_lines(filter(is_glob, text.splitlines()))  # git passes over the other lines too
 
 
 def _is_ignored(path: str, rules: _Rules) -> bool:
