@@ -19,7 +19,9 @@ from tests.support.parsers import PARSERS, TREE
 
 
 def texts(parser):
-    return st.lists(st.sampled_from(parser.pieces) | st.text(max_size=3), max_size=40).map("".join)
+    """Any mixture, and short ones of its own pieces, which get past a strict syntax more often."""
+    mixed = st.lists(st.sampled_from(parser.pieces) | st.text(max_size=3), max_size=40)
+    return (mixed | st.lists(st.sampled_from(parser.own_pieces), max_size=5)).map("".join)
 
 
 def blamed_files(value):

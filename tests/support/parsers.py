@@ -2,15 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from selfcorrect.authors.agent.denial import denied_lines
+from selfcorrect.authors.agent.output import Lines, OutputParser
+from selfcorrect.authors.agent.profile import Profile
 from selfcorrect.authors.model.analysis import has_said_enough, parse_diagnosis
 from selfcorrect.authors.model.endings import has_code_for, is_looping
 from selfcorrect.authors.model.replies import parse_blocks, parse_deletions
+from selfcorrect.core.config import load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.proposal import Target
 from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.text import plain
 from selfcorrect.core.tree import Tree
+from selfcorrect.operator.goals import read_goals
 from selfcorrect.validator.parsers.exchanges import parse_exchanges
 from selfcorrect.validator.parsers.junit import UnreadableReport, parse_junit
 from selfcorrect.validator.parsers.locations import parse_compile_errors, parse_located
@@ -62,6 +69,79 @@ def _all(*readers):
     return lambda text: [read(text) for read in readers]
 
 
+def _saved(name, read):
+    """For a reader of files."""
+
+    def reading(text):
+        with TemporaryDirectory() as folder:
+            (path := Path(folder, name)).write_bytes(text.encode())
+            return read(path)
+
+    return reading
+
+
+def _agent_output(text):
+    data = text.encode()
+    for profile in _PROFILES:
+        stream, parser = Lines(), OutputParser(profile)
+        size = len(data) // 7 + 1  # so that reads fall within characters and codes
+        lines = [line for start in range(0, len(data), size) for line in stream.feed(data[start : start + size])]
+        for output in (*(each for line in (*lines, stream.take()) for each in parser.parse(line)), *parser.finish()):
+            assert output.content == plain(output.content), "it would steer the user's terminal"
+    return denied_lines(text, ())
+
+
+def _toml(*lines):
+    """Whole lines mostly, since hardly any other mixture is TOML."""
+    values = ("true\n", "-1\n", "inf\n", "nan\n", "''\n", "[]\n", "[[1]]\n", "{}\n", "{a = 1}\n", "1979-05-27\n")
+    return (*(f"{line}\n" for line in lines), *(f"{line.partition('=')[0]}= " for line in lines), *values, "[", "{a=")
+
+
+_PROFILES = [Profile(command="agent"), *map(Profile.load, ("aider", "mini-swe-agent", "codebuff", "selfcorrect"))]
+_AGENT_OUTPUT = (
+    *(
+        "\x1b[2K",
+        "\x1b[1G",
+        "\x1b(B",
+        "\x1b]",
+        "\x07",
+        "32m",
+        "\b",
+        "⠋",
+        "45%",
+        "|",
+        "██",
+        "Error: ",
+        "Tokens: 1 sent, ",
+    ),
+    *("$ ", "Running ", "git -c ", "rm -r ", "curl ", ";", "```\n", "mini-swe-agent (step 1\n", "System:\n", "Tool:\n"),
+    *(
+        '{"type":',
+        '{"status":',
+        '"error"',
+        '"tool_call"',
+        ',"input":{"command":',
+        ',"text":',
+        '"\\u001b"',
+        "[",
+        "]",
+        "}",
+    ),
+)
+_GOALS = _toml(
+    *("[[goal]]\ntype = 'bugfix'\ndescription = 'a'", "[goal]", "goals = 1", "format = 1", "type = 'Bug Fix'"),
+    *("description = ' '", "acceptance = ['$ a', '$a -b']", "max_attempts = 2", "allow = ['!', '[', 'a\\']"),
+)
+_PROFILE = _toml(
+    *("command = 'a {prompt}'", "command = ['a', ['b']]", "format = 1", "idle = '('", "idle = 'a{99999999999}'"),
+    *("settle = 1", "files = {'..' = ''}", "env = {a = ''}", "[[rules]]", "match = 'a'", "[[answers]]", "[json_lines]"),
+    *("types = {a = 'error'}", "deny = '(?i'", "litter = ['!']"),
+)
+_SETTINGS = _toml(
+    *("timeout = '5m'", "memory = '1g'", "cpus = 1", "frozen = ['!']", "packages = 'a,b'", "lint = 'a'", "tool = 1"),
+    *("[tool.selfcorrect]", "[[checks]]", "command = 'a'", "[server]", "[[server.requests]]", "path = '/'"),
+    *("headers = {a = 'b'}", "body = 1", "[ceiling]", "[jules]", "new_packages = 'deny'"),
+)
 REPLY = (
     *("```", "```python\n", "\n```\n", "~~~", "a.py\n", "### ", "**", "# ", "path/to/", "/etc/b.py\n", "../b.py\n"),
     *("def f():\n", "    return 2\n", "class C:\n", "    ", "import os\n", "...", '"""', "@d\n", "<think>", "</think>"),
@@ -173,6 +253,12 @@ PARSERS = {
     "junit": Parser(lambda text: parse_junit(text.encode()), _XML, (UnreadableReport,)),
     "jest": Parser(lambda text: parse_jest(text.encode()), _JSON, (UnreadableReport,)),
     "journal": Parser(lambda text: parse_journal(text.encode(), str), _JSON),
+    "agent's output": Parser(_agent_output, _AGENT_OUTPUT),
+    "goals": Parser(_saved("GOALS.toml", read_goals), _GOALS, (UsageError,)),
+    "profile": Parser(_saved("agent.toml", lambda path: Profile.load(str(path))), _PROFILE, (UsageError,)),
+    "settings": Parser(
+        _saved("selfcorrect.toml", lambda path: load_settings(path.parent, {})), _SETTINGS, (UsageError,)
+    ),
     "output": Parser(
         _all(plain, Redactor(()).text),
         ("\x1b]", "\x07", "31m", "sk-", "Bearer ", "https://", "@", "eyJ", "-----BEGIN PRIVATE KEY-----", "A" * 20),
