@@ -1,0 +1,142 @@
+"""The manual's commands run, or at least parse; its settings load; and its links lead somewhere."""
+
+import glob
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from typer.main import get_command
+
+from selfcorrect import Profile
+from selfcorrect.cli.app import app, execute
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.settings_files import parse_toml
+from selfcorrect.core.spelling import checked
+from selfcorrect.operator.goals import read_goals
+from tests.support.model_server import ModelServer
+from tests.support.project import Script, block, prompt_of
+from tests.support.samples import PROMPT, RIGHT, TESTS, WRONG
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+PAGES = {
+    path: MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
+    for path in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")))
+}
+COMMAND = re.compile(r"(?:^\s*(?:\$ |uv run |(?:- )?run: )?|bin/)selfcorrect (.*)", re.M)
+# They need a service, another program, a download or the user's shell, or are slow. Other tests run them.
+PARSED_ONLY = re.compile(r"^(?:jules|operate|doctor|clean|--)|--(?:repo|cluster|model|image)|examples/(?!palindrome)")
+PALINDROME = """
+def is_palindrome(text):
+    kept = [each for each in text.lower() if each.isalnum()]
+    return kept == kept[::-1]
+"""
+
+
+def blocks(*languages):
+    fences = (token for tokens in PAGES.values() for token in tokens if token.type == "fence")
+    return [token.content for token in fences if not languages or token.info in languages]
+
+
+def inline(page, *kinds):
+    return [child for token in PAGES[page] for child in token.children or () if child.type in kinds]
+
+
+def commands_in(texts):
+    lines = (line for text in texts for line in COMMAND.findall(text.replace("\\\n", "")))
+    words = (shlex.split(re.sub(r"\$\{\w+:\+(.*?)\}", r"\1", line), comments=True) for line in lines)
+    return sorted({" ".join(each): each for each in words}.values())
+
+
+def shown_commands():
+    spans = (token.content for page in PAGES for token in inline(page, "code_inline"))
+    return commands_in([*blocks(), *(span for span in spans if not re.search("@|--self-correct", span))])
+
+
+@pytest.mark.parametrize("words", shown_commands(), ids=" ".join)
+def test_a_command_and_its_flags_exist(words):
+    """Only the parser runs, since a flag's callback may act."""
+    command, rest = get_command(app), list(words)
+    while rest and rest[0] in getattr(command, "commands", ()):
+        command = command.commands[rest.pop(0)]
+    given, left, _ = command.make_parser(command.context_class(command)).parse_args(rest)
+    assert left == []
+    if words[0] != "jules":  # its flags stand for another table
+        checked({key: value for key, value in given.items() if key in Settings.model_fields}, "the docs")
+
+
+@pytest.fixture
+def stage(project, monkeypatch):
+    """All that the commands name. The checkout is a branch that mends its base."""
+    broken = {"prompt.md": PROMPT, "calc.py": WRONG}
+    project.write({**broken, ".gitignore": "*/\n"}).git("init", "-q")
+    for line in ("add -A", "commit -qm Start", "update-ref refs/remotes/origin/main HEAD", "checkout -qb my-branch"):
+        project.git(*line.split())
+    project.write({"calc.py": RIGHT}).git("commit", "-qam", "Mend")
+    project.write({f"{folder}/{name}": broken[name] for folder in ("my-project", "services/a") for name in broken})
+    project.write({"ideas/a.md": PROMPT})
+    shutil.copytree(REPOSITORY / "examples/palindrome", project.root / "examples/palindrome", ignore=only_prompts)
+    script = Script(block(RIGHT), plan="calc.py", tests=block(TESTS))
+    with ModelServer(lambda asked: block(PALINDROME) if "palindrome" in prompt_of(asked) else script(asked)) as server:
+        for name, value in {"MODEL": "openai/scripted", "API_BASE": server.url, "SANDBOX": project.sandbox}.items():
+            monkeypatch.setenv(f"SELFCORRECT_{name}", value)
+        monkeypatch.chdir(project.root)
+        yield project
+
+
+def only_prompts(folder, names):
+    return [name for name in names if name != "prompt.md"]
+
+
+@pytest.mark.parametrize(
+    "words", [each for each in commands_in(blocks("sh")) if not PARSED_ONLY.search(" ".join(each))], ids=" ".join
+)
+def test_a_command_runs(stage, words):
+    if words[0] != "validate":
+        stage.write({"calc.py": WRONG})
+    if words[0] in ("runs", "show", "resume", "undo"):
+        assert execute(["fix"]) == 0
+    assert execute([path for word in words for path in glob.glob(word) or [word]]) == 0
+
+
+def test_the_readmes_python_runs(stage, capsys):
+    [code] = (token.content for token in PAGES[REPOSITORY / "README.md"] if token.info == "python")
+    stage.write({"calc.py": WRONG})
+    exec(code, {})
+    assert capsys.readouterr().out == "passed prompt-examples ('calc.py',)\n"
+
+
+@pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text.partition("\n")[0][:40])
+def test_a_file_that_is_shown_can_be_read(text, tmp_path):
+    (path := tmp_path / "shown.toml").write_text(text, encoding="utf-8")
+    values = parse_toml(text, "the docs")
+    if "goal" in values:
+        assert read_goals(path)
+    else:
+        assert Profile.load(str(path)) if "command" in values else checked(values, "the docs")
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    tokens = PAGES.get(page, [])
+    titles = (tokens[index + 1].content for index, token in enumerate(tokens) if token.type == "heading_open")
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def links(page):
+    addresses = (token.attrs.get("href") or token.attrs["src"] for token in inline(page, "link_open", "image"))
+    for path, _, anchor in (address.partition("#") for address in addresses if "://" not in address):
+        yield (page.parent / path).resolve() if path else page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    dead = [(path, name) for path, name in links(page) if not path.exists() or (name and name not in anchors(path))]
+    assert dead == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme, *pages = PAGES
+    assert set(pages) <= {path for path, _ in links(readme)}
