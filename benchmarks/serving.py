@@ -27,7 +27,9 @@ def total(items, tax):
     return round(result * (1 + tax), 2)
 ```
 It ignores the last item. Reply with the corrected function in one code block."""
-DRAFT = "Write `merge(intervals)` in Python, which joins the (start, end) pairs that overlap. Reply with one code block."
+DRAFT = (
+    "Write `merge(intervals)` in Python, which joins the (start, end) pairs that overlap. Reply with one code block."
+)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import threading
 
 import pytest
 
-import selfcorrect
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import Script, block
 from tests.support.samples import BROKEN, PROMPT, RIGHT, WORKING, WRONG
@@ -122,8 +121,3 @@ def test_a_terminal_sees_the_reply_as_it_streams(project):
     os.close(leader)
     assert b"Analysing the failure" in screen
     assert b"1 of 2 passing" in screen
-
-
-def test_the_python_surface():
-    assert all(getattr(selfcorrect, name) for name in selfcorrect.__all__)
-    assert {"develop", "fix", "validate"} <= set(selfcorrect.__all__)

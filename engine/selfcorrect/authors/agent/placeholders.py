@@ -8,9 +8,11 @@ from selfcorrect.core.errors import UsageError
 
 Values = Mapping[str, str | None]
 
-_PLACEHOLDER = re.compile(
-    r"\{(prompt|prompt_line|prompt_file|scratch|python|model|api_base|api_key|sandbox|acceptance|context_window)\}"
-)
+NAMES = (
+    "prompt", "prompt_line", "prompt_file", "scratch", "python", "model", "api_base", "api_key", "sandbox",
+    "acceptance", "context_window",
+)  # fmt: skip
+_PLACEHOLDER = re.compile(rf"\{{({'|'.join(NAMES)})\}}")
 
 
 def filled(text: str, values: Values) -> str | None:

@@ -1,0 +1,52 @@
+"""Files that people wrote for format 1 mean the same to every later version."""
+
+import json
+import shutil
+import tomllib
+
+from pydantic import BaseModel
+
+from selfcorrect import Profile
+from selfcorrect.core.config import NO_PROJECT, load_settings, user_file
+from selfcorrect.operator.goals import read_goals
+from tests.promises.stores import FORMAT_1
+
+HIDDEN = "**********"
+
+
+def written(name):
+    return tomllib.loads((FORMAT_1 / name).read_text(encoding="utf-8"))
+
+
+def as_read(model):
+    """The sample must name every key, or a later version could drop that one unnoticed."""
+
+    def unnamed(value):
+        if isinstance(value, BaseModel):
+            yield from type(value).model_fields.keys() - value.model_fields_set
+            value = tuple(dict(value).values())
+        for each in value if isinstance(value, tuple) else ():
+            yield from unnamed(each)
+
+    assert list(unnamed(model)) == []
+    return json.loads(model.model_dump_json())
+
+
+def test_settings(monkeypatch):
+    for name in ("SEARCH", "BUILD_NETWORK"):
+        monkeypatch.delenv(f"SELFCORRECT_{name}", raising=False)
+    user_file().parent.mkdir(parents=True)
+    shutil.copy(FORMAT_1 / "config.toml", user_file())
+    sizes, meant = {"memory": 2**30, "disk": 2**28}, written("config.toml")
+    meant |= {**sizes, "agent_memory": 2**30, "max_time": 600, "api_key": HIDDEN}
+    meant["ceiling"] |= sizes
+    meant["jules"] |= {"agent_timeout": 120, "api_key": HIDDEN, "github_token": HIDDEN, "alerts": [HIDDEN]}
+    assert as_read(load_settings(NO_PROJECT, {})) == meant
+
+
+def test_goals():
+    assert [as_read(goal) for goal in read_goals(FORMAT_1 / "GOALS.toml")] == written("GOALS.toml")["goal"]
+
+
+def test_a_profile():
+    assert as_read(Profile.load(str(FORMAT_1 / "agent.toml"))) == written("agent.toml")
