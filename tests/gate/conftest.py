@@ -1,5 +1,9 @@
 import pytest
 
+import selfcorrect
+from selfcorrect.core.result import Result
+from selfcorrect.gate.remote import single
+from tests.support.github_server import REPO
 from tests.support.world_fixture import world  # noqa: F401
 
 CALC = "def total(numbers):\n    return sum(numbers)\n\n\ndef half(number):\n    return number / 2\n"
@@ -53,3 +57,23 @@ class Repository:
 @pytest.fixture
 def repo(project):
     return Repository(project)
+
+
+@pytest.fixture
+def validate(world, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(single, "Clock", lambda: world.clock)
+    where = {"repo": REPO, "pr": 1, "github_url": world.github.root, "git_url": str(world.origin.path)}
+    return lambda **options: selfcorrect.validate(**{**where, "sandbox": world.sandbox, **options})
+
+
+@pytest.fixture
+def judged(monkeypatch):
+    """For tests of what happens around a verdict: the merges that were judged. Each passes, but for `verdicts`."""
+
+    def judge(merge, *_):
+        judge.merges.append(merge)
+        return Result(**{"status": "passed", "message": "", "head": merge.head, **next(judge.verdicts, {})})
+
+    judge.merges, judge.verdicts = [], iter(())
+    monkeypatch.setattr("selfcorrect.validation.judge_merge", judge)
+    return judge

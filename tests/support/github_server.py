@@ -41,6 +41,8 @@ class GitHubServer(StandIn):
         self.origin, self.pulls, self.statuses = origin, {}, {}
         self.token, self.expiry, self.exists, self.page_size = TOKEN, None, True, 100
         self.settings, self.rules = {}, []
+        self.login = "keeper"
+        """An app's ends in [bot]."""
         self.shows_merges = True
         self._merged_tree = cache(origin.merged_tree)
 
@@ -64,7 +66,8 @@ class GitHubServer(StandIn):
     def refusal(self, request):
         is_git = ".git/" in request.path
         basic = base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
-        if request.headers["Authorization"] != (f"Basic {basic}" if is_git else f"Bearer {self.token}"):
+        expected = self.token and (f"Basic {basic}" if is_git else f"Bearer {self.token}")  # None: anyone may read
+        if request.headers["Authorization"] != expected:
             return 401, {"message": "Bad credentials"}, {"WWW-Authenticate": 'Basic realm="GitHub"'}
         if not is_git and (
             request.headers["X-GitHub-Api-Version"] != "2022-11-28" or not request.headers["User-Agent"]
@@ -93,12 +96,13 @@ class GitHubServer(StandIn):
 
     @route("GET /user")
     def _user(self, request):
-        return {"login": "keeper"}
+        return (403, {"message": "Resource not accessible by integration"}) if self._is_app else {"login": self.login}
 
     @route(f"GET {R}")
     def _repository(self, request):
         methods = dict.fromkeys(("allow_merge_commit", "allow_squash_merge", "allow_rebase_merge"), True)
-        return {"full_name": REPO, "default_branch": "main", "permissions": {"push": True}, **methods, **self.settings}
+        permissions = {"push": not self._is_app}
+        return {"full_name": REPO, "default_branch": "main", "permissions": permissions, **methods, **self.settings}
 
     @route(f"GET {R}/rules/branches/.+")
     def _rules(self, request):
@@ -170,7 +174,7 @@ class GitHubServer(StandIn):
     def _comment(self, request, number):
         if len(request.body["body"]) > 65_536:
             return 422, {"message": "Validation Failed", "errors": [{"message": "Body is too long"}]}
-        return 201, self.add_comment(self.pulls[int(number)], request.body["body"], "keeper")
+        return 201, self.add_comment(self.pulls[int(number)], request.body["body"], self.login)
 
     @route(rf"PATCH {R}/issues/comments/(\d+)")
     def _edit(self, request, id):
@@ -179,8 +183,13 @@ class GitHubServer(StandIn):
         return comment
 
     def add_comment(self, pull, body, login):
-        pull.comments.append({"id": pull.number * 1000 + len(pull.comments), "body": body, "user": {"login": login}})
+        user = login and {"login": login}  # None for a deleted account
+        pull.comments.append({"id": pull.number * 1000 + len(pull.comments), "body": body, "user": user})
         return pull.comments[-1]
+
+    @property
+    def _is_app(self):
+        return self.login.endswith("[bot]")
 
     def _is_mergeable(self, pull):
         return bool(self._merged_tree(self.origin.tip(pull.base), pull.head))

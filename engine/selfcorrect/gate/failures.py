@@ -9,7 +9,7 @@ from selfcorrect.validator import Contract
 from selfcorrect.validator.checks import WHOLE_SUITE
 
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
-_TIMINGS = re.compile(r"0x[0-9a-f]+|[\d.]+ ?m?s\b")
+_TIMINGS = re.compile(r"0x[0-9a-f]+|(?<![\d.])[\d.]+ ?m?s\b")
 
 
 def split(

@@ -52,6 +52,10 @@ class GitHub:
         answer = self._find(f"/git/ref/heads/{quote(branch)}")
         return answer.read(_POINTER).commit if answer else None
 
+    def require_branch(self, branch: str) -> None:
+        if not self.tip(branch):
+            raise NeedsPerson("repository", f"The branch {branch} of {self.repo} is gone. Restore it.")
+
     def tree_of(self, commit: str) -> str:
         return self._call("GET", f"{self._root}/git/commits/{quote(commit)}").read(_POINTER).tree
 
@@ -70,6 +74,10 @@ class GitHub:
         """An app's token has none."""
         answer = self._call("GET", "/user", accept=(403, 404))
         return answer.data.get("login") if answer.ok else None
+
+    def has_written(self, comment: Comment) -> bool:
+        """An app cannot learn its own name, so any app's comment will do for it."""
+        return comment.author == self.login if self.login else comment.author.endswith("[bot]")
 
     def add_comment(self, number: int, body: str) -> Answer:
         return self._once("POST", f"{self._root}/issues/{number}/comments", {"body": body}, accept=(403, 422))
@@ -100,7 +108,7 @@ class GitHub:
         self._patience.sleep(self._last_write + _SECONDS_BETWEEN_WRITES - self._patience.now())
 
     def _find(self, path: str) -> Answer | None:
-        answer = self._call("GET", self._root + path, accept=(404,))
+        answer = self._call("GET", self._root + path, accept=(404, 409))  # 409: it has no commit yet
         if not answer.ok:
             self.repository()  # a repository that is gone answers 404 to everything
         return answer if answer.ok else None

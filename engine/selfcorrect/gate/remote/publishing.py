@@ -28,10 +28,7 @@ class Publisher:
 
         def attempt() -> None:
             marked = (each for each in self.github.comments(number) if (each.body or "").startswith(marker))
-            # Anyone can write the marker.
-            ours = next(
-                (each for each in marked if self.github.login in (None, each.author or self.github.login)), None
-            )
+            ours = next(filter(self.github.has_written, marked), None)  # anyone can write the marker
             if ours and (ours.body or "").strip() == body.strip():
                 return
             answer = self.github.edit_comment(ours, body) if ours else self.github.add_comment(number, body)

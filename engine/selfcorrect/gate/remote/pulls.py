@@ -13,7 +13,6 @@ from selfcorrect.gate.failures import label
 from selfcorrect.gate.judgement import Judge
 from selfcorrect.gate.merging import Conflict, Merge
 from selfcorrect.gate.remote.decision import Clearance, Decision
-from selfcorrect.gate.remote.errors import NeedsPerson
 from selfcorrect.gate.remote.github import GitHub
 from selfcorrect.gate.remote.landing import Landing, is_same
 from selfcorrect.gate.remote.mirror import Mirror
@@ -84,8 +83,7 @@ class PullGate:
             return Decision("held", f"It is aimed at {pull.base}, not at {base}.")
         if self.terms.method and not pull.is_from(self.github.repo):
             return Decision("held", "It comes from a fork.")
-        if not self.github.tip(base):
-            raise NeedsPerson("repository", f"The branch {base} of {self.github.repo} is gone. Restore it.")
+        self.github.require_branch(base)
         return None
 
     def _review(self, pull: Pull) -> Decision | None:

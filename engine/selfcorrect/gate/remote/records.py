@@ -60,7 +60,7 @@ class Pull(BaseModel):
 class Comment(BaseModel):
     id: int
     body: str | None = None
-    author: str | None = Field(None, validation_alias=AliasPath("user", "login"))
+    author: str = Field("", validation_alias=AliasPath("user", "login"))
 
 
 class Pointer(BaseModel):

@@ -38,7 +38,7 @@ def merge_method(github: GitHub, branch: str, wanted: MergeMethod | None) -> Mer
     repository, rules = github.repository(), github.rules(branch)
     if repository.archived or repository.disabled:
         raise NeedsPerson("repository", f"{github.repo} is archived or disabled, so nothing can be merged. Restore it.")
-    if not repository.may_push:
+    if not repository.may_push and github.login:  # of an app, GitHub always says that it may not
         raise NeedsPerson("credentials", f"GITHUB_TOKEN may not write to {github.repo}. Use a token that may.")
     allowed = [method for method in repository.merge_methods if all(rule.allows(method) for rule in rules)]
     if not allowed or (wanted and wanted not in allowed):
