@@ -99,8 +99,8 @@ def test_only_one_loop_runs_and_a_signal_ends_a_long_backoff(world, flags, cli, 
 
 def test_ctrl_c_lets_a_write_finish(world, flags, cli):
     world.jules.scripts = [fails]
+    world.jules.on("POST", lambda: process.send_signal(signal.SIGINT) or time.sleep(0.3))
     with started(*flags) as process:
-        world.jules.on("POST", lambda: process.send_signal(signal.SIGINT) or time.sleep(0.3))
         assert (process.wait(120), json.load(process.stdout)["status"]) == (130, "interrupted")
     assert cli("status", "--json")[1]["agent"]["session"] == world.jules.sessions[0].id
 
@@ -135,7 +135,9 @@ def test_credentials_reach_no_output_file_argument_or_sandbox(world, flags):
     arguments = []
 
     def look_at_git():
-        arguments.extend(word for child in psutil.Process(process.pid).children(True) for word in child.cmdline())
+        for child in psutil.Process(process.pid).children(True):
+            with suppress(psutil.Error):
+                arguments.extend(child.cmdline())
 
     world.github.on("upload-pack", look_at_git)
     world.github.on("statuses", Fault(500, {"message": f"Could not use {TOKEN} or {KEY}"}))

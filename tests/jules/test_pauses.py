@@ -9,7 +9,7 @@ from selfcorrect.core.config import user_file
 from selfcorrect.jules.status import resume, status
 from tests.support.agents import delivers, fails, outcomes
 from tests.support.github_server import TOKEN, refusal
-from tests.support.world import BAD, GOOD
+from tests.support.world import BAD, GOOD, SHELL_PROJECT
 
 
 def conflicts(work):
@@ -22,6 +22,7 @@ def test_a_conflict_pauses_until_a_person_has_resolved_it_or_let_it_be(world):
     last = world.run(conflicts, conflicts)
     assert (last["status"], last["pause"]["cause"]) == ("paused", "conflict")
     assert "#1: It conflicts with its base: notes.txt" in world.alerts[0]
+    assert world.clock.now() - world.github.seen("pulls/1$")[0].time < 60
     requests = len(world.jules.requests)
     assert (world.run(max_sessions=2)["status"], len(world.jules.requests)) == ("paused", requests)
 
@@ -38,7 +39,7 @@ def test_a_conflict_pauses_until_a_person_has_resolved_it_or_let_it_be(world):
 def test_with_wait_a_token_that_expires_is_replaced_without_a_restart(world, monkeypatch):
     def give(token):
         user_file().parent.mkdir(exist_ok=True)
-        user_file().write_text(f"[jules]\ngithub-token = '{token}'")
+        user_file().write_text(f"[jules]\ngithub-token = '{token}'\nquota = {len(world.alerts) + 1}")
 
     def person(entry):
         if entry.event == "pr_opened":
@@ -50,13 +51,26 @@ def test_with_wait_a_token_that_expires_is_replaced_without_a_restart(world, mon
     monkeypatch.delenv("GITHUB_TOKEN")
     give(TOKEN)
     world.on_entry = person
-    assert outcomes(world.run(delivers(GOOD), wait=True)) == ["merged"]
+    last = world.run(delivers(GOOD), wait=True)
+    assert (outcomes(last), last["quota"]["limit"]) == (["merged"], 3)
     assert ["does not accept GITHUB_TOKEN" in alert for alert in world.alerts] == [True, True]
 
 
 def test_a_vanished_repository_pauses_before_a_session_is_spent(world):
     world.on_entry = lambda entry: entry.event == "started" and setattr(world.github, "exists", False)
     assert (world.run(fails)["pause"]["cause"], world.jules.sessions) == ("repository", [])
+
+
+def test_an_agent_that_has_no_session_yet_takes_the_new_base_and_prompt(world):
+    def rename(entry):
+        if entry.event == "started" and world.origin.tip():
+            world.origin.point("refs/heads/trunk", world.origin.refs.pop("refs/heads/main"))
+
+    world.on_entry = rename
+    assert "The branch main of acme/widget is gone" in world.run(fails)["pause"]["message"]
+    resume({"state_dir": str(world.state_dir)})
+    assert world.run(fails, base="trunk", prompt="Tidy up")["status"] == "done"
+    assert [(work.branch, work.request["prompt"]) for work in world.jules.sessions] == [("trunk", "Tidy up")]
 
 
 def test_a_merge_of_another_tree_than_passed_pauses(world):
@@ -70,6 +84,16 @@ def test_a_held_pull_request_raises_an_alert_and_the_loop_goes_on(world):
     assert (last["status"], outcomes(last), world.github.seen("PUT|graphql")) == ("done", ["held", "passed"], [])
     assert [pull.state for pull in world.github.pulls.values()] == ["open", "open"]
     assert ".github/workflows/ci.yml" in world.alerts[0]
+
+
+def test_a_pull_request_that_is_too_large_or_too_slow_is_passed_over(world, monkeypatch):
+    monkeypatch.setattr("selfcorrect.gate.objects.MAX_FILES", 2)
+    hasty = {"selfcorrect.toml": f"timeout = 3\n{SHELL_PROJECT['selfcorrect.toml']}"}
+    world.on_entry = lambda entry: entry.event == "started" and world.origin.commit(hasty)
+    last = world.run(delivers(GOOD), delivers({"greet.sh": "sleep 50\n"}), max_revisions=0)
+    assert (last["status"], outcomes(last)) == ("done", ["held", "rejected"])
+    assert "holds more than 2 files" in world.alerts[0]
+    assert "timed out after 3 s" in world.github.pulls[2].comments[0]["body"]
 
 
 @pytest.mark.parametrize(
@@ -104,6 +128,7 @@ def test_a_validation_that_breaks_down_is_never_blamed_on_the_agent(world, monke
             UsageError,
             "--merge-method squash or rebase",
         ),
+        (lambda world: world.github.on("git/ref", refusal(409, "It is empty.")), {}, UsageError, "Push a first commit"),
         (lambda world: None, {"base": "mian"}, UsageError, "no branch mian.*for main"),
         (lambda world: None, {"repo": "acme/gadget"}, EnvironmentFailure, "gone or hidden"),
         (lambda world: world.origin.commit({"selfcorrect.toml": None}), {}, UsageError, "--allow-untested"),

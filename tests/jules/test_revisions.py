@@ -30,6 +30,29 @@ def test_a_revision_may_come_as_another_pull_request(world):
     assert [(pull.state, len(pull.merges)) for pull in world.github.pulls.values()] == [("closed", 0), ("closed", 1)]
 
 
+def test_an_earlier_pull_request_is_no_revision(world):
+    def opens_two(work):
+        work.open_pull(GOOD)
+        return delivers(BAD, MENDED)(work)
+
+    assert [(agent["pr"], agent["outcome"]) for agent in world.run(opens_two)["history"]] == [(2, "merged")]
+
+
+def test_the_time_for_a_revision_starts_when_the_session_has_been_asked(world):
+    world.jules.on("sendMessage", Fault(401))
+    assert world.run(delivers(BAD, MENDED))["pause"]["cause"] == "credentials"
+    world.clock.sleep(24 * 3600)
+    resume({"state_dir": str(world.state_dir)})
+    assert outcomes(world.run()) == ["merged"]
+
+
+def test_a_message_that_never_arrives_is_given_up(world):
+    world.jules.on("sendMessage", Fault(503), times=1000)
+    [agent] = world.run(delivers(BAD, MENDED), poll=60)["history"]
+    assert (agent["outcome"], len(world.jules.seen("sendMessage"))) == ("rejected", 4)
+    assert "did not reach it in 4 attempts" in agent["reason"]
+
+
 def test_what_stays_broken_is_closed_and_several_in_a_row_pause_the_loop(world):
     tip = world.origin.tip()
     last = world.run(delivers(BAD, GOOD), delivers(BAD, None), delivers(GOOD), max_revisions=1, max_rejections=2)

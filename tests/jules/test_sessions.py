@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.agents import delivers, fails, outcomes
+from tests.support.stand_in import Fault
 from tests.support.world import GOOD
 
 
@@ -134,8 +135,33 @@ def test_a_timeout_moves_on_and_the_late_pull_request_is_never_merged(world, tim
     last = world.run(delivers(GOOD, seconds=seconds + 100), fruitless, agent_timeout=timeout, poll=70)
     late, following = world.jules.sessions
     assert outcomes(last) == ["timeout", "no-pr"]
+    assert [entry.session for entry in world.logged("agent_timeout")] == [late.id]
     assert following.created - late.created == pytest.approx(seconds, abs=1)
     assert (late.archived, late.pull.state, world.github.seen("pulls/1")) == (True, "open", [])
+
+
+@pytest.mark.parametrize(("faults", "outcome"), [(4, "closed"), (1000, "timeout")])
+def test_past_its_deadline_a_session_gets_one_more_chance_to_be_read(world, faults, outcome):
+    def wake(entry):
+        if entry.event == "agent_created":
+            world.clock.sleep(8 * 3600)
+            world.jules.on(r"GET .*/sessions/\d+$", Fault(), times=faults)
+
+    world.on_entry = wake
+    assert outcomes(world.run(delivers(GOOD, state="closed"))) == [outcome]
+
+
+def test_activities_are_put_in_order_by_their_times_and_not_their_spelling(world):
+    def asks(work):
+        work.state = "AWAITING_USER_FEEDBACK"
+        for question, seconds in (("Last?", "00.120000001"), ("First?", "00"), ("Between?", "00.119")):
+            work.act("agentMessaged", {"agentMessage": question})
+            work.activities[-1]["createTime"] = f"2026-03-01T09:00:{seconds}Z"
+        yield work.message()
+        closes(work)
+
+    world.run(asks)
+    assert [entry.message for entry in world.logged("question")] == ["It asks: Last?"]
 
 
 def test_many_fruitless_agents_pause_the_loop(world):

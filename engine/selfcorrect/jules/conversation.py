@@ -85,7 +85,7 @@ class Conversation:
         return self.patience.now() >= agent.idle_since + self.table.grace
 
     def _delivered(self, agent: Agent) -> None:
-        agent.outbox = None
+        agent.outbox, agent.since = None, agent.since or self.patience.now()
         self.books.record("message_sent", f"Sent message {agent.messages}.")
 
 

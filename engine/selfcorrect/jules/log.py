@@ -46,7 +46,8 @@ class Log:
         listener: Callable[[Entry], None],
     ) -> None:
         self._file = RotatingFileHandler(path, maxBytes=_FILE_BYTES, backupCount=_OLDER_FILES, delay=True)
-        self._repo, self._clock, self.redact, self._alerts, self._listener = repo, clock, redact, alerts, listener
+        self._repo, self._clock, self._listener = repo, clock, listener
+        self.redact, self.alerts = redact, alerts
 
     def close(self) -> None:
         self._file.close()
@@ -76,7 +77,7 @@ class Log:
         )
         self._file.handle(logging.makeLogRecord({"msg": json.dumps(asdict(entry))}))
         self._listener(entry)
-        if alert and not self._alerts.send(f"selfcorrect: {self._repo}: {event}", str(entry)):
+        if alert and not self.alerts.send(f"selfcorrect: {self._repo}: {event}", str(entry)):
             self.write("warning", "An alert could not be delivered to every address.", about)
 
 

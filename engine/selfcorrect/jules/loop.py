@@ -54,6 +54,8 @@ class Loop:
         before = agent.model_copy(deep=True)
         match agent.phase:
             case "starting":
+                if agent.sent is None:  # the old ones may be what it was paused for
+                    agent.prompt, agent.base = self.table.prompt, self.base
                 self.spawner.step(agent)
             case "working" | "revising":
                 self.watcher.step(agent)

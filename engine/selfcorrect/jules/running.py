@@ -29,12 +29,13 @@ def run(
     shutdown: Shutdown,
 ) -> dict[str, Any]:
     """Gives the last overview, with the `status` `done` or `paused`. A signal ends it as `done`."""
-    read = partial(Orders.read, table_flags, flags)
-    orders = read()
+    orders = Orders.read(table_flags, flags)
     table, repo = orders.settings.jules, orders.access.repo
+    read = partial(Orders.read, {**table_flags, "repo": repo}, flags)  # the lock and the state are this one's
     folder = Folder.of(table.state_dir, repo)
     with folder.owned(repo), closing(Log(folder.log, repo, clock, orders.redact, orders.alerts, listener)) as log:
-        books = Books(folder, _taken_up(folder.load(repo) or State(repo=repo), table), log, clock)
+        books = Books(folder, folder.load(repo) or State(repo=repo), log, clock)
+        _take_up(books.state, table)
         try:
             status = _Run(read, orders, books, Patience(clock, table.retries, table.backoff, books.note, shutdown)).go()
         except KeyboardInterrupt:
@@ -82,7 +83,8 @@ class _Run:
         try:
             if has_waited:  # the person may have put a new token in the settings
                 self.orders = self.read()
-                self.books.log.redact = self.orders.redact
+                self.books.log.redact, self.books.log.alerts = self.orders.redact, self.orders.alerts
+                _take_up(self.books.state, self.orders.settings.jules)
             with checked_loop(self.orders, self.books, self.patience) as loop:
                 loop.run()
         except SelfcorrectError as error:
@@ -91,10 +93,9 @@ class _Run:
             self.books.pause("start", str(error))
 
 
-def _taken_up(state: State, table: JulesSettings) -> State:
+def _take_up(state: State, table: JulesSettings) -> None:
     if (state.quota.limit, state.quota.period) != (table.quota, table.quota_period):
         state.quota.limit, state.quota.period = table.quota, table.quota_period
         state.wait = state.wait if state.agent and state.agent.session else None  # it may have been for the old quota
     if not table.max_sessions or state.max_sessions != table.max_sessions:
         state.max_sessions, state.sessions = table.max_sessions, 0
-    return state

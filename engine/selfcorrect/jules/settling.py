@@ -35,7 +35,7 @@ class Settler:
         match decision.fate:
             case "failed" if agent.revisions < self.table.max_revisions:
                 agent.post(self.feedback(agent, decision))
-                agent.phase, agent.since, agent.reason = "revising", self.books.clock.now(), reason
+                agent.phase, agent.since, agent.reason = "revising", 0, reason
                 agent.revisions, agent.cleared = agent.revisions + 1, None
                 which = f"{agent.revisions} of {self.table.max_revisions}"
                 self.books.record("revision_requested", f"Pull request #{agent.pr} needs revision {which}: {reason}")

@@ -46,8 +46,7 @@ class Spawner:
         return until <= now
 
     def _create(self, agent: Agent) -> None:
-        if not self.github.tip(agent.base):  # no quota is spent on work that could not be merged
-            raise NeedsPerson("repository", f"The branch {agent.base} of {self.github.repo} is gone. Restore it.")
+        self.github.require_branch(agent.base)  # no quota is spent on work that could not be merged
         agent.sent = agent.started = now = self.patience.now()
         agent.look_until, agent.tries = now + self.table.grace, agent.tries + 1
         self.books.state.quota.spend(now)

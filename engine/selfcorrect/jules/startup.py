@@ -1,23 +1,22 @@
-"""Everything that can be checked before a session is spent, and the loop put together from it."""
+"""The loop, put together from its parts once the preflight has passed."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from datetime import UTC, datetime
+from contextlib import closing, contextmanager
 from functools import partial
 
 from selfcorrect import gate
-from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
+from selfcorrect.core.errors import SelfcorrectError
 from selfcorrect.core.events import Event, Notice
 from selfcorrect.core.result import Result
 from selfcorrect.core.templates import own_templates
-from selfcorrect.core.text import plural
 from selfcorrect.core.tree import Tree
 from selfcorrect.gate.remote.github import GitHub
 from selfcorrect.gate.remote.mirror import Mirror
 from selfcorrect.gate.remote.patience import Patience
 from selfcorrect.gate.remote.pulls import PullGate
 from selfcorrect.gate.remote.terms import Terms, merge_method
+from selfcorrect.jules import preflight
 from selfcorrect.jules.books import Books
 from selfcorrect.jules.client import Jules
 from selfcorrect.jules.conversation import Conversation
@@ -31,7 +30,6 @@ from selfcorrect.validation import base_workspace, judge_as_it_is, pull_request_
 from selfcorrect.workspace import Workspace
 
 _MERGE_WAIT = 600
-_EXPIRY_WARNING = 7 * 24 * 3600
 
 
 @contextmanager
@@ -47,14 +45,14 @@ def checked_loop(orders: Orders, books: Books, patience: Patience) -> Iterator[L
         closing(GitHub(access, patience)) as github,
         closing(Jules(orders.jules_url, orders.jules_key, patience)) as jules,
     ):
-        base = _checked_branch(github, table.base)
+        base = preflight.checked_branch(github, table.base)
         method = merge_method(github, base, table.merge_method) if table.merge else None
         source = jules.source(access.repo)
-        _warn(github, base, books)
+        preflight.warn_of_obstacles(github, base, books)
         mirror = Mirror(root, access, patience)
         [tip] = mirror.fetch(base)
         found = judge_as_it_is(workspace_of(gate.contents(root, tip, f"The base {base}").tree))
-        _require_checks(found, base, books, allow_untested=table.allow_untested)
+        preflight.require_checks(found, base, books, allow_untested=table.allow_untested)
         books.state.base = base
         merging = f"merging by {method}" if method else "merging nothing"
         books.record("started", f"On {base} of {access.repo}, {merging}. {found.sandbox} sandbox: {found.message}")
@@ -81,41 +79,6 @@ def _guarded(judge: gate.Judge, merge: gate.Merge) -> Result:
     except Exception as error:
         message = f"Unexpected {type(error).__name__}: {error}. Please report it."
         return Result(status="error", message=message, base=merge.base, head=merge.head)
-
-
-def _checked_branch(github: GitHub, wanted: str | None) -> str:
-    default = github.repository().default_branch
-    if not github.tip(branch := wanted or default):
-        advice = f"Correct --base, or leave it out for {default}" if branch != default else "Push a first commit"
-        raise UsageError(f"{github.repo} has no branch {branch}. {advice}.")
-    next(github.open_pulls(), None)  # a token can see the repository and not these
-    return branch
-
-
-def _warn(github: GitHub, base: str, books: Books) -> None:
-    for rule in github.rules(base):
-        if rule.reviews or rule.type == "merge_queue":
-            need = "a review" if rule.reviews else "the merge queue"
-            books.note("warning", f"{base} requires {need}, so pull requests will be held for a person.")
-    with suppress(ValueError):
-        expiry = datetime.fromisoformat((github.token_expiry or "")[:19]).replace(tzinfo=UTC)
-        if expiry.timestamp() < books.clock.now() + _EXPIRY_WARNING:
-            books.note("warning", f"GITHUB_TOKEN expires at {github.token_expiry}. The loop will pause then.")
-
-
-def _require_checks(found: Result, base: str, books: Books, *, allow_untested: bool) -> None:
-    ran = [case for case in found.verdict.cases if case.origin != "ran-only" and case.outcome in ("passed", "failed")]
-    why = next((finding.headline for finding in found.findings), "there is no test or example").rstrip(".")
-    if ran:
-        if found.findings:
-            failures = plural(len(found.verdict.findings), "failure")
-            books.note("warning", f"{base} has {failures} already, which pull requests may leave as they are.")
-    elif allow_untested:
-        books.note("warning", f"No check runs on {base} ({why}), so little stands between Jules and a merge.")
-    elif found.failure == "environment":
-        raise EnvironmentFailure(f"The checks of {base} cannot run here: {why}.")
-    else:
-        raise UsageError(f"No check runs on {base}: {why}. Add tests, or pass --allow-untested.")
 
 
 def _notices_to(books: Books) -> Callable[[Event], None]:

@@ -41,7 +41,7 @@ class Agent(BaseModel):
     url: str | None = None
 
     since: float = 0
-    """When its time began: at its creation, and anew with each revision."""
+    """When its time began: at its creation, and anew when it has been asked for a revision. 0 until then."""
     state: str | None = None
     idle_since: float | None = None
     outbox: Message | None = None

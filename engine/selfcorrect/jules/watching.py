@@ -44,7 +44,8 @@ class Watcher:
         try:
             session = self.jules.session(id)
         except Unavailable:
-            if self.patience.now() < deadline:
+            # A machine that wakes after the deadline may not have its network yet.
+            if self.patience.now() < deadline or not self.conversation.has_idled(agent):
                 raise
             return
         if session:
@@ -89,9 +90,9 @@ class Watcher:
 
     def _new_work(self, agent: Agent, session: Session) -> int | None:
         """A revision should come as a push, but may come as another pull request."""
-        named = filter(None, (self._number(output.pull_request or "") for output in session.outputs))
-        if fresh := max((each for each in named if each not in (agent.pr, *agent.superseded)), default=None):
-            return fresh
+        newest = max((self._number(output.pull_request or "") or 0 for output in session.outputs), default=0)
+        if newest > (agent.pr or 0):
+            return newest
         if agent.pr and (not (pull := self.github.pull(agent.pr)) or not pull.is_open or pull.head != agent.head):
             return agent.pr
         return None
