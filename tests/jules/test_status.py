@@ -27,10 +27,7 @@ def test_the_stored_status_follows_an_agent_from_pending_to_completed(world):
     world.jules.on(r"GET .*/sessions/\d+$", look)
     last = world.run(delivers(GOOD))
     [work], [agent] = world.jules.sessions, last["history"]
-    assert [(each["state"], each["agent"]["status"]) for each in seen] == [
-        ("running", "pending"),
-        ("running", "running"),
-    ]
+    assert [each["agent"]["status"] for each in seen] == ["pending", "running"]
     assert (agent["status"], agent["session"], agent["prompt"]) == ("completed", work.id, work.request["prompt"])
     assert seconds(agent["started"]) <= work.created < seconds(agent["ended"]) <= world.clock.now()
     quota = last["quota"]

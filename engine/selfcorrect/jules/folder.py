@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
-import platformdirs
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
+from selfcorrect.core.settings_files import user_state
 from selfcorrect.jules.state import FORMAT, Pause, State
 
 _STATE, _RESUME, _LOCK = "jules-state.json", "jules-resume", "jules.lock"
@@ -120,4 +120,4 @@ def _writing_in(folder: Path) -> Iterator[None]:
 
 
 def _home() -> Path:
-    return platformdirs.user_state_path("selfcorrect", appauthor=False) / "jules"
+    return user_state() / "jules"

@@ -10,13 +10,12 @@ from urllib.parse import urlsplit
 
 from pydantic import SecretStr
 
-from selfcorrect.core.config import Committed, load_settings, user_file
+from selfcorrect.core.config import NO_PROJECT, load_settings, user_file
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.jules_settings import JulesSettings
 from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.spelling import checked
-from selfcorrect.core.tree import Tree
 from selfcorrect.llm.address import is_loopback
 
 
@@ -60,7 +59,7 @@ class Access:
 
 def own_settings(flags: Mapping[str, object], table_flags: Mapping[str, object]) -> Settings:
     """The user's alone, with flags for the `[jules]` table laid over its other keys."""
-    settings = load_settings(Committed(Tree(), "no project"), flags)
+    settings = load_settings(NO_PROJECT, flags)
     given = {key: value for key, value in table_flags.items() if value is not None}
     table = checked({"jules": given}, "the options")["jules"]
     merged = settings.jules.model_copy(update={key: getattr(table, key) for key in table.model_fields_set})
