@@ -1,0 +1,74 @@
+"""Habits of docker-py that must not reach the user."""
+
+import json
+import re
+from contextlib import closing
+
+import pytest
+from docker import APIClient
+
+from selfcorrect_sandboxes import Limits, SandboxUnavailable, choose
+from selfcorrect_sandboxes.attended import Launch
+from selfcorrect_sandboxes.docker.enclosure import _Enclosed
+from tests.support.docker import require_docker
+from tests.support.model_server import LoopbackServer, QuietHandler
+
+
+class _Daemon(QuietHandler):
+    """It has no image, dies during a build, and sends a program's output together with the headers."""
+
+    def do_GET(self):
+        self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        match re.sub(r"^/v[\d.]+|\?.*", "", self.path).split("/")[1:]:
+            case ["version"] | ["info"] | ["containers", _, "exec"]:
+                self.send_json({"ApiVersion": "1.41", "Id": "one"})
+            case ["containers", "json"]:
+                self.send_json([])
+            case ["build"]:
+                self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n")
+            case ["exec", _, "start"]:
+                self.wfile.write(b"HTTP/1.1 101 UPGRADED\r\nUpgrade: tcp\r\n\r\n\1\0\0\0\0\0\0\6Sure? ")
+            case _:
+                self.send_json({"message": "No such image"}, 404)
+
+    do_POST = do_GET
+
+
+@pytest.fixture
+def configure(tmp_path, monkeypatch):
+    def configure(host, **config):
+        (tmp_path / "config.json").write_text(json.dumps(config))
+        monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+        monkeypatch.setenv("DOCKER_HOST", host)
+
+    return configure
+
+
+@pytest.fixture
+def host(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with LoopbackServer(_Daemon) as daemon:
+        yield f"tcp://127.0.0.1:{daemon.port}"
+
+
+@pytest.mark.filterwarnings("ignore:docker-credential")
+@pytest.mark.parametrize(("config", "reason"), [({}, "could not"), ({"credsStore": "gone"}, "docker-credential-gone")])
+def test_a_build_that_breaks_off_or_lacks_a_credential_helper_is_one_line(host, configure, config, reason):
+    configure(host, **config)
+    with pytest.raises(SandboxUnavailable, match=reason):
+        choose("docker", notify=lambda line: None)
+
+
+def test_what_an_agent_says_at_once_is_not_lost(host, configure):
+    configure(host)
+    with APIClient(host) as api:
+        assert list(_Enclosed(api, "one", Launch(["agent"], "/", {})).output()) == [(b"Sure? ", False)]
+
+
+@pytest.mark.docker
+def test_the_proxy_of_dockers_settings_stays_out_of_the_container(configure):
+    proxy = {"httpProxy": "http://me:hunter2@proxy.invalid"}
+    configure(require_docker().daemon.endpoint, proxies={"default": proxy})
+    backend = choose("docker", notify=lambda line: None)
+    with closing(backend.start(Limits())) as sandbox:
+        assert "hunter2" not in str(backend.daemon.api.inspect_container(sandbox._transport._container))
