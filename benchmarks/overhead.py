@@ -33,7 +33,7 @@ BROKEN = Tree().with_text("calc.py", samples.WRONG).with_text("test_calc.py", TE
 
 _support: Any = (model_server.ModelServer, project.Script, project.block)  # they have no annotations
 _Server, _Script, _block = _support
-_LITELLM = "import os; from selfcorrect.llm.library import load_litellm; load_litellm(); os._exit(0)"
+_LITELLM = "import os; os.environ['LITELLM_LOCAL_MODEL_COST_MAP'] = 'true'; import litellm; os._exit(0)"
 # A child's peak starts at its parent's size, so the parent must be small.
 _PEAK = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss / 1024)"
 

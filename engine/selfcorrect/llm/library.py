@@ -89,8 +89,16 @@ def _load() -> Any:
     litellm.disable_hf_tokenizer_download = True
     # Or it blames the server for a reply that repeats itself.
     litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # type: ignore[attr-defined]
+    _skip_pricing()
     _keep_ollama_text()
     return litellm
+
+
+def _skip_pricing() -> None:
+    """litellm prices each reply three times, which is a third of its work. The budget keeps its own accounts."""
+    from litellm.litellm_core_utils.litellm_logging import Logging
+
+    Logging.response_cost_calculator = lambda *_, **__: None  # type: ignore[method-assign]
 
 
 def _keep_ollama_text() -> None:
