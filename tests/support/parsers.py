@@ -32,26 +32,8 @@ from selfcorrect_sandboxes import File
 TREE = Tree({"a.py": File(b"def f():\n    return 1\n"), "b.js": File(b"expect(f(1)).toBe(2);\n")})
 _PYTHON, _TARGET = detect(TREE.without(["b.js"])), Target("a.py", "f")
 _COMMON = (
-    "\n",
-    " ",
-    "\t",
-    "\r",
-    "a",
-    "1",
-    "9" * 12,
-    ".",
-    ":",
-    "/",
-    "../",
-    "\\",
-    "'",
-    '"',
-    "(",
-    ")",
-    "\0",
-    "é",
-    "\x1b[",
-)
+    "\n", " ", "\t", "\r", "a", "1", "9" * 12, ".", ":", "/", "../", "\\", "'", '"', "(", ")", "\0", "é", "\x1b[",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -99,35 +81,10 @@ def _toml(*lines):
 
 _PROFILES = [Profile(command="agent"), *map(Profile.load, ("aider", "mini-swe-agent", "codebuff", "selfcorrect"))]
 _AGENT_OUTPUT = (
-    *(
-        "\x1b[2K",
-        "\x1b[1G",
-        "\x1b(B",
-        "\x1b]",
-        "\x07",
-        "32m",
-        "\b",
-        "⠋",
-        "45%",
-        "|",
-        "██",
-        "Error: ",
-        "Tokens: 1 sent, ",
-    ),
-    *("$ ", "Running ", "git -c ", "rm -r ", "curl ", ";", "```\n", "mini-swe-agent (step 1\n", "System:\n", "Tool:\n"),
-    *(
-        '{"type":',
-        '{"status":',
-        '"error"',
-        '"tool_call"',
-        ',"input":{"command":',
-        ',"text":',
-        '"\\u001b"',
-        "[",
-        "]",
-        "}",
-    ),
-)
+    "\x1b[2K", "\x1b[1G", "\x1b(B", "\x1b]", "\x07", "32m", "\b", "⠋", "45%", "|", "██", "Error: ", "Tokens: 1 sent, ",
+    "$ ", "Running ", "git -c ", "rm -r ", "curl ", ";", "```\n", "mini-swe-agent (step 1\n", "System:\n", "Tool:\n",
+    '{"type":', '{"status":', '"error"', '"tool_call"', ',"input":{"command":', ',"text":', '"\\u001b"', "[", "]", "}",
+)  # fmt: skip
 _GOALS = _toml(
     *("[[goal]]\ntype = 'bugfix'\ndescription = 'a'", "[goal]", "goals = 1", "format = 1", "type = 'Bug Fix'"),
     *("description = ' '", "acceptance = ['$ a', '$a -b']", "max_attempts = 2", "allow = ['!', '[', 'a\\']"),
@@ -148,82 +105,23 @@ REPLY = (
     *("DELETE a.py", "::f", "<<<<<<< SEARCH\n", "=======\n", ">>>>>>> REPLACE\n", "Target: ", "{", '"cause": ', "}"),
 )
 _PYTHON_FAILURE = (
-    *(
-        "Traceback (most recent call last):\n",
-        '  File "a.py", line ',
-        '  File "../a.py", line 1',
-        ", in f\n",
-        "a.py:1:",
-    ),
-    *(
-        "E   ",
-        "assert ",
-        " == ",
-        "AssertionError: ",
-        "SyntaxError",
-        "+  where ",
-        " = ",
-        "[",
-        "]",
-        "<function f at 0x1>",
-    ),
-    *(
-        "Failed example:\n",
-        "Expected:\n",
-        "Got:\n",
-        "    1\n",
-        "Current thread 1 (most recent call first):\n",
-        "| ",
-        "> ",
-    ),
-)
+    "Traceback (most recent call last):\n", '  File "a.py", line ', '  File "../a.py", line 1', ", in f\n", "a.py:1:",
+    "E   ", "assert ", " == ", "AssertionError: ", "SyntaxError", "+  where ", " = ", "[", "]", "<function f at 0x1>",
+    "Failed example:\n", "Expected:\n", "Got:\n", "    1\n", "Current thread 1 (most recent call first):\n", "| ", "> ",
+)  # fmt: skip
 _JS_FAILURE = (
     *("    at ", "b.js:1:1", "file://", "Error: ", "AssertionError [ERR_ASSERTION]: ", "Expected: ", "Received: "),
     *("- Expected\n+ Received\n\n", "- ", "+ ", "expected ", " to be ", " !== ", "Cannot find module ", "❯ ", "● "),
 )
 _PROMPT = (
-    *(
-        ">>> ",
-        "... ",
-        "$ ",
-        "```",
-        "> ",
-        "    ",
-        "curl ",
-        "localhost:80",
-        " -d ",
-        "GET /",
-        " -> 200",
-        "HTTP/1.1 200 OK",
-    ),
-    *("<<E\n", "E\n", "|", "# exit ", "a.py", "{", "}", "`"),
-)
+    ">>> ", "... ", "$ ", "```", "> ", "    ", "curl ", "localhost:80", " -d ", "GET /", " -> 200", "HTTP/1.1 200 OK",
+    "<<E\n", "E\n", "|", "# exit ", "a.py", "{", "}", "`",
+)  # fmt: skip
 _XML = (
-    *(
-        "<testsuite>",
-        "</testsuite>",
-        "<testsuites>",
-        "</testsuites>",
-        "<testcase ",
-        "name='a'",
-        "/>",
-        ">",
-        "</testcase>",
-    ),
-    *(
-        "<failure/>",
-        "<skipped/>",
-        "&#x1B;",
-        "&#",
-        ";",
-        "<![CDATA[",
-        "]]>",
-        "<!ENTITY",
-        "<?xml encoding='",
-        "utf-16",
-        "rot13",
-    ),
-)
+    "<testsuite>", "</testsuite>", "<testsuites>", "</testsuites>", "<testcase ", "name='a'", "/>", ">", "</testcase>",
+    "<failure/>", "<skipped/>", "&#x1B;", "&#", ";", "<![CDATA[", "]]>", "<!ENTITY", "<?xml encoding='", "utf-16",
+    "rot13",
+)  # fmt: skip
 _JSON = (
     *("{", "}", "[", "]", ",", '"testResults":', '"assertionResults":', '"name":', '"status":', '"failed"', "null"),
     *('["case","b.js",[', '["called","b.js",[],{"b.js":', '["begin","b.js"]\n', '["end","b.js"]\n'),
