@@ -8,6 +8,7 @@ import threading
 from contextlib import closing, suppress
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from selfcorrect_sandboxes import MIB, OUT, File, Job, Limits, SandboxUnavailable, choose
@@ -68,6 +69,13 @@ def test_d3_nothing_is_mounted_and_close_removes_the_container(backend, start):
     assert (config["Memory"], config["NanoCpus"], config["NetworkMode"]) == (128 * MIB, 500_000_000, "none")
     sandbox.close()
     assert backend.daemon.api.containers(all=True, filters={"id": container["Id"]}) == []
+
+
+def test_a_closed_sandbox_leaves_no_socket_open(start):
+    start().close()
+    before = set(psutil.Process().net_connections("unix"))
+    start().close()
+    assert set(psutil.Process().net_connections("unix")) <= before
 
 
 def test_d6_the_sweep_takes_only_what_is_abandoned(backend, start, monkeypatch):

@@ -36,6 +36,10 @@ class Daemon:
     endpoint: str
     info: dict[str, Any]
 
+    @property
+    def is_podman(self) -> bool:
+        return "BuildahVersion" in self.info
+
 
 def connect() -> Daemon:
     if configured := _configured():
@@ -98,6 +102,8 @@ def _open(options: dict[str, Any]) -> Daemon:
     endpoint = options["base_url"]
     # The ssh command knows the user's keys, agents and jump hosts.
     api = APIClient(**options, version="auto", timeout=PROBE_TIMEOUT, use_ssh_client=endpoint.startswith("ssh://"))
+    if endpoint.startswith("unix://"):
+        api.headers["Connection"] = "close"  # or the library keeps a socket open for each of its last 25 addresses
     info = api.info()
     api.timeout = TIMEOUT
     return Daemon(api, endpoint, info)
