@@ -72,9 +72,10 @@ def settings(
     )
 
 
-def tmpfs_options(size: int) -> str:
+def tmpfs_options(size: int, *, count_files: bool = True) -> str:
     # Empty files take no blocks but do take memory, so their number needs a cap too.
-    return f"size={max(size, 4096)},nr_inodes={max(size // 4096, 4096)},mode=1777"
+    files = f",nr_inodes={max(size // 4096, 4096)}" if count_files else ""
+    return f"size={max(size, 4096)},mode=1777{files}"
 
 
 @cache

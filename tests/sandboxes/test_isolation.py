@@ -52,6 +52,11 @@ def test_the_system_is_read_only_and_jobs_have_no_privileges(confined, python, w
     assert result.stdout == "[]\nTrue 0 1\nFalse\n"
 
 
+def test_no_other_scratch_folder_could_carry_files_to_the_next_job(confined, python):
+    source = "import os; print([place for place in ('/var/tmp', '/run', '/run/lock', '/dev') if os.access(place, 2)])"
+    assert python(source).stdout == "[]\n"
+
+
 def test_no_network(confined, python, host_port):
     assert python(CONNECT, host_port).stdout == "False\n"
 

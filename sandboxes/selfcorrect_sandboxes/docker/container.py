@@ -7,6 +7,7 @@ import secrets
 import tarfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from .. import launch
@@ -85,8 +86,12 @@ class Container:
         info = self.daemon.info
         sizes = {launch.ROOT: limits.disk, launch.TMP: limits.disk, launch.OUT: limits.artifacts}
         # An image's volumes would be writable, without limit, and shared by all jobs.
-        tmpfs = dict.fromkeys(map(posixpath.normpath, volumes), "ro,size=4096")
-        tmpfs |= {path: f"exec,{launch.tmpfs_options(size)}" for path, size in sizes.items()}
+        # So would the scratch folders that Podman adds to a read-only root.
+        extra = ("/run", "/var/tmp") if self.daemon.is_podman and not self.installing else ()
+        tmpfs = dict.fromkeys(map(posixpath.normpath, (*volumes, *extra)), "ro,size=4096")
+        # Podman refuses a cap on the number of files. The memory limit holds them back instead.
+        options = partial(launch.tmpfs_options, count_files=not self.daemon.is_podman)
+        tmpfs |= {path: f"exec,{options(size)}" for path, size in sizes.items()}
         cpus = min(limits.cpus, info.get("NCPU") or limits.cpus)
         return self.daemon.api.create_host_config(
             auto_remove=True,

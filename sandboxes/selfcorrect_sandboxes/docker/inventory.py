@@ -15,6 +15,7 @@ from .daemon import DAEMON_ERRORS, connect, explain
 
 # In the order of removal: each may be built on the next.
 _ROLES: Mapping[str, Sort] = {"environment": "environments", "base": "images", "runner": "images"}
+_PODMAN = r"(?:localhost/|docker\.io/library/)?"  # it qualifies every name
 _PACKING = "mkdir -p -m 1777 /mounts/"  # the last step of the stage that `foreign.adopt` leaves untagged
 
 Listed = Mapping[str, Any]
@@ -43,9 +44,10 @@ def _images(api: APIClient, at_work: bool) -> Iterator[Belonging]:
     every: dict[str, Listed] = {image["Id"]: image for image in api.images(all=True)}
     parents = {image.get("ParentId") for image in every.values()}
     for role, sort in _ROLES.items():
-        for image in (each for each in every.values() if (each.get("Labels") or {}).get(labels.MARK) == role):
+        marks = (role, "sandbox") if role == "environment" else (role,)  # Podman keeps the label of the container
+        for image in (each for each in every.values() if (each.get("Labels") or {}).get(labels.MARK) in marks):
             tags = _tags(image)
-            names = [tag for tag in tags if re.fullmatch(rf"(localhost/)?selfcorrect-{role}:[0-9a-f]{{12,}}", tag)]
+            names = [tag for tag in tags if re.fullmatch(rf"{_PODMAN}selfcorrect-{role}:[0-9a-f]{{12,}}", tag)]
             if role == "base" and not tags and image["Id"] not in parents and _is_packing(api, image):
                 names = [image["Id"].removeprefix("sha256:")[:12]]
             size = _own_size(image, every) if len(tags) <= 1 else 0
