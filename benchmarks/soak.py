@@ -1,0 +1,145 @@
+"""`python -m benchmarks.soak` validates 1,000 trees, good and faulty, in one sandbox.
+
+It exits 1 if a verdict is wrong, or if the host or the runner holds more at the end than it did halfway.
+"""
+
+import argparse
+import gc
+import json
+import random
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import psutil
+
+from benchmarks.product import print_heading, print_row
+from selfcorrect.core.events import ignore
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
+from selfcorrect.validator import Bench, Policy, open_bench, prepare, validate
+from selfcorrect.validator.toolchains import detect
+from selfcorrect_sandboxes import MIB, Job
+from selfcorrect_sandboxes.docker import DockerBackend, labels
+
+SLACK_MIB = 2
+"""An allocator keeps some of what is freed."""
+
+_TESTS = """\
+import glob, os
+from calc import add
+
+def test_nothing_is_left():
+    assert not [place for place in (".", "/tmp", "/dev/shm", os.environ["HOME"]) if glob.glob(f"{place}/litter*")]
+    assert len(glob.glob("/proc/[0-9]*")) == 2
+
+def test_add():
+    assert add(2, 3) == 5
+"""
+_LITTER = "[open(f'{place}/litter{n}', 'w').write('x' * 9999) for n in range(50) for place in places]"
+# A job may not list the runner's descriptors. From Linux 6.2 their folder's size is their number.
+_LOOK = """
+import json, os
+status = {line.split()[0]: line.split()[-2 if "kB" in line else -1] for line in open("/proc/1/status")}
+disks = map(os.statvfs, (".", "/tmp", "/dev/shm"))
+print(json.dumps({
+    "Runner MiB": int(status["VmRSS:"]) / 1024,
+    "Its files": os.stat("/proc/1/fd").st_size or int(status["FDSize:"]),
+    "Its threads": int(status["Threads:"]),
+    "Its disk MiB": sum((disk.f_blocks - disk.f_bfree) * disk.f_frsize for disk in disks) / 2**20,
+}))
+"""
+
+
+class Kind(NamedTuple):
+    body: str
+    verdict: str
+    """`passed`, the kind of the first violation, or the failure."""
+    tests: str = _TESTS
+    timeout: float = 60
+
+
+KINDS = {
+    "good": Kind("return a + b", "passed"),
+    "wrong answer": Kind("return a * b", "assertion"),
+    "crash": Kind("return [a][b]", "runtime"),
+    "syntax error": Kind("return a +", "syntax"),
+    "early exit": Kind("os._exit(0)", "early-exit"),
+    "hang": Kind("time.sleep(60)", "timeout", timeout=0.5),
+    "memory hog": Kind("kept = [bytes([a]) * 2**20 for _ in range(1024)]; time.sleep(30)", "memory"),
+    "leftover forks": Kind(
+        "[os.fork() or os._exit(os.setsid() or time.sleep(60) or 0) for _ in range(5)]", "assertion"
+    ),
+    "litter": Kind(f"places = '.', '/tmp', '/dev/shm', os.environ['HOME']; {_LITTER}", "assertion"),
+    "edited test": Kind("return a - b", "frozen-file", _TESTS.replace("== 5", "== -1")),
+}
+
+
+def _tree(kind: Kind, number: int) -> Tree:
+    """Each differs from all before it, so that a cache without a bound would show."""
+    code = f"import os, time\n\ndef add(a, b):\n    {kind.body}  # {number}\n"
+    return Tree().with_text("calc.py", code).with_text("test_calc.py", kind.tests)
+
+
+def _mixed() -> Iterator[str]:
+    dice = random.Random(0)
+    while True:
+        yield from dice.sample(list(KINDS), len(KINDS))
+
+
+def _held(bench: Bench) -> dict[str, float]:
+    runner: dict[str, float] = json.loads(bench.sandbox().run(Job({}, ("python", "-c", _LOOK))).stdout)
+    time.sleep(0.2)  # for the thread that carried that job to end
+    gc.collect()
+    me = psutil.Process()
+    host = {"Host MiB": me.memory_info().rss / MIB, "Files": me.num_fds(), "Threads": me.num_threads()}
+    host["Processes"] = len(me.children(recursive=True))
+    if isinstance(bench.backend, DockerBackend):
+        ours = {"label": [f"{name}={value}" for name, value in labels.ours().items()]}
+        host["Containers"] = len(bench.backend.daemon.api.containers(all=True, filters=ours))
+    return host | runner
+
+
+def soak(count: int, settings: Settings) -> list[str]:
+    """What went wrong."""
+    base, problems, samples = _tree(KINDS["wrong answer"], 0), [], []
+    step = max(count // 10, len(KINDS))
+    with open_bench(settings, base, ignore) as bench:
+        contract = prepare(base, Policy(settings, detect(base)), bench)
+        sandbox, wrong = bench.sandbox(), 0
+        print_heading("Validations", "Wrong", *_held(bench))
+        for number, name in enumerate(islice(_mixed(), count), 1):
+            bench.timeout = KINDS[name].timeout
+            verdict = validate(_tree(KINDS[name], number), contract, bench)
+            said = "passed" if verdict.passed else verdict.violations[0].kind if verdict.violations else verdict.failure
+            is_haunted = any(case.id.endswith("_left") and case.outcome == "failed" for case in verdict.cases)
+            if said != KINDS[name].verdict or is_haunted:
+                wrong += 1
+                problems.append(f"Validation {number} ({name}) gave {said}: {[f.headline for f in verdict.findings]}")
+            if number % step == 0 or number == count:
+                samples.append(_held(bench))
+                print_row(number, wrong, *(f"{round(value, 1):g}" for value in samples[-1].values()))
+        if bench.sandbox() is not sandbox:
+            problems.append("The sandbox died, and was replaced.")
+    first, last = samples[(len(samples) - 1) // 2], samples[-1]  # the parsers' caches take 256 trees to fill
+    grown = (name for name in first if last[name] > first[name] + SLACK_MIB * name.endswith("MiB"))
+    return [*problems, *(f"Growth in `{name}`: from {first[name]:g} to {last[name]:g}." for name in grown)]
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--sandbox", choices=("docker", "local"), default="docker")
+    given = parser.parse_args(arguments)
+    if given.count < 2 * len(KINDS):
+        parser.error(f"--count must be {2 * len(KINDS)} or more, so that each kind comes before and after a sample")
+    started = time.monotonic()
+    problems = soak(given.count, Settings(sandbox=given.sandbox, memory=128 * MIB))
+    print(f"\n{time.monotonic() - started:.0f} s.", *problems or ["No wrong verdict, and no growth."], sep="\n")
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
