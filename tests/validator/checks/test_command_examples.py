@@ -129,3 +129,10 @@ def test_a_tool_that_the_example_needs_is_a_dependency(project):
         "dependency",
         "`prettify-it` is not installed in the sandbox",
     )
+
+
+def test_a_program_that_only_defines_things_is_told_so_without_a_name_to_call(project):
+    prompt = "Write `tally.py`.\n\n```\n$ python tally.py\n7\n```\n"
+    result = project.write({"prompt.md": prompt, "tally.py": "def total():\n    print(7)\n"}).validate()
+    assert "only defines things" in result.findings[0].hint
+    assert "main" not in result.findings[0].hint

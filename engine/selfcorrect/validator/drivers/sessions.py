@@ -64,6 +64,9 @@ def problem_of(
         return traceback.format_exc()
     try:
         with contextlib.redirect_stdout(output):
+            if not want and _is_claim(source):
+                is_false = str(eval(compile(source, "<example>", "eval"), namespace)) == "False"
+                return _mismatch(source, "True", "False") if is_false else None
             exec(compile(source + "\n", "<example>", "single"), namespace)
     except BaseException as error:
         if raises is None:
@@ -71,10 +74,15 @@ def problem_of(
             return traceback.format_exc()
         return None if _is_raised(raises, error) else _mismatch(source, raises, f"{type(error).__name__}: {error}")
     got = output.getvalue().rstrip("\n")
-    if not want:
-        # Set-up shows nothing in a prompt, whatever it returns; but `f(1) == 2` is a claim.
-        return _mismatch(source, "True", got) if got == "False" and "==" in source else None
-    return None if raises is None and _matches(want, got) else _mismatch(source, raises or want, got)
+    return None if not want or (raises is None and _matches(want, got)) else _mismatch(source, raises or want, got)
+
+
+def _is_claim(source: str) -> bool:
+    """Set-up shows nothing in a prompt, whatever it returns; but `f(1) == 2` says what must be true."""
+    try:
+        return any(isinstance(node, ast.Compare) for node in ast.walk(ast.parse(source, mode="eval")))
+    except SyntaxError:
+        return False
 
 
 def _expected_exception(want: str) -> str | None:

@@ -6,6 +6,7 @@ from collections.abc import Container
 from selfcorrect.core.text import clip, plain
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Failure, Finding, Frame
+from selfcorrect.validator.check import source_line
 
 _FRAME = re.compile(
     r"^[ \t]*(?:at|❯) (?:async )?(?:(?P<function>[^()\n]+?) \()?(?P<file>[^()\n]+?):(?P<line>\d{1,9}):\d+\)?(?: \{)?$",
@@ -33,7 +34,7 @@ _DIFF = re.compile(r"^- Expected.*\n\+ Received.*\n\n(?P<lines>(?:[-+ @].*\n)+)"
 _NO_TYPESCRIPT = re.compile(r'Unknown file extension "\.[cm]?tsx?"')
 _READ_ONLY = re.compile(r"EROFS: .*?(node_modules/[^'\s]+)")
 _ASSERTED = re.compile(
-    r"\s*(?:assert\.(?:deep|strict|deepStrict)?[eE]qual|expect)\(([\w.]+\([^()]*\))(?:,|\)\.to(?:Be|\w*Equal)\()"
+    r"(?:assert\.(?:deep|strict|deepStrict)?[eE]qual|expect)\(([\w.]+\([^()]*\))(?:,|\)\.to(?:Be|\w*Equal)\()"
 )
 _MOST_FRAMES = 12
 
@@ -76,7 +77,7 @@ def unresolved(message: str) -> str | None:
 
 
 def _call(tree: Tree, place: Frame) -> str | None:
-    found = _ASSERTED.match("".join(tree.text(place.file).split("\n")[place.line - 1 : place.line]))
+    found = _ASSERTED.match(source_line(tree, place.file, place.line))
     return found[1] if found else None
 
 

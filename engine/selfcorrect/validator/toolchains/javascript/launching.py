@@ -32,7 +32,7 @@ def suite_job(steps: Sequence[Step], tree: Tree, focus: Focus) -> Job:
     for number, step in enumerate(steps):
         if step.runner:
             lines.append(f"{_command(step, number, tree, focus)} || status=$?")
-        elif focus == Focus() or _prepares(step, steps[number:]):
+        elif (focus.only is None and not focus.trace) or _prepares(step, steps[number:]):
             log = f'"{OUT}/step-{number}"'
             lines.append(f'{{ {step}\n}} >{log} 2>&1 || echo $? >"{OUT}/step-{number}-failed"')
     environment = ENVIRONMENT | ({"SELFCORRECT_TRACE": "1"} if focus.trace else {})

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Case, Finding, Frame
+from selfcorrect.core.verdict import Finding, Frame
 from selfcorrect.validator.bench import Bench
-from selfcorrect.validator.check import Focus, Observation, explain_exit
+from selfcorrect.validator.check import Focus, Observation
+from selfcorrect.validator.checks.scripts import clean_runs, run_script
 from selfcorrect.validator.toolchains.javascript import modules
 from selfcorrect.validator.toolchains.javascript.bindings import is_module, specifiers
 from selfcorrect.validator.toolchains.javascript.failures import parse_failure
@@ -20,7 +21,6 @@ from selfcorrect.validator.toolchains.javascript.syntax import first_error, pars
 from selfcorrect_sandboxes import Job
 
 _TOOLING = re.compile(r"^\.|\.config\.|\.d\.ts$|^(?:gulp|Grunt)file\.")
-_USAGE = re.compile(r"^usage:", re.I | re.M)
 
 
 @dataclass(frozen=True)
@@ -56,21 +56,13 @@ class CleanRun:
             is_script = any(_acts(each.text(path)) for each in (tree, self.base))
             if path in named or (is_script and not self.subjects and path.rpartition("/")[0] in ("", "bin")):
                 results[f"{path}::{'run' if is_script else 'import'}"] = self._run(tree, bench, path)
-        return Observation(
-            cases=tuple(Case(test, "failed" if found else "passed", "ran-only") for test, found in results.items()),
-            findings=tuple(replace(found, test=test) for test, found in results.items() if found),
-        )
+        return clean_runs(results)
 
     def _run(self, tree: Tree, bench: Bench, path: str) -> Finding | None:
         program, *arguments = run_command(path)
         loader = ("--import", "tsx") if is_typescript(path) and "tsx" in declared_packages(tree) else ()
         job = Job(tree, (program, *loader, *arguments), stdin=self.stdin.encode(), env=ENVIRONMENT)
-        execution = bench.run(job)
-        if execution.exit_code > 0 and _USAGE.search(execution.stderr + execution.stdout):
-            # It wants arguments, and nobody has said which.
-            helped = bench.run(replace(job, command=(*job.command, "--help")))
-            execution = helped if helped.exit_code == 0 else execution
-        return None if execution.exit_code == 0 else explain_exit(execution, tree, bench, parse_failure)
+        return run_script(job, tree, bench, parse_failure)
 
 
 def run_command(path: str) -> tuple[str, ...]:

@@ -1,13 +1,13 @@
 """Checks that need no tests: that files load, and that scripts run to a clean end."""
 
 import ast
-import re
 from dataclasses import dataclass, replace
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Case, Finding, Frame
+from selfcorrect.core.verdict import Finding, Frame
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation, explain_exit
+from selfcorrect.validator.checks.scripts import clean_runs, run_script
 from selfcorrect.validator.driving import driver_job, read_journal
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.toolchains.python import layout, modules
@@ -15,7 +15,6 @@ from selfcorrect.validator.toolchains.python.outline import nodes, outline, pars
 from selfcorrect_sandboxes import WORK, Job
 
 _TOOLING = frozenset({"setup.py", "noxfile.py", "manage.py", "conf.py"})
-_USAGE = re.compile(r"^usage:", re.I | re.M)
 
 
 @dataclass(frozen=True)
@@ -61,25 +60,13 @@ class CleanRun:
                 results[f"{path}::run"] = self._run(tree, bench, path)
             elif path in named and modules.is_importable(path):
                 results[f"{path}::import"] = _load(tree, bench, [], [path])
-        return Observation(
-            cases=tuple(Case(test, "failed" if found else "passed", "ran-only") for test, found in results.items()),
-            findings=tuple(replace(found, test=test) for test, found in results.items() if found),
-        )
+        return clean_runs(results)
 
     def _run(self, tree: Tree, bench: Bench, path: str) -> Finding | None:
         command = modules.run_command(path)
         roots = ":".join(f"{WORK}/{root}" for root in modules.ROOTS)
         job = Job(tree, command, stdin=self.stdin.encode(), env={"PYTHONPATH": roots})
-        execution = bench.run(job)
-        if (
-            execution.exit_code > 0
-            and "Traceback" not in execution.stderr
-            and _USAGE.search(execution.stderr + execution.stdout)
-        ):
-            # It wants arguments, and nobody has said which.
-            helped = bench.run(replace(job, command=(*command, "--help")))
-            execution = helped if helped.exit_code == 0 else execution
-        return None if execution.exit_code == 0 else explain_exit(execution, tree, bench, parse_traceback)
+        return run_script(job, tree, bench, parse_traceback)
 
 
 def _load(tree: Tree, bench: Bench, to_compile: list[str], to_import: list[str]) -> Finding | None:
