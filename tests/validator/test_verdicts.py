@@ -157,6 +157,15 @@ def test_examples_are_compared_as_their_writer_means_them(project, session, pass
     assert (result.passed, result.evidence) == (passes, "prompt-examples")
 
 
+@pytest.mark.parametrize(
+    ("code", "message"), [("x = 1\n", "NameError"), (f"1 / 0\n{RIGHT}", "ZeroDivisionError"), ("def add(:\n", "Syntax")]
+)
+def test_an_example_that_raises_shows_no_frame_of_ours(project, code, message):
+    found = project.write({"calc.py": code, "prompt.md": PROMPT}).validate().findings[0]
+    assert found.message.startswith(message)
+    assert "selfcorrect" not in found.detail
+
+
 def test_beside_the_users_tests_a_prompt_counts_only_if_named(project):
     project.write({**WORKING, "prompt.md": PROMPT.replace("5", "6")})
     assert project.validate().passed

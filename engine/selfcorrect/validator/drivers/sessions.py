@@ -60,8 +60,8 @@ def problem_of(
     output = _Output()
     try:
         exec(example["imports"], namespace)
-    except BaseException:
-        return traceback.format_exc()
+    except BaseException as error:
+        return _traceback(error)
     try:
         with contextlib.redirect_stdout(output):
             if not want and _is_claim(source):
@@ -71,10 +71,16 @@ def problem_of(
     except BaseException as error:
         if raises is None:
             on_crash(error)
-            return traceback.format_exc()
+            return _traceback(error)
         return None if _is_raised(raises, error) else _mismatch(source, raises, f"{type(error).__name__}: {error}")
     got = output.getvalue().rstrip("\n")
     return None if not want or (raises is None and _matches(want, got)) else _mismatch(source, raises or want, got)
+
+
+def _traceback(error: BaseException) -> str:
+    """Without this driver's frame, whose path says nothing and may differ from run to run."""
+    below = error.__traceback__ and error.__traceback__.tb_next
+    return "".join(traceback.format_exception(type(error), error, below))
 
 
 def _is_claim(source: str) -> bool:
