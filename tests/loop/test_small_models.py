@@ -104,7 +104,16 @@ def test_a_program_that_never_calls_itself_is_told_so(project):
     prompt = "Write `hello.py`.\n\n```\n$ python hello.py\nhi\n```\n"
     assert project.develop(prompt, Script([block(silent), block(f"{silent}main()\n")]), **SMALL).passed
     assert "It is run as a program" in project.prompts()[0]
+    assert "arguments" not in project.prompts()[0]
     assert "only defines things" in project.prompts("analyze")[0]
+
+
+def test_a_program_that_asks_for_what_its_arguments_give_is_told_to_read_them(project):
+    prompt = "Write `twice.py`.\n\n```\n$ python twice.py 4\n8\n```\n"
+    asks, reads = "print(2 * int(input('Number? ')))\n", "import sys\n\nprint(2 * int(sys.argv[1]))\n"
+    assert project.develop(prompt, Script([block(asks), block(reads)]), max_attempts=2, **SMALL).passed
+    assert "reads its arguments from sys.argv" in project.prompts()[0]
+    assert "Read the values from sys.argv" in project.prompts("repair")[0]
 
 
 def test_code_that_was_judged_before_is_not_run_again(project):

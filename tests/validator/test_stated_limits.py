@@ -32,6 +32,7 @@ def grow(path, size):
         ("data.bin", ["validate"], "200 MiB"),
         ("pyproject.toml", ["validate"], "MiB"),
         ("selfcorrect.toml", ["validate"], "larger than 1 MiB"),
+        (".gitignore", ["validate"], "larger than 1 MiB"),
         ("prompt.md", ["develop", "prompt.md"], "larger than 1 MiB"),
     ],
 )

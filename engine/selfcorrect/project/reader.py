@@ -11,6 +11,7 @@ from pathspec import GitIgnoreSpec
 from selfcorrect.core import source
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.setting_types import is_glob
+from selfcorrect.core.text import MAX_DOCUMENT_BYTES
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.project.repository import listed_files
 from selfcorrect.project.secrets import is_secret
@@ -103,6 +104,8 @@ def _list(root: Path) -> Iterator[tuple[str, bool]]:
 
 def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
     if (ignore := folder / ".gitignore").is_file():
+        if ignore.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise UsageError(f"{ignore} is larger than 1 MiB. Shorten it.")
         rules = (*rules, (prefix, _patterns(source.decode(ignore.read_bytes()))))
     with os.scandir(folder) as entries:
         for entry in entries:

@@ -127,6 +127,12 @@ def test_a_server_that_does_not_serve_says_why(project, code, path, failure, mes
     assert message in finding.message
 
 
+def test_a_server_file_that_the_prompt_names_is_not_asked_for_again(project):
+    prompt = "Write `app.py`.\n\n```http\nGET /ping\n\nHTTP/1.1 200 OK\n\npong\n```\n"
+    [finding] = project.write({"prompt.md": prompt}).validate().findings
+    assert (finding.message, finding.hint) == ("app.py does not exist yet", None)
+
+
 def test_the_wrong_port_is_named(project):
     code = SERVER.replace('int(os.environ["PORT"])', "0")
     assert check(project, "GET /ping -> 200", code).passed

@@ -15,6 +15,7 @@ from selfcorrect.authors.model.question import Question
 from selfcorrect.core.proposal import Diagnosis, History, Target
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, definition_of
+from selfcorrect.validator.checks.shell import is_fed_by_arguments
 from selfcorrect.validator.parsers.transcripts import parse_transcripts
 from selfcorrect_prompts import render
 
@@ -52,13 +53,14 @@ class Briefs:
         is_blind: bool = False,
     ) -> Question:
         """A blind one is told nothing of earlier failures."""
-        exists = path in self.tree and not again
+        exists, commands = path in self.tree and not again, self._commands_for(path)
         others = [file for file in (*plan, *self.task.toolchain.imports(self.tree, path)) if file != path]
         facts = self._facts(
             path=path,
             exists=exists,
             plan=plan,
-            is_program=self._is_run(path),
+            is_program=bool(commands),
+            has_arguments=any(map(is_fed_by_arguments, commands)),
             diagnosis=None if is_blind else diagnosis,
             findings=self._findings if again and not is_blind else (),
         )
@@ -113,11 +115,11 @@ class Briefs:
             needs_no_docstrings=toolchain.is_source(path) and not _DOCUMENTATION.search(question.facts["goal"]),
         )
 
-    def _is_run(self, path: str) -> bool:
-        """Whether a transcript in the prompt starts it."""
+    def _commands_for(self, path: str) -> list[str]:
+        """Those in the prompt's transcripts that start it."""
         commands = (shown.command for block in parse_transcripts(self.task.goal) for shown in block)
         name, suffix = map(re.escape, (PurePosixPath(path).stem, PurePosixPath(path).suffix))
-        return any(re.search(rf"(?:^|[\s/]){name}(?:\s|$|{suffix}\b)", each) for each in commands)
+        return [each for each in commands if re.search(rf"(?:^|[\s/]){name}(?:\s|$|{suffix}\b)", each)]
 
     @property
     def _viewer(self) -> Viewer:

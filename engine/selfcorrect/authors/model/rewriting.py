@@ -12,6 +12,7 @@ from selfcorrect.core.proposal import Target
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
+from selfcorrect.validator.parsers.tracebacks import WANTS_INPUT
 from selfcorrect_sandboxes import File
 
 _ELISION = re.compile(
@@ -50,7 +51,7 @@ class Rewriter:
             after = self._spliced(tree, path, block)
         else:
             after = self._replaced(path, before, block.code)
-        wants_input = any(finding.message.startswith("EOFError") for finding in self.findings)
+        wants_input = any(finding.hint == WANTS_INPUT for finding in self.findings)
         if wants_input and _ASKS.search(before) and not _ASKS.search(after):
             raise Refusal("question", path=path)
         try:

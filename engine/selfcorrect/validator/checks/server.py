@@ -51,6 +51,8 @@ class Server:
         if focus.trace:
             return Observation()
         if not (command := self.command or self.launchers.main_line(tree)):
+            if unwritten := [path for path in self.launchers.named if path not in tree]:
+                return self._unstarted(Finding("import", f"{unwritten[0]} does not exist yet"))
             hint = "Name its file in the prompt, or set `command` under [server] in selfcorrect.toml."
             return self._unstarted(Finding("import", "no file was found that starts the server", hint=hint))
         launchers = self.launchers.resolve(tree, [command])

@@ -12,9 +12,16 @@ from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation, explain_exit, relative
 from selfcorrect.validator.checks.launchers import Launchers, by_name
 from selfcorrect.validator.checks.outputs import Claim
-from selfcorrect.validator.checks.shell import absent_program, as_one_process, not_installed, shell_job
+from selfcorrect.validator.checks.shell import (
+    absent_program,
+    as_one_process,
+    is_fed_by_arguments,
+    not_installed,
+    shell_job,
+)
 from selfcorrect.validator.checks.usage import Step
 from selfcorrect.validator.parsers.locations import parse_compile_errors
+from selfcorrect.validator.parsers.tracebacks import WANTS_INPUT
 from selfcorrect_sandboxes import Execution
 
 # Transcripts come from bash or zsh, whose `echo` takes -e. A command's input is a file, to see whether it was read.
@@ -30,6 +37,7 @@ _HERE_STRING = re.compile(r"""([^|;&<]+)<<< ?("[^"]*"|'[^']*'|[^\s|;&]+)""")
 _NO_SCRIPT = re.compile(r"\S*python[\d.]*: can't open file")
 _QUESTION = re.compile(r"(.*?[?:>] )(\S.*)")
 _LONGEST_OUTPUT = 200_000
+_WANTS_ARGUMENTS = "The example gives arguments, and no input. Read the values from sys.argv, and ask nothing."
 _ONLY_DEFINES = "The program only defines things. End it with top-level code that uses them and prints the result."
 
 
@@ -53,6 +61,8 @@ class Session:
                 continue
             ran, is_over = _part(execution, number, step)
             finding = self._finding(step.claim, ran, tree, bench) if step.claim else None
+            if finding and finding.hint == WANTS_INPUT and is_fed_by_arguments(step.command) and not _dialogue(step):
+                finding = replace(finding, hint=_WANTS_ARGUMENTS)
             if is_over and not finding:
                 finding = replace(explain_exit(ran, tree, bench, lambda *_: None), call=clip(step.command, 400))
             findings += [replace(finding, test=case.id)] if finding else []

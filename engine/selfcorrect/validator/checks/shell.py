@@ -88,3 +88,9 @@ def not_installed(program: str, test: str | None) -> Finding:
         return Finding("dependency", f"{program} is not in the sandbox", test, hint="Files that git ignores stay out.")
     hint = "Add its package to `packages` in selfcorrect.toml, or name an `image` that has it."
     return Finding("dependency", f"`{program}` is not installed in the sandbox", test, hint=hint)
+
+
+def is_fed_by_arguments(command: str) -> bool:
+    """Words follow the program or its script, and nothing is piped in."""
+    words = dropwhile(lambda word: INTERPRETER.fullmatch(word) or word.startswith("-"), command.split())
+    return len(list(words)) > 1 and not re.search(r"[|<]", command)
