@@ -11,7 +11,7 @@ ADD, TOTAL, TEST = Target("calc.py", "add"), Target("cart.py", "Cart.total"), Ta
     [
         ("Cause: It skips one.\nTarget: cart.py::Cart.total", "It skips one.", [TOTAL]),
         ("It skips one.\n**Target:** `cart.py`", "It skips one.", [TOTAL]),
-        ("`total` calls `add` wrongly.", "`total` calls `add` wrongly.", [TOTAL, ADD]),
+        ("`total` calls `add` wrongly.", "`total` calls `add` wrongly.", [ADD, TOTAL]),
         ('Sure!\n```json\n{"root_cause": "It skips one.", "targets": ["total"]}\n```\nDone', "It skips one.", [TOTAL]),
         ("<think>add?</think>It skips one. Here is the code:\n```python\ndef add(): ...\n```", "It skips one.", []),
         ("The test is wrong.\nTarget: test_calc.py::test_add", "The test is wrong.", [TEST]),

@@ -72,6 +72,23 @@ def test_only_a_small_model_is_kept_from_docstrings_and_only_unasked_ones(projec
     assert ("grammar" in project.requests[0]) == is_held
 
 
+@pytest.mark.parametrize(("model", "is_shown"), [(SMALL, False), (LARGE, True)])
+def test_a_small_model_reads_only_the_tests_that_fail(project, model, is_shown):
+    other = "def test_other():\n    assert calc\n"
+    tests = f"import calc\n\n\n{other}\n\ndef test_add():\n    total = calc.add(2, 3)\n    assert total == 5\n"
+    assert project.write({"calc.py": WRONG, "test_calc.py": tests}).fix(Script(block(RIGHT)), **model).passed
+    assert "def test_add" in project.prompts()[0]
+    assert ("def test_other" in project.prompts()[0]) == is_shown
+
+
+def test_a_function_that_only_a_docstring_names_is_not_shown(project):
+    others = "".join(f"def other{n}():\n    return {n}\n\n\n" for n in range(20))
+    code = f'{others}def add(a, b):\n    """See also other1."""\n    return a - b + other0()\n'
+    assert project.write({**BROKEN, "calc.py": code}).fix(Script(block(RIGHT))).passed
+    assert "def other0" in project.prompts()[0]
+    assert "def other1" not in project.prompts()[0]
+
+
 def test_talk_after_the_code_is_not_waited_for(project):
     endless = Scripted(f"{block(RIGHT)}\nThis function adds", hold=True)
     assert project.develop(PROMPT, Script(endless), model_timeout=30).passed

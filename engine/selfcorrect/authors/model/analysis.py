@@ -16,7 +16,8 @@ _HEADING = re.compile(r"^\W*(?:root )?cause\W*?:\W*? ", re.I)
 def parse_diagnosis(reply: str, options: Sequence[Target], tests: Sequence[Target] = ()) -> Diagnosis:
     """Its targets are those of `options` that the answer points at. One of `tests` counts only if named outright."""
     cause, named = _from_json(without_reasoning(reply)) or _from_text(_CODE_FOLLOWS.sub("", prose(reply)))
-    targets = _mentioned(named, [*options, *tests]) or _mentioned(cause, options)
+    # An explanation often starts at the symptom, so its order counts for less than the ranking of the options.
+    targets = _mentioned(named, [*options, *tests]) or sorted(_mentioned(cause, options), key=options.index)
     return Diagnosis(_shorten(" ".join(cause.split())), tuple(targets))
 
 

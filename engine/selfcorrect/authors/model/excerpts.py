@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from selfcorrect.core.outline import Outline, Statement
 from selfcorrect.core.text import clip
@@ -18,6 +18,8 @@ class Excerpt:
     code: str
     language: str
     whole: bool = True
+    is_padded: bool = False
+    """It holds definitions that have no bearing on the question."""
 
 
 Views = tuple[Excerpt, ...]
@@ -44,7 +46,7 @@ class Viewer:
         chosen = {definitions[name] for name in names if name in definitions}
         if None in names:
             chosen |= {each for each in outline.statements if not each.is_definition}
-        words = set(re.findall(r"\w+", "".join(map(outline.text, chosen)))) | {"__init__", "constructor"}
+        words = set(re.findall(r"\w+", "".join(_code(outline, each) for each in chosen))) | {"__init__", "constructor"}
         nearby = [
             *outline.statements,
             *(member for each in outline.statements if chosen & set(each.members) for member in each.members),
@@ -54,7 +56,9 @@ class Viewer:
         everything = set(outline.statements) if len(outline.lines) <= _SHORT_FILE or not outline.statements else set()
         choices = (everything, chosen | used, chosen | {each for each in used if each.kind == "import"})
         texts = ["".join(_select(outline, outline.statements, shown, gone)).lstrip("\n") for shown in choices if shown]
-        return self._views(path, *(texts if outline.statements else [self.tree.text(path)]))
+        views = self._views(path, *(texts if outline.statements else [self.tree.text(path)]))
+        is_padded = len(views) > 1 and any(each.is_definition for each in everything - chosen - used)
+        return (replace(views[0], is_padded=True), *views[1:]) if is_padded else views
 
     def signature(self, path: str, name: str) -> str:
         outline = self._outline(path)
@@ -74,6 +78,13 @@ class Viewer:
 
     def _outline(self, path: str) -> Outline:
         return self.toolchain.outline(self.tree.text(path) if self.toolchain.is_source(path) else "")
+
+
+def _code(outline: Outline, statement: Statement) -> str:
+    """Without its docstring, whose "see also" names what it does not use."""
+    if statement.kind != "function" or statement.broken:
+        return outline.text(statement)
+    return "".join((*outline.lines[statement.start : statement.doc], *outline.lines[statement.body : statement.end]))
 
 
 def _select(

@@ -32,7 +32,10 @@ class Question:
 
 
 def fit(question: Question, model: Model, room: int) -> str:
-    wanted = [views for views in (*question.subject, *question.background) if views]
+    background = question.background
+    if model.is_small:  # it is slow to read, and easily led astray
+        background = [tuple(view for view in views if not view.is_padded) for views in background]
+    wanted = [views for views in (*question.subject, *background) if views]
     essential = sum(map(bool, question.subject))
     shown: list[Excerpt | None] = [views[-1] if index < essential else None for index, views in enumerate(wanted)]
 
