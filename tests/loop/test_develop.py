@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from selfcorrect.core.events import Planned
 from tests.support.project import Script, block, prompt_of, purpose_of
 from tests.support.samples import PROMPT, RIGHT, TESTS, WORKING, WRONG, returning
 
@@ -216,3 +217,12 @@ def test_tests_that_the_prompt_asks_for_are_written(project):
 def test_a_package_that_passing_tests_import_is_not_planned_as_a_file(project):
     project.write({"test_other.py": "import pluggy\n\n\ndef test_other():\n    assert pluggy.HookspecMarker\n"})
     assert project.develop(PROMPT, Script(block(RIGHT))).changed == ("calc.py",)
+
+
+def test_the_imports_of_a_test_that_the_command_never_loads_are_not_planned(project):
+    project.write(
+        {"test_other.py": "import unlisted\n", "test_calc.py": "from calc import add\nassert add(2, 3) == 5\n"}
+    )
+    result = project.develop("Write what the test needs.", Script(block(RIGHT)), test_command="python test_calc.py")
+    assert [event.files for event in project.events if isinstance(event, Planned)] == [("calc.py",)]
+    assert result.passed

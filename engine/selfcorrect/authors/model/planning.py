@@ -48,10 +48,15 @@ def plan(task: Task, session: Session) -> dict[str, str]:
 def _unwritten_imports(task: Task) -> list[str]:
     """What a passing test file imports is installed, although no manifest may name it."""
     base, toolchain, baseline = task.contract.base, task.toolchain, task.contract.baseline
-    passing = {test.partition("::")[0] for test in baseline.green}
-    passing -= {(found.test or "").partition("::")[0] for found in baseline.faults}
-    installed = toolchain.wanted_files(base.without(set(toolchain.test_files(base)) - passing), "")
-    return [path for path in toolchain.wanted_files(base, task.goal) if path not in installed]
+    tests = set(toolchain.test_files(base))
+    failing = {(found.test or "").partition("::")[0] for found in baseline.faults}
+    # A command of the user's may never load a test file, and then nothing shows that the file lacks anything.
+    is_partial = bool(task.contract.policy.settings.test_command)
+    content = (tests if is_partial else {test.partition("::")[0] for test in baseline.green}) - failing
+    installed = toolchain.wanted_files(base.without(tests - content), "")
+    missed = set(re.findall(r"[\w.]+", " ".join(found.message for found in baseline.faults))) if is_partial else ()
+    wanted = toolchain.wanted_files(base, task.goal)
+    return [path for path in wanted if path not in installed or toolchain.import_name(path) in missed]
 
 
 def _asked(task: Task, session: Session, existing: list[str], known: list[str]) -> dict[str, str]:
