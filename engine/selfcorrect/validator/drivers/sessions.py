@@ -65,7 +65,8 @@ def problem_of(
     try:
         with contextlib.redirect_stdout(output):
             if not want and _is_claim(source):
-                is_false = str(eval(compile(source, "<example>", "eval"), namespace)) == "False"
+                value = eval(compile(source, "<example>", "eval"), namespace)
+                is_false = (output.getvalue().strip() if value is None else str(value)) == "False"
                 return _mismatch(source, "True", "False") if is_false else None
             exec(compile(source + "\n", "<example>", "single"), namespace)
     except BaseException as error:
