@@ -1,5 +1,6 @@
 import fcntl
 import os
+import signal
 from functools import cache
 
 import pytest
@@ -12,6 +13,8 @@ from tests.support.project import Project
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.register_profile("fuzz", settings.get_profile("seeded"), derandomize=False, max_examples=10_000)
 settings.load_profile("seeded")
+# A shell starts background jobs with SIGINT ignored, and the programs that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @cache
