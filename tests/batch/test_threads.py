@@ -4,10 +4,11 @@ import subprocess
 import sys
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 
-from selfcorrect.llm import embedded
+from selfcorrect.llm.embedded import server as built_in
 from selfcorrect.llm.servers import probe
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import Script, prompt_of
@@ -140,10 +141,10 @@ def test_all_jobs_share_one_built_in_server(desk, monkeypatch):
     def serve(*_):
         with ModelServer(lambda request: returning("a + b") if "add" in prompt_of(request) else "") as server:
             life.append("started")
-            yield probe(server.url).endpoint("scripted")
+            yield SimpleNamespace(endpoint=lambda *_: probe(server.url).endpoint("scripted"))
             life.append("stopped")
 
-    monkeypatch.setattr(embedded, "serve", serve)
+    monkeypatch.setattr(built_in, "_running", serve)
     names = [desk.project(name).root.name for name in "abc"]
     done = desk.cli("batch", *names, "-j2", "--model", "model.gguf", "--sandbox", desk.sandbox, "--analyze", "never")
     assert (done.code, life) == (0, ["started", "stopped"])
