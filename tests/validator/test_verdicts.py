@@ -145,7 +145,7 @@ def test_x1_a_question_ends_the_run_at_once_or_is_answered(project):
         (">>> add(0.1, 0.2)\n0.3", True),
         (">>> add(1, 'a')\nTraceback (most recent call last):\n  ...\nTypeError: ...", True),
         (">>> add(1, 1) == 2", True),
-        (">>> print(add(1, 1) == 3)", False),
+        (">>> add(1, 1)\n2\n>>> print(add(1, 1) == 3)", False),
         (">>> add(1, 1) == 3", False),
         (">>> (print('adding') or add(1, 1)) == 3", False),
         (">>> add(1, 1)\n2\n>>> add(1, 1) > 3", False),
