@@ -12,8 +12,7 @@ from selfcorrect.core.config import NO_PROJECT, load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.templates import check_templates
-from selfcorrect.llm import check_models
-from selfcorrect.llm.sharing import keeping_servers
+from selfcorrect.llm import check_models, keeping_servers
 
 __all__ = ["Job", "Listener", "Report", "Summary", "jobs_for", "run_batch"]
 

@@ -18,7 +18,7 @@ from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError
 from selfcorrect.core.events import Event, Progress, Streamed
 from selfcorrect.core.tree import Tree
 from selfcorrect.correction import Correction, Recording, Solution
-from selfcorrect.llm.sharing import keeping_servers
+from selfcorrect.llm import keeping_servers
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.workspace import Workspace
 

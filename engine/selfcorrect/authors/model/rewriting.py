@@ -95,13 +95,14 @@ class Rewriter:
     def _without_copied_tests(self, code: str, before: str) -> str:
         """Small models go on to copy the test file, helpers and all. What the code itself uses stays."""
         toolchain = self.task.toolchain
-        names = {each.names[0] for each in toolchain.outline(code).statements if each.is_definition}
+        definitions = [each for each in toolchain.outline(code).statements if each.is_definition]
+        names = {each.names[0] for each in definitions}
         names -= toolchain.outline(before).definitions().keys()
         texts = map(self.start.text, toolchain.test_files(self.start)) if len(names) > 1 else ()
         likely = (toolchain.outline(text) for text in texts if any(name in text for name in names))
         shapes = {each.shape for tests in likely for each in tests.statements if each.is_definition}
-        for copy in reversed(toolchain.outline(code).statements):
-            if copy.is_definition and copy.shape in shapes and copy.names[0] in names:
+        for copy in reversed(definitions):
+            if copy.shape in shapes and copy.names[0] in names:
                 rest = toolchain.outline(code).without(copy)
                 code = code if re.search(rf"\b{re.escape(copy.names[0])}\b", rest) else rest
         return code

@@ -26,14 +26,13 @@ class Turns:
         since = replace(history, fresh_start=max(history.fresh_start, self.turned_at))
         move = next_move(since, is_small=self.session.is_small)
         is_stuck, is_last = isinstance(move, Exhausted), 0 < history.spent == settings.max_attempts - 1
+        is_stalled = is_stuck or len(stalled_attempts(since)) >= _PATIENCE_WITH_SUSPECTS
         may_escalate = settings.escalate_model and not self.session.is_escalated
         if may_escalate and (is_stuck or is_last or len(stalled_attempts(history)) >= _PATIENCE_WITH_MODEL):
             self.session.emit(Notice(f"Handing over to {settings.escalate_model} (--escalate-model)."))
             self.session.is_escalated = True
             self._cleared.clear()
-        elif (is_stuck or len(stalled_attempts(since)) >= _PATIENCE_WITH_SUSPECTS) and self._has_more(
-            history, ranking()
-        ):
+        elif is_stalled and len(self._waiting(history, ranking())) > _SUSPECTS_AT_ONCE:
             self._cleared.update(self.suspects(history, ranking()))
         else:
             return move
@@ -42,9 +41,6 @@ class Turns:
 
     def suspects(self, history: History, ranked: list[Target]) -> list[Target]:
         return self._waiting(history, ranked)[:_SUSPECTS_AT_ONCE]
-
-    def _has_more(self, history: History, ranked: list[Target]) -> bool:
-        return len(self._waiting(history, ranked)) > _SUSPECTS_AT_ONCE
 
     def _waiting(self, history: History, ranked: list[Target]) -> list[Target]:
         """Without those that have had their turn since the last progress."""
