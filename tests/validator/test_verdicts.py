@@ -136,6 +136,9 @@ def test_x1_a_question_ends_the_run_at_once_or_is_answered(project):
     assert project.validate(stdin="Oslo\n").passed
 
 
+ARRAY = "type('Array', (), {'__eq__': lambda self, _: self, 'all': lambda _: False})()"
+
+
 @pytest.mark.parametrize(
     ("session", "passes"),
     [
@@ -149,6 +152,12 @@ def test_x1_a_question_ends_the_run_at_once_or_is_answered(project):
         (">>> add(1, 1) == 3", False),
         (">>> (print('adding') or add(1, 1)) == 3", False),
         (">>> add(1, 1)\n2\n>>> add(1, 1) > 3", False),
+        (">>> add(1, 1) < 3", True),
+        (">>> add(1, 1) == 2 and add(0, 0)", False),
+        (">>> all(add(n, 0) == 1 for n in (1, 2))", False),
+        (">>> add(1, 1)\n2\n>>> bool(add(0, 1 > 2))", True),
+        (f">>> add(1, 1)\n2\n>>> {ARRAY} == 1", False),
+        (">>> def f(x: int): pass\n>>> f.__annotations__['x'](add(1, 1))\n2", True),
         (">>> add(1, 0)\nTrue", False),
         (">>> add(1, 1)\nValueError", False),
     ],

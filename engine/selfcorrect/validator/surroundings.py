@@ -29,6 +29,8 @@ def blame_surroundings(finding: Finding, base: Tree, candidate: Tree) -> Finding
 def _lack(finding: Finding, base: Tree) -> str | None:
     if _NO_NETWORK.search(finding.message):
         return "It needs the network, which the sandbox does not have. Pass --network if you trust the code."
+    if "Python is too old for the checks" in finding.message:
+        return "They need Python 3.9 or later. Choose another --image, or run the tests with --test-command."
     if _NO_DAEMON.search(finding.message):
         return "It needs a Docker daemon, which the sandbox does not have. Leave this test out."
     # A project with a server of its own may simply have failed to start it.

@@ -6,6 +6,8 @@ import os
 import sys
 
 if __name__ == "__main__":
+    if sys.version_info < (3, 9):  # noqa: UP036 (a user's image may have any)
+        raise RuntimeError("this Python is too old for the checks")
     tools = sys.path[0]
     with open(os.path.join(tools, "orders.json"), encoding="utf-8") as stream:
         orders = json.load(stream)

@@ -35,7 +35,7 @@ class Patcher:
             edit, text[function["start"] : edit["start"]] + edit["text"] + text[edit["end"] : function["end"]]
         )
         # Inner functions may have been made already, as by a decorator.
-        pairs = zip(old, new if len(old) == len(new) else new[:1], strict=False)
+        pairs = zip(old, new if len(old) == len(new) else new[:1])
         found = [(each, code) for was, code in pairs for each in self._live[key_of(was)]]
         fitting = [(each, code) for each, code in found if each.__code__.co_freevars == code.co_freevars]
         return fitting if found and fitting[:1] == found[:1] and key_of(found[0][0].__code__) == key_of(old[0]) else []

@@ -3,6 +3,8 @@
 Two edits that pass the same tests and also agree on these are, as far as anyone can tell, the same edit.
 """
 
+from __future__ import annotations
+
 import copy
 import dis
 import inspect

@@ -1,5 +1,7 @@
 """Runs a test command, and hands over the JUnit reports that this very run wrote."""
 
+from __future__ import annotations
+
 import glob
 import os
 import shutil

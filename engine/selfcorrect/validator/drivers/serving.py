@@ -1,5 +1,7 @@
 """Starts a server, waits until it answers, sends it requests, and stops it. Judging the replies is for the host."""
 
+from __future__ import annotations
+
 import glob
 import http.client
 import json

@@ -1,5 +1,7 @@
 """Runs `>>>` examples one after another in one namespace, and writes a JUnit report."""
 
+from __future__ import annotations
+
 import ast
 import builtins
 import contextlib
@@ -14,6 +16,7 @@ from functools import partial
 from typing import Any
 from xml.etree import ElementTree
 
+from .claims import claim_in
 from .tracer import Tracer
 from .variables import note_variables
 from .witness import Journal, clip, enter_project, out
@@ -64,11 +67,11 @@ def problem_of(
         return _traceback(error)
     try:
         with contextlib.redirect_stdout(output):
-            if not want and _is_claim(source):
-                value = eval(compile(source, "<example>", "eval"), namespace)
-                is_false = (output.getvalue().strip() if value is None else str(value)) == "False"
-                return _mismatch(source, "True", "False") if is_false else None
-            exec(compile(source + "\n", "<example>", "single"), namespace)
+            if not want and (claim := claim_in(source)):
+                value = eval(compile(ast.Expression(claim), "<example>", "eval", dont_inherit=True), namespace)
+                holds = value.all() if hasattr(value, "all") else value  # arrays compare item by item
+                return None if holds else _mismatch(source, "True", repr(value))
+            exec(compile(source + "\n", "<example>", "single", dont_inherit=True), namespace)
     except BaseException as error:
         if raises is None:
             on_crash(error)
@@ -82,14 +85,6 @@ def _traceback(error: BaseException) -> str:
     """Without this driver's frame, whose path says nothing and may differ from run to run."""
     below = error.__traceback__ and error.__traceback__.tb_next
     return "".join(traceback.format_exception(type(error), error, below))
-
-
-def _is_claim(source: str) -> bool:
-    """Set-up shows nothing in a prompt, whatever it returns; but `f(1) == 2` says what must be true."""
-    try:
-        return any(isinstance(node, ast.Compare) for node in ast.walk(ast.parse(source, mode="eval")))
-    except SyntaxError:
-        return False
 
 
 def _expected_exception(want: str) -> str | None:
@@ -123,7 +118,7 @@ def _same(want: Any, got: Any) -> bool:
         return _reads_as(repr(want).replace("Ellipsis", "..."), repr(got))
     if type(want) is not type(got):
         return False
-    if isinstance(want, list | tuple):
+    if isinstance(want, (list, tuple)):
         return len(want) == len(got) and all(map(_same, want, got))
     if isinstance(want, dict):
         return want.keys() == got.keys() and all(_same(want[key], got[key]) for key in want)

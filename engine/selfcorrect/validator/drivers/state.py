@@ -33,7 +33,7 @@ def fingerprint(*more: object) -> list[object]:
 def _parts(value: Any, kind: type, modules: dict[str, ModuleType]) -> list[object]:
     if issubclass(kind, dict):
         return [part for item in dict.items(value) for part in item]
-    if issubclass(kind, list | tuple | set | deque):
+    if issubclass(kind, (list, tuple, set, deque)):
         return list(value)
     if kind is FunctionType:
         cells = [cell.cell_contents for cell in value.__closure__ or () if "empty" not in repr(cell)]

@@ -1,5 +1,7 @@
 """Runs pytest, keeping a journal of how far it got."""
 
+from __future__ import annotations
+
 import os
 import sys
 import tempfile

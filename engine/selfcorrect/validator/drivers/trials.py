@@ -1,5 +1,7 @@
 """Tries many edits against a few tests that are loaded once. It only sifts: no outcome here is a verdict."""
 
+from __future__ import annotations
+
 import gc
 import signal
 import time

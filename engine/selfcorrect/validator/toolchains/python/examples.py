@@ -1,6 +1,6 @@
 """The `>>>` examples of a prompt, as a check."""
 
-import ast
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +8,7 @@ from selfcorrect.core.errors import UsageError
 from selfcorrect.core.tree import Tree
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation
+from selfcorrect.validator.drivers.claims import claim_in
 from selfcorrect.validator.driving import driver_job, read_journal
 from selfcorrect.validator.parsers.prompt import Example, named_files, parse_examples
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
@@ -78,7 +79,5 @@ def example_id(example: Example) -> str:
 
 
 def _makes_a_claim(example: Example) -> bool:
-    module = parse(example.source)
-    statement = module.body[0] if module and module.body else None
-    compares = isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare) and "==" in example.source
-    return bool(example.want) or compares or isinstance(statement, ast.Assert)
+    is_prose = not re.search(r"==|\(", example.source)  # `>>> this is important` is a comparison too
+    return bool(example.want or re.match(r"assert\b", example.source) or (claim_in(example.source) and not is_prose))
