@@ -54,6 +54,19 @@ def test_only_the_function_changes(before, reply):
     assert applied(before, reply) == before.replace("a - b", "a + b")
 
 
+@pytest.mark.parametrize(
+    ("wrong", "right"), [("return\n    a + b;", "return a + b;"), ("if (a);\n  return b;", "if (a)\n  return b;")]
+)
+def test_where_a_statement_ends_may_be_the_fix(wrong, right):
+    before, reply = (f"function add(a, b) {{\n  {body}\n}}\n" for body in (wrong, right))
+    assert applied(before, reply) == reply
+
+
+def test_a_reply_that_differs_only_in_style_changes_nothing():
+    before = "function add(a, b) {\n  log('x')\n  return a + b\n}\n"
+    assert applied(before, 'function add(a, b) {\n  log("x");\n  return a + b;\n}\n') == before
+
+
 def test_an_export_is_written_in_the_files_own_style():
     before = f"function {OLD}\nmodule.exports = {{ add }};\n"
 

@@ -107,14 +107,10 @@ def _bound(node: Node) -> list[str]:
 
 
 def _order(node: Node) -> Iterator[Change]:
-    items = parts(node)
+    items, is_list = parts(node), node.type in ("arguments", "array", "array_pattern")
     if node.type == "ternary_expression":
         items = items[1:]
-    elif node.type not in ("arguments", "array", "array_pattern") and source(field(node, "operator")) not in [
-        "-",
-        "/",
-        "%",
-    ]:
+    elif not is_list and source(field(node, "operator")) not in ("-", "/", "%"):
         return
     data = node.text or b""
     for first, second in combinations(items if len(items) <= 4 else (), 2):

@@ -100,8 +100,14 @@ def _lead(node: Node) -> list[Node]:
 
 
 def _shape(*nodes: Node) -> str:
-    leaves = (each for node in nodes for each in walk(node) if not each.child_count and each.type != "comment")
-    return " ".join('"' if each.type == "'" else source(each) for each in leaves if each.type != ";")
+    return " ".join(filter(None, (_word(each) for node in nodes for each in walk(node))))
+
+
+def _word(node: Node) -> str:
+    """Semicolons are a matter of style, but where statements begin is not: `return` ends at a line break."""
+    if node.child_count:
+        return ";" if node.type.endswith("_statement") else ""
+    return "" if node.type in ("comment", ";") else '"' if node.type == "'" else source(node)
 
 
 class _Pieces:
