@@ -96,6 +96,17 @@ def test_docstrings_annotations_and_checks_of_input_are_left_alone():
     assert all("raise" in each for each in offered)
 
 
+def test_a_string_of_several_lines_is_not_indented_with_its_statement():
+    string = '"""one\n        two"""'
+    offered = results(f"def f(a):\n    if a:\n        a += 1\n        a = {string}\n    print({string})\n")
+    assert {each.count("two") - each.count("\n        two") for each in offered} == {0}
+
+
+def test_a_condition_of_several_lines_can_go():
+    wrong = function("if (\n    a\n    and b\n):\n    # why\n    return 1")
+    assert function("# why\nreturn 1") in results(wrong)
+
+
 def test_an_answer_is_not_copied_from_a_test():
     offered = results(function("return 0"), clues=Clues(("a long answer",), (4711,)))
     assert not any("4711" in each for each in offered)

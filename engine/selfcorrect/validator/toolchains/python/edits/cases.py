@@ -21,12 +21,19 @@ def edits(node: ast.expr | ast.stmt, source: Source) -> Iterator[Edit]:
             for loop in (each for each in node.generators if len(each.ifs) == 1):
                 span = source.span(loop.iter)[1], source.span(loop.ifs[0])[1]
                 yield source.edit(node, span, "", 0.2, removes=True)
-        case ast.If(body=[first, *_], orelse=[]) if source[node].startswith("if") and first.lineno > node.lineno:
-            body = textwrap.dedent(source.text[source.line_start(node.lineno + 1) : source.span(node)[1]])
-            text = textwrap.indent(body, source.indent_of(node)).lstrip(" \t")
-            yield source.edit(node, source.span(node), text, 0.15, removes=True)
+        case ast.If(orelse=[]) if source[node].startswith("if") and source.can_shift(node):
+            yield from _unconditional(node, source)
     if isinstance(node, ast.stmt) and source.function_of(node) and not source.indent_of(node).strip():
         yield from _guards(node, source)
+
+
+def _unconditional(node: ast.If, source: Source) -> Iterator[Edit]:
+    if not source.indent_of(first := node.body[0]).strip():
+        above = source.text[source.span(node.test)[1] : source.line_start(first.lineno)]
+        comments = "".join(re.findall(r"(?m)^[ \t]+#.*\n", above.partition("\n")[2]))
+        body = textwrap.dedent(comments + source.text[source.line_start(first.lineno) : source.span(node)[1]])
+        text = textwrap.indent(body, source.indent_of(node)).lstrip(" \t")
+        yield source.edit(node, source.span(node), text, 0.15, removes=True)
 
 
 def _one_clause_more(node: ast.BoolOp, source: Source) -> Iterator[Edit]:

@@ -76,6 +76,10 @@ class Source:
         """More than blanks, if it shares its line."""
         return self.text[self.line_start(node.lineno) : self.span(node)[0]]
 
+    def can_shift(self, node: ast.stmt) -> bool:
+        """A string of several lines would change with the indentation."""
+        return all(each.lineno == each.end_lineno for each in self.within(node, ast.Constant | ast.JoinedStr))
+
     def span(self, node: Node) -> tuple[int, int]:
         return self._at(node.lineno, node.col_offset), self._at(node.end_lineno or 0, node.end_col_offset or 0)
 

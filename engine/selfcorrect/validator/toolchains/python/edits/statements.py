@@ -67,15 +67,16 @@ def _moved(node: ast.stmt, following: ast.stmt | None, source: Source) -> Iterat
         text = _text(following, source) + between + _text(node, source)
         yield source.edit(node, _lines(node, following, source), text, 0.15)
     if isinstance(parent, ast.For | ast.While | ast.If) and not parent.orelse and node in parent.body[1:][-1:]:
-        yield _at_depth_of(parent, node, 0.4, source)
+        yield from _at_depth_of(parent, node, 0.4, source)
     if isinstance(node, ast.For | ast.While | ast.If) and not node.orelse and following:
-        yield _at_depth_of(node.body[0], following, 0.15, source)
+        yield from _at_depth_of(node.body[0], following, 0.15, source)
 
 
-def _at_depth_of(model: ast.stmt, node: ast.stmt, odds: float, source: Source) -> Edit:
+def _at_depth_of(model: ast.stmt, node: ast.stmt, odds: float, source: Source) -> Iterator[Edit]:
     old, new = source.indent_of(node), source.indent_of(model)
     text = re.sub(rf"(?m)^{re.escape(old)}", lambda _: new, _text(node, source))
-    return source.edit(node, _lines(node, node, source), text, odds)
+    if source.can_shift(node):
+        yield source.edit(node, _lines(node, node, source), text, odds)
 
 
 def _added(node: ast.stmt, following: ast.stmt | None, source: Source) -> Iterator[Edit]:
