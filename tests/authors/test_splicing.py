@@ -182,6 +182,6 @@ def test_deleting_takes_a_word_and_is_said(edit):
 
 
 def test_imports_that_the_reply_forgot_are_added(edit):
-    code = "def f(xs: List):\n    return Counter(net(math.pi)), unknown\n"
-    imports = "import math\nfrom typing import List\nfrom prices import net\nfrom collections import Counter\n"
+    code = "def f(xs: List[Any]):\n    return Counter(net(math.pi)), unknown\n"
+    imports = "import math\nfrom collections import Counter\nfrom typing import Any, List\nfrom prices import net\n"
     assert edit({"prices.py": "def net(x):\n    return x\n"}, block(code)) == {"tally.py": f"{imports}\n\n{code}"}

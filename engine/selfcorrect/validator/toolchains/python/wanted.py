@@ -48,16 +48,17 @@ def forgotten_imports(tree: Tree, path: str) -> str:
     text = tree.text(path)
     names = sorted(modules.undefined_names(text))
     frozen = layout.frozen(tree) if names else {}
-    lines = []
+    whole, taken = [], collections.defaultdict[str, list[str]](list)
     for name in names:
         homes = [each for each in modules.defining(tree, name) if each not in frozen]
         if len(homes) == 1 and path not in modules.imported_files(tree, homes[0]):
-            lines.append(f"from {modules.module_name(homes[0])} import {name}\n")
+            taken[modules.module_name(homes[0])].append(name)
         elif not homes and name in modules.STANDARD and re.search(rf"\b{name}\.\w", text):
-            lines.append(f"import {name}\n")
+            whole.append(f"import {name}\n")
         elif not homes and (module := next((each for each in (collections, typing) if name in each.__all__), None)):
-            lines.append(f"from {module.__name__} import {name}\n")
-    return "".join(sorted(lines, reverse=True))
+            taken[module.__name__].append(name)
+    homes = sorted(taken, key=lambda home: (home not in modules.STANDARD, home))
+    return "".join((*whole, *(f"from {home} import {', '.join(taken[home])}\n" for home in homes)))
 
 
 def _is_unwritten(tree: Tree, module: str, importer: str) -> bool:
