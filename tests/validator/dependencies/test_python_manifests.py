@@ -27,6 +27,8 @@ MANIFESTS = {
             "more/base.txt": "c \\\n  ==2\n-r ../requirements.txt",
             "more/limits.txt": "unused<3",
             "requirements-docs.txt": "sphinx",
+            "requirements-windows.txt": "pywin32",
+            "requirements/cuda12.txt": "cupy",
             "requirements/test.txt": "d",
             "docs/requirements.txt": "furo",
         },

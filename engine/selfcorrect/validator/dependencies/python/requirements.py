@@ -13,9 +13,10 @@ from ..sources import without_login
 from .declared import SELF, Declared, Need, parse_need
 
 _FILE = re.compile(r"(?:tests?/)?(?:[\w.]+[-_])?requirements[^/]*\.txt|requirements/[^/]+\.txt")
-# For other work than testing, or for another run of the tests with other versions.
 _UNWANTED = re.compile(
-    r"docs?|documentation|sphinx|rtd|readthedocs|build|release|publish|min|minimum|oldest|constraints"
+    r"docs?|documentation|sphinx|rtd|readthedocs|build|release|publish|"  # for other work than testing
+    r"min|minimum|oldest|constraints|"  # for another run of the tests, with other versions
+    r"win|win32|windows|mac|macos|osx|darwin|gpu|cuda\d*|rocm"  # for another machine than the sandbox
 )
 _FOR_TESTS = frozenset({"test", "tests", "testing"})
 _FOR_MAINTAINERS = frozenset({"dev", "develop", "development"})
