@@ -9,9 +9,9 @@ from selfcorrect.core.settings import Settings
 from selfcorrect.llm.address import is_loopback, shown
 from selfcorrect.llm.choice import SELF_HOSTED, Automatic, Choice, File, Hub, Served, choose
 from selfcorrect.llm.discovery import pick, running_servers
-from selfcorrect.llm.embedded.default import FALLBACK, default_model, fitting_coders
+from selfcorrect.llm.embedded.default import candidates, default_model, stored_choice
 from selfcorrect.llm.embedded.server import require_llama_cpp
-from selfcorrect.llm.embedded.store import obtain, stored
+from selfcorrect.llm.embedded.store import obtain
 from selfcorrect.llm.endpoint import NO_KEY, Endpoint
 from selfcorrect.llm.failures import unreachable
 from selfcorrect.llm.library import load_litellm
@@ -46,12 +46,12 @@ def _locate(choice: Choice, offline: bool, emit: Emit, fetch: bool) -> Whereabou
     require_llama_cpp()
     if isinstance(choice, File):
         return Whereabouts(f"{choice.path}, on the built-in llama.cpp.")
-    wanted = [choice] if isinstance(choice, Hub) else [*fitting_coders(), FALLBACK]
-    if model := next(filter(stored, wanted), None):
+    if model := stored_choice(choice):
         return Whereabouts(f"{model}, on the built-in llama.cpp.")
     if fetch:
         model = choice if isinstance(choice, Hub) else default_model(False, emit)[0]
         return Whereabouts(f"{model}, on the built-in llama.cpp ({obtain(model, False, emit).parent}).")
+    wanted = candidates(choice)
     raise NotPrepared(f"The model {wanted[0]} is not downloaded", needs_network=not any(map(_is_cached, wanted)))
 
 

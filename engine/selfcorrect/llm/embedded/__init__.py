@@ -7,7 +7,7 @@ from pathlib import Path
 from selfcorrect.core.events import Emit, Step
 from selfcorrect.core.settings import Settings
 from selfcorrect.llm.choice import Automatic, File, Hub
-from selfcorrect.llm.embedded.default import default_model, stored_default
+from selfcorrect.llm.embedded.default import default_model, stored_choice
 from selfcorrect.llm.embedded.server import require_llama_cpp, start
 from selfcorrect.llm.embedded.store import obtain, stored
 from selfcorrect.llm.endpoint import Endpoint
@@ -37,5 +37,4 @@ def file_at_hand(choice: Automatic | File | Hub) -> Path | None:
     """What `run_embedded` would load, if it needs no download."""
     if isinstance(choice, File):
         return choice.path
-    model = choice if isinstance(choice, Hub) else stored_default()
-    return stored(model) if model else None
+    return stored(model) if (model := stored_choice(choice)) else None

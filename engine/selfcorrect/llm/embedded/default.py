@@ -4,7 +4,7 @@ from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.events import Emit, Notice
-from selfcorrect.llm.choice import Hub
+from selfcorrect.llm.choice import Automatic, Hub
 from selfcorrect.llm.embedded.store import Unavailable, obtain, stored
 from selfcorrect.llm.machine import memory
 
@@ -17,20 +17,22 @@ CODERS = (
 FALLBACK = Hub("HuggingFaceTB/SmolLM2-1.7B-Instruct")
 
 
-def fitting_coders() -> list[Hub]:
-    return [model for model, needs in CODERS if needs <= memory()]
+def candidates(choice: Automatic | Hub) -> list[Hub]:
+    """The best first."""
+    return [choice] if isinstance(choice, Hub) else [*(model for model, needs in CODERS if needs <= memory()), FALLBACK]
 
 
-def stored_default() -> Hub | None:
-    return next(filter(stored, (*fitting_coders(), FALLBACK)), None)
+def stored_choice(choice: Automatic | Hub) -> Hub | None:
+    """The model that it stands for, if that needs no download."""
+    return next(filter(stored, candidates(choice)), None)
 
 
 def default_model(offline: bool, emit: Emit) -> tuple[Hub, Path]:
     """One that is already here if there is any, so that a second run never asks the hub."""
-    if model := stored_default():
+    if model := stored_choice(Automatic()):
         emit(Notice(f"Using {model} on the built-in llama.cpp. Choose another with --model."))
         return model, obtain(model, offline, emit)
-    best = fitting_coders()[0]
+    best = candidates(Automatic())[0]
     try:
         return best, obtain(best, offline, emit)
     except Unavailable:

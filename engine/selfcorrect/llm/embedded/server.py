@@ -36,7 +36,7 @@ def require_llama_cpp() -> None:
 
 
 @dataclass(frozen=True)
-class Server:
+class BuiltInServer:
     path: Path
     key: str = field(repr=False)
     child: subprocess.Popen[bytes]
@@ -70,14 +70,14 @@ class Server:
         return text.rpartition("\n")[2][:200].rstrip(".") or "it gave no reason"
 
 
-def start(path: Path, settings: Settings) -> Server:
+def start(path: Path, settings: Settings) -> BuiltInServer:
     """Returns while the model is still loading. For use inside `keeping_servers`."""
     window = settings.context_window or WINDOW
     return shared((path, window), lambda: _running(path, window))
 
 
 @contextmanager
-def _running(path: Path, window: int) -> Iterator[Server]:
+def _running(path: Path, window: int) -> Iterator[BuiltInServer]:
     key = secrets.token_urlsafe(24)  # other users of this machine can reach the port too
     options = {"path": str(path), "window": window, "threads": threads(), "key": key}
     # -P keeps every folder of the user's off its import path. In its own session, Ctrl-C reaches only the host.
@@ -94,7 +94,7 @@ def _running(path: Path, window: int) -> Iterator[Server]:
         try:
             with suppress(BrokenPipeError):
                 child.stdin.write(f"{json.dumps(options)}\n".encode())  # a command line would show the key
-            yield Server(path, key, child, log, address)
+            yield BuiltInServer(path, key, child, log, address)
         finally:
             child.kill()  # it holds nothing worth saving
             reader.join()
