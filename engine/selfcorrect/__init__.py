@@ -6,19 +6,11 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
 
 if TYPE_CHECKING:
-    from selfcorrect.api import (
-        AgentTimeout,
-        HeadlessClient,
-        OperatorResult,
-        Profile,
-        UnansweredQuestion,
-        develop,
-        fix,
-        operate,
-        resume,
-        validate,
-    )
+    from selfcorrect.api import develop, fix, operate, resume
+    from selfcorrect.authors.agent import AgentTimeout, HeadlessClient, Profile, UnansweredQuestion
     from selfcorrect.core.result import Result
+    from selfcorrect.operator.result import OperatorResult
+    from selfcorrect.validation import validate
 
 __all__ = [
     "AgentTimeout",
@@ -36,10 +28,17 @@ __all__ = [
     "resume",
     "validate",
 ]
+_HOMES = {
+    **dict.fromkeys(("develop", "fix", "operate", "resume"), "api"),
+    **dict.fromkeys(("AgentTimeout", "HeadlessClient", "Profile", "UnansweredQuestion"), "authors.agent"),
+    "OperatorResult": "operator.result",
+    "Result": "core.result",
+    "validate": "validation",
+}
 
 
 def __getattr__(name: str) -> object:
-    """The engine loads on first use, so that `--help` is quick."""
-    if name not in __all__:
+    """Each part loads on first use, so that a command waits only for what it needs."""
+    if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("selfcorrect.api"), name)
+    return getattr(import_module(f"selfcorrect.{_HOMES[name]}"), name)

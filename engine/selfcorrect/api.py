@@ -1,11 +1,10 @@
-"""The Python surface. Each function is one command."""
+"""The commands that write code, as functions. The operator is imported only by those who use it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from selfcorrect.authors.agent import AgentTimeout, HeadlessClient, Profile, UnansweredQuestion
 from selfcorrect.core.agent_settings import decisive
 from selfcorrect.core.config import load_settings
 from selfcorrect.core.errors import UsageError
@@ -14,30 +13,13 @@ from selfcorrect.core.result import Result
 from selfcorrect.core.steering import Decider
 from selfcorrect.core.text import read_document
 from selfcorrect.correction import Correction, Solver
-from selfcorrect.operator import operation
 from selfcorrect.operator.result import OperatorResult
 from selfcorrect.project.locate import Location, project_folder
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.store.orders import Orders
 from selfcorrect.store.runs import open_store
-from selfcorrect.validation import validate
 from selfcorrect.validator import Policy
 from selfcorrect.workspace import Workspace, path_within
-
-__all__ = [
-    "AgentTimeout",
-    "Caller",
-    "HeadlessClient",
-    "OperatorResult",
-    "Profile",
-    "Result",
-    "UnansweredQuestion",
-    "develop",
-    "fix",
-    "operate",
-    "resume",
-    "validate",
-]
 
 
 def develop(
@@ -73,6 +55,8 @@ def operate(
     **settings: Any,
 ) -> OperatorResult:
     """Have an agent reach each goal of the file `goals`, in `dir` or else in that file's folder."""
+    from selfcorrect.operator import operation
+
     return operation.operate(goals, dir, _anchored(settings), on_event, decider)
 
 
@@ -130,6 +114,8 @@ class Caller:
                 )
             orders = replace(stored.orders, flags={**stored.orders.flags, **_anchored(self.flags)}, is_own=True)
             if orders.series:
+                from selfcorrect.operator import operation
+
                 return operation.resume(store, stored, orders, self.emit, self.decider)
             written = tuple(map(store.snapshots.read, stored.deliveries))
             snapshot = Snapshot(root, store.snapshots.read(stored.base), written=written)

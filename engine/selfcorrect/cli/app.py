@@ -50,6 +50,7 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a code page lacks most of Unicode
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # imports make much that lasts, and little garbage
     code = execute(sys.argv[1:])
     gc.freeze()  # or Python spends a second of its exit on collecting litellm
     sys.exit(code)
