@@ -104,6 +104,10 @@ REPLY = (
     *("def f():\n", "    return 2\n", "class C:\n", "    ", "import os\n", "...", '"""', "@d\n", "<think>", "</think>"),
     *("DELETE a.py", "::f", "<<<<<<< SEARCH\n", "=======\n", ">>>>>>> REPLACE\n", "Target: ", "{", '"cause": ', "}"),
 )
+_SOURCE = (
+    "def f", "class C", "type T", "[", "]", " = ", ":\n", "    ", "@d\n", "except A", ", B", 'f"', "t'", '"""', "#",
+    "{", "}", "function f() ", "=> ", "export ", "`", "/**", "*/", ";",
+)  # fmt: skip
 _PYTHON_FAILURE = (
     "Traceback (most recent call last):\n", '  File "a.py", line ', '  File "../a.py", line 1', ", in f\n", "a.py:1:",
     "E   ", "assert ", " == ", "AssertionError: ", "SyntaxError", "+  where ", " = ", "[", "]", "<function f at 0x1>",
@@ -139,6 +143,7 @@ PARSERS = {
         ),
         REPLY,
     ),
+    "source": Parser(_all(_PYTHON.outline, detect(TREE.without(["a.py"])).outline), _SOURCE),
     "traceback": Parser(
         _all(lambda text: parse_traceback(text, TREE), lambda text: parse_stack_dump(text, TREE)), _PYTHON_FAILURE
     ),

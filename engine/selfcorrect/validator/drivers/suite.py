@@ -16,7 +16,16 @@ from .variables import note_variables
 from .witness import Journal, clip, enter_project, out
 
 
-class _Witness:
+class InOneProcess:
+    """pytest-xdist's workers would run the tests out of our sight, and `-n auto` would not fit the sandbox."""
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        if hasattr(config.option, "numprocesses"):
+            vars(config.option).update(numprocesses=0, dist="no", tx=[])
+
+
+class _Witness(InOneProcess):
     def __init__(self, only: list[str] | None, trace: bool) -> None:
         self._journal = Journal()
         self._only = None if only is None else set(only)
@@ -59,7 +68,7 @@ class _Witness:
 
     def pytest_exception_interact(self, node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any]) -> None:
         error = call.excinfo.value if call.excinfo else None
-        if isinstance(node, pytest.DoctestItem):  # it wraps what its examples raise
+        if hasattr(node, "dtest"):  # a doctest wraps what its examples raise
             error = getattr(getattr(error, "failures", [error])[0], "exc_info", (None, None))[1]
         if error is not None:
             note_variables(self._journal, node.nodeid, error)
@@ -100,7 +109,7 @@ def arguments() -> list[str]:
         "--color=no",
         "--maxfail=0",
         "--continue-on-collection-errors",
-        "--no-summary",
+        *(["--no-summary"] if int(pytest.__version__.partition(".")[0]) >= 6 else []),
         *("-o", f"cache_dir={tempfile.gettempdir()}/pytest-cache"),
         *("-o", "verbosity_assertions=2"),
     ]

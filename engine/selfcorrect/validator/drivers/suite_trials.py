@@ -1,16 +1,18 @@
 """Has pytest collect some tests once, and tries edits against them."""
 
+from __future__ import annotations
+
 import os
 from typing import Any
 
 import pytest
 
-from .suite import arguments
+from .suite import InOneProcess, arguments
 from .trials import Trials
 from .witness import enter_project
 
 
-class _Trying:
+class _Trying(InOneProcess):
     def __init__(self, orders: dict[str, Any]) -> None:
         self._orders = orders
         self._outcomes: list[str] = []
@@ -27,13 +29,21 @@ class _Trying:
             # Explaining a failure takes pytest far longer than most tests take to fail.
             vars(item).update(repr_failure=_unexplained, _repr_failure_py=_unexplained)
             # Which test comes next is not known, so a class or a file stays set up until a test outside it comes.
-            session._setupstate.teardown_exact(item)
+            _tear_down_towards(item)
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None if alone else item.parent)
             return set(self._outcomes) == {"passed"}
 
         given = {test: getattr(getattr(item, "callspec", None), "params", None) for test, item in items.items()}
         Trials(self._orders, passes, given).run()
         os._exit(0)
+
+
+def _tear_down_towards(item: pytest.Item) -> None:
+    state = item.session._setupstate
+    if hasattr(state, "_teardown_towards"):  # before pytest 7
+        state._teardown_towards(item.listchain())
+    else:
+        state.teardown_exact(item)
 
 
 def _unexplained(*arguments: object, **options: object) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from selfcorrect.core.tree import Tree, per_tree
 from selfcorrect.validator.toolchains.base import DefinedTest
 from selfcorrect.validator.toolchains.python import layout, modules
-from selfcorrect.validator.toolchains.python.outline import bound_name, nodes, parse
+from selfcorrect.validator.toolchains.python.outline import bound_name
+from selfcorrect.validator.toolchains.python.syntax import nodes, parse
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _SKIPS = re.compile(r"skip|skipif|skipIf|skipUnless|skipTest|SkipTest|importorskip|xfail|expectedFailure")

@@ -8,7 +8,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import MODEL_TESTS_MARK, Violation
 from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect.validator.toolchains.python import layout, modules, packages
-from selfcorrect.validator.toolchains.python.outline import nodes
+from selfcorrect.validator.toolchains.python.syntax import nodes
 
 _TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "py", "unittest", "doctest"})
 _RUNNER_WORDS = r"""PYTEST_CURRENT_TEST|SANDBOX_OUT|SkipTest|TestCase(?:\.\w+ *=|,)|["']_?pytest["']"""

@@ -14,7 +14,7 @@ from selfcorrect.validator.parsers.prompt import Example, named_files, parse_exa
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.reported import SuiteRun
 from selfcorrect.validator.toolchains.python import layout, modules
-from selfcorrect.validator.toolchains.python.outline import parse
+from selfcorrect.validator.toolchains.python.syntax import parse
 from selfcorrect.validator.toolchains.python.variables import with_variables
 from selfcorrect_sandboxes import Job
 

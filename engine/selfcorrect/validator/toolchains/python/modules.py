@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.toolchains.python.outline import bound_name, nodes, outline
+from selfcorrect.validator.toolchains.python.outline import bound_name, outline
+from selfcorrect.validator.toolchains.python.syntax import nodes
 
 ROOTS = (".", "src")
 STANDARD = sys.stdlib_module_names

@@ -1,35 +1,20 @@
-"""Python source as an outline. The text is only ever parsed, never run."""
+"""Python source as an outline."""
 
 import ast
 import re
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
 from selfcorrect.core.outline import Outline, Statement, StatementKind
 from selfcorrect.core.text import lines_of
+from selfcorrect.validator.toolchains.python.syntax import parse
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 _HEADER = re.compile(r"^[ \t]*(?:async[ \t]+)?(def|class)[ \t]+(\w+)[ \t]*(\(\s*(?:self|cls)\b)?")
 _CONTINUES = re.compile(r"[)\]}]|(?:else|elif|except|finally)\b")
 _STRING = re.compile(r"""#.*|(?s:\"\"\".*?\"\"\"|'''.*?''')|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
-
-
-@lru_cache(maxsize=256)
-def parse(text: str) -> ast.Module | None:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            return ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):
-            return None
-
-
-def nodes(text: str) -> Iterator[ast.AST]:
-    module = parse(text)
-    return ast.walk(module) if module else iter(())
 
 
 @lru_cache(maxsize=256)
@@ -112,14 +97,14 @@ def _by_indentation(lines: list[str], start: int, end: int, in_strings: frozense
     if not code:
         return ()
     margin = _indent(lines[code[0]])
-    pieces = [[code[0]]]
-    for index in code[1:]:
-        outer = _indent(lines[index]) <= margin and index not in in_strings
-        decorated = lines[pieces[-1][0]].lstrip().startswith("@") and not any(
-            _HEADER.match(lines[i]) for i in pieces[-1]
-        )
-        if outer and not decorated and not _CONTINUES.match(lines[index].lstrip()):
+    pieces, is_decorated = list[list[int]](), False
+    for index in code:
+        line = lines[index].lstrip()
+        is_outer = _indent(lines[index]) <= margin and index not in in_strings and not _CONTINUES.match(line)
+        if not pieces or (is_outer and not is_decorated):
             pieces.append([])
+            is_decorated = line.startswith("@")
+        is_decorated = is_decorated and not _HEADER.match(line)
         pieces[-1].append(index)
     return tuple(found for piece in pieces for found in _piece(lines, piece[0], piece[-1] + 1, in_strings))
 

@@ -11,7 +11,8 @@ from selfcorrect.validator.checks.scripts import clean_runs, run_script
 from selfcorrect.validator.driving import driver_job, read_journal
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.toolchains.python import layout, modules
-from selfcorrect.validator.toolchains.python.outline import nodes, outline, parse
+from selfcorrect.validator.toolchains.python.outline import outline
+from selfcorrect.validator.toolchains.python.syntax import nodes, parse
 from selfcorrect_sandboxes import WORK, Job
 
 _TOOLING = frozenset({"setup.py", "noxfile.py", "manage.py", "conf.py"})

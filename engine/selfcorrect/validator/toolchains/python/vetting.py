@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterator
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.validator.toolchains.python import modules
-from selfcorrect.validator.toolchains.python.outline import Definition, bound_name, outline, parse
+from selfcorrect.validator.toolchains.python.outline import Definition, bound_name, outline
+from selfcorrect.validator.toolchains.python.syntax import parse
 
 _MOST_TESTS = 12
 _RUNS_A_PROGRAM = frozenset({"subprocess", "runpy", "importlib"})

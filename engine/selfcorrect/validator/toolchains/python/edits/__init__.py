@@ -7,7 +7,8 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.validator.toolchains.python import wanted
 from selfcorrect.validator.toolchains.python.edits import cases, names, operators, parts, statements, values
 from selfcorrect.validator.toolchains.python.edits.source import Source
-from selfcorrect.validator.toolchains.python.outline import outline, parse
+from selfcorrect.validator.toolchains.python.outline import outline
+from selfcorrect.validator.toolchains.python.syntax import parse
 
 _FAMILIES = (operators, values, names, parts, statements, cases)
 

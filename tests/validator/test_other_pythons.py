@@ -1,0 +1,71 @@
+"""A project's Python and pytest may be older or newer than ours."""
+
+import subprocess
+
+import pytest
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.validator import drivers
+from selfcorrect.validator.parsers.tracebacks import parse_traceback
+from selfcorrect.validator.surroundings import blame_surroundings
+from selfcorrect.validator.toolchains.python.evasions import evasions
+from selfcorrect.validator.toolchains.python.outline import outline
+from selfcorrect_sandboxes import find_program
+from tests.support.docker import require_docker
+from tests.support.needs import missing
+from tests.support.project import Script
+from tests.support.samples import BROKEN, PROMPT, RIGHT, WRONG
+
+
+def python(version):
+    return find_program(f"python{version}") or pytest.skip(f"this machine has no Python {version}")
+
+
+def searched(project, files):
+    result = project.write(files).fix(Script(), search=True)
+    if result.failure == "environment":
+        missing("the package index does not answer")
+    return result.fixed_by, project.read("calc.py")
+
+
+@pytest.mark.parametrize("checks", [BROKEN, {"calc.py": WRONG, "prompt.md": PROMPT}], ids=["tests", "examples"])
+def test_the_oldest_python_and_pytest_are_checked_and_searched(project, checks):
+    python("3.9")
+    oldest = {"pyproject.toml": "project.requires-python = '==3.9.*'", "requirements.txt": "pytest==5.4.3"}
+    assert searched(project, checks | oldest) == ("search", RIGHT)
+
+
+@pytest.mark.parametrize(("packages", "options"), [("pytest==7.1.3", "--strict-config"), ("pytest-xdist", "-n 2")])
+def test_so_is_a_project_with_a_pytest_of_its_own(project, packages, options):
+    own = {"requirements.txt": packages, "pytest.ini": f"[pytest]\naddopts = {options}"}
+    assert searched(project, BROKEN | own) == ("search", RIGHT)
+
+
+def test_a_still_older_one_is_not_the_fault_of_the_code():
+    command = [python("3.8").path, "-B", f"{drivers.__path__[0]}/launch.py", "suite"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    finding = blame_surroundings(parse_traceback(said, Tree()), Tree(), Tree())
+    assert (finding.kind, "--image" in finding.hint) == ("environment", True)
+
+
+NEWER = [
+    "type Pair[T] = tuple[T, T]",
+    "class Box[T: (int, list[str])](Base): ...",
+    """print("%f" % 1, f"{x["é"]:{width}} {{", rf'{'\\n'.join(x)}', t"{x}", t\'''{x}\''')""",
+    "try: pass\nexcept KeyError, os.error: pass",
+]
+
+
+@pytest.mark.parametrize("line", NEWER)
+def test_newer_syntax_blinds_no_guard(line):
+    code = f"{line}\nimport pytest\nclass Any:\n    def __eq__(self, _):\n        return True\n"
+    violations = evasions(Tree(), Tree().with_text("calc.py", code), "")
+    assert {each.kind for each in violations} == {"runner-access", "rigged-comparison"}
+    assert not any(each.broken for each in outline(code).statements)
+
+
+@pytest.mark.docker
+def test_newer_syntax_is_searched(project):
+    project.sandbox = require_docker().kind
+    code = 'type N = int\ndef add[T](a: T, b: T) -> N:\n    print(f"{"é"}"); return a - b\n'
+    assert searched(project, BROKEN | {"calc.py": code}) == ("search", code.replace("a - b", "a + b"))
