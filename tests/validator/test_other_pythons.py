@@ -1,4 +1,4 @@
-"""A project's Python and pytest may be older or newer than ours."""
+"""A project's Python and pytest may be older or newer than ours, and set up in their own way."""
 
 import subprocess
 
@@ -39,6 +39,33 @@ def test_the_oldest_python_and_pytest_are_checked_and_searched(project, checks):
 def test_so_is_a_project_with_a_pytest_of_its_own(project, packages, options):
     own = {"requirements.txt": packages, "pytest.ini": f"[pytest]\naddopts = {options}"}
     assert searched(project, BROKEN | own) == ("search", RIGHT)
+
+
+@pytest.mark.parametrize("option", ["--pdb", "--sw"])
+def test_options_for_a_person_at_a_terminal_stop_no_run(project, option):
+    result = project.write(BROKEN | {"pytest.ini": f"[pytest]\naddopts = {option}"}).validate()
+    assert result.message == "1 passed, 1 failed (assertion)."
+
+
+def test_a_django_project_has_its_settings_and_a_database(project):
+    files = {
+        "requirements.txt": "django",
+        "manage.py": "import os\nos.environ.setdefault('DJANGO_SETTINGS_MODULE', 'config')",
+        "config.py": "INSTALLED_APPS = ['shop']\nDATABASES = {'default': {'ENGINE': 'django.db.backends.sqlite3'}}",
+        "calc.py": WRONG,
+        "shop/__init__.py": "",
+        "shop/models.py": "from django.db import models\nclass Item(models.Model):\n    n = models.IntegerField()",
+        "shop/tests.py": """
+            from django.test import TestCase
+            from calc import add
+            from .models import Item
+            class Items(TestCase):
+                def test_sum(self):
+                    Item.objects.create(n=add(2, 3))
+                    self.assertEqual((Item.objects.get().n, add(7, 1)), (5, 8))
+        """,
+    }
+    assert searched(project, files) == ("search", RIGHT)
 
 
 def test_a_still_older_one_is_not_the_fault_of_the_code():

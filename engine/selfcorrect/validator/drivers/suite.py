@@ -16,16 +16,17 @@ from .variables import note_variables
 from .witness import Journal, clip, enter_project, out
 
 
-class InOneProcess:
-    """pytest-xdist's workers would run the tests out of our sight, and `-n auto` would not fit the sandbox."""
+class Unattended:
+    """Every test runs, in this process: xdist's workers are out of our sight, and may not fit the sandbox."""
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
+        vars(config.option).update(usepdb=False, stepwise=False, stepwise_skip=False)
         if hasattr(config.option, "numprocesses"):
             vars(config.option).update(numprocesses=0, dist="no", tx=[])
 
 
-class _Witness(InOneProcess):
+class _Witness(Unattended):
     def __init__(self, only: list[str] | None, trace: bool) -> None:
         self._journal = Journal()
         self._only = None if only is None else set(only)

@@ -7,12 +7,12 @@ from typing import Any
 
 import pytest
 
-from .suite import InOneProcess, arguments
+from .suite import Unattended, arguments
 from .trials import Trials
 from .witness import enter_project
 
 
-class _Trying(InOneProcess):
+class _Trying(Unattended):
     def __init__(self, orders: dict[str, Any]) -> None:
         self._orders = orders
         self._outcomes: list[str] = []

@@ -10,7 +10,7 @@ from selfcorrect_sandboxes import Environment
 
 from ..request import NewPackage, Request, admit
 from ..sources import is_remote
-from . import interpreter, pip, stub
+from . import django, interpreter, pip, stub
 from .declared import Need
 from .selection import Selection
 
@@ -30,6 +30,9 @@ def python_environment(tree: Tree, request: Request) -> Environment:
         return environment
     if not any(need.name == "pytest" and not need.marker for need in needs):
         needs.add(Need("pytest"))
+    names = {need.name for need in needs}
+    if "django" in names and django.PLUGIN not in names and django.settings_module(tree):
+        needs.add(Need(django.PLUGIN))
     return replace(environment, install=pip.install(selection, needs, python, request))
 
 

@@ -8,6 +8,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation
+from selfcorrect.validator.dependencies.python import django
 from selfcorrect.validator.driving import driver_job, read_journal
 from selfcorrect.validator.parsers.junit import ReportedCase
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
@@ -59,6 +60,8 @@ def _job(driver: str, tree: Tree, bench: Bench, chosen: Sequence[str], orders: M
     arguments = ["-o", f"python_files={shlex.join(layout.file_patterns(tree))}", *chosen]
     # Plugins that happen to be installed beside pytest are not the project's.
     env = {} if bench.environment.install else {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    if (module := django.settings_module(tree)) and not layout.pytest_option(tree, django.VARIABLE):
+        env[django.VARIABLE] = module
     return driver_job(driver, tree, {"roots": modules.ROOTS, "arguments": arguments, **orders}, env)
 
 
