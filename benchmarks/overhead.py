@@ -4,6 +4,7 @@ The two take turns, so that a busy machine slows both. The model is scripted, an
 """
 
 import argparse
+import compileall
 import json
 import os
 import shlex
@@ -14,6 +15,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
@@ -166,6 +168,9 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[10, 100], help="of the batches")
     parser.add_argument("--sandbox", choices=("docker", "local"), default="docker")
     given = parser.parse_args()
+    # As an install does. The yardsticks have their bytecode, and PYTHONDONTWRITEBYTECODE would keep ours from us.
+    for package in ("selfcorrect", "selfcorrect_sandboxes", "selfcorrect_prompts"):
+        compileall.compile_dir(import_module(package).__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as own, written_out(BROKEN) as folder:
         os.environ.update(XDG_CONFIG_HOME=own, XDG_STATE_HOME=own)
         # The first run builds the image.
