@@ -72,6 +72,11 @@ def test_only_a_small_model_is_kept_from_docstrings_and_only_unasked_ones(projec
     assert ("grammar" in project.requests[0]) == is_held
 
 
+def test_a_file_that_is_drafted_again_may_have_docstrings(project):
+    assert project.develop(PROMPT, Script(block(WRONG), block(RIGHT)), analyze="never", **SMALL).passed
+    assert ["grammar" in request for request in project.requests] == [True, False]
+
+
 @pytest.mark.parametrize(("model", "is_shown"), [(SMALL, False), (LARGE, True)])
 def test_a_small_model_reads_only_the_tests_that_fail(project, model, is_shown):
     other = "def test_other():\n    assert calc\n"

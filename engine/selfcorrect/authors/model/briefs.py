@@ -72,7 +72,9 @@ class Briefs:
             background=[*self._tests_of(path), *self._interfaces(others)],
             temperature=_VARIED if again or facts["refusal"] else 0,
         )
-        return self._for_code(question, None if exists else Target(path), path)
+        question = self._for_code(question, None if exists else Target(path), path)
+        # Copying out the specification is slow, but a small model that has not done so often ignores it.
+        return replace(question, needs_no_docstrings=False) if again else question
 
     def analysis(self, suspects: Sequence[Target], disputable: Sequence[Target]) -> Question:
         earlier = self.history.attempts[-3:] if self.history else ()
