@@ -73,7 +73,7 @@ def test_only_a_small_model_is_kept_from_docstrings_and_only_unasked_ones(projec
 
 
 def test_a_file_that_is_drafted_again_may_have_docstrings(project):
-    assert project.develop(PROMPT, Script(block(WRONG), block(RIGHT)), analyze="never", **SMALL).passed
+    assert project.develop(PROMPT, Script([block(WRONG), block(RIGHT)]), analyze="never", **SMALL).passed
     assert ["grammar" in request for request in project.requests] == [True, False]
 
 
