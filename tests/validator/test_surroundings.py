@@ -5,6 +5,7 @@ import pytest
 from selfcorrect.core.events import Notice
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import MODEL_TESTS_MARK
 from selfcorrect.validator import Bench
 from selfcorrect_sandboxes import Job
 from tests.support.docker import require_namespaces
@@ -47,6 +48,31 @@ def test_what_the_sandbox_lacks_is_no_bug(project, body, advice):
     result = project.write({**WORKING, "test_out.py": f"import socket\ndef test_out():\n    {body}\n"}).fix(Script())
     assert (result.failure, project.requests) == ("environment", [])
     assert advice in result.findings[0].hint
+
+
+@pytest.mark.parametrize(
+    ("files", "advice"),
+    [
+        ({"pytest.ini": "[pytest]\naddopts = --cov=calc --cov-report=xml"}, "List pytest-cov in"),
+        ({"pytest.ini": "[pytest]\nrequired_plugins = pytest-order"}, "plugins: pytest-order"),
+        ({"pytest.ini": "[pytest]\naddopts = -p elsewhere"}, "No module named 'elsewhere'"),
+        ({"test_more.py": "async def test_later():\n    assert 1"}, "List pytest-asyncio"),
+        ({"test_more.py": "def test_mocked(mocker):\n    assert mocker"}, "List pytest-mock in"),
+    ],
+)
+def test_a_missing_pytest_plugin_is_no_bug(project, files, advice):
+    result = project.write(WORKING | files).fix(Script())
+    assert (result.failure, project.requests) == ("dependency", [])
+    assert advice in f"{result.findings[0].message} {result.findings[0].hint}"
+
+
+@pytest.mark.parametrize(
+    "tests",
+    ["def test_own(basket):\n    assert basket", f"# {MODEL_TESTS_MARK}\ndef test_mocked(mocker):\n    assert mocker"],
+    ids=["unknown fixture", "model-written"],
+)
+def test_not_every_missing_fixture_is_a_missing_plugin(project, tests):
+    assert project.write(WORKING | {"test_more.py": tests}).validate().failure == "assertion"
 
 
 def test_a_need_that_the_model_brought_in_is_its_own_bug(project):

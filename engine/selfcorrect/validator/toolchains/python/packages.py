@@ -6,6 +6,7 @@ from dataclasses import replace
 from selfcorrect.core.tree import Tree, per_tree
 from selfcorrect.core.verdict import Finding
 from selfcorrect.validator.toolchains.python import modules
+from selfcorrect.validator.toolchains.python.plugins import blame_plugin
 
 # Import names, and the distribution where that is called something else.
 _RENAMED = {
@@ -42,6 +43,8 @@ def is_third_party(tree: Tree, module: str) -> bool:
 
 
 def refine(finding: Finding, base: Tree, candidate: Tree) -> Finding:
+    if for_plugin := blame_plugin(finding, base, candidate):
+        return for_plugin
     if not (missing := _MISSING.match(finding.message)) or modules.is_local(candidate, missing[1]):
         return finding
     top, importer = missing[1].partition(".")[0], finding.file or ""
