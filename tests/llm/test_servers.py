@@ -26,6 +26,21 @@ def test_a_running_server_is_found_and_gets_no_key(user, kind, dead_url, monkeyp
     assert server.keys <= {"", "none"}
 
 
+@pytest.mark.parametrize("is_named", [True, False])
+def test_a_server_that_is_loading_is_waited_for(user, is_named):
+    with ModelServer(kind="llama.cpp", window=6000) as server:
+        server.loading = 3
+        with user.open([server.root], **({"api_base": server.url} if is_named else {})) as found:
+            assert (found.author.name, found.author.window) == ("scripted", 6000)
+
+
+def test_but_not_for_ever(user):
+    with ModelServer(kind="llama.cpp") as server:
+        server.loading = 1000
+        with pytest.raises(EnvironmentFailure, match="still loading"):
+            user.ask(api_base=server.url, model_timeout=0.3)
+
+
 def test_discovery_prefers_a_local_coder_that_chats_and_fits(user):
     models = {
         "llama3:8b": {"size": 2000},

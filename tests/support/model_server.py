@@ -84,6 +84,8 @@ class ModelServer(LoopbackServer):
         self.keys = set()
         """Every bearer token that was shown, on any page."""
         self.hung_up = threading.Event()
+        self.loading = 0
+        """So many requests get llama.cpp's answer from before its model is in memory."""
         self._script = script if callable(script) else list(script)
 
     def reply_to(self, body):
@@ -123,7 +125,10 @@ class _Handler(QuietHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         key = self.headers.get("Authorization", "").removeprefix("Bearer ")
         server.keys.add(key)
-        if server.key and key != server.key:
+        if server.loading:
+            server.loading -= 1
+            self.send_json({"error": {"message": "Loading model", "type": "unavailable_error", "code": 503}}, 503)
+        elif server.key and key != server.key:
             self.send_json({"error": {"message": f"Incorrect API key provided: {key}"}}, 401)
         elif self.path == "/v1/chat/completions":
             self._chat(body, _openai_stream, "text/event-stream")

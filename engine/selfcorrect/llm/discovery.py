@@ -1,19 +1,22 @@
 """Finding a model on a server that already runs on this machine."""
 
 import re
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import TypeVar
 
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.events import Emit, Notice
+from selfcorrect.core.events import Emit, Notice, Step
 from selfcorrect.llm.address import is_loopback, ollama_address, shown
 from selfcorrect.llm.choice import LLAMA_CPP, LM_STUDIO
 from selfcorrect.llm.endpoint import Endpoint
 from selfcorrect.llm.machine import memory
-from selfcorrect.llm.servers import OLLAMA, Offer, Server, probe
+from selfcorrect.llm.servers import OLLAMA, Offer, Server, StillLoading, probe
 
 _LOCAL_KINDS = (OLLAMA, "llama.cpp", "LM Studio")
+_Found = TypeVar("_Found")
 
 
 def usual_addresses() -> list[str]:
@@ -29,6 +32,20 @@ def running_servers(addresses: Sequence[str] | None) -> list[Server]:
     with ThreadPoolExecutor() as pool:
         servers = pool.map(lambda address: probe(address, timeout=3), local)
         return [server for server in servers if server and server.kind in _LOCAL_KINDS]
+
+
+def once_loaded(look: Callable[[], _Found], patience: float, emit: Emit) -> _Found:
+    """A server that was started a moment ago is waited for, or the run would fetch a model of its own."""
+    deadline = time.monotonic() + patience
+    try:
+        return look()
+    except StillLoading as loading:
+        emit(Step(f"Waiting for {loading.server} to load its model"))
+    while time.monotonic() < deadline:
+        time.sleep(0.25)
+        with suppress(StillLoading):
+            return look()
+    return look()
 
 
 def pick(servers: Iterable[Server], emit: Emit) -> Endpoint | None:

@@ -1,7 +1,7 @@
 """From settings to models that are ready to answer."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 
 from selfcorrect.core.events import Emit, Step, ignore
@@ -33,13 +33,15 @@ def _reach(
     choice: Choice, settings: Settings, emit: Emit, addresses: Sequence[str] | None, started: ExitStack
 ) -> Endpoint:
     # Imported here to keep httpx out of commands that need no model.
-    from selfcorrect.llm.discovery import pick, running_servers
+    from selfcorrect.llm.discovery import once_loaded, pick, running_servers
     from selfcorrect.llm.routing import route
 
     if isinstance(choice, Served):
-        return route(choice, settings.offline, addresses, emit)
-    if isinstance(choice, Automatic) and (found := pick(running_servers(addresses), emit)):
-        return found
+        return once_loaded(partial(route, choice, settings.offline, addresses, emit), settings.model_timeout, emit)
+    if isinstance(choice, Automatic):
+        servers = once_loaded(partial(running_servers, addresses), settings.model_timeout, emit)
+        if found := pick(servers, emit):
+            return found
     from selfcorrect.llm.embedded import run_embedded
 
     return started.enter_context(run_embedded(choice, settings, emit))
@@ -50,9 +52,11 @@ def preload_model(settings: Settings) -> None:
     from selfcorrect.llm.discovery import pick, running_servers
     from selfcorrect.llm.embedded import file_at_hand
     from selfcorrect.llm.embedded.server import start
+    from selfcorrect.llm.servers import StillLoading
 
     choice = choose(settings)[0]
     if isinstance(choice, Served) or not (path := file_at_hand(choice)):
         return
-    if not (isinstance(choice, Automatic) and pick(running_servers(None), ignore)):
-        start(path, settings)
+    with suppress(StillLoading):
+        if not (isinstance(choice, Automatic) and pick(running_servers(None), ignore)):
+            start(path, settings)

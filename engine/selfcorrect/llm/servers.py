@@ -6,10 +6,19 @@ from typing import Any
 import httpx
 
 from selfcorrect.core.budget import Price
-from selfcorrect.llm.address import is_loopback, root_of
+from selfcorrect.core.errors import EnvironmentFailure
+from selfcorrect.llm.address import is_loopback, root_of, shown
 from selfcorrect.llm.endpoint import NO_KEY, Endpoint
 
 OLLAMA = "Ollama"
+
+
+class StillLoading(EnvironmentFailure):
+    """Until its model is in memory, llama.cpp says nothing of itself."""
+
+    def __init__(self, base: str) -> None:
+        self.server = f"llama.cpp at {shown(base)}"
+        super().__init__(f"{self.server} is still loading its model. Try again when it is ready.")
 
 
 @dataclass(frozen=True)
@@ -129,6 +138,8 @@ class _Probe:
 
     def _ask(self, url: str, body: dict[str, str] | None = None) -> dict[str, Any]:
         response = self._http.request("POST" if body else "GET", url, json=body)
+        if response.status_code == 503 and '"Loading model"' in response.text:
+            raise StillLoading(self._root)
         self._locked |= response.status_code in (401, 403)
         try:
             answer = response.json() if response.is_success else {}
