@@ -37,5 +37,5 @@ def choose(
             local = LocalBackend.probe(installs)
         except SandboxUnavailable as refused:
             raise SandboxUnavailable(f"No sandbox works here: {absent.reason}. {refused}") from refused
-        notify(f"Using the local sandbox (Linux namespaces): {absent.reason}.")
+        notify(f"Using the local sandbox (Linux namespaces): {absent.reason}. For a container, {absent.advice}.")
         return local

@@ -112,4 +112,6 @@ def test_a_failed_build_is_one_line_and_auto_goes_on(engine, monkeypatch):
     monkeypatch.setattr(image, "dockerfile", lambda: recipe)
     assert "could not be built: no such package" in refusal("docker", build_network="none")
     require_namespaces()
-    assert choose("auto", build_network="none", notify=lambda line: None).kind == "local"
+    lines = []
+    assert choose("auto", build_network="none", notify=lines.append).kind == "local"
+    assert all(part in lines[-1] for part in ("no such package", "SELFCORRECT_BUILD_NETWORK"))

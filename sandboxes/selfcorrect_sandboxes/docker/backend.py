@@ -36,7 +36,7 @@ class DockerBackend:
             tag = image.ensure(daemon.api, network=build_network, offline=offline, notify=notify, look_only=look_only)
         except DAEMON_ERRORS as error:
             reason = f"Docker at {daemon.endpoint} could not provide the image: {explain(error)}"
-            raise NoDocker(reason, "check `docker info`, or pass --sandbox local") from error
+            raise NoDocker(reason, "check `docker info`") from error
         return cls(daemon, tag, Installs(offline, notify, look_only), build_network)
 
     def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:

@@ -26,8 +26,8 @@ class NoDocker(SandboxUnavailable):
     """Docker cannot be used, but not because a daemon that the user chose is down. `auto` may go on."""
 
     def __init__(self, reason: str, advice: str) -> None:
-        super().__init__(f"The docker sandbox cannot start ({reason}): {advice}.")
-        self.reason = reason
+        super().__init__(f"The docker sandbox cannot start ({reason}): {advice}, or pass --sandbox local.")
+        self.reason, self.advice = reason, advice
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def connect() -> Daemon:
         except Exception as error:
             failures.append(f"{endpoint}: {explain(error)}")
     reason = f"Docker does not answer at {'; '.join(failures) or endpoints[0]}"
-    raise NoDocker(reason, "start Docker or Podman's socket, or pass --sandbox local")
+    raise NoDocker(reason, "start Docker or Podman's socket")
 
 
 def default_endpoints() -> list[str]:

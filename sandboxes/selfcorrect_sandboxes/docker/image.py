@@ -35,14 +35,14 @@ def ensure(
         if exists(api, tag):
             return tag
         if offline:
-            raise NoDocker(f"the image {tag} is not built yet", "run once without --offline, or pass --sandbox local")
+            raise NoDocker(f"the image {tag} is not built yet", "run once without --offline")
         if look_only:
             raise NotPrepared(f"The image {tag} is not built")
         notify(f"Building the sandbox image {tag} (first use only).")
         if reason := build(api, recipe, tag, "runner", network):
             raise NoDocker(
                 f"the image could not be built: {reason}",
-                "check Docker's access to the network, or name one that has it in SELFCORRECT_BUILD_NETWORK",
+                "mend Docker's access to the network or name one that has it in SELFCORRECT_BUILD_NETWORK",
             )
     return tag
 
