@@ -41,8 +41,8 @@ def test_so_is_a_project_with_a_pytest_of_its_own(project, packages, options):
     assert searched(project, BROKEN | own) == ("search", RIGHT)
 
 
-@pytest.mark.parametrize("option", ["--pdb", "--sw"])
-def test_options_for_a_person_at_a_terminal_stop_no_run(project, option):
+@pytest.mark.parametrize("option", ["--pdb", "--sw", "-p no:junitxml", "-p no:cacheprovider --strict-config"])
+def test_options_that_suit_a_person_at_a_terminal_stop_no_run(project, option):
     result = project.write(BROKEN | {"pytest.ini": f"[pytest]\naddopts = {option}"}).validate()
     assert result.message == "1 passed, 1 failed (assertion)."
 

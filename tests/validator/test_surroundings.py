@@ -56,6 +56,7 @@ def test_what_the_sandbox_lacks_is_no_bug(project, body, advice):
         ({"pytest.ini": "[pytest]\naddopts = --cov=calc --cov-report=xml"}, "List pytest-cov in"),
         ({"pytest.ini": "[pytest]\nrequired_plugins = pytest-order"}, "plugins: pytest-order"),
         ({"pytest.ini": "[pytest]\naddopts = -p elsewhere"}, "No module named 'elsewhere'"),
+        ({"pytest.ini": "[pytest]\nminversion = 99.1"}, "List pytest>=99.1 in"),
         ({"test_more.py": "async def test_later():\n    assert 1"}, "List pytest-asyncio"),
         ({"test_more.py": "def test_mocked(mocker):\n    assert mocker"}, "List pytest-mock in"),
     ],

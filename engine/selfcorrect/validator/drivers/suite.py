@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import pytest
+from _pytest import junitxml
 
 from .tracer import Tracer
 from .variables import note_variables
@@ -31,6 +32,12 @@ class _Witness(Unattended):
         self._journal = Journal()
         self._only = None if only is None else set(only)
         self._tracer = Tracer() if trace else None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        super().pytest_configure(config)
+        if config.pluginmanager.is_blocked("junitxml"):  # by `-p no:junitxml`, which no later `-p` can undo
+            junitxml.pytest_configure(config)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File):

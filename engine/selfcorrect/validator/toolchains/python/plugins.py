@@ -1,4 +1,4 @@
-"""Telling a pytest plugin that is not installed from a bug."""
+"""Telling a pytest plugin, or a version of pytest, that is not installed from a bug."""
 
 import re
 from dataclasses import replace
@@ -7,10 +7,12 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import MODEL_TESTS_MARK, Finding
 from selfcorrect.validator.toolchains.python import modules
 
+_LISTS = "requirements.txt, pyproject.toml or the setting packages"
 _REFUSAL = re.compile(
     r"(?:unrecognized arguments|Missing required plugins|Unknown config option): .*"
     r'|Error importing plugin "([\w.]+)": No module named \'\1\''
 )
+_TOO_OLD = re.compile(r"'minversion' requires pytest-([\w.]+)")
 _BY_OPTION = {
     "--cov": "pytest-cov",
     "-n": "pytest-xdist",
@@ -30,7 +32,11 @@ _BY_COMPLAINT = {
 
 
 def blame_plugin(finding: Finding, base: Tree, candidate: Tree) -> Finding | None:
-    if finding.message.startswith("it exited with code 4") and (refusal := _REFUSAL.search(finding.detail)):
+    complaint = finding.detail if finding.message.startswith("it exited with code 4") else ""
+    if wanted := _TOO_OLD.search(complaint):
+        message = f"The project's settings need a newer pytest: {wanted[0]}"
+        return replace(finding, kind="dependency", message=message, hint=f"List pytest>={wanted[1]} in {_LISTS}.")
+    if refusal := _REFUSAL.search(complaint):
         if refusal[1] and modules.is_local(base, refusal[1]):
             return None
         known = (_BY_OPTION[word] for word in re.split(r"[\s=]+", refusal[0]) if word in _BY_OPTION)
@@ -43,4 +49,4 @@ def blame_plugin(finding: Finding, base: Tree, candidate: Tree) -> Finding | Non
 
 
 def _advice(plugin: str) -> str:
-    return f"A pytest plugin is missing. List {plugin} in requirements.txt, pyproject.toml or the setting packages."
+    return f"A pytest plugin is missing. List {plugin} in {_LISTS}."
