@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from selfcorrect.core.config import load_settings
@@ -42,6 +42,7 @@ class Workspace:
         for note in notes:
             self.emit(Notice(note, warning=True))
         policy = Policy(self.settings, detect(tree, goal), goal, prompt_file, new_work, model_tests_in(root, tree))
+        policy = replace(policy, private_files=self.snapshot.secrets)
         policy.checks(tree)  # bad examples are refused before anything is started
         return policy
 

@@ -65,6 +65,7 @@ CHECKS = {
     "junit_path": flag("GLOB", "Where the test command leaves its JUnit report."),
     "lint": flag("COMMAND", "A linter that must pass."),
     "typecheck": flag("COMMAND", "A type checker that must pass."),
+    "exclude": flag("GLOBS", "Parts of the project whose tests need not run."),
     "stdin": flag("TEXT", "What a script reads in a clean run."),
     "timeout": flag("TIME", "The time for each check. Default: 60 seconds."),
 }
@@ -81,7 +82,11 @@ SANDBOX = {
     "image": flag("NAME", "A Docker image with what the project needs."),
     "packages": flag("NAMES", "More packages to install, such as a linter."),
     "new_packages": flag(
-        "allow|deny|NAMES", "Packages that a model or a branch may add. Default: allow.", "allow", "deny"
+        "known|allow|deny|NAMES",
+        "Packages that a model or a branch may add. Default: known, which means well known or named in the request.",
+        "known",
+        "allow",
+        "deny",
     ),
     "memory": flag("SIZE", "Default: 512m."),
     "cpus": flag("N", "Default: 2."),

@@ -36,7 +36,7 @@ class Proposal:
     refusal: str | None = None
     """Why a reply could not be used, in words for whoever wrote it."""
     doubts: tuple[str, ...] = ()
-    """Why the checks are too weak to show it right, even if it passes them."""
+    """Why the checks are too weak to show it right. With any, a pass ends as `unverified`."""
 
     @property
     def maker(self) -> Maker:
@@ -79,6 +79,8 @@ class History:
     disputed: frozenset[str] = frozenset()
     fresh_start: int = 0
     """How many attempts came before the last hint or revision of a test. Their failing says little now."""
+    suggestion: Proposal | None = None
+    """An edit that passes on weak evidence. It becomes the `unverified` patch if nothing better is found."""
 
     @property
     def spent(self) -> int:

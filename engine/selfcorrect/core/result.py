@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from selfcorrect.core.proposal import History, Maker
 from selfcorrect.core.verdict import Counts, Evidence, Failure, Finding, Verdict, Violation
 
-Status = Literal["passed", "failed", "stuck", "budget", "rejected", "conflict", "error", "interrupted"]
+Status = Literal["passed", "unverified", "failed", "stuck", "budget", "rejected", "conflict", "error", "interrupted"]
 
 _MOST_FINDINGS = 100
 
@@ -31,6 +31,8 @@ class Result:
     weak_checks: bool = False
     """That change may be wrong although it passes. `notes` say why."""
     changed: tuple[str, ...] = ()
+    new_packages: tuple[str, ...] = ()
+    """Packages that the change adds to the project's manifests."""
     dropped_tests: tuple[str, ...] = ()
     rewritten_tests: tuple[str, ...] = ()
     patch: str | None = None

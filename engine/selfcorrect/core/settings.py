@@ -67,14 +67,16 @@ class Settings(AgentSettings):
     """Globs of further files that no author may change."""
     holdout: Globs = ()
     """Globs of tests that no author sees."""
+    exclude: Globs = ()
+    """Globs of parts of the project whose tests need not run."""
 
     image: str | None = None
     extras: Words | None = None
     groups: Words | None = None
     packages: Words = ()
-    new_packages: Annotated[Annotated[Literal["allow", "deny"], AnyCase] | Words, Field(union_mode="left_to_right")] = (
-        "allow"
-    )
+    new_packages: Annotated[
+        Annotated[Literal["known", "allow", "deny"], AnyCase] | Words, Field(union_mode="left_to_right")
+    ] = "known"
 
     sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], AnyCase] = "auto"
     timeout: Duration = 60
@@ -92,5 +94,5 @@ class Settings(AgentSettings):
 # A project's file is untrusted: it says how the project is checked, never where code or prompts go.
 PROJECT_KEYS = frozenset({
     "require_evidence", "prompt", "stdin", "test_command", "junit_path", "lint", "typecheck", "checks", "server",
-    "frozen", "holdout", "image", "extras", "groups", "packages", *Ceiling.model_fields,
+    "frozen", "holdout", "exclude", "image", "extras", "groups", "packages", *Ceiling.model_fields,
 })  # fmt: skip

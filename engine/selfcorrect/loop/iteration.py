@@ -1,10 +1,12 @@
 """The loop itself."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from selfcorrect.authors.base import Mender
 from selfcorrect.core.budget import Halt
+from selfcorrect.core.errors import SelfcorrectError
 from selfcorrect.core.events import Judged, Notice, Proposed, Step
 from selfcorrect.core.proposal import Candidate, Dispute, Exhausted, History, Proposal
 from selfcorrect.core.result import Status
@@ -50,6 +52,13 @@ class Loop:
                         history = replace(history, fresh_start=attempts)
         except Halt as halt:
             end = halt.status, str(halt)
+        except SelfcorrectError as error:
+            if not history.suggestion:
+                raise
+            self.workshop.emit(Notice(str(error), warning=True))
+            if (outcome := self._outcome(history, "failed", "")).status != "unverified":
+                raise
+            return replace(outcome, reason=f"{outcome.reason} The model could not be asked: {error}")
         return self._outcome(history, *end)
 
     def _mended(self, history: History) -> History:
@@ -57,9 +66,16 @@ class Loop:
         if verdict.passed or is_beyond_authors(verdict) or not isinstance(author, Mender):
             return history
         proposal = author.mend(self.workshop.task(self.contract), history)
+        if proposal and proposal.doubts:
+            return replace(history, suggestion=history.suggestion or proposal)
         return self._try(history, proposal) if proposal else history
 
     def _outcome(self, history: History, status: Status, reason: str) -> Outcome:
+        if history.suggestion and status in ("failed", "stuck", "budget"):
+            with suppress(Halt):
+                history = self._try(history, history.suggestion)
+        if history.fix and history.fix.doubts:
+            status, reason = "unverified", " ".join(history.fix.doubts)
         judged = [attempt.verdict for attempt in history.attempts if not attempt.proposal.refusal]
         if status in ("failed", "stuck") and judged and all(verdict.violations for verdict in judged):
             status, reason = "rejected", "Every attempt tried to get around the checks."

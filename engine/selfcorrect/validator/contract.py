@@ -36,6 +36,8 @@ class Policy:
     """Checks that failed before an earlier run for the same goal."""
     clean_run: bool = False
     """Fall back on a clean run."""
+    private_files: tuple[str, ...] = ()
+    """Paths that were left out of the tree for holding credentials."""
 
     @property
     def awaits_tests(self) -> bool:

@@ -36,7 +36,7 @@ class Request:
     groups: tuple[str, ...] | None = None
     packages: tuple[str, ...] = ()
     """More to install, in the language's own notation. They are trusted."""
-    new_packages: Literal["allow", "deny"] | tuple[str, ...] = "allow"
+    new_packages: Literal["known", "allow", "deny"] | tuple[str, ...] = "allow"
     """A list holds names, or globs such as `@types/*`."""
     sources: Sources = field(default_factory=Sources.of_user, repr=False)
 
@@ -55,7 +55,7 @@ class NewPackage:
 
 def admit(packages: Iterable[NewPackage], request: Request, normalise: Callable[[str], str] = str) -> None:
     policy = request.new_packages
-    patterns = ["*"] if policy == "allow" else [] if isinstance(policy, str) else [*map(normalise, policy)]
+    patterns = ["*"] if policy in ("known", "allow") else [] if isinstance(policy, str) else [*map(normalise, policy)]
     for package in packages:
         if not package.from_index:
             raise DependencyError(
