@@ -137,9 +137,17 @@ class Verdict:
     """The best check that shows, or would show, the requested work done."""
     unmet: int = 0
     """How many of the expected tests were not seen to pass."""
+    gaps: tuple[str, ...] = ()
+    """What the checks did not cover, such as tests that did not run: sentences that name the files and say what to do.
+
+    A verdict that passed but has gaps is reported as `unverified`.
+    """
+    excluded: tuple[str, ...] = ()
+    """The test files and changed source files that were not checked because the setting `exclude` names them."""
 
     @property
     def passed(self) -> bool:
+        """Whether the checks that ran are green. See also `gaps`."""
         return not self.findings and not self.violations and bool(self.green)
 
     @property
