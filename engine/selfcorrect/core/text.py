@@ -2,9 +2,11 @@
 
 import codecs
 import re
+import unicodedata
 from pathlib import Path
 
 from selfcorrect.core.errors import UsageError
+from selfcorrect.core.secrets import find_secrets, known_secrets, private_keys
 
 MAX_DOCUMENT_BYTES = 1024 * 1024
 
@@ -18,6 +20,19 @@ _MARKS = (
 )
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;:]*[mK]")
+# Control characters but tab and line ends, line and paragraph separators, and Unicode's default-ignorable code points.
+_INVISIBLE = re.compile(
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f"
+    r"\u2028-\u202e\u2060-\u206f\u3164\ud800-\udfff\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb\ufffe\uffff"
+    r"\U00013430-\U0001343f\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]|\r(?!\n)"
+)
+# The flags of England, Scotland and Wales are the only emoji that are spelled with tag characters.
+_FLAGS = ("".join(chr(0xE0000 + ord(letter)) for letter in f"{code}\x7f") for code in ("gbeng", "gbsct", "gbwls"))
+_FLAG_OR_INVISIBLE = re.compile(f"(\U0001f3f4(?:{'|'.join(_FLAGS)}))|{_INVISIBLE.pattern}")
+_JOINING_SCRIPT = re.compile(r"[\u0620-\u06ff\u0700-\u08ff\u0900-\u0dff\u1000-\u109f\u1780-\u17b3\u1820-\u18aa]")
+_LONGEST_SECRET = 8000
+_LONGEST_LABEL = 40
 
 
 def split_mark(data: bytes) -> tuple[bytes, str | None]:
@@ -79,12 +94,67 @@ def plain(text: str) -> str:
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
+def without_colours(text: str) -> str:
+    return _COLOURS.sub("", text)
+
+
+def visible(text: str) -> str:
+    """Text for people to read: colour codes are dropped, and other invisible characters become escapes."""
+    return escape_invisible(without_colours(text))
+
+
+def escape_invisible(text: str) -> str:
+    r"""Write control, bidirectional and zero-width characters as escapes such as `\u202e`, so that none hides code.
+
+    Joiners and variation selectors stay where they are part of an emoji, or of a word in a script that needs them.
+    """
+
+    def escaped(found: re.Match[str]) -> str:
+        start, end = found.span()
+        if found[1] or _is_spelling(text[max(0, start - 1) : start], found[0], text[end : end + 1]):
+            return found[0]
+        return found[0].encode("unicode_escape").decode()
+
+    return _FLAG_OR_INVISIBLE.sub(escaped, text).replace("\r\n", "\n")
+
+
+def _is_spelling(before: str, character: str, after: str) -> bool:
+    if character in "\ufe0e\ufe0f":
+        return _is_pictograph(before) or after == "\N{COMBINING ENCLOSING KEYCAP}"
+    if character == "\N{ZERO WIDTH JOINER}" and (_is_pictograph(before) or before == "\ufe0f"):
+        return _is_pictograph(after)
+    return character in "\u200c\u200d" and bool(_JOINING_SCRIPT.match(before))
+
+
+def _is_pictograph(character: str) -> bool:
+    if not character or character.isascii():
+        return False
+    is_symbol = unicodedata.category(character) in ("So", "Sm") or character in "\u203c\u2049\u2139\u3030\u303d"
+    return is_symbol or "\U0001f000" <= character <= "\U0001faff"  # newer emoji than this Python knows
+
+
 def clip(text: str, limit: int) -> str:
-    """Keep the start and, with more room, the end, where a traceback says what happened."""
+    """Keep the start and, with more room, the end, where a traceback says what happened.
+
+    A secret that a cut would split is left out whole, since half of one could not be found and masked later.
+    """
     if len(text) <= limit:
         return text
-    head = limit // 3
-    return f"{text[:head]} [... {len(text) - limit:,} characters cut ...] {text[len(text) - limit + head :]}"
+    head = _secret_around(text, limit // 3)[0]
+    tail = _secret_around(text, len(text) - limit + limit // 3)[1]
+    return f"{text[:head]} [... {tail - head:,} characters cut ...] {text[tail:]}"
+
+
+def _secret_around(text: str, position: int) -> tuple[int, int]:
+    """The bounds of the secret that `position` lies in, or else that position twice."""
+    offset = max(0, position - _LONGEST_SECRET)
+    window = text[offset : position + _LONGEST_SECRET]
+    keys = [(start, end) for start, end, is_closed in private_keys(window) if is_closed]
+    for start, end in (*keys, *find_secrets(window, known_secrets())):
+        # Some secrets are recognised by the name or the URL around them, which a cut must not take away either.
+        if start - _LONGEST_LABEL < position - offset <= end:
+            return min(position, offset + start), offset + end
+    return position, position
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,0 +1,216 @@
+"""Finding secrets in text, by their shape and by their value.
+
+Known values are kept for the whole process, so every thread of a batch masks the secrets of every job.
+"""
+
+import json
+import os
+import re
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from urllib.parse import quote, unquote
+
+Span = tuple[int, int]
+
+_SHORTEST = 8  # a shorter value would match ordinary text, unless it mixes letters with other characters
+_SHORTEST_MIXED = 6
+_SHORTEST_FRAGMENT = 5
+_LONG_FRAGMENT = 16
+_MOST_REPEATED = 100
+
+_SECRET_NAME = re.compile(
+    r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?:_|$|\d)|(?:^|_)(?:PASS|PWD|PW|PAT|AUTH|SALT)$"
+)
+_HARMLESS_NAME = re.compile(
+    r"^PWD$|^GIT_CONFIG_|(?:^|_)(?:PUBLIC|SORT|CACHE|PARTITION|FOREIGN)_KEY$"
+    r"|_(?:FILE|PATH|DIR|BUDGET|TOKENS|URL|URI|ENDPOINT|HOST|NAME|TYPE|HEADER|PREFIX|FIELD|ALGORITHM|BACKEND|PROVIDER"
+    r"|LENGTH|SIZE|LIMIT|TTL|TIMEOUT|EXPIRY|LIFETIME|SECONDS|MINUTES|HOURS|DAYS|ENABLED|REQUIRED)$"
+)
+# A value that consists of these words alone is an example or a default, and also stands in ordinary code.
+_PLACEHOLDER = re.compile(
+    r"(?:(?:password|passwd|pass|pwd|pw|secret|token|key|api|access|username|user|admin|root|guest|postgresql|postgres"
+    r"|mysql|redis|localhost|local|development|dev|production|testing|test|example|sample|dummy|fake|default"
+    r"|placeholder|change|replace|me|your|my|here|todo|none|null|true|false|required|disabled|enabled|foo|bar|baz"
+    r"|hunter2|x)[-_. ]?){1,12}+|[*.]+|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{.*\}|<.*>|%(?:\(\w+\))?s|%\w+%|\[redacted.*",
+    re.I,
+)
+_CLASS_CHANGE = re.compile(r"[a-z](?=[A-Z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
+# A token starts a word, or follows an escape that a `repr` has spelled out: \n, or a colour's [31m.
+_TOKEN = re.compile(
+    r"""(?:(?<![A-Za-z0-9])|(?<=\\[nrt])|(?<=[\d\[]m))(?:
+        sk-(?=[\w-]{0,60}[0-9A-Z])[\w-]{20,} | [sr]k_(?:live|test)_\w{16,} | whsec_[\w+/]{24,}
+        | gh[pousr]_\w{30,} | github_pat_\w{30,} | gl(?:pat|rt|dt|ptt)-[\w-]{20,} | pypi-[\w-]{50,}
+        | (?:hf|npm|gsk|r8|shpat|shpss|lin_api|do[opr]_v1|ntn|sbp)_[A-Za-z0-9]{30,} | (?:xai|pplx)-[A-Za-z0-9]{40,}
+        | (?:AKIA|ASIA)[A-Z0-9]{16} | AIza[\w-]{35} | ya29\.[\w-]{20,} | GOCSPX-[\w-]{20,}
+        | (?:xox[abeprs]|xapp)-[\w-]{10,} | SG\.[\w-]{20,24}\.[\w-]{40,} | dckr_pat_[\w-]{20,} | hv[sb]\.[\w-]{24,}
+        | dapi[0-9a-f]{32} | \d{8,10}:AA[\w-]{32,} | AGE-SECRET-KEY-1[A-Z0-9]{50,}
+        | eyJ[\w-]{8,2000}\.eyJ[\w-]{8,}\.[\w-]{8,}
+        # As a test runner shortens them.
+        | (?:gh[pousr]_|github_pat_|glpat-|sk-(?:proj|ant)-|[sr]k_live_|xox[abeprs]-)[\w-]{1,30}\.\.\.[\w-]{4,}
+    ) | (?<=Bearer\ )(?=[\w.~+/-]{0,60}\d)[\w.~+/-]{20,}=*
+      | (?<=hooks\.slack\.com/services/)[\w/]{20,} | (?<=discord\.com/api/webhooks/)\d+/[\w-]{20,}""",
+    re.X | re.A,
+)
+_URL_PASSWORD = re.compile(r"://[^\s/:@'\"]{0,200}:([^\s/'\"]{1,200})(?=@)")
+# These count only where the value looks random, so that `token = get_token()` stays readable.
+_LABELLED = re.compile(
+    r"""(?:(?:secret|token|passw(?:or)?d|(?:api|access|secret|private|account)[_-]?key|[?&]sig(?:nature)?)
+        \\?["']?\]?\ {0,3}(?:[:=]|:\ str\ =)\ {0,3}\\?["']? | authorization["']?:\ ["']?(?:basic|token)\ )
+        ([\w+/~-]{20,}+=*)(?![(.\[]\w|\() | ://([\w-]{20,200}+)@""",
+    re.X | re.I | re.A,
+)
+_KEY_BLOCK = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(.*?)(-----END |\Z)", re.S)
+_BASE64_LINE = re.compile(r"[A-Za-z0-9/][A-Za-z0-9+/]{39,}=*")
+_BASE64_REST = re.compile(r"(?<![\w\[])[A-Za-z0-9/][A-Za-z0-9+/]{3,}=*")
+_CUT_AFTER = re.compile(r"""['"]? ?\[?(?:\.\.\.|…|\d+ chars\])""")
+_CUT_BEFORE = ("...", "…", "...] ", " chars]")
+
+_lock = threading.Lock()
+_registered: frozenset[str] = frozenset()
+
+
+def register_secrets(values: Iterable[str]) -> None:
+    """Mask these values in every prompt, report and store from now on. Short ones and placeholders are ignored."""
+    global _registered
+    new = spellings(value for value in values if not is_placeholder(value))
+    with _lock:
+        _registered |= new
+
+
+def register_variables(variables: Mapping[str, str]) -> None:
+    """Register the values that are secret, going by their names and their look. `DEBUG=true` is not."""
+    register_secrets(secret for name, value in variables.items() for secret in secrets_of_setting(name, value))
+
+
+def known_secrets() -> frozenset[str]:
+    """The registered values, and those of this process's secret-looking variables."""
+    return _registered | _host_secrets(tuple(os.environ.items()))
+
+
+@lru_cache(maxsize=1)
+def _host_secrets(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
+    # A random look is not enough here: CI systems keep commit hashes and run ids in variables.
+    named = [value for name, value in variables if is_secret_name(name) and _could_be_secret(value)]
+    return spellings([*named, *(password for _, value in variables for password in _url_passwords(value))])
+
+
+def secrets_of_setting(name: str, value: str) -> list[str]:
+    """What is secret in one variable or one entry of a credential file."""
+    is_secret = (is_secret_name(name) and _could_be_secret(value)) or looks_random(value)
+    return [value] if is_secret else [*_url_passwords(value), *shaped_secrets(value)]
+
+
+def is_secret_name(name: str) -> bool:
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).upper()
+    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
+
+
+def is_placeholder(value: str) -> bool:
+    return bool(_PLACEHOLDER.fullmatch(value.strip()))
+
+
+def looks_random(value: str) -> bool:
+    """Whether a value looks generated: one long word that keeps changing between digits, small and capital letters."""
+    if not re.fullmatch(r"(?=.*\d)[\w+/.~-]{16,}=*", value, re.A) or _is_path(value):
+        return False
+    return len(_CLASS_CHANGE.findall(value)) >= max(4, len(value) // 8)
+
+
+def _could_be_secret(value: str) -> bool:
+    return not is_placeholder(value) and not _is_path(value)
+
+
+def _is_path(value: str) -> bool:
+    return bool(re.fullmatch(r"(?:~|\.{0,2})/[a-z.][a-z_.-]*(?:/[\w.-]+)+", value))
+
+
+def _url_passwords(value: str) -> list[str]:
+    return [password for found in _URL_PASSWORD.findall(value) if not is_placeholder(password := unquote(found))]
+
+
+def spellings(secrets: Iterable[str]) -> frozenset[str]:
+    """Each line of each secret that is long enough to search for, also as JSON and a URL would escape it."""
+    lines = {line.strip() for secret in secrets for line in secret.splitlines() if not line.startswith("-----")}
+    kept = (line for line in lines if len(line) >= (_SHORTEST_MIXED if _is_mixed(line) else _SHORTEST))
+    return frozenset(
+        form for line in kept for form in (line, json.dumps(line)[1:-1], quote(line, safe="", errors="replace"))
+    )
+
+
+def _is_mixed(value: str) -> bool:
+    return bool(re.search(r"[A-Za-z]", value) and re.search(r"[^A-Za-z_. -]", value))
+
+
+def has_token(text: str) -> bool:
+    """Whether the text holds a token in the shape of a well-known service."""
+    return bool(_TOKEN.search(text))
+
+
+def shaped_secrets(text: str) -> list[str]:
+    """The parts of a text that have the shape of a credential."""
+    return [text[start:end] for start, end in _merged(_shaped(text))]
+
+
+def find_secrets(text: str, known: Iterable[str]) -> list[Span]:
+    """Where the secrets in a text are, in order and without overlap. No span holds a line break."""
+    spans = list(_shaped(text))
+    # What its context gives away in one place is also a secret in the others.
+    repeated = dict.fromkeys(value for start, end in spans if looks_random(value := text[start:end]))
+    for secret in (*known, *list(repeated)[:_MOST_REPEATED]):
+        if secret[:_SHORTEST_FRAGMENT] in text or secret[-_SHORTEST_FRAGMENT:] in text:
+            spans += _occurrences(secret, text)
+    return _merged(spans)
+
+
+def _shaped(text: str) -> Iterator[Span]:
+    yield from (found.span() for found in _TOKEN.finditer(text))
+    yield from (found.span(1) for found in _URL_PASSWORD.finditer(text) if not is_placeholder(found[1]))
+    yield from (found.span(group) for found in _LABELLED.finditer(text) for group in (1, 2) if _is_random(found, group))
+    for block in _KEY_BLOCK.finditer(text):
+        # The heading alone also stands in code that handles keys.
+        lines = [found.span() for found in _BASE64_LINE.finditer(text, *block.span(1))]
+        yield from lines
+        if lines and block[2]:
+            yield from (found.span() for found in _BASE64_REST.finditer(text, *block.span(1)))
+
+
+def _is_random(found: re.Match[str], group: int) -> bool:
+    return looks_random(found[group] or "")
+
+
+def _occurrences(secret: str, text: str) -> Iterator[Span]:
+    """The whole value, and its start or end where a program has cut it, as pytest does: 'ghp_Zx81...Qw3'."""
+    pattern = re.escape(secret) if len(secret) >= _SHORTEST else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+    yield from (found.span() for found in re.finditer(pattern, text))
+    if len(secret) <= _SHORTEST:
+        return
+    uncut = _LONG_FRAGMENT if looks_random(secret) else len(secret)
+    for start, end in _prefixes(secret, text):
+        if end - start >= uncut or _CUT_AFTER.match(text, end):
+            yield start, end
+    for start, end in _prefixes(secret[::-1], text[::-1]):
+        if end - start >= uncut or text.endswith(_CUT_BEFORE, 0, len(text) - end):
+            yield len(text) - end, len(text) - start
+
+
+def _prefixes(secret: str, text: str) -> Iterator[Span]:
+    end = 0
+    while (start := text.find(secret[:_SHORTEST_FRAGMENT], end)) >= 0:
+        end = start + len(os.path.commonprefix([secret, text[start : start + len(secret)]]))  # noqa: RUF071
+        yield start, end
+
+
+def _merged(spans: Iterable[Span]) -> list[Span]:
+    merged: list[Span] = []
+    for start, end in sorted(spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1])
+        else:
+            merged.append((start, end))
+    return merged
+
+
+def private_keys(text: str) -> list[tuple[int, int, bool]]:
+    """The start and end of each private key in PEM form, and whether its last line is there."""
+    return [(*block.span(), bool(block[2])) for block in _KEY_BLOCK.finditer(text)]
