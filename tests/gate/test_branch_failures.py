@@ -33,7 +33,7 @@ def test_a_new_failure_is_told_from_an_old_one(repo):
 
 def test_old_failures_do_not_count_even_when_their_test_moves(repo):
     moved = {"tests/test_old.py": None, "tests/test_older.py": RED["tests/test_old.py"]}
-    repo.commit({**RED, "tests/test_unloadable.py": "import calc.gone\ndef test_it(): pass\n"})
+    repo.commit({**RED, "tests/test_unloadable.py": "import gone\ndef test_it(): pass\n"})
     result = repo.branch({**HARMLESS, **moved}).judge()
     assert (result.status, result.findings) == ("passed", ())
     assert set(result.preexisting_failures) == {"tests/test_older.py::test_old", "tests/test_unloadable.py"}

@@ -1,7 +1,7 @@
 """What the validator says of a tree."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -37,6 +37,11 @@ def definition_of(test: str) -> tuple[str, str]:
     """A test's file, and its dotted name in that file's outline."""
     path, _, name = without_parameters(test).partition("::")
     return path, name.replace("::", ".").replace(" > ", ".")
+
+
+def listed(paths: Sequence[str], most: int = 5) -> str:
+    """The first few paths, and how many more there are."""
+    return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if len(paths) > most else "")
 
 
 def satisfies(evidence: Evidence, required: Evidence) -> bool:
@@ -170,7 +175,9 @@ class Verdict:
 
     @property
     def summary(self) -> str:
-        """One sentence."""
+        """One sentence, and a second that names what was excluded from a pass."""
+        if self.passed and self.excluded:
+            return f"{self.counts}. Left out by `exclude`: {listed(self.excluded)}."
         if self.failure == "no-tests":
             reason = self.findings[0].message
             return f"{reason[0].upper()}{reason[1:]}."

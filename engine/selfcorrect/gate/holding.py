@@ -3,13 +3,14 @@
 from selfcorrect.core.config import project_table
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.validator import Policy
+from selfcorrect.validator.inline_tests import with_inline_tests_of
 from selfcorrect_sandboxes import File
 
 
 def with_tests_of(base: Tree, merged: Tree, policy: Policy) -> Tree:
     """Everything that has a say in what passing means is as the base has it, and all else as the merge has it."""
     # Twice, because the base's configuration, once it is back, may count other files as tests than the branch's.
-    return _restored(base, _restored(base, merged, policy), policy)
+    return with_inline_tests_of(base, _restored(base, _restored(base, merged, policy), policy))
 
 
 def _restored(base: Tree, tree: Tree, policy: Policy) -> Tree:

@@ -6,12 +6,13 @@ from dataclasses import replace
 from selfcorrect.core.events import Emit
 from selfcorrect.core.result import Result
 from selfcorrect.core.text import plural
-from selfcorrect.core.verdict import Evidence, Finding, Verdict, Violation, satisfies, strongest
+from selfcorrect.core.verdict import Evidence, Finding, Verdict, Violation, listed, satisfies, strongest
 from selfcorrect.gate import failures, scope
 from selfcorrect.gate.merging import Merge
 from selfcorrect.gate.runs import Runs, run_checks
 from selfcorrect.gate.succession import Succession
 from selfcorrect.validator import Bench, Policy
+from selfcorrect.validator.gaps import change_gaps, changes_behind, excluded_files
 
 Judge = Callable[[Merge], Result]
 
@@ -20,7 +21,7 @@ _LOST_TESTS = ("skipped-test", "missing-test")
 
 def judge(merge: Merge, policy: Policy, bench: Bench, emit: Emit, *, allow_test_changes: bool = False) -> Result:
     """`policy` is the base's."""
-    runs = run_checks(merge.before.tree, merge.after.tree, policy, bench, emit)
+    runs = run_checks(merge, policy, bench, emit)
     result = Result.of(runs) if isinstance(runs, Verdict) else _weigh(merge, runs, allow_test_changes)
     notes = (*result.notes, *scope.blind_spots(merge))
     return replace(result, base=merge.base, head=merge.head, merged_tree=merge.tree_id, notes=notes)
@@ -29,6 +30,8 @@ def judge(merge: Merge, policy: Policy, bench: Bench, emit: Emit, *, allow_test_
 def _weigh(merge: Merge, runs: Runs, allow_test_changes: bool) -> Result:
     own, succession = runs.merged.baseline, Succession(runs.base, runs.merged)
     new, old = failures.split(own.findings, runs.base.baseline, succession.former_ids)
+    hiding = _hiding_changes(merge, runs, old)
+    new, old = [*new, *hiding.values()], [found for found in old if found not in hiding]
     changes = dict(succession.violations(runs.held))
     # A test that goes missing while no test file changes was lost through the code, and no flag allows that.
     by_edit, by_code = (changes.values(), ()) if succession.edited else ((), changes.values())
@@ -40,7 +43,8 @@ def _weigh(merge: Merge, runs: Runs, allow_test_changes: bool) -> Result:
 
     new += _unsound(merge, runs, known=new)
     evidence = strongest(case.origin for case in own.cases if case.outcome == "passed")
-    verdict = Verdict(own.cases, tuple(new or _gaps(runs, old, evidence)), (*firm, *refused), evidence, own.unmet)
+    verdict = Verdict(own.cases, tuple(new or _too_little(runs, old, evidence)), (*firm, *refused), evidence, own.unmet)
+    verdict = _with_gaps(verdict, merge, runs)
     return replace(
         Result.of(verdict),
         message=_message(verdict, old, refused),
@@ -49,6 +53,25 @@ def _weigh(merge: Merge, runs: Runs, allow_test_changes: bool) -> Result:
         rewritten_tests=tuple(test for test, change in changes.items() if change.kind == "weakened-test"),
         notes=(f"--allow-test-changes let {plural(len(excused), 'change')} through.",) if excused else (),
     )
+
+
+def _hiding_changes(merge: Merge, runs: Runs, old: list[Finding]) -> dict[Finding, Finding]:
+    """Old failures that are not excused, each with a hint: test files that do not load, and import changed code."""
+    hiding = {}
+    for found in old:
+        place = found.test or found.file or ""
+        if changed := changes_behind(place, merge.before.tree, merge.after.tree, runs.merged.policy):
+            hint = f"It does not load on the base either, so it cannot judge the change to {listed(changed)}."
+            hiding[found] = replace(found, hint=f"{hint} Repair it first, or list it in `exclude` on the base.")
+    return hiding
+
+
+def _with_gaps(verdict: Verdict, merge: Merge, runs: Runs) -> Verdict:
+    """The merge's own run knows which tests did not run, but not what the branch changed."""
+    before, after, policy = merge.before.tree, merge.after.tree, runs.merged.policy
+    unjudged = (*change_gaps(before, after, policy, verdict.cases), *scope.withheld_changes(merge, policy))
+    gaps = tuple(dict.fromkeys((*runs.merged.baseline.gaps, *unjudged)))
+    return replace(verdict, gaps=gaps, excluded=excluded_files(before, after, policy))
 
 
 def _unsound(merge: Merge, runs: Runs, known: list[Finding]) -> list[Finding]:
@@ -68,7 +91,7 @@ def _lost_scripts(runs: Runs) -> Iterator[Violation]:
             yield Violation("lost-script", f"{path} runs on the base, but the merge no longer has it.", path)
 
 
-def _gaps(runs: Runs, old: list[Finding], evidence: Evidence | None) -> Iterator[Finding]:
+def _too_little(runs: Runs, old: list[Finding], evidence: Evidence | None) -> Iterator[Finding]:
     """Why a run with no new failure still shows too little. The validator asks only where nothing fails."""
     required = runs.base.policy.settings.require_evidence
     if old and (unreached := failures.unreached(runs.merged)):
@@ -83,7 +106,7 @@ def _gaps(runs: Runs, old: list[Finding], evidence: Evidence | None) -> Iterator
 
 
 def _message(verdict: Verdict, old: list[Finding], allowable: list[Violation]) -> str:
-    parts = [verdict.summary]
+    parts = [verdict.summary, *(verdict.gaps if verdict.passed else ())]
     if old:
         parts.append(f"The base has {plural(len(old), 'failure')} that the merge has too.")
     if allowable:

@@ -29,6 +29,8 @@ class Contents:
     """Paths that were left out for holding credentials."""
     external: Mapping[str, str]
     """Submodules and LFS files, whose content is not in the repository, each with the id that stands for it."""
+    secret_ids: Mapping[str, str]
+    """Git's id for the content of each of the `secrets`, which tells whether it changed."""
 
 
 class _Entry(NamedTuple):
@@ -59,7 +61,8 @@ class ObjectReader:
             for entry in entries
             if entry.mode == _SUBMODULE or _LFS_POINTER.match(files[entry.path].data)
         }
-        return Contents(Tree(files).without(secrets), secrets, external)
+        secret_ids = {entry.path: entry.id for entry in entries if entry.path in secrets}
+        return Contents(Tree(files).without(secrets), secrets, external, secret_ids)
 
     def _blob(self, object_id: str) -> bytes:
         if object_id not in self._blobs:

@@ -8,6 +8,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 from selfcorrect.gate import failures
 from selfcorrect.gate.holding import with_tests_of
+from selfcorrect.gate.merging import Merge
 from selfcorrect.validator import Bench, Contract, Policy, prepare, validate
 from selfcorrect.validator.toolchains import detect
 
@@ -26,8 +27,11 @@ class Runs:
         return self.base.expected if self.base.policy.clean_run else ()
 
 
-def run_checks(before: Tree, after: Tree, policy: Policy, bench: Bench, emit: Emit) -> Runs | Verdict:
+def run_checks(merge: Merge, policy: Policy, bench: Bench, emit: Emit) -> Runs | Verdict:
     """A verdict alone means that the code was refused unseen."""
+    before, after = merge.before.tree, merge.after.tree
+    # Every result is about the merge, so the files that count as withheld are the merge's.
+    policy = replace(policy, private_files=merge.after.secrets)
     emit(Step("Running the checks on the base"))
     base = prepare(before, policy, bench)
     if after == before:
@@ -58,5 +62,7 @@ def _run_afresh(tree: Tree, policy: Policy, bench: Bench) -> Contract:
 def _own_policy(before: Tree, after: Tree, policy: Policy) -> Policy:
     """The settings stay the base's. The examples are the merge's, as is the language if the base has no tests."""
     goal = after.text(policy.prompt_file) if policy.prompt_file else policy.goal
-    toolchain = policy.toolchain if policy.toolchain.test_files(before) else detect(after, goal)
+    toolchain = (
+        policy.toolchain if policy.toolchain.test_files(before) else detect(after, goal, policy.settings.exclude)
+    )
     return replace(policy, goal=goal, toolchain=toolchain)

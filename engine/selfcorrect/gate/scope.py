@@ -6,8 +6,10 @@ from contextlib import suppress
 from selfcorrect.core.config import PROJECT_FILE, Committed, project_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.text import clip
-from selfcorrect.core.verdict import Violation
+from selfcorrect.core.verdict import Violation, listed
 from selfcorrect.gate.merging import Merge
+from selfcorrect.validator import Policy
+from selfcorrect.validator.gaps import counted
 
 
 def settings_change(merge: Merge) -> Iterator[Violation]:
@@ -32,6 +34,18 @@ def external_changes(merge: Merge) -> Iterator[Violation]:
     for path in sorted(path for path in {*before, *after} if before.get(path) != after.get(path)):
         reason = f"{path} is a submodule or an LFS file, so its change cannot be judged: validate a checkout instead."
         yield Violation("unjudged-change", reason, path)
+
+
+def withheld_changes(merge: Merge, policy: Policy) -> Iterator[str]:
+    """The gap that is left by changes to source files which the sandbox does not get."""
+    before, after = merge.before.secret_ids, merge.after.secret_ids
+    changed = sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
+    # A file that no longer holds a key is judged as any other.
+    if paths := counted(merge.after.tree, policy, [path for path in changed if path not in merge.after.tree]):
+        yield (
+            f"The change to {listed(paths)} was not judged: a file that holds a private key is kept out of the "
+            "sandbox. Move the key to a file of its own, or list the path in `exclude`."
+        )
 
 
 def blind_spots(merge: Merge) -> Iterator[str]:

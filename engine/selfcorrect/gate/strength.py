@@ -1,17 +1,45 @@
 """How much a test demands, read from its text. It catches a test that was gutted while the code is still right."""
 
 import re
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import definition_of
 from selfcorrect.validator import Policy
+from selfcorrect.validator.inline_tests import inline_tests
+from selfcorrect.validator.languages import files_with_tests, language_of
 
 _STRINGS = r"""(?P<quote>"{3}|'{3})[\s\S]*?(?P=quote)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"""
 _ASSERTION = re.compile(r"\b(?:assert\w*\b(?![ (]*(?:True|true|1)[ )]*(?:[,;]|$))|(?:expect|raises|warns) ?\()", re.M)
 _EQUALITY = re.compile(r"(?<![=!<>])===?|\bis (?!not\b)|(?<!Not)Equals?\(|\.toBe\(|\.equal\(|_eq!?\(|assertIs(?!Not)")
 _WAY_OUT = re.compile(r"\breturn;?\s*$|\b(?:except|catch|suppress)\b|\bor True\b|\|\| true\b|\bif \(?[Ff]alse\b", re.M)
+_ANY_CHECK = re.compile(
+    r"(?i:\b\w*assert\w*|\b(?:expect|require|check)(?:_\w+)? ?[({.]|\bshould\b|\braises\b)"
+    r"|\b[tb]\.(?:Error|Fatal|Fail|is|ok|equal|deepEqual|true|throws)|\bexit 1\b|\bpanic[!(]"
+)
+_SKIP = re.compile(r"\b(?:skip\w*|Skip\w*|todo|xit|xdescribe|xfail)\b|#\[ignore|@(?:Disabled|Ignore)\b")
+
+
+def weakened_files(before: Tree, after: Tree, paths: Collection[str]) -> Iterator[str]:
+    """Those of the test files `paths` that have fewer assertions or more skips than before, in any language.
+
+    A test may move: the total over all changed test files of the language must have fallen too.
+    """
+    changed, was, now = after.changes_from(before), files_with_tests(before), files_with_tests(after)
+    for path in (path for path in changed if path in paths):
+        peers = [each for each in changed if language_of(each) is was[path]]
+        old, new = _checks(before, filter(was.__contains__, peers)), _checks(after, filter(now.__contains__, peers))
+        if new < old and (path not in now or _checks(after, [path]) < _checks(before, [path])):
+            yield path
+
+
+def _checks(tree: Tree, paths: Iterable[str]) -> int:
+    """The number of assertions, less that of skips."""
+    texts = ("\n".join(inline_tests(tree, path)) or tree.text(path) for path in paths)
+    code = (re.sub(rf"{_STRINGS}|/\*[\s\S]*?\*/|//.*|#(?!\[).*", '""', text) for text in texts)
+    return sum(len(_ANY_CHECK.findall(each)) - len(_SKIP.findall(each)) for each in code)
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,12 @@ from functools import cached_property
 
 from selfcorrect.core.verdict import Case, Verdict, Violation, spellings
 from selfcorrect.gate.failures import is_one_test
-from selfcorrect.gate.strength import Reading
+from selfcorrect.gate.strength import Reading, weakened_files
 from selfcorrect.validator import Contract
+from selfcorrect.validator.checks import WHOLE_SUITE
+from selfcorrect.validator.gaps import counted
+from selfcorrect.validator.inline_tests import altered_inline_tests
+from selfcorrect.validator.languages import files_with_tests
 
 
 class Succession:
@@ -15,7 +19,7 @@ class Succession:
 
     def __init__(self, base: Contract, merged: Contract) -> None:
         self._base, self._merged = base, merged
-        self.edited = base.frozen != merged.frozen
+        self.edited = base.frozen != merged.frozen or bool(altered_inline_tests(base.base, merged.base))
         self._before, self._after = Reading(base.base, base.policy), Reading(merged.base, merged.policy)
         self._cases: defaultdict[str, list[Case]] = defaultdict(list)
         for case in merged.baseline.cases:
@@ -34,6 +38,23 @@ class Succession:
 
     def violations(self, held: Verdict) -> Iterator[tuple[str, Violation]]:
         """`held` is the verdict on the merged code under the base's tests."""
+        found = list(self._of_reported_tests(held))
+        return iter(found) if found else self._of_unreported_tests(held)
+
+    def _of_unreported_tests(self, held: Verdict) -> Iterator[tuple[str, Violation]]:
+        """Tests that no report lists, as those of a second language, leave only text and exit codes to go by."""
+        before, after = self._base.base, self._merged.base
+        reported = {case.id.partition("::")[0] for case in self._base.baseline.cases}
+        unreported = [path for path in files_with_tests(before) if path not in reported]
+        for path in weakened_files(before, after, counted(before, self._base.policy, unreported)):
+            reason = f"{path} has fewer assertions, or more skips, than on the base."
+            yield path, Violation("weakened-test", reason, path)
+        failure = next((found for found in held.findings if found.test == WHOLE_SUITE), None)
+        if failure and self.edited and not self._merged.baseline.findings and not self._base.baseline.findings:
+            reason = f"The test command passes only with the branch's tests. The base's give: {failure.headline}"
+            yield WHOLE_SUITE, Violation("weakened-test", reason)
+
+    def _of_reported_tests(self, held: Verdict) -> Iterator[tuple[str, Violation]]:
         failures = {name: found for found in held.findings for name in spellings(found.test or "")}
         still_pass = {name for test in held.green for name in spellings(test)}.difference(failures)
         for test in self._tests:

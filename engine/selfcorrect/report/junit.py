@@ -47,6 +47,10 @@ def _cases(result: Result) -> Iterator[TestCase]:
     for violation in verdict.violations:
         name = ": ".join(filter(None, (violation.kind, violation.path)))
         yield _case(f"{_OWN_GROUP}.violations", name, Failure(_text(violation.reason), violation.kind))
+    for number, gap in enumerate(verdict.gaps if result.status == "unverified" else (), 1):
+        yield _case(f"{_OWN_GROUP}.unverified", f"gap {number}", Failure(_text(gap), "unverified"))
+    for path in verdict.excluded:
+        yield _case(f"{_OWN_GROUP}.excluded", path, Skipped("The setting `exclude` names it.", "excluded"))
     for path in result.conflicts:
         yield _case(f"{_OWN_GROUP}.conflicts", path, Failure("The branch and its base conflict here.", "conflict"))
 

@@ -1,7 +1,7 @@
 """What a candidate must do to pass. It is settled before any author writes, and no author can change it."""
 
 import re
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -11,6 +11,8 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import MODEL_TESTS_MARK, Evidence, Verdict, Violation, spellings, strongest
 from selfcorrect.validator import checks
 from selfcorrect.validator.check import Check
+from selfcorrect.validator.checks.exclusion import Excluding
+from selfcorrect.validator.frozen_tests import frozen_in_other_languages
 from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect.validator.toolchains import Toolchain
 
@@ -59,18 +61,27 @@ class Policy:
         is_marked = path in tree and MODEL_TESTS_MARK.encode() in tree[path].data[:200]
         return "model-tests" if path in self.model_tests or is_marked or is_new else "user-tests"
 
+    def excluded(self, paths: Iterable[str]) -> Collection[str]:
+        """Those of the paths that the setting `exclude` names."""
+        return Tree.of_empty(paths).matching(self.settings.exclude) if self.settings.exclude else ()
+
     def checks(self, base: Tree) -> tuple[Check, ...]:
         chain = self.toolchain
         origin = partial(self.origin, base)
+        suite = checks.command_suite(self.settings, chain, origin) or chain.suite(origin)
         possible = (
-            checks.command_suite(self.settings, chain, origin) or chain.suite(origin),
+            self._excluding(suite, self.settings.test_command),
             *checks.configured(self.settings, chain),
             *checks.in_prompt(self.goal, self.settings, chain),
             chain.examples(self.goal),
-            chain.clean_run(base, self.planned, self.settings) if self.clean_run else None,
+            self._excluding(chain.clean_run(base, self.planned, self.settings)) if self.clean_run else None,
             chain.soundness(base),
         )
         return tuple(check for check in possible if check)
+
+    def _excluding(self, check: Check | None, command: str | None = None) -> Check | None:
+        globs = self.settings.exclude
+        return Excluding(check, globs, self.toolchain, command) if check and globs else check
 
     def frozen(self, tree: Tree) -> dict[str, object]:
         settings = {path: tree[path] for path in (PROJECT_FILE, self.prompt_file) if path in tree and path}
@@ -80,8 +91,9 @@ class Policy:
         }
         answers = {path: file for path, file in answers.items() if path not in named_files(self.goal)}
         parts = dict(self.toolchain.frozen(tree))
-        for path, part in checks.frozen_by(self.settings, tree).items():
-            # Both may hold a part of one file, such as pyproject.toml.
+        others = frozen_in_other_languages(tree, self.toolchain)
+        for path, part in (*others.items(), *checks.frozen_by(self.settings, tree).items()):
+            # Each may hold a part of one file, such as pyproject.toml.
             parts[path] = tree[path] if tree[path] in (part, parts.get(path)) else (parts.get(path), part)
         return {**parts, **answers, **named, **settings}
 

@@ -20,7 +20,8 @@ def expected_tests(seen: Observation, base: Tree, policy: Policy) -> dict[str, E
     loaded = {case.id.partition("::")[0] for case in (*seen.cases, *seen.unreached)}
     unreached = {case.id.partition("::")[0] for case in seen.unreached}
     skippable: set[str] = set()
-    for path in policy.toolchain.test_files(base):
+    excluded = policy.excluded(policy.toolchain.test_files(base))
+    for path in (path for path in policy.toolchain.test_files(base) if path not in excluded):
         is_unloaded = not unloaded.isdisjoint((path, *parents(path)))
         is_unloaded |= not (seen.complete or unreached or path in loaded)
         for test in policy.toolchain.defined_tests(base, path) if is_unloaded or path in unreached else ():

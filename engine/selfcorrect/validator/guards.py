@@ -4,6 +4,7 @@ from selfcorrect.core.config import project_table
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
 from selfcorrect.validator.contract import Contract
+from selfcorrect.validator.inline_tests import altered_inline_tests
 
 
 def violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
@@ -15,6 +16,11 @@ def violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
         for path in candidate.changes_from(base)
         if before.get(path) != after.get(path) and path not in welcome
     ]
+    found += (
+        Violation("frozen-file", f"The tests inside {path} were changed, but tests are frozen. Keep them.", path)
+        for path in altered_inline_tests(base, candidate)
+        if path not in before
+    )
     if project_table(base.text("pyproject.toml")) != project_table(candidate.text("pyproject.toml")):
         found.append(
             Violation("frozen-file", "The selfcorrect settings in pyproject.toml were changed.", "pyproject.toml")

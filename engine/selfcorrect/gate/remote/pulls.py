@@ -111,6 +111,8 @@ class PullGate:
             return Decision("held", f"It touches protected paths: {_some(paths)}.", result, merge)
         if is_inconclusive(result):
             return Decision("held", f"The checks were not conclusive: {result.message}", result, merge)
+        if result.status == "unverified":  # no revision of the branch could make its tests run
+            return Decision("held", result.message, result, merge)
         faults = [*map(label, result.findings), *(violation.reason for violation in result.violations)]
         reason = f"{result.message} {_some(faults)}" if faults and result.failure != "no-tests" else result.message
         return Decision("passed" if result.passed else "failed", reason, result, merge)

@@ -1,6 +1,7 @@
 """One toolchain a language. Any module here that lists some in `TOOLCHAINS` is picked up."""
 
 import pkgutil
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 
@@ -10,8 +11,12 @@ from selfcorrect.validator.toolchains.base import Toolchain
 __all__ = ["Toolchain", "detect"]
 
 
-def detect(tree: Tree, goal: str = "") -> Toolchain:
-    """Python, where nothing speaks for another."""
+def detect(tree: Tree, goal: str = "", exclude: Sequence[str] = ()) -> Toolchain:
+    """The toolchain of the project's main language: Python, where nothing speaks for another.
+
+    Files that match the globs in `exclude` have no say.
+    """
+    tree = tree.without(tree.matching(exclude)) if exclude else tree
     return max(_toolchains(), key=lambda each: (each.claim(tree, goal), each.name == "Python"))
 
 

@@ -4,12 +4,12 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from selfcorrect.core.tree import Tree, per_tree
+from selfcorrect.core.tree import Tree, parents, per_tree
 from selfcorrect.validator.toolchains.javascript.layout import holding_tests
 from selfcorrect.validator.toolchains.javascript.manifest import MANIFEST, manifest
 from selfcorrect.validator.toolchains.javascript.modules import resolve
 from selfcorrect.validator.toolchains.javascript.plan import Step, plan
-from selfcorrect.validator.toolchains.javascript.scripts import unquoted
+from selfcorrect.validator.toolchains.javascript.scripts import commands, unquoted
 
 _SUPPORT = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__(?:tests|mocks|snapshots|fixtures)__)/|\.(?:snap|snapshot)$")
 _SETTINGS = re.compile(
@@ -37,8 +37,14 @@ def frozen(tree: Tree) -> Mapping[str, object]:
     hooks = {found for path in (*settings, MANIFEST) for found in _hooks(tree, path)}
     whole = {*holding_tests(tree), *settings, *hooks, *filter(_SUPPORT.search, tree)}
     result: dict[str, object] = {}
+    tested = {folder for path in holding_tests(tree) for folder in parents(path)}
     for path in (path for path in tree if posixpath.basename(path) == MANIFEST):
-        if keys := {key: value for key, value in manifest(tree, path).items() if key in _KEYS}:
+        content = manifest(tree, path)
+        keys = {key: value for key, value in content.items() if key in _KEYS}
+        if posixpath.dirname(path) in tested and isinstance(scripts := content.get("scripts"), dict):
+            script = commands({name: text for name, text in scripts.items() if isinstance(text, str)})
+            keys |= {"scripts": script} if script else {}
+        if keys:
             result[path] = keys
     if MANIFEST in tree and steps != plan(tree.without([MANIFEST])):
         result[MANIFEST] = (result.get(MANIFEST), steps)

@@ -1,0 +1,71 @@
+"""Python tests that skip because a module of the project's own has to be compiled or generated first."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+
+from selfcorrect.core.tree import Tree, parents, per_tree
+from selfcorrect.validator.gaps.imports import imported_closure, imported_modules
+from selfcorrect.validator.gaps.reach import Reach
+from selfcorrect.validator.languages import NATIVE, is_own, language_of
+from selfcorrect.validator.toolchains.python import modules
+
+_DEFINES_MODULE = re.compile(
+    r"\bPyInit_(\w+)|\b(?:PYBIND11_MODULE|NB_MODULE|BOOST_PYTHON_MODULE)\(\s*(\w+)"
+    r"|#\[pymodule\b[^\]]*\]\s*(?:#\[[^\]]*\]\s*)*(?:pub )?(?:fn|mod) (\w+)"
+)
+_DECLARES_MODULE = re.compile(r"""(?:Extension\(\s*(?:name\s*=\s*)?|\bmodule-name\s*=\s*)["'](?:\w+\.)*(\w+)["']""")
+_IMPORT_OR_SKIP = re.compile(r"""\bimportorskip\(\s*["']([\w.]+)["']""")
+
+
+def skipped_for_unbuilt(reach: Reach) -> dict[str, str]:
+    """Each test file with such skips, and the module that it needs."""
+    tree, found = reach.tree, dict[str, str]()
+    skipped = {case.id for case in reach.cases if case.outcome == "skipped"}
+    files = sorted(path for path in {test.partition("::")[0] for test in skipped} if path.endswith(".py"))
+    ran = {case.id.partition("::")[0] for case in reach.cases if case.outcome != "skipped"}
+    sources = _extension_sources(tree) if files else {}
+    for path in files:
+        for module in _needed(tree, path, sources, is_all_skipped=path not in ran):
+            source = sources.get(module.rpartition(".")[2])
+            language = language_of(source or "") or NATIVE
+            # Where the commands build it and other tests in the file ran, the skips have another cause.
+            if not (source and reach.policy.excluded([source])) and not (path in ran and reach.builds(language)):
+                found.setdefault(path, module)
+    return found
+
+
+def _needed(tree: Tree, path: str, sources: Mapping[str, str], *, is_all_skipped: bool) -> Iterator[str]:
+    """The project's modules without Python source on which a skip in this file may depend."""
+    conftests = (posixpath.join(folder, "conftest.py") for folder in ("", *parents(path)))
+    deciding = [path, *(each for each in conftests if "skip" in tree.text(each))]
+    demanded = [module for file in deciding for module in _IMPORT_OR_SKIP.findall(tree.text(file))]
+    for module in demanded:
+        top, is_missing = module.partition(".")[0], not modules.find_module(tree, module, path)
+        if is_missing and "." in module and modules.find_module(tree, top, path) and not _is_folder(tree, module):
+            yield module
+    # A module in Python cannot be imported either if it needs an extension.
+    wrappers = filter(None, (modules.find_module(tree, module, path) for module in demanded if is_all_skipped))
+    for file in (*deciding, *(each for wrapper in wrappers for each in imported_closure(tree, wrapper))):
+        for parts in (module.split(".") for module in sorted(imported_modules(tree, file) if sources else ())):
+            names = (".".join(parts[: end + 1]) for end, part in enumerate(parts) if part in sources)
+            yield from (name for name in names if not modules.find_module(tree, name, file))
+
+
+def _is_folder(tree: Tree, module: str) -> bool:
+    return any(posixpath.normpath(posixpath.join(root, *module.split("."))) in tree.folders for root in modules.ROOTS)
+
+
+@per_tree
+def _extension_sources(tree: Tree) -> Mapping[str, str]:
+    """The last part of each extension module's name, and the file that defines or declares it."""
+    found: dict[str, str] = {}
+    for path in tree:
+        name = posixpath.basename(path)
+        if name in ("setup.py", "pyproject.toml") and is_own(tree, path):
+            found = dict.fromkeys(_DECLARES_MODULE.findall(tree.text(path)), path) | found
+        elif name.endswith(".pyx") and is_own(tree, path):
+            found[name.removesuffix(".pyx")] = path
+        elif name.endswith((*NATIVE.suffixes, ".rs")) and is_own(tree, path):
+            found |= {"".join(groups): path for groups in _DEFINES_MODULE.findall(tree.text(path))}
+    return found
