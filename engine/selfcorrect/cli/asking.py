@@ -38,6 +38,22 @@ class TerminalDecider:
                     if hint := self._ask("What should the model do instead? "):
                         return Decision("reject", hint)
 
+    def allow_package(self, name: str, file: str) -> Decision:
+        warning = (
+            f"The change adds {name} to {file!a}. It is not well known, and your request does not name it. "
+            "Models invent package names, and anyone can publish under such a name."
+        )
+        self._console.print(Text(warning, "yellow"))
+        while True:
+            answer = self._ask(f"Allow {name}? [y]es, [N]o, [s]top: ")
+            match answer if answer is None else answer.lower():
+                case "y" | "yes":
+                    return Decision("accept")
+                case "" | "n" | "no":
+                    return Decision("reject")
+                case "s" | "stop" | "q" | "quit" | None:
+                    return Decision("stop")
+
     def hint(self, reason: str) -> str | None:
         self._console.print(Text(reason, "yellow"))
         return self._ask("Give the model a hint, or press Enter to give up: ")

@@ -16,6 +16,9 @@ class Decider(Protocol):
     def confirm(self) -> Decision:
         """Whether the change that was proposed may run."""
 
+    def allow_package(self, name: str, file: str) -> Decision:
+        """Whether the change may add to `file` a package that is neither well known nor named in the request."""
+
     def hint(self, reason: str) -> str | None:
         """The loop is stuck. None lets it give up."""
 

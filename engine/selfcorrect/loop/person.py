@@ -1,10 +1,13 @@
 """The person's say in a run."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from selfcorrect.core.budget import Halt
-from selfcorrect.core.events import Decided, Emit
+from selfcorrect.core.events import Decided, Emit, Notice
+from selfcorrect.core.proposal import Proposal
 from selfcorrect.core.steering import Decider, Decision, Journal
+from selfcorrect.validator import Contract
+from selfcorrect.validator.dependencies import Admission, Entry
 from selfcorrect_prompts import render
 
 
@@ -15,6 +18,7 @@ class Person:
     journal: Journal
     emit: Emit
     hints: tuple[str, ...] = ()
+    _packages: dict[str, bool] = field(default_factory=dict, init=False)
 
     def objection(self, attempt: int) -> str | None:
         """Why the change that was just shown may not run, in words for its author."""
@@ -28,6 +32,30 @@ class Person:
         if self.confirms or decision.action != "accept":
             self._heed(attempt, decision)
         return None if decision.action == "accept" else render("refusals", reason="person")
+
+    def package_objection(self, proposal: Proposal, contract: Contract) -> str | None:
+        """Why the packages that a proposal adds are refused, in words for its author. It may ask the person."""
+        request = "\n\n".join((contract.policy.goal, *self.hints))
+        admission = Admission(contract.base, contract.policy.settings, request, trusts_locks=proposal.maker == "agent")
+        if not (refusals := admission.refusals(proposal.tree, self._allows)):
+            return None
+        reasons = " ".join(finding.message for finding in refusals)
+        self.emit(Notice(f"The change is refused. {reasons}", warning=True))
+        return reasons
+
+    def _allows(self, package: Entry) -> bool:
+        """Ask once a run for each package. That nobody could be asked is recorded too, so a resumed run repeats it."""
+        if (question := f"package {package.ecosystem} {package.label}") in self._packages:
+            return self._packages[question]
+        if not (answer := self.journal.recall(question)):
+            action = self.decider.allow_package(package.label, package.file).action if self.decider else None
+            if action == "stop":
+                raise Halt("interrupted", "Stopped, as you asked.")
+            self.journal.note(question, answer := {"asked": action is not None, "allowed": action == "accept"})
+        if answer["asked"]:
+            self._packages[question] = answer["allowed"]
+            self.emit(Notice(f"You {'allowed' if answer['allowed'] else 'refused'} the package {package.label}."))
+        return bool(answer["allowed"])
 
     def gives_hint(self, attempt: int, reason: str) -> bool:
         if recorded := self.journal.recall(question := f"hint {attempt}"):

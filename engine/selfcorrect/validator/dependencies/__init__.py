@@ -7,17 +7,21 @@ from selfcorrect.core.tree import Tree
 from selfcorrect_sandboxes import Environment
 
 from . import node, python
+from .additions import Admission, Entry, added_packages
 from .node import node_environment
 from .python import python_environment
 from .request import DependencyError, NewPackage, Request
 from .sources import Sources
 
 __all__ = [
+    "Admission",
     "DependencyError",
+    "Entry",
     "NewPackage",
     "Provisions",
     "Request",
     "Sources",
+    "added_packages",
     "caveats",
     "new_packages",
     "node_environment",

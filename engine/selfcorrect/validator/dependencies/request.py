@@ -54,8 +54,10 @@ class NewPackage:
 
 
 def admit(packages: Iterable[NewPackage], request: Request, normalise: Callable[[str], str] = str) -> None:
-    policy = request.new_packages
-    patterns = ["*"] if policy in ("known", "allow") else [] if isinstance(policy, str) else [*map(normalise, policy)]
+    """Refuse what may not be installed. Whether a package is known has been settled before, by `Admission`."""
+    given = (request.new_packages,) if isinstance(request.new_packages, str) else request.new_packages
+    allows_all = "known" in given or request.new_packages == "allow"
+    patterns = ["*"] if allows_all else [] if request.new_packages == "deny" else [*map(normalise, given)]
     for package in packages:
         if not package.from_index:
             raise DependencyError(

@@ -8,10 +8,10 @@ from ..request import DependencyError, NewPackage
 from ..sources import without_login
 from .manifests import Json, Manifests, Want, link_target, manifest_of, wants_of
 
-_NAME = r"(?:@\w[\w.-]*/)?\w[\w.-]*"
+NAME = r"(?:@\w[\w.-]*/)?\w[\w.-]*"
 # A range, a tag or an override's `$reference`. A slash or a colon would make it an address, and `.tgz` a file.
-_RANGE = re.compile(rf"(?!\.|.*\.(?i:tgz|tar|tar\.gz)$)[\w\s.*^~<>=|+-]*|\${_NAME}")
-_ALIAS = re.compile(rf"npm:({_NAME})(?:@(.*))?")
+RANGE = re.compile(rf"(?!\.|.*\.(?i:tgz|tar|tar\.gz)$)[\w\s.*^~<>=|+-]*|\${NAME}")
+ALIAS = re.compile(rf"npm:({NAME})(?:@(.*))?")
 _VERSION = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
 _PLACEMENT = ("dev", "optional", "devOptional", "peer")  # these follow from who needs a package, not from what it is
 
@@ -62,9 +62,9 @@ def _name(path: str) -> str:
 
 
 def _asked(want: Want, file: str) -> NewPackage:
-    alias = _ALIAS.fullmatch(want.spec)
+    alias = ALIAS.fullmatch(want.spec)
     name, spec = (alias[1], alias[2] or "") if alias else want
-    is_plain = bool(re.fullmatch(_NAME, name) and _RANGE.fullmatch(spec) and _RANGE.fullmatch(want.name.split("/")[-1]))
+    is_plain = bool(re.fullmatch(NAME, name) and RANGE.fullmatch(spec) and RANGE.fullmatch(want.name.split("/")[-1]))
     return NewPackage(name, f"{want.name}@{without_login(want.spec)}", file, is_plain)
 
 
@@ -74,9 +74,9 @@ def _locked(path: str, entry: Json, manifests: Manifests) -> NewPackage:
     is_release = not address or address.endswith(f"/{name}/-/{name.rpartition('/')[2]}-{version}.tgz")
     is_plain = bool(
         is_release
-        and re.fullmatch(rf"(?:.+/)?node_modules/{_NAME}", path)
+        and re.fullmatch(rf"(?:.+/)?node_modules/{NAME}", path)
         and ".." not in path.split("/")
-        and re.fullmatch(_NAME, name)
+        and re.fullmatch(NAME, name)
         and _VERSION.fullmatch(version)
         and not entry.get("link")
         and all(_asked(want, "").from_index for want in wants_of(entry))

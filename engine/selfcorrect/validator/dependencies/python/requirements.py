@@ -67,10 +67,15 @@ def _lines(tree: Tree, path: str) -> list[str]:
     file = tree[path]
     if file.link:
         return [f"-r {file.data.decode(errors='replace')}"]
-    is_wide = file.data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as `pip freeze >` writes it in PowerShell
-    text = file.data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    text = re.sub(r"(^|\s)#.*", r"\1", text, flags=re.MULTILINE)
-    return [line.strip() for line in re.sub(r"\\\r?\n", " ", text).splitlines() if line.strip()]
+    return logical_lines(file.data)
+
+
+def logical_lines(data: bytes) -> list[str]:
+    """Split a requirements file as pip does: at any line end, with continued lines joined and comments removed."""
+    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as `pip freeze >` writes it in PowerShell
+    lines = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").splitlines()
+    text = "".join("\n" if line.lstrip().startswith("#") else f"{line}\n" for line in lines).replace("\\\n", "")
+    return [kept for line in text.splitlines() if (kept := re.sub(r"(?:^|\s)#.*", "", line).strip())]
 
 
 def _beside(tree: Tree, path: str, name: str) -> str:
