@@ -131,6 +131,18 @@ def test_a_command_that_runs_one_of_two_sub_projects():
     assert gaps(files, test_command="pytest && npm test --workspaces") == ""
 
 
+def test_a_runner_that_an_earlier_failure_keeps_from_starting():
+    report = {**GREEN, "tests/test_more.py::test_add": "failed"}
+    assert "web/sum.test.js" in gaps(WEB, report=report, test_command="pytest && node --test web")
+    assert gaps(WEB, report=report, test_command="node --test web && pytest") == ""
+
+
+def test_compiling_a_library_does_not_run_its_tests():
+    files, build = {"lib/test_sum.c": "int main() {}"}, "gcc -shared lib/sum.c && pytest"
+    assert "lib/test_sum.c did not run" in gaps(files, {"lib/sum.c": "a"}, test_command=build)
+    assert gaps(files, {"lib/sum.c": "a"}, test_command=f"{build} && gcc lib/test_sum.c && ./a.out") == ""
+
+
 def test_a_report_shows_what_an_unknown_command_ran():
     files, command = {"svc/sum_test.go": GO_TEST}, {"test_command": "./unknown {junit}"}
     assert "svc/sum_test.go" in gaps(files, **command)
@@ -157,6 +169,11 @@ def test_tests_that_skip_for_the_projects_unbuilt_module(files, skipped):
     files, report = {**EXTENSION, **files}, {**GREEN, f"tests/test_fast.py{skipped}": "skipped"}
     assert "pkg._fast is not built" in gaps(files, report=report)
     assert gaps(files, report=report, exclude=["*.c"]) == ""
+
+
+def test_a_test_file_that_skips_for_a_generated_module():
+    files = {"pkg/__init__.py": "from ._version import version", "tests/test_it.py": 'pytest.importorskip("pkg")'}
+    assert "pkg._version is not built" in gaps(files, report={**GREEN, "tests/test_it.py": "skipped"})
 
 
 @pytest.mark.parametrize(
@@ -227,6 +244,7 @@ def test_inline_tests_are_frozen_and_the_code_around_them_is_not(old, new):
     assert with_inline_tests_of(tree_of(files), tree_of(weakened)).text("src/lib.rs") == repaired
 
 
-def test_excluded_tests_do_not_choose_the_language():
+def test_excluded_and_vendored_tests_do_not_choose_the_language():
     tree = tree_of({**PYTHON, **{f"web/{name}.test.js": JS_TEST for name in "abc"}})
     assert (detect(tree).name, detect(tree, exclude=["web/"]).name) == ("JavaScript", "Python")
+    assert detect(tree_of({**PYTHON, **{f"vendor/{name}.test.js": JS_TEST for name in "abc"}})).name == "Python"

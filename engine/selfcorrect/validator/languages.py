@@ -13,26 +13,7 @@ from selfcorrect.validator.toolchains.python import layout as python
 _TEST_FOLDER = r"(?:^|/)(?:[Tt]ests?|specs?|__tests__|t|[\w.]+\.\w*Tests?)/"
 _TEST_STEM = r"(?:^|/)(?:test[-_][^/]*|[^/]*(?:[-._](?:unit)?(?:test|spec)s?|[a-z\d](?:Tests?|Spec|IT))|tests?)\.\w+$"
 _TEST_NAME = re.compile(f"{_TEST_FOLDER}|{_TEST_STEM}")
-_NOT_OWN = re.compile(
-    r"""(?:^|/)(?:
-        \.[^/]*|ci|[^/]*\{\{[^/]*
-        |_*(?:[\w.]+[-_])?(?:fixtures?|examples?|samples?|templates?|demos?|snippets)_*
-        |(?:fixture|example|sample|template)s?[-_]?(?:files|data|projects?|apps?|repos?)
-        |_*(?:vendor|vendored|third[-_]?party|3rd[-_]?party|extern|external|deps|bower_components|site-packages)
-        |docs?|docs_src|documentation|test[-_]?(?:data|files|assets)|__snapshots__|__mocks__|dist|venv
-    )/
-    |(?:^|/)(?:tests?|__tests__|testing)/(?:[^/]+/)*?
-        (?:data|cases|resources|inputs?|outputs?|expected|golden|assets|files|corpus|projects|roots|repos)/
-    """,
-    re.X | re.I,
-)
-# Below these, folders spell out a package name such as com/example.
-_PACKAGE_FOLDERS = re.compile(r"(?<=/)(?:java|kotlin|scala|groovy)/.*")
-_TEST_PROJECT = re.compile(
-    r"(?:^|/)(?:tests?|e2e|integration|functional|js|javascript|node|frontend|web|ui|browser|python|go|rust)$"
-)
 _ONLY_FOR_TESTS = re.compile(r"(?:^|/)(?:tests?|testing|__tests__)/")
-_SUBMODULE = re.compile(r"^\s*path\s*=\s*(.+?)\s*$", re.M)
 
 
 @dataclass(frozen=True)
@@ -85,8 +66,9 @@ NATIVE = Language(
     "C or C++",
     (".c", ".h", ".cpp", ".cc", ".cxx", ".hpp", ".hh", ".cu", ".pyx", ".pxd"),
     r"^\s*(?:TEST\w*|SCENARIO|BOOST_\w+_CASE|START_TEST|RUN_TEST)\s*\(|\bmain\s*\(",
-    r"ctest|meson test|ninja|gcc|g\+\+|cc|c\+\+|clang|clang\+\+|\$\(C(?:C|XX)\)",
-    r"cmake|meson|nvcc|cython|cythonize|build_ext|node-gyp|pip install[^\n;&|]* \.|setup\.py (?:build|develop|install)",
+    r"ctest|meson test|ninja test",
+    r"gcc|g\+\+|cc|c\+\+|clang|clang\+\+|\$\(C(?:C|XX)\)|ninja|cmake|meson|"
+    r"nvcc|cython|cythonize|build_ext|node-gyp|pip install[^\n;&|]* \.|setup\.py (?:build|develop|install)",
 )
 SHELL = Language(
     "shell",
@@ -147,7 +129,6 @@ LANGUAGES = (
     Language("Fortran", (".f90", ".f95", ".f03"), r"^\s*program test", r"ctest|fpm test", r"gfortran|cmake|fpm"),
 )
 _BY_SUFFIX = {suffix: language for language in LANGUAGES for suffix in language.suffixes}
-_ANY_MANIFEST = re.compile("|".join(language.manifests for language in LANGUAGES))
 
 
 def language_of(path: str) -> Language | None:
@@ -157,11 +138,6 @@ def language_of(path: str) -> Language | None:
 def mentions(pattern: str, text: str) -> bool:
     """Whether `text` has a match that is a whole word of a command."""
     return bool(re.search(rf"(?<![\w.-])(?:{pattern})(?![\w/-]|\.\w)", text))
-
-
-def is_own(tree: Tree, path: str) -> bool:
-    """Whether a file is the project's own code or test, and not a fixture, example, vendored copy, doc or CI script."""
-    return not _NOT_OWN.search(_PACKAGE_FOLDERS.sub("", path)) and _embedded_projects(tree).isdisjoint(parents(path))
 
 
 def sub_project(tree: Tree, path: str, language: Language) -> str:
@@ -224,12 +200,3 @@ def _manifest_folders(tree: Tree, language: Language) -> frozenset[str]:
     folders = {folder for folder, _, name in (path.rpartition("/") for path in tree) if shape.fullmatch(name)}
     # pytest's settings or a requirements.txt among the tests do not make those a project of their own.
     return frozenset(each for each in folders if language is not PYTHON or not _ONLY_FOR_TESTS.search(f"{each}/"))
-
-
-@per_tree
-def _embedded_projects(tree: Tree) -> frozenset[str]:
-    """Git submodules, and whole projects that tests use as their input."""
-    among_tests = (path.rpartition("/") for path in tree if _ONLY_FOR_TESTS.search(path))
-    folders = {folder for folder, _, name in among_tests if _ANY_MANIFEST.fullmatch(name) and name[-4:] != ".txt"}
-    inputs = (folder for folder in folders if not _TEST_PROJECT.search(folder))
-    return frozenset((*inputs, *_SUBMODULE.findall(tree.text(".gitmodules"))))

@@ -13,7 +13,8 @@ from selfcorrect.validator.contract import Contract, Policy
 from selfcorrect.validator.gaps import extensions
 from selfcorrect.validator.gaps.imports import changes_behind
 from selfcorrect.validator.gaps.reach import Reach
-from selfcorrect.validator.languages import files_with_tests, is_own, language_of, named_like_tests
+from selfcorrect.validator.languages import files_with_tests, language_of, named_like_tests
+from selfcorrect.validator.own_files import is_own
 
 __all__ = ["change_gaps", "changes_behind", "counted", "excluded_files", "with_gaps"]
 
@@ -25,7 +26,7 @@ def with_gaps(verdict: Verdict, seen: Observation, tree: Tree, contract: Contrac
         *_unrun_tests(reach),
         *_withheld_tests(tree, policy),
         *_skipped_for_unbuilt_modules(reach),
-        *_unloadable_tests(base, tree, policy, seen.cases),
+        *(() if verdict.findings else _unloadable_tests(base, tree, policy, seen.cases)),
         *change_gaps(base, tree, policy, seen.cases),
     )
     return replace(verdict, gaps=gaps, excluded=excluded_files(base, tree, policy))

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 from selfcorrect.core.tree import Tree, parents, per_tree
 from selfcorrect.validator.gaps.imports import imported_closure, imported_modules
 from selfcorrect.validator.gaps.reach import Reach
-from selfcorrect.validator.languages import NATIVE, is_own, language_of
+from selfcorrect.validator.languages import NATIVE, language_of
+from selfcorrect.validator.own_files import is_own
 from selfcorrect.validator.toolchains.python import modules
 
 _DEFINES_MODULE = re.compile(
@@ -15,6 +16,7 @@ _DEFINES_MODULE = re.compile(
     r"|#\[pymodule\b[^\]]*\]\s*(?:#\[[^\]]*\]\s*)*(?:pub )?(?:fn|mod) (\w+)"
 )
 _DECLARES_MODULE = re.compile(r"""(?:Extension\(\s*(?:name\s*=\s*)?|\bmodule-name\s*=\s*)["'](?:\w+\.)*(\w+)["']""")
+_UNGUARDED = re.compile(r"^(?:from [\w.]+ )?import [\w.]+", re.M)
 _IMPORT_OR_SKIP = re.compile(r"""\bimportorskip\(\s*["']([\w.]+)["']""")
 
 
@@ -40,20 +42,26 @@ def _needed(tree: Tree, path: str, sources: Mapping[str, str], *, is_all_skipped
     conftests = (posixpath.join(folder, "conftest.py") for folder in ("", *parents(path)))
     deciding = [path, *(each for each in conftests if "skip" in tree.text(each))]
     demanded = [module for file in deciding for module in _IMPORT_OR_SKIP.findall(tree.text(file))]
-    for module in demanded:
-        top, is_missing = module.partition(".")[0], not modules.find_module(tree, module, path)
-        if is_missing and "." in module and modules.find_module(tree, top, path) and not _is_folder(tree, module):
-            yield module
-    # A module in Python cannot be imported either if it needs an extension.
+    yield from (module for module in demanded if _is_unbuilt(tree, module, path))
+    # A module in Python cannot be imported either if it needs such a module.
     wrappers = filter(None, (modules.find_module(tree, module, path) for module in demanded if is_all_skipped))
-    for file in (*deciding, *(each for wrapper in wrappers for each in imported_closure(tree, wrapper))):
+    behind = [each for wrapper in wrappers for each in imported_closure(tree, wrapper)]
+    for file in behind:
+        required = (pair[0] for line in _UNGUARDED.findall(tree.text(file)) for pair in modules.imported(line, file))
+        yield from (module for module in required if _is_unbuilt(tree, module, file))
+    for file in (*deciding, *behind):
         for parts in (module.split(".") for module in sorted(imported_modules(tree, file) if sources else ())):
             names = (".".join(parts[: end + 1]) for end, part in enumerate(parts) if part in sources)
             yield from (name for name in names if not modules.find_module(tree, name, file))
 
 
-def _is_folder(tree: Tree, module: str) -> bool:
-    return any(posixpath.normpath(posixpath.join(root, *module.split("."))) in tree.folders for root in modules.ROOTS)
+def _is_unbuilt(tree: Tree, module: str, importer: str) -> bool:
+    """Whether a module has no Python source, and yet lies in one of the project's packages or has a C file."""
+    places = {posixpath.normpath(posixpath.join(root, *module.split("."))) for root in modules.ROOTS}
+    if modules.find_module(tree, module, importer) or not places.isdisjoint(tree.folders):
+        return False
+    has_native_source = any(f"{place}{suffix}" in tree for place in places for suffix in NATIVE.suffixes)
+    return has_native_source or bool(modules.find_module(tree, module.partition(".")[0], importer))
 
 
 @per_tree

@@ -45,7 +45,11 @@ class Reach:
         """Whether the tests in a file ran, or were left out on purpose by the settings of a runner that did run."""
         language = files_with_tests(self.tree)[path]
         part = sub_project(self.tree, path, language)
-        if (language, part) in self._reported_parts or self._is_named(path) or mentions(_ANY_LANGUAGE, self.commands):
+        if (language, part) in self._reported_parts:
+            return True
+        if self._is_behind_failure(language):
+            return False
+        if self._is_named(path) or mentions(_ANY_LANGUAGE, self.commands):
             return True
         is_reported = any(each is language for each, _ in self._reported_parts) or self._has_own_suite(language)
         has_runner = mentions(language.runners, self.commands)
@@ -111,6 +115,16 @@ class Reach:
             for path, language in tests.items()
             if path in files or (names and not names.isdisjoint(_test_names(self.tree.text(path))))
         }
+
+    def _is_behind_failure(self, language: Language) -> bool:
+        """In `pytest && npm test`, a failure in the first report keeps the second runner from starting."""
+        command = self.policy.settings.test_command
+        failed = {language_of(case.id.partition("::")[0]) for case in self.cases if case.outcome in ("failed", "error")}
+        if not command or not (others := [each for each in failed if each and each is not language]):
+            return False
+        text = expanded([command], self.tree)
+        before = re.split(rf"\b(?:{'|'.join(each.runners for each in others)})\b", text)[0]
+        return mentions(language.runners, text) and not mentions(language.runners, before)
 
     def _places(self, language: Language) -> set[str]:
         """The folders and files with tests in this language that the commands name."""
