@@ -142,6 +142,25 @@ def test_a_new_address_is_always_refused(path, text):
     assert not refused({path: f"{text}\n"}, base={path: text})
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"Dockerfile": f"RUN pip install -i {INDEX} flask"},
+        {"Cargo.toml": f"[dependencies]\nserde = {{git = '{INDEX}'}}"},
+        {"go.mod": "require index.invalid/Owner/name v1.0.0"},
+        {"build.gradle": "implementation 'org.made:up:1.0'"},
+        {"Pipfile": f"[[source]]\nurl = '{INDEX}/simple'"},
+    ],
+)
+def test_the_setting_that_a_refusal_suggests_works(files):
+    [reason] = refused(files)
+    assert not refused(files, new_packages=reason.split("'")[-2])
+
+
+def test_a_value_of_the_wrong_type_makes_a_manifest_unreadable():
+    assert "cannot be read" in refused({"a/uv.lock": "[[package]]\nname = 'six'\nversion = []"})[0]
+
+
 def test_a_refusal_shows_no_password_and_no_control_character():
     [reason] = refused({"docs/requirements.txt": "-i https://me:secret@index.invalid/\u202e"})
     assert reason.startswith(f"-i {INDEX}/\\u202e ")

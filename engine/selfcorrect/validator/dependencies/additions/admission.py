@@ -77,7 +77,7 @@ class Admission:
 
         def is_allowed(entry: Entry) -> bool:
             name = canonicalize_name(entry.name)
-            if any(fnmatchcase(entry.name, _normalized(pattern, entry)) for pattern in self._patterns):
+            if any(fnmatchcase(entry.setting_name, _normalized(pattern, entry)) for pattern in self._patterns):
                 return True
             if entry.kind == "host":  # with nothing to compare it to, it is taken for the default index
                 return self.trusts_locks and entry.ecosystem not in with_hosts
@@ -103,18 +103,16 @@ class Admission:
         return [Finding("dependency", self._reason(entry), file=entry.file) for entry in first]
 
     def _reason(self, entry: Entry) -> str:
-        subject = f"{entry.label} ({entry.file})"
+        subject, name = f"{entry.label} ({entry.file})", entry.setting_name
         if _is_never_allowed(entry):
             return f"{subject} is new and does not come from your package index: ask for a released version by name."
         if entry.kind == "unreadable":
             return f"{entry.file} cannot be read, so its packages cannot be checked: correct it."
         if not self._allows_known:
-            return (
-                f"{subject} is new and not allowed: do without it, or list {entry.label} in the setting new_packages."
-            )
+            return f"{subject} is new and not allowed: do without it, or list {name} in the setting new_packages."
         fault = "a well-known package nor one that the request names"
         problem = f"is neither {fault}" if entry.kind == "package" else "is a new place to download packages from"
-        return f"{subject} {problem}: do without it. The user can allow it with --new-packages 'known,{entry.label}'."
+        return f"{subject} {problem}: do without it. The user can allow it with --new-packages 'known,{name}'."
 
 
 @cache

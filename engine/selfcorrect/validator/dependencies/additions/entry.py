@@ -44,6 +44,11 @@ class Entry:
         text = clip(without_login(self.name), 200)
         return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
+    @property
+    def setting_name(self) -> str:
+        """The word that allows it in a `new_packages` list: the name, or the address alone."""
+        return self.label.rpartition(" ")[2]
+
 
 def address(ecosystem: str, text: str, file: str) -> Entry:
     return Entry(ecosystem, text.strip(), kind="address", file=file)

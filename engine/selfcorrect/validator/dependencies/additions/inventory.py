@@ -114,6 +114,8 @@ def _parse(path: str, data: bytes, reader: Reader | None) -> tuple[Entry, ...]:
         entries = tuple(reader(text, path))
         if reader is npm.package_json:
             entries += tuple(others.install_commands("\n".join(json.loads(text).get("scripts", {}).values()), path))
+        if not all(isinstance(entry.name, str) and isinstance(entry.version, str) for entry in entries):
+            raise TypeError("names and versions must be strings")
         return entries
     except _PARSE_ERRORS:
         return (Entry("", path, str(hash(data)), "unreadable", path),)
