@@ -14,6 +14,7 @@ from selfcorrect.project.footprint import Footprint
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.project.writer import EditedMeanwhile, check_unedited, edited_since, write_changes
 from selfcorrect.store.run import Run
+from selfcorrect.validator.dependencies import added_packages
 
 
 def check_delivery(snapshot: Snapshot, settings: Settings, own_tips: Collection[str] = ()) -> None:
@@ -28,6 +29,7 @@ def deliver(
     """`message` is for a single commit."""
     result, settings = _summary(outcome), outcome.contract.policy.settings
     tree = offer = _on_offer(outcome, snapshot.tree)
+    result = replace(result, new_packages=added_packages(snapshot.tree, offer))
     if settings.autonomy == "report" or result.status == "interrupted":
         return _suggestion(result, offer.diff_from(snapshot.tree), run)
     if not result.passed and not settings.keep_best:

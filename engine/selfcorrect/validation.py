@@ -75,8 +75,9 @@ def judge_as_it_is(workspace: Workspace) -> Result:
     return _on_bench(workspace, run)
 
 
-def judge_merge(merge: gate.Merge, base: Workspace, allow_test_changes: bool) -> Result:
-    return _on_bench(base, partial(gate.judge, merge, emit=base.emit, allow_test_changes=allow_test_changes))
+def judge_merge(merge: gate.Merge, base: Workspace, allow_test_changes: bool, request: str = "") -> Result:
+    judge = partial(gate.judge, merge, emit=base.emit, allow_test_changes=allow_test_changes, request=request)
+    return _on_bench(base, judge)
 
 
 def pull_request_judge(root: Path, settings: Settings, flags: Mapping[str, object], emit: Emit) -> gate.Judge:
@@ -85,7 +86,7 @@ def pull_request_judge(root: Path, settings: Settings, flags: Mapping[str, objec
 
     def judge(merge: gate.Merge) -> Result:
         base = base_workspace(root, merge.before.tree, merge.base[:12], flags, emit)
-        return judge_merge(merge, base, settings.jules.allow_test_changes)
+        return judge_merge(merge, base, settings.jules.allow_test_changes, settings.jules.prompt)
 
     return judge
 

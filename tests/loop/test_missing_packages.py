@@ -28,7 +28,7 @@ def test_p1_an_invented_requirement_is_named_to_the_model_and_the_user(project, 
     with closing(Index()) as index, installing_backend("local", tmp_path / "cache"):
         index.add_wheel("pytest")
         monkeypatch.setattr(Sources, "of_user", lambda: Sources(pip=(("index-url", f"{index.url}/simple"),)))
-        result = project.write(BROKEN).fix(Script(inventing), max_attempts=2)
+        result = project.write(BROKEN).fix(Script(inventing), max_attempts=2, new_packages="allow")
     [refused, *_] = (event.verdict for event in project.events if isinstance(event, Judged) and event.attempt)
     assert (result.passed, refused.findings[0].kind) == (False, "dependency")
     assert "no release of invented-adder fits" in refused.findings[0].message

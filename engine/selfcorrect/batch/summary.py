@@ -43,6 +43,7 @@ class Summary:
             tests=Counts(*map(sum, zip(*(astuple(each.tests) for each in results), strict=True))),
             attempts=sum(each.attempts for each in results),
             changed=tuple(str(report.job.root / path) for report in self.reports for path in report.result.changed),
+            new_packages=tuple(sorted({name for each in results for name in each.new_packages})),
             seconds=round(self.seconds, 1),
             tokens=sum(each.tokens for each in spent),
             cost=None if any(each.cost is None for each in spent) else sum(each.cost or 0 for each in spent),

@@ -12,6 +12,7 @@ from selfcorrect.gate.merging import Merge
 from selfcorrect.gate.runs import Runs, run_checks
 from selfcorrect.gate.succession import Succession
 from selfcorrect.validator import Bench, Policy
+from selfcorrect.validator.dependencies import Admission, added_packages
 from selfcorrect.validator.gaps import change_gaps, changes_behind, excluded_files
 
 Judge = Callable[[Merge], Result]
@@ -19,10 +20,15 @@ Judge = Callable[[Merge], Result]
 _LOST_TESTS = ("skipped-test", "missing-test")
 
 
-def judge(merge: Merge, policy: Policy, bench: Bench, emit: Emit, *, allow_test_changes: bool = False) -> Result:
-    """`policy` is the base's."""
-    runs = run_checks(merge, policy, bench, emit)
+def judge(
+    merge: Merge, policy: Policy, bench: Bench, emit: Emit, *, allow_test_changes: bool = False, request: str = ""
+) -> Result:
+    """`policy` is the base's. `request` is what the user asked the branch's author for, if that is known."""
+    before, after = merge.before.tree, merge.after.tree
+    refusals = Admission(before, policy.settings, f"{policy.goal}\n\n{request}", trusts_locks=True).refusals(after)
+    runs = Verdict(findings=tuple(refusals)) if refusals else run_checks(merge, policy, bench, emit)
     result = Result.of(runs) if isinstance(runs, Verdict) else _weigh(merge, runs, allow_test_changes)
+    result = replace(result, new_packages=added_packages(before, after))
     notes = (*result.notes, *scope.blind_spots(merge))
     return replace(result, base=merge.base, head=merge.head, merged_tree=merge.tree_id, notes=notes)
 

@@ -104,7 +104,7 @@ class Loop:
         workshop.emit(Proposed(number, proposal.move, diff, proposal.refusal, commit, best.attempt))
         if proposal.tree.digest == best.tree.digest:
             return history.after(replace(proposal, tree=best.tree), best.verdict)
-        if objection := workshop.person.objection(number):
+        if objection := workshop.person.objection(number) or workshop.person.package_objection(proposal, self.contract):
             return history.after(replace(proposal, tree=best.tree, refusal=objection), best.verdict)
         started = time.monotonic()
         verdict = history.verdict_on(proposal.tree) or self._judge(proposal.tree, self.contract)

@@ -61,6 +61,7 @@ def summed_up(goals: Sequence[Goal], runs: Sequence[StoredRun]) -> OperatorResul
         evidence=evidence if last.passed else last.evidence,
         attempts=sum(row.attempts for row in rows),
         changed=tuple(sorted({path for row in rows for path in row.changed})) if last.passed else last.changed,
+        new_packages=tuple(sorted({name for result in results.values() for name in result.new_packages})),
         seconds=round(sum(result.seconds or 0 for result in results.values()), 1),
         notes=(*wishes, *last.notes, *earlier),
     )
