@@ -41,7 +41,8 @@ class Workspace:
         goal, notes = as_typed(goal)
         for note in notes:
             self.emit(Notice(note, warning=True))
-        policy = Policy(self.settings, detect(tree, goal), goal, prompt_file, new_work, model_tests_in(root, tree))
+        toolchain = detect(tree, goal, self.settings.exclude)
+        policy = Policy(self.settings, toolchain, goal, prompt_file, new_work, model_tests_in(root, tree))
         policy = replace(policy, private_files=self.snapshot.secrets)
         policy.checks(tree)  # bad examples are refused before anything is started
         return policy

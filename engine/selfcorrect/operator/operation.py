@@ -21,7 +21,7 @@ from selfcorrect.operator.policy import GoalPolicy
 from selfcorrect.operator.pursuit import Pursuit
 from selfcorrect.operator.result import OperatorResult, summed_up
 from selfcorrect.project.locate import Location, project_folder
-from selfcorrect.project.reader import Snapshot
+from selfcorrect.project.reader import Snapshot, read_project
 from selfcorrect.store.orders import Orders, Series
 from selfcorrect.store.records import deliveries_of
 from selfcorrect.store.runs import Store, StoredRun, open_store
@@ -75,6 +75,11 @@ class Operation:
         return load_settings(self.root, self.orders.flags)
 
     @cached_property
+    def private_files(self) -> tuple[str, ...]:
+        """The files that are withheld from every goal's tree."""
+        return read_project(self.root).secrets
+
+    @cached_property
     def agent(self) -> Agent:
         return Agent.chosen(self.settings)
 
@@ -98,7 +103,7 @@ class Operation:
 
     def pursuit(self, number: int, tree: Tree, emit: Emit) -> Pursuit:
         goal, orders = self.goals[number], replace(self.orders, series=replace(self.series, number=number))
-        workspace = Workspace(Snapshot(self.root, tree), self._settings_for(number), emit)
+        workspace = Workspace(Snapshot(self.root, tree, self.private_files), self._settings_for(number), emit)
         usual = workspace.policy(goal.description, orders.prompt_file, new_work=goal.type != "refactor")
         shared = {part.name: getattr(usual, part.name) for part in fields(usual)}
         policy = GoalPolicy(**shared, terms=goal, earlier=self.goals[:number], is_last=number + 1 == len(self.goals))

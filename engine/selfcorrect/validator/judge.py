@@ -12,6 +12,7 @@ from selfcorrect.validator.checks import WHOLE_SUITE
 from selfcorrect.validator.contract import Contract, Policy
 from selfcorrect.validator.expectations import expected_tests, unmet_tests
 from selfcorrect.validator.flakiness import run_steadily
+from selfcorrect.validator.gaps import with_gaps
 from selfcorrect.validator.surroundings import blame_surroundings
 
 _LARGE_SUITE = 50
@@ -109,6 +110,7 @@ def _assess(seen: Observation, tree: Tree, contract: Contract) -> Verdict:
     # Where something failed, tests that did not run are its victims, and no evasion.
     evaded = [_evasion(test, outcome) for test, outcome in unmet.items() if outcome == "skipped" or not findings]
     verdict = Verdict(seen.cases, tuple(findings), (*seen.violations, *evaded), contract.evidence(), len(unmet))
+    verdict = with_gaps(verdict, seen, tree, contract)
     if verdict.passed:
         shown = {key for test in verdict.green for key in spellings(test)} | (seen.deselected & {WHOLE_SUITE})
         least: Evidence | None = "ran-only" if policy.clean_run else None  # the base may have had nothing to run
