@@ -14,7 +14,7 @@ from selfcorrect.cli.clean import clean
 from selfcorrect.cli.develop import develop
 from selfcorrect.cli.doctor import doctor
 from selfcorrect.cli.fix import fix
-from selfcorrect.cli.history import runs, show, undo
+from selfcorrect.cli.history import apply, runs, show, undo
 from selfcorrect.cli.init import init
 from selfcorrect.cli.jules import jules
 from selfcorrect.cli.operate import operate
@@ -24,7 +24,7 @@ from selfcorrect.cli.validate import validate
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 
 app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
-for _command in (develop, fix, validate, operate, batch, resume, runs, show, undo, init, doctor, clean):
+for _command in (develop, fix, validate, operate, batch, resume, runs, show, apply, undo, init, doctor, clean):
     app.command(_command.__name__)(_command)
 app.add_typer(jules, name="jules")
 _COMMANDS = {"jules", *(command.name for command in app.registered_commands)}

@@ -1,4 +1,4 @@
-"""The commands that look back: `runs`, `show` and `undo`. Imports are late to keep `--help` quick."""
+"""The commands that look back: `runs`, `show`, `apply` and `undo`. Imports are late to keep `--help` quick."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -56,6 +56,15 @@ def show(
     data = {**parts["summary"], "steps": parts["chapters"], "files": parts["files"]}
     lines = [plain(f"Wrote {path}") for path, _ in wanted] or story_lines(story, full=full)
     return done(data, lines, as_json=json)
+
+
+def apply(run: Run = None, dir: Dir = Path(), json: Json = False) -> int:
+    """Write the patch that a run saved, unless you have edited its files since."""
+    from selfcorrect.apply import apply as apply_patch
+
+    applied = apply_patch(run, dir)
+    done(asdict(applied), map(plain, (applied.message, *(f"  {path}" for path in applied.changed))), as_json=json)
+    return int(applied.status == "conflict")
 
 
 def undo(run: Run = None, dir: Dir = Path(), json: Json = False) -> int:

@@ -69,11 +69,20 @@ class Run:
             raise unusable(self._folder, error) from None
 
     def will_write(
-        self, tree: Tree, footprint: Footprint, model_tests: Iterable[str], witnesses: Mapping[str, Evidence]
+        self, tree: Tree, footprint: Footprint, model_tests: Iterable[str], witnesses: Mapping[str, Evidence] | None
     ) -> None:
-        """Called before the user's folder changes, so that a crash cannot leave anything there unaccounted for."""
+        """Record a write before the user's folder changes, so that a crash leaves nothing there unaccounted for.
+
+        `witnesses` are the checks that show the work done, for a later run with the same goal. None if there are none.
+        """
         self._deliver(tree, model_tests, Delivery(self.commit(tree, "What was written"), footprint, None, None))
-        self._database.execute("UPDATE runs SET witnesses = ? WHERE id = ?", (json.dumps(witnesses), self.id))
+        stored = None if witnesses is None else json.dumps(witnesses)
+        self._database.execute("UPDATE runs SET witnesses = ?, undone = NULL WHERE id = ?", (stored, self.id))
+
+    def replace_base(self, tree: Tree) -> None:
+        """Record the project as a resumed run found it, so that edits made in between count as the user's."""
+        commit = self.commit(tree, "The project as found on resuming")
+        self._database.execute("UPDATE runs SET base = ? WHERE id = ?", (commit, self.id))
 
     def will_branch(self, tree: Tree, paths: Iterable[str], model_tests: Iterable[str], name: str, tip: str) -> None:
         """No witnesses are kept: later runs start from the working tree, which lacks this work."""

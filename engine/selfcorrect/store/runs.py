@@ -93,6 +93,10 @@ class Store:
         self.database.execute("DELETE FROM events WHERE run = ?", (stored.id,))
         return self._run(stored.id, orders)
 
+    def open_run(self, stored: StoredRun) -> Run:
+        """Open a finished run, to record a further write."""
+        return self._run(stored.id, stored.orders)
+
     def mark_undone(self, run: str, removed: Iterable[str]) -> None:
         """Its checks no longer stand for any work, and a file that takes a removed one's name is the user's."""
         with self.database:

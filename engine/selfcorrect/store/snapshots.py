@@ -53,6 +53,17 @@ class Snapshots:
         except (ODBError, OSError, ValueError, zlib.error) as error:
             raise unusable(self._folder, error) from None
 
+    def history(self, branch: str) -> Iterator[str]:
+        """Yield the commits of a branch, the latest first."""
+        try:
+            commit: str | None = (self._folder / "refs/heads" / branch).read_text().strip()
+            while commit:
+                yield commit
+                links = dict(_LINK.findall(self._load(bytes.fromhex(commit)).partition(b"\n\n")[0]))
+                commit = links.get(b"parent", b"").decode()
+        except (ODBError, OSError, ValueError, zlib.error) as error:
+            raise unusable(self._folder, error) from None
+
     def reachable(self, commits: Iterable[str]) -> set[str]:
         """Every object that these commits and their ancestors need."""
         found, pending = set[str](), [(commit, True) for commit in commits]
