@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from selfcorrect.core.agent_settings import decisive
-from selfcorrect.core.config import load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Notice, ignore
 from selfcorrect.core.result import Result
@@ -15,9 +14,9 @@ from selfcorrect.core.text import read_document
 from selfcorrect.correction import Correction, Solver
 from selfcorrect.operator.result import OperatorResult
 from selfcorrect.project.locate import Location, project_folder
-from selfcorrect.project.reader import Snapshot
 from selfcorrect.store.orders import Orders
-from selfcorrect.store.runs import open_store
+from selfcorrect.store.records import deliveries_of
+from selfcorrect.store.runs import Store, StoredRun, open_store
 from selfcorrect.validator import Policy
 from selfcorrect.workspace import Workspace, path_within
 
@@ -105,9 +104,6 @@ class Caller:
                 raise UsageError(
                     f"Run {stored.id} was undone, so it cannot go on. Start anew with `{stored.orders.command}`."
                 )
-            if stored.result and stored.has_passed and not stored.orders.series:
-                self.emit(Notice(f"Run {stored.id} has passed already. This is how it ended."))
-                return Result.from_dict(stored.result)
             if not stored.orders.is_own:
                 self.emit(
                     Notice("This run was not started by you here, so its model and sandbox options are not used.", True)
@@ -117,13 +113,38 @@ class Caller:
                 from selfcorrect.operator import operation
 
                 return operation.resume(store, stored, orders, self.emit, self.decider)
-            written = tuple(map(store.snapshots.read, stored.deliveries))
-            snapshot = Snapshot(root, store.snapshots.read(stored.base), written=written)
-            workspace = Workspace(snapshot, load_settings(root, orders.flags), self.emit)
-            policy = workspace.policy(orders.goal, orders.prompt_file, new_work=orders.new_work)
-            correction = Correction(orders, workspace, policy, self.decider)
-            correction.check(stored.tips)
-            return correction.carry_out(store, store.reopen(stored, orders), self.solver)
+            return self._continue(store, stored, orders, Workspace.read(root, orders.flags, self.emit))
+
+    def _continue(self, store: Store, stored: StoredRun, orders: Orders, current: Workspace) -> Result:
+        """Go on with a `develop` or `fix`, on the folder as it is now."""
+        base, read = store.snapshots.read(stored.base), store.snapshots.read
+        deliveries = [each for each in deliveries_of(store.database, stored.id) if not each.branch]
+        written = [each.over(base, read(each.tree)) for each in deliveries]
+        now = current.snapshot.tree
+        if stored.result and stored.has_passed and (stored.result["branch"] or now == (written or [base])[-1]):
+            self.emit(Notice(f"Run {stored.id} has passed already. This is how it ended."))
+            return Result.from_dict(stored.result)
+        prompt = orders.prompt_file or ""
+        if has_new_prompt := orders.new_work and prompt in now and now[prompt] != base.get(prompt):
+            orders = replace(orders, goal=read_document(current.snapshot.root / prompt, "prompt"))
+        if stored.has_passed or has_new_prompt:
+            self.emit(Notice(f"The project has changed since run {stored.id}, so this is a new run."))
+            policy = _policy_of(orders, current)
+            orders = replace(orders, goal=policy.goal)
+            correction = Correction(orders, current, policy, self.decider)
+            correction.check()
+            return correction.carry_out(store, store.begin(orders, now), self.solver)
+        # A branch starts from the commit that the run began on, whatever is checked out now.
+        changed = () if current.settings.branch else now.changes_from(base)
+        edited = frozenset(path for path in changed if all(now.get(path) != tree.get(path) for tree in written))
+        start = base.without(edited).with_files({path: now[path] for path in edited if path in now})
+        snapshot = replace(
+            current.snapshot, tree=start, written=tuple(each.over(start, read(each.tree)) for each in deliveries)
+        )
+        workspace = replace(current, snapshot=snapshot)
+        correction = Correction(orders, workspace, _policy_of(orders, workspace), self.decider, edited=edited)
+        correction.check(stored.tips)
+        return correction.carry_out(store, store.reopen(stored, orders), self.solver)
 
     def _start(self, command: str, workspace: Workspace, policy: Policy) -> Result:
         orders = Orders(command, policy.goal, policy.prompt_file, policy.new_work, _anchored(self.flags))
@@ -131,6 +152,12 @@ class Caller:
         correction.check()
         with open_store(workspace.snapshot.root) as store:
             return correction.carry_out(store, store.begin(orders, workspace.snapshot.tree), self.solver)
+
+
+def _policy_of(orders: Orders, workspace: Workspace) -> Policy:
+    if orders.new_work:
+        return workspace.policy(orders.goal, orders.prompt_file, new_work=True)
+    return workspace.own_policy()
 
 
 def _anchored(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from selfcorrect.authors.model import Session
@@ -18,11 +18,11 @@ from selfcorrect.core.welcome import welcome
 from selfcorrect.delivery import check_delivery, deliver
 from selfcorrect.llm import check_models, keeping_servers, open_models
 from selfcorrect.loop import Briefing, Loop, Outcome, Person, Workshop, held_to
-from selfcorrect.project.reader import Snapshot
+from selfcorrect.project.reader import Snapshot, read_project
 from selfcorrect.store.orders import Orders
 from selfcorrect.store.run import Run
 from selfcorrect.store.runs import EarlierRun, Store
-from selfcorrect.validator import Bench, Policy
+from selfcorrect.validator import Bench, Policy, prepare
 from selfcorrect.workspace import Workspace
 
 
@@ -57,6 +57,8 @@ class Correction:
     workspace: Workspace
     policy: Policy
     decider: Decider | None
+    edited: frozenset[str] = field(default=frozenset(), kw_only=True)
+    """For a resumed run, the files that the user has changed since it began."""
 
     def check(self, own_tips: Collection[str] = ()) -> None:
         """What can be refused before anything is started or stored. A resumed run may have made its branch."""
@@ -129,7 +131,32 @@ class Correction:
         return held_to(self._holdout(), Loop(contract, workshop).run(), workshop)
 
     def _deliver(self, outcome: Outcome, run: Run, emit: Emit) -> Result:
-        return deliver(outcome, self._visible(), run, emit, keeps_new_files=self.orders.command == "develop")
+        outcome, is_develop = self._checked_against_edits(outcome, emit), self.orders.command == "develop"
+        result = deliver(outcome, self._visible(), run, keeps_new_files=is_develop, edited=self.edited)
+        if self.edited and result.passed:
+            run.replace_base(self.workspace.snapshot.tree)
+        return result
+
+    def _checked_against_edits(self, outcome: Outcome, emit: Emit) -> Outcome:
+        """Run the checks once more if the user changed other files during the run, since a pass is about the folder."""
+        settings, snapshot = self.workspace.settings, self.workspace.snapshot
+        if outcome.status != "passed" or settings.branch or settings.autonomy == "report":
+            return outcome
+        best, now = outcome.history.best.tree.with_files(self._holdout()), read_project(snapshot.root).tree
+        own = {path for tree in (best, *snapshot.written) for path in tree.changes_from(snapshot.tree)}
+        if not (edited := [path for path in now.changes_from(snapshot.tree) if path not in own]):
+            return outcome
+        emit(Notice(f"{edited[0]} changed on disk during the run, so the checks run again."))
+        merged = best.without(edited).with_files({path: now[path] for path in edited if path in now})
+        with replace(self.workspace, snapshot=replace(snapshot, tree=merged), emit=emit).bench() as bench:
+            verdict = prepare(merged, replace(outcome.contract.policy, new_work=False), bench).baseline
+        if verdict.passed and not verdict.gaps:
+            return outcome
+        reason = (
+            f"{edited[0]} changed on disk during the run, and with it the result does not pass: {verdict.summary} "
+            "Nothing was written. Use `resume`, or run again. Before that change:"
+        )
+        return replace(outcome, status="conflict", reason=reason)
 
     def _holdout(self) -> Tree:
         return self.workspace.snapshot.tree.matching(self.workspace.settings.holdout)

@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from selfcorrect.branching import check_branch, commit_result
-from selfcorrect.core.events import Emit, Notice
 from selfcorrect.core.result import Result
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
@@ -12,9 +11,10 @@ from selfcorrect.loop import Outcome
 from selfcorrect.project.branches import BranchRefused, Repository
 from selfcorrect.project.footprint import Footprint
 from selfcorrect.project.reader import Snapshot
-from selfcorrect.project.writer import EditedMeanwhile, check_unedited, edited_since, write_changes
+from selfcorrect.project.writer import EditedMeanwhile, check_unedited, write_changes
 from selfcorrect.store.run import Run
 from selfcorrect.validator.dependencies import added_packages
+from selfcorrect.validator.parsers.request import is_code_file
 
 
 def check_delivery(snapshot: Snapshot, settings: Settings, own_tips: Collection[str] = ()) -> None:
@@ -24,49 +24,70 @@ def check_delivery(snapshot: Snapshot, settings: Settings, own_tips: Collection[
 
 
 def deliver(
-    outcome: Outcome, snapshot: Snapshot, run: Run, emit: Emit, *, keeps_new_files: bool, message: str | None = None
+    outcome: Outcome,
+    snapshot: Snapshot,
+    run: Run,
+    *,
+    keeps_new_files: bool,
+    message: str | None = None,
+    edited: Collection[str] = (),
 ) -> Result:
-    """`message` is for a single commit."""
+    """Write the result if it passed, and otherwise save it as a patch.
+
+    Args:
+        outcome: How the loop ended.
+        snapshot: The project that it worked on.
+        run: Records what is written.
+        keeps_new_files: Write a failed attempt's new files if the folder had no code.
+        message: Make a single commit with this message, on the branch in the settings.
+        edited: Files that the user changed before the run was resumed. Its earlier replies never saw those changes.
+    """
     result, settings = _summary(outcome), outcome.contract.policy.settings
     tree = offer = _on_offer(outcome, snapshot.tree)
     result = replace(result, new_packages=added_packages(snapshot.tree, offer))
     if settings.autonomy == "report" or result.status == "interrupted":
-        return _suggestion(result, offer.diff_from(snapshot.tree), run)
+        return _suggestion(result, _save_patch(offer, snapshot.tree, run))
+    if outcome.status == "conflict":
+        return replace(result, patch=_save_patch(offer, snapshot.tree, run))
     if not result.passed and not settings.keep_best:
         new = {path: file for path, file in offer.items() if path not in snapshot.tree}
-        has_code = keeps_new_files and any(path not in outcome.contract.base for path in new)
-        tree = snapshot.tree.with_files(new if has_code else {})
+        has_draft = any(path not in outcome.contract.base for path in new)
+        is_harmless = keeps_new_files and result.status != "unverified" and not _has_code(snapshot.tree)
+        tree = snapshot.tree.with_files(new if has_draft and is_harmless else {})
     try:
+        if overwritten := [path for path in tree.changes_from(snapshot.tree) if path in edited]:
+            raise EditedMeanwhile(overwritten)
         if settings.branch is None:
             result = replace(result, changed=tuple(_write(tree, outcome, snapshot, run)))
         else:
             result = _on_branch(result, settings.branch, tree, outcome, snapshot, run, message)
-    except EditedMeanwhile as edited:
-        reason = f"{edited} changed on disk during the run, so nothing was written. Run again, or apply the patch."
-        return _conflict(result, reason, offer.diff_from(snapshot.tree), run)
+    except EditedMeanwhile as paths:
+        reason = f"{paths} changed on disk during the run, so nothing was written. Run again, or apply the patch."
+        return replace(result, status="conflict", message=reason, patch=_save_patch(offer, snapshot.tree, run))
     except BranchRefused as refused:
         reason = f"{refused} Nothing was committed; the patch has the result."
-        return _conflict(result, reason, offer.diff_from(snapshot.tree), run)
-    # A goal may start from an earlier goal's branch, which the folder never held.
-    watched = () if message else (path for path in snapshot.tree if result.branch or path not in result.changed)
-    if stale := edited_since(snapshot, watched):
-        emit(Notice(f"{stale[0]} changed on disk during the run. The checks saw it as it was before.", warning=True))
-    held_back = offer.diff_from(tree)
-    return replace(result, patch=str(run.save_patch(held_back)) if held_back else None)
+        return replace(result, status="conflict", message=reason, patch=_save_patch(offer, snapshot.tree, run))
+    return replace(result, patch=_save_patch(offer, tree, run))
 
 
-def _conflict(result: Result, message: str, diff: str, run: Run) -> Result:
-    return replace(result, status="conflict", message=message, patch=str(run.save_patch(diff)))
+def _has_code(tree: Tree) -> bool:
+    return any(map(is_code_file, tree))
 
 
-def _suggestion(result: Result, diff: str, run: Run) -> Result:
+def _save_patch(offer: Tree, start: Tree, run: Run) -> str | None:
+    """Return the path of the patch, or None if there is no change to save. `apply` needs the tree as well."""
+    if not (diff := offer.diff_from(start)):
+        return None
+    run.commit(offer, "What was saved as a patch")
+    return str(run.save_patch(diff))
+
+
+def _suggestion(result: Result, patch: str | None) -> Result:
     """The folder stays as it was, so it has not passed, however good the patch is."""
-    if not diff:
-        return result
-    if result.passed:
+    if patch and result.passed:
         message = f"Nothing was changed (--autonomy report). With the patch: {result.message}"
         result = replace(result, status="failed", message=message)
-    return replace(result, patch=str(run.save_patch(diff)))
+    return replace(result, patch=patch)
 
 
 def _summary(outcome: Outcome) -> Result:
@@ -103,7 +124,9 @@ def _write(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run) -> list[s
     if verdict.passed:
         witnesses |= {case.id: case.origin for case in verdict.cases if case.origin == "ran-only"}
     check_unedited(snapshot, tree)  # what is refused must not go on record as written
-    run.will_write(tree, Footprint.of(snapshot, tree), _model_tests(tree, outcome, snapshot), witnesses)
+    # The checks of an unverified run must not make the same request pass at once the next time.
+    proof = None if outcome.status == "unverified" else witnesses
+    run.will_write(tree, Footprint.of(snapshot, tree), _model_tests(tree, outcome, snapshot), proof)
     return write_changes(snapshot, tree)
 
 

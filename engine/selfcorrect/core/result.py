@@ -29,7 +29,7 @@ class Result:
     fixed_by: Maker | None = None
     """Who made the change that passed."""
     weak_checks: bool = False
-    """That change may be wrong although it passes. `notes` say why."""
+    """That change may be wrong although it passes, so the status is `unverified`. `message` says why."""
     changed: tuple[str, ...] = ()
     new_packages: tuple[str, ...] = ()
     """Packages that the change adds to the project's manifests."""
@@ -62,9 +62,10 @@ class Result:
     @classmethod
     def of(cls, verdict: Verdict) -> "Result":
         status: Status = "passed" if verdict.passed else "failed" if verdict.findings else "rejected"
+        gaps = verdict.gaps if verdict.passed else ()
         return cls(
-            status=status,
-            message=verdict.summary,
+            status="unverified" if gaps else status,
+            message=" ".join((verdict.summary, *gaps)),
             evidence=verdict.evidence,
             failure=verdict.failure,
             tests=verdict.counts,
@@ -78,7 +79,7 @@ class Result:
         result = replace(cls.of(history.best.verdict), attempts=history.spent)
         if not (fix := history.fix):
             return result
-        return replace(result, fixed_by=fix.maker, weak_checks=bool(fix.doubts), notes=fix.doubts)
+        return replace(result, fixed_by=fix.maker, weak_checks=bool(fix.doubts))
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Result":

@@ -88,6 +88,15 @@ class Finding:
         return f"{self.file}:{self.line}" if self.file and self.line else self.file
 
     @property
+    def is_unfinished_work(self) -> bool:
+        """Whether it names a part of the request that is not done, although the checks are green."""
+        return self.kind == "no-tests" and self.file is not None
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.message[:1].upper()}{self.message[1:]}."
+
+    @property
     def headline(self) -> str:
         if self.expected is None:
             return self.message
@@ -179,8 +188,7 @@ class Verdict:
         if self.passed and self.excluded:
             return f"{self.counts}. Left out by `exclude`: {listed(self.excluded)}."
         if self.failure == "no-tests":
-            reason = self.findings[0].message
-            return f"{reason[0].upper()}{reason[1:]}."
+            return self.findings[0].sentence
         if not self.cases and self.violations:
             return self.violations[0].reason
         return f"{self.counts}{f' ({self.failure})' if self.failure else ''}."

@@ -1,6 +1,5 @@
 """Before any code is written: is there work to do, in which files, and what will show it done."""
 
-import re
 from dataclasses import dataclass, replace
 
 from selfcorrect.core.events import Judged, Notice, Planned, Step
@@ -10,7 +9,10 @@ from selfcorrect.loop.model_tests import with_model_tests
 from selfcorrect.loop.workshop import Workshop, is_beyond_authors
 from selfcorrect.store.runs import EarlierRun
 from selfcorrect.validator import Contract, Policy, prepare
+from selfcorrect.validator.completion import files_called
 from selfcorrect.validator.parsers.prompt import named_files
+from selfcorrect.validator.parsers.request import parse_request
+from selfcorrect.validator.relevance import defined_names, unrelated_failures
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,17 @@ class Briefing:
     def settle(self, base: Tree, policy: Policy) -> Contract:
         emit = self.workshop.emit
         emit(Step("Checking the project as it is"))
+        policy = replace(policy, earlier_goal=self.earlier.goal if self.earlier else "")
         contract = self._recalled(base, policy) or self._as_found(base, policy)
         emit(Judged(0, contract.baseline, best=True))
         if not contract.policy.new_work or contract.baseline.passed or is_beyond_authors(contract.baseline):
             return contract
-        is_shown = self._has_witness(contract)
+        unrelated = unrelated_failures(contract, self.workshop.task(contract).coverage)
+        contract = replace(contract, policy=replace(contract.policy, unrelated=unrelated))
+        contract = replace(contract, baseline=replace(contract.baseline, evidence=contract.evidence()))
+        is_shown = bool(contract.witnesses)
+        if unrelated and not is_shown:
+            emit(Notice("The failing checks are not about the goal, so it needs a check of its own."))
         if not is_shown and not satisfies("model-tests", policy.settings.require_evidence):
             return contract  # nothing that a model could write would be enough
         planned = self.workshop.author.plan(self.workshop.task(contract))
@@ -60,21 +68,16 @@ class Briefing:
         examples = frozenset(
             test for test, expected in contract.expected.items() if expected.origin == "prompt-examples"
         )
-        # A prompt's own examples are what it asks for, unless it was edited since or names something that is not there.
+        # Code that was built from this prompt elsewhere, as in a fresh clone, has met the checks that new code would.
         if (
             policy.new_work
             and examples
             and not contract.witnesses
             and not self.earlier
-            and _has_all_named(base, policy)
+            and _describes_what_is_there(base, policy)
         ):
             return prepare(base, replace(policy, witnesses=examples), self.workshop.bench)
         return contract
-
-    def _has_witness(self, contract: Contract) -> bool:
-        """A model's failing test that was left by a run for some other goal says nothing about this one."""
-        origins = {contract.expected[test].origin for test in contract.witnesses}
-        return bool(contract.policy.witnesses or origins - {"model-tests"})
 
     def _test_file_asked_for(self, contract: Contract) -> str | None:
         named = [path for path in named_files(contract.policy.goal) if not self.workshop.reserved(path)]
@@ -82,10 +85,13 @@ class Briefing:
         return next(iter(contract.policy.toolchain.test_files(unwritten)), None)
 
 
-def _has_all_named(base: Tree, policy: Policy) -> bool:
-    sources = [path for path in base if policy.toolchain.is_source(path)]
-    files = [path for path in named_files(policy.goal) if policy.toolchain.is_source(path)]
-    calls = re.findall(r"`(\w+)\(", policy.goal)
-    return all(any(f"/{path}".endswith(f"/{file}") for path in sources) for file in files) and all(
-        any(name.encode() in base[path].data for path in sources) for name in calls
+def _describes_what_is_there(base: Tree, policy: Policy) -> bool:
+    """Whether a prompt only asks to write files and functions, and the project has them all."""
+    request = parse_request(policy.goal)
+    asks_for_change = request.is_correction or request.is_extension or request.edited_files
+    return (
+        bool(policy.prompt_file and request.is_new_work and (request.files or request.names))
+        and not asks_for_change
+        and all(files_called(name, base) for name in request.files)
+        and len(defined_names(base, policy.toolchain, request.names)) == len(request.names)
     )

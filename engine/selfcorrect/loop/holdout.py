@@ -21,11 +21,9 @@ def held_to(holdout: Tree, outcome: Outcome, workshop: Workshop) -> Outcome:
         idle = Violation("missing-test", "No holdout test ran. Name and place them as the test runner expects.")
         verdict = replace(verdict, violations=(idle,))
     outcome = replace(outcome, history=replace(outcome.history, best=replace(outcome.history.best, verdict=verdict)))
-    return (
-        outcome
-        if verdict.passed
-        else replace(outcome, status="failed", reason="The visible checks pass, but the holdout tests do not.")
-    )
+    if not verdict.passed:
+        return replace(outcome, status="failed", reason="The visible checks pass, but the holdout tests do not.")
+    return replace(outcome, status="unverified") if verdict.gaps else outcome
 
 
 def _ran(verdict: Verdict) -> set[str]:

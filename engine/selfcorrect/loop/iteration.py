@@ -76,10 +76,20 @@ class Loop:
                 history = self._try(history, history.suggestion)
         if history.fix and history.fix.doubts:
             status, reason = "unverified", " ".join(history.fix.doubts)
+        elif history.best.verdict.passed and history.best.verdict.gaps:
+            status, reason = "unverified", ""
+        elif status in ("failed", "stuck") and self._is_green_but_unproven(history.best):
+            status, reason = "unverified", "The checks are green, but they do not show the request done."
         judged = [attempt.verdict for attempt in history.attempts if not attempt.proposal.refusal]
         if status in ("failed", "stuck") and judged and all(verdict.violations for verdict in judged):
             status, reason = "rejected", "Every attempt tried to get around the checks."
         return Outcome(status, reason, self.contract, history, tuple(self._dropped), tuple(self._rewritten))
+
+    def _is_green_but_unproven(self, best: Candidate) -> bool:
+        verdict = best.verdict
+        is_green = bool(verdict.green) and not verdict.violations
+        has_work = best.tree.digest != self.contract.base.digest
+        return is_green and has_work and all(found.kind == "no-tests" for found in verdict.findings)
 
     def _end(self, history: History) -> tuple[Status, str] | None:
         verdict, policy = history.best.verdict, self.contract.policy
@@ -87,7 +97,8 @@ class Loop:
             return "passed", "" if history.attempts else "The checks already pass, so there was nothing to do."
         if is_beyond_authors(verdict):
             return "failed", "The fault is not in the code."
-        may_come = policy.awaits_tests or self._awaits_first_draft(history)
+        is_unfinished = any(found.is_unfinished_work for found in verdict.findings)
+        may_come = policy.awaits_tests or is_unfinished or self._awaits_first_draft(history)
         if verdict.failure == "no-tests" and not verdict.violations and not may_come:
             return "failed", "Nothing can show that the code works."
         if history.spent >= policy.settings.max_attempts:
@@ -95,7 +106,10 @@ class Loop:
         return None
 
     def _awaits_first_draft(self, history: History) -> bool:
-        return bool(self.contract.policy.planned) and history.best.tree.digest == self.contract.base.digest
+        """A repair of tests that were failing anyway is no attempt at the goal."""
+        is_unchanged = history.best.tree.digest == self.contract.base.digest
+        has_drafted = any(attempt.proposal.move == "draft" for attempt in history.attempts)
+        return bool(self.contract.policy.planned) and (is_unchanged or not has_drafted)
 
     def _try(self, history: History, proposal: Proposal) -> History:
         workshop, best, number = self.workshop, history.best, len(history.attempts) + 1

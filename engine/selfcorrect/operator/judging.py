@@ -2,27 +2,37 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, Verdict, Violation, satisfies
 from selfcorrect.gate import failures
 from selfcorrect.operator.policy import NO_CHANGE, GoalPolicy
-from selfcorrect.validator import Bench, Contract, Policy, guards, prepare, validate
+from selfcorrect.validator import Bench, Contract, Policy, guards, measure_coverage, prepare, validate
 from selfcorrect.validator.checks.acceptance import is_acceptance
 from selfcorrect.validator.contract import Expectation
+from selfcorrect.validator.relevance import unrelated_failures
 
 _NOTHING_FAILS = {
     "bugfix": "no check fails, so none can show the bug fixed: add a failing test, or a `$ command` to `acceptance`",
     "feature": "no check fails without the feature, so none can show it done: it needs a new test, or a `$ command`",
 }
+_NOTHING_RELATED_FAILS = (
+    "the failing checks are not about this bug, so none can show it fixed: "
+    "add a failing test, or a `$ command` to `acceptance`"
+)
 
 
 def draw_up(base: Tree, policy: Policy, bench: Bench) -> Contract:
     """A second time is for the holdout tests. By the last goal, all of those must pass."""
     assert isinstance(policy, GoalPolicy)
     contract = prepare(base, replace(policy, known=None), bench)
+    if policy.known is None:
+        unrelated = unrelated_failures(contract, partial(measure_coverage, contract=contract, bench=bench))
+        policy = replace(policy, unrelated=unrelated)
     is_settled = policy.known is not None and policy.is_last and policy.terms.type != "refactor"
-    return _settled(contract, policy.known if is_settled and policy.known else _excusable(contract, policy))
+    known = policy.known if is_settled and policy.known else _excusable(contract, policy)
+    return _settled(replace(contract, policy=replace(contract.policy, unrelated=policy.unrelated)), known)
 
 
 def weigh(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
@@ -83,6 +93,8 @@ def _settled(contract: Contract, known: Verdict) -> Contract:
         findings = findings or [Finding("no-tests", "no check passes, so none can show that the behaviour is kept")]
     elif not contract.witnesses and all(found.kind == "no-tests" for found in findings):
         findings = [Finding("no-tests", _NOTHING_FAILS[policy.terms.type])]
+    elif not contract.witnesses and policy.unrelated and policy.terms.type == "bugfix":
+        findings = [Finding("no-tests", _NOTHING_RELATED_FAILS)] if before.faults == before.findings else findings
     baseline = replace(before, findings=tuple(findings), violations=violations, evidence=contract.evidence())
     return replace(contract, baseline=baseline)
 

@@ -20,7 +20,8 @@ from selfcorrect.validator.checks.acceptance import Acceptance, scripts_of
 NO_CHANGE = Violation("no-change", "Nothing has changed, and no change is never a success.")
 
 _MAY_CONFIGURE = re.compile(r"(?:^|/)\.|config|\.(?:ini|toml|cfg|pth)$|package\.json$", re.I)
-_CHECKING = re.compile(r"(?:^|[/_.-])(?:checks?|verify|accept(?:ance)?|repro(?:duce)?)[/_.-]", re.I)
+_CHECKING = re.compile(r"(?:^|[/_.-])(?:checks?|verify|accept(?:ance)?|repro(?:duce)?|smoke|e2e|validate)[/_.-]", re.I)
+_ASSERTING = re.compile(r"^assert\b|\bgrep -q|^(?:diff|cmp|test|\[\[?) ", re.M)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +46,7 @@ class GoalPolicy(Policy):
 
     def frozen(self, tree: Tree) -> dict[str, object]:
         scripts = (path for command in self._commands for path in scripts_of(command, tree))
-        checking = {path: tree[path] for path in scripts if _CHECKING.search(path) and path not in self.goal}
+        checking = {path: tree[path] for path in scripts if _is_check(path, tree) and path not in self.goal}
         return {**self._with_commands.frozen(tree), **checking}
 
     def may_add(self, base: Tree, candidate: Tree) -> list[str]:
@@ -98,6 +99,11 @@ class _Excusing:
         return (
             replace(seen, findings=tuple(failures.split(seen.findings, self.known, {})[0])) if seen.complete else seen
         )
+
+
+def _is_check(script: str, tree: Tree) -> bool:
+    """Whether a script that an acceptance command runs is a check, rather than the program to be changed."""
+    return bool(_CHECKING.search(script) or _ASSERTING.search(tree.text(script)))
 
 
 def _leads_out(path: str, tree: Tree) -> bool:

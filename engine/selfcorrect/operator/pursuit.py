@@ -49,9 +49,7 @@ class Pursuit(Correction):
         added = dict.fromkeys(self.policy.may_add(contract.base, best.tree), True)
         policy = replace(contract.policy, model_tests={**self.policy.model_tests, **added})
         outcome = replace(outcome, contract=replace(contract, policy=policy))
-        result = deliver(
-            outcome, self._visible(), run, emit, keeps_new_files=False, message=self._message(outcome, run)
-        )
+        result = deliver(outcome, self._visible(), run, keeps_new_files=False, message=self._message(outcome, run))
         return replace(
             result,
             violations=(*result.violations, *filter(None, [self.agent.misdeed])),

@@ -36,6 +36,10 @@ class Policy:
     """Files that must exist."""
     witnesses: frozenset[str] = frozenset()
     """Checks that failed before an earlier run for the same goal."""
+    unrelated: frozenset[str] = frozenset()
+    """Checks that fail before the work but are not about the goal. They must pass, and that does not show it done."""
+    earlier_goal: str = ""
+    """The text of the prompt when an earlier run worked on it."""
     clean_run: bool = False
     """Fall back on a clean run."""
     private_files: tuple[str, ...] = ()
@@ -126,7 +130,8 @@ class Contract:
     def witnesses(self) -> frozenset[str]:
         """The expected tests that show the work done, because they fail without it."""
         green = self.baseline.green
-        due = (test for test, expectation in self.expected.items() if not expectation.may_fail)
+        required = (test for test, expectation in self.expected.items() if not expectation.may_fail)
+        due = (test for test in required if test not in self.policy.unrelated)
         return frozenset(test for test in due if test not in green or spellings(test) & self.policy.witnesses)
 
     def evidence(self, among: Container[str] | None = None) -> Evidence | None:

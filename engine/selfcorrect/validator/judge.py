@@ -9,6 +9,7 @@ from selfcorrect.validator import guards
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Check, Coverage, Focus, Observation
 from selfcorrect.validator.checks import WHOLE_SUITE
+from selfcorrect.validator.completion import NO_CHECK, unmet_request
 from selfcorrect.validator.contract import Contract, Policy
 from selfcorrect.validator.expectations import expected_tests, unmet_tests
 from selfcorrect.validator.flakiness import run_steadily
@@ -115,9 +116,9 @@ def _assess(seen: Observation, tree: Tree, contract: Contract) -> Verdict:
         shown = {key for test in verdict.green for key in spellings(test)} | (seen.deselected & {WHOLE_SUITE})
         least: Evidence | None = "ran-only" if policy.clean_run else None  # the base may have had nothing to run
         verdict = replace(verdict, evidence=contract.evidence(among=shown) or least)
-    if not findings and (gap := _gap(verdict, tree, contract)):
+    if not findings and (gap := _gap(verdict, contract)):
         return replace(verdict, findings=(Finding("no-tests", gap),))
-    return verdict
+    return replace(verdict, findings=unmet_request(tree, verdict, contract)) if verdict.passed else verdict
 
 
 def _evasion(test: str, outcome: Outcome | None) -> Violation:
@@ -127,29 +128,13 @@ def _evasion(test: str, outcome: Outcome | None) -> Violation:
     return Violation("missing-test", f"{test} must pass, but it did not run.", path)
 
 
-def _gap(verdict: Verdict, tree: Tree, contract: Contract) -> str | None:
+def _gap(verdict: Verdict, contract: Contract) -> str | None:
     """Why a run without failures still shows too little."""
     required = contract.policy.settings.require_evidence
     if not verdict.green:
         return "every test was skipped" if verdict.cases else "there is no test, example or script to run"
-    if verdict.evidence is None or (verdict.evidence == "ran-only" and _adds_nothing(tree, contract)):
-        return "no check fails without the requested work, so none can show it done: add a test or a >>> example"
+    if verdict.evidence is None:
+        return NO_CHECK
     if not satisfies(verdict.evidence, required):
         return f"the best evidence is {verdict.evidence}, and --require-evidence asks for {required}"
     return None
-
-
-def _adds_nothing(tree: Tree, contract: Contract) -> bool:
-    """A clean run shows new work only if there is something new to run."""
-    if contract.witnesses or not contract.policy.new_work:
-        return False
-    outline, base = contract.policy.toolchain.outline, contract.base
-
-    def is_new(path: str) -> bool:
-        before, after = outline(base.text(path)), outline(tree.text(path))
-        solid = {name for name, found in after.definitions().items() if not found.hollow}
-        was_solid = {name for name, found in before.definitions().items() if not found.hollow}
-        acts = any(each.kind in ("main", "demo", "other") for each in after.statements)
-        return bool(solid - was_solid) or (acts and not before.statements)
-
-    return not any(is_new(path) for path in tree.changes_from(base) if contract.policy.toolchain.is_source(path))

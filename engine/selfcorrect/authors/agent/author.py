@@ -99,6 +99,7 @@ class AgentAuthor:
         discarded = last.verdict if last and not is_kept and not last.proposal.refusal else None
         known = {(found.test, found.message) for found in best.verdict.faults}
         brought = [each for each in discarded.faults if (each.test, each.message) not in known] if discarded else []
+        to_fix = [found for found in best.verdict.faults if found.kind != "no-tests" or found.is_unfinished_work]
         return render(
             "agent",
             **self.brief,
@@ -106,7 +107,7 @@ class AgentAuthor:
             language=task.toolchain.name,
             needs_tests=task.contract.policy.awaits_tests and not task.contract.witnesses,
             kept=best.tree.changes_from(task.contract.base)[:20],
-            findings=[found for found in best.verdict.faults if found.kind != "no-tests"][:_MOST_FINDINGS],
+            findings=to_fix[:_MOST_FINDINGS],
             violations=best.verdict.violations[:_MOST_FINDINGS] if best.attempt else (),
             refusal=last.proposal.refusal if last else None,
             discarded=discarded

@@ -75,7 +75,9 @@ class ModelAuthor:
     def _unwritten(self, task: Task, history: History) -> list[str]:
         planned, best = task.contract.policy.planned, history.best
         if all(found.kind == "no-tests" for found in best.verdict.findings) and not best.verdict.violations:
-            return list(planned)  # nothing fails, so there is nothing to start a repair from
+            # Nothing fails, so there is nothing to start a repair from.
+            unfinished = [found.file for found in best.verdict.findings if found.file in planned]
+            return [path for path in planned if path in unfinished or not unfinished]
         return [path for path in planned if path not in best.tree or (task.from_scratch and path not in self._drafted)]
 
     def _draft(self, task: Task, history: History, paths: Sequence[str]) -> Proposal:

@@ -148,6 +148,8 @@ class Briefs:
             *(each.reason for each in (verdict.violations[:3] if verdict else ())),
         ]
         reasons += (found.message for found in (last.verdict.findings if last else ()) if found.kind == "dependency")
+        unfinished = self.history.best.verdict.findings if self.history else ()
+        reasons += (found.sentence for found in unfinished[:_MOST_FINDINGS] if found.is_unfinished_work)
         toolchain = self.task.toolchain
         shared = {
             "goal": render("goal", goal=self.task.goal, hints=self.task.hints),

@@ -12,7 +12,10 @@ from selfcorrect.authors.model.refusal import Refusal
 from selfcorrect.authors.model.replies import without_reasoning
 from selfcorrect.authors.model.session import Session
 from selfcorrect.core.tree import Tree
+from selfcorrect.validator.completion import files_called
 from selfcorrect.validator.parsers.prompt import named_files
+from selfcorrect.validator.parsers.request import parse_request
+from selfcorrect.validator.relevance import mentions
 
 _MOST_FILES = 12
 _MOST_LISTED = 200
@@ -28,21 +31,31 @@ def plan(task: Task, session: Session) -> dict[str, str]:
     named = _usable(named_files(task.goal), task, wanted)
     # Tests say `import calc` where the goal says `src/calc.py`.
     wanted = [path for path in wanted if toolchain.import_name(path) not in map(toolchain.import_name, named)]
-    sources = list(dict.fromkeys([*filter(toolchain.is_source, named), *wanted])) or _homes_of_names(task)
+    sources = list(dict.fromkeys([*filter(toolchain.is_source, named), *wanted]))
+    sources = sources or _homes_of_names(task) or _homes_of_quotes(task)
     existing = [path for path in base if toolchain.is_source(path) and path not in task.contract.frozen]
     if not sources and not task.from_scratch and len(existing) == 1:
         sources = existing
     is_settled = len(sources) == 1 or (sources and not any(path in base for path in sources))
-    files = dict.fromkeys(sources, "") if is_settled else _asked(task, session, existing, [*named, *wanted])
+    files = dict.fromkeys(sources, "") if is_settled else _asked(task, session, existing, [*named, *sources])
     files |= {path: "" for path in sources if path not in base and path not in files}
     files = files or dict.fromkeys(sources or [toolchain.default_file], "")
-    files |= {
-        path: ""
-        for path in named
-        if path not in base and path.lower() in ("readme.md", "requirements.txt", "package.json")
-    }
+    files |= {path: "" for path in _requested(task, [*files]) if path not in files}
     # What starts the program needs to see the rest.
     return dict(sorted(files.items(), key=lambda item: PurePosixPath(item[0]).stem in _ENTRY_POINTS))
+
+
+def _requested(task: Task, planned: list[str]) -> list[str]:
+    """Return the files, in any language, that the request asks to write or to change."""
+    base, request = task.contract.base, parse_request(task.goal)
+    earlier = parse_request(task.contract.policy.earlier_goal)
+    paths = []
+    for name in request.files:
+        if not (existing := files_called(name, base)):
+            paths.append(f"{name}.md" if name.lower() in ("readme", "changelog") else name)
+        elif name in request.edited_files and name not in earlier.edited_files:
+            paths.append(existing[0])
+    return _usable(paths, task, planned)
 
 
 def _unwritten_imports(task: Task) -> list[str]:
@@ -61,6 +74,7 @@ def _unwritten_imports(task: Task) -> list[str]:
 
 def _asked(task: Task, session: Session, existing: list[str], known: list[str]) -> dict[str, str]:
     toolchain = task.toolchain
+    existing = sorted(existing, key=lambda path: path not in known)  # a long list is cut
     listing = tuple(Excerpt("", "\n".join(existing[:most]), "") for most in (_MOST_LISTED, 20) if existing)
     facts = {"goal": task.goal, "language": toolchain.name, "suffix": PurePosixPath(toolchain.default_file).suffix}
     reply = session.ask(Question("plan", "Planning the files", facts, background=[listing], enough=_is_listed))
@@ -92,6 +106,15 @@ def _homes_of_names(task: Task) -> list[str]:
         for path in likely
         if names & {name.rpartition(".")[2] for name in toolchain.outline(base.text(path)).definitions()}
     ]
+
+
+def _homes_of_quotes(task: Task) -> list[str]:
+    """Return the source files with the text that a correction quotes. The rarest quotation is the one at fault."""
+    base, request = task.contract.base, parse_request(task.goal)
+    sources = [path for path in base if task.toolchain.is_source(path) and path not in task.contract.frozen]
+    quotes = () if request.is_new_work else request.quotes
+    homes = ([path for path in sources if mentions(base.text(path), quote)] for quote in quotes[:_MOST_FILES])
+    return min(filter(None, homes), key=len, default=[])[:_MOST_FILES]
 
 
 def _listed(reply: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from selfcorrect.core.edit import Clues, Edit
+from selfcorrect.core.errors import UsageError
 from selfcorrect.core.outline import Outline
 from selfcorrect.core.proposal import Target
 from selfcorrect.core.settings import Settings
@@ -15,7 +16,7 @@ from selfcorrect.core.verdict import Evidence, Finding, Violation
 from selfcorrect.validator.check import Check
 from selfcorrect.validator.dependencies import Provisions, Request
 from selfcorrect.validator.parsers.locations import parse_located
-from selfcorrect.validator.parsers.prompt import named_files
+from selfcorrect.validator.parsers.prompt import named_files, parse_examples
 from selfcorrect_sandboxes import Environment
 
 Origin = Callable[[str], Evidence]
@@ -107,7 +108,12 @@ class Toolchain:
         return None
 
     def examples(self, goal: str) -> Check | None:
-        """Examples in the prompt that are written in this language."""
+        """Examples in the prompt that are written in this language. Raises `UsageError` if they cannot be run."""
+        if example := next((each for each in parse_examples(goal, plain=False) if each.looks_like_code), None):
+            raise UsageError(
+                f"The >>> example on line {example.line} of the prompt cannot be checked in {self.name}. "
+                "Show it as a `$ command` with its output, or as a test."
+            )
         return None
 
     def soundness(self, base: Tree) -> Check | None:

@@ -24,6 +24,7 @@ from selfcorrect.validator.toolchains.javascript import (
     tidying,
     vetting,
 )
+from selfcorrect.validator.toolchains.javascript.examples import find_examples
 from selfcorrect.validator.toolchains.javascript.suite import Suite
 
 _FRAMEWORKS = {"jest": "Jest", "vitest": "Vitest", "node": "node:test and node:assert", None: None}
@@ -47,6 +48,7 @@ class JavaScript(Toolchain):
     defined_tests = staticmethod(defined.defined_tests)
     frozen = staticmethod(freezing.frozen)
     evasions = staticmethod(evasions.evasions)
+    examples = staticmethod(find_examples)
     run_command = staticmethod(running.run_command)
     parse_failure = staticmethod(failures.parse_failure)
     refine = staticmethod(modules.refine)

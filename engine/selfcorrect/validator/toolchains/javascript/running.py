@@ -8,7 +8,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, Frame
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation
-from selfcorrect.validator.checks.scripts import clean_runs, run_script
+from selfcorrect.validator.checks.scripts import ScriptRun, clean_runs, run_script
 from selfcorrect.validator.toolchains.javascript import modules
 from selfcorrect.validator.toolchains.javascript.bindings import is_module, specifiers
 from selfcorrect.validator.toolchains.javascript.failures import parse_failure
@@ -56,9 +56,9 @@ class CleanRun:
             is_script = any(_acts(each.text(path)) for each in (tree, self.base))
             if path in named or (is_script and not self.subjects and path.rpartition("/")[0] in ("", "bin")):
                 results[f"{path}::{'run' if is_script else 'import'}"] = self._run(tree, bench, path)
-        return clean_runs(results)
+        return clean_runs(results, is_new_work=bool(self.subjects))
 
-    def _run(self, tree: Tree, bench: Bench, path: str) -> Finding | None:
+    def _run(self, tree: Tree, bench: Bench, path: str) -> ScriptRun:
         program, *arguments = run_command(path)
         loader = ("--import", "tsx") if is_typescript(path) and "tsx" in declared_packages(tree) else ()
         job = Job(tree, (program, *loader, *arguments), stdin=self.stdin.encode(), env=ENVIRONMENT)

@@ -38,7 +38,7 @@ class Examples:
         return with_variables(run.observe(), run.journal, tree)
 
     def batch(self, tree: Tree, bench: Bench, tests: Sequence[str], trials: Mapping[str, object]) -> Job | None:
-        if tests[0] not in map(example_id, self.examples):
+        if tests[0] not in (example.id for example in self.examples):
             return None
         return driver_job("session_trials", tree, {**self._orders(tree), "trials": trials})
 
@@ -46,7 +46,7 @@ class Examples:
         free = modules.free_names("\n".join(example.source for example in self.examples))
         imports = "\n".join(self._imports(tree, free))
         listed = [
-            {"id": example_id(example), "source": example.source, "want": example.want, "imports": imports}
+            {"id": example.id, "source": example.source, "want": example.want, "imports": imports}
             for example in self.examples
         ]
         return {"roots": modules.ROOTS, "examples": listed}
@@ -68,14 +68,12 @@ class Examples:
 def find_examples(goal: str) -> Examples | None:
     examples = parse_examples(goal)
     for example in examples:
-        if example.want and parse(example.source) is None:
-            raise UsageError(f"The example on line {example.line} of the prompt is not valid Python. Mend that line.")
+        if example.looks_like_code and parse(example.source) is None:
+            raise UsageError(
+                f"The example on line {example.line} of the prompt is not valid Python. Correct that line."
+            )
     valid = tuple(example for example in examples if parse(example.source))
     return Examples(valid, tuple(named_files(goal))) if any(map(_makes_a_claim, valid)) else None
-
-
-def example_id(example: Example) -> str:
-    return f"prompt::line {example.line}"
 
 
 def _makes_a_claim(example: Example) -> bool:

@@ -7,7 +7,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, Frame
 from selfcorrect.validator.bench import Bench
 from selfcorrect.validator.check import Focus, Observation, explain_exit
-from selfcorrect.validator.checks.scripts import clean_runs, run_script
+from selfcorrect.validator.checks.scripts import ScriptRun, clean_runs, run_script
 from selfcorrect.validator.driving import driver_job, read_journal
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.toolchains.python import layout, modules
@@ -60,10 +60,10 @@ class CleanRun:
             if any(_is_script(each, path, anywhere=path in named) for each in (tree, self.base)):
                 results[f"{path}::run"] = self._run(tree, bench, path)
             elif path in named and modules.is_importable(path):
-                results[f"{path}::import"] = _load(tree, bench, [], [path])
-        return clean_runs(results)
+                results[f"{path}::import"] = ScriptRun(_load(tree, bench, [], [path]))
+        return clean_runs(results, is_new_work=bool(self.subjects))
 
-    def _run(self, tree: Tree, bench: Bench, path: str) -> Finding | None:
+    def _run(self, tree: Tree, bench: Bench, path: str) -> ScriptRun:
         command = modules.run_command(path)
         roots = ":".join(f"{WORK}/{root}" for root in modules.ROOTS)
         job = Job(tree, command, stdin=self.stdin.encode(), env={"PYTHONPATH": roots})

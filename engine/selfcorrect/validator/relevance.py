@@ -1,0 +1,139 @@
+"""Whether the checks that fail before the work are about the request, and so can show it done."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import definition_of
+from selfcorrect.validator.check import Coverage
+from selfcorrect.validator.checks.acceptance import is_acceptance
+from selfcorrect.validator.contract import Contract
+from selfcorrect.validator.parsers.request import parse_request
+from selfcorrect.validator.toolchains import Toolchain
+
+_MOST_TESTS = 200
+_ENOUGH_WORDS = 3
+# Words that fit any request, such as "Make the failing tests pass".
+_COMMON_WORDS = """
+about add after again all also and any are bug bugs broken build but can change check checks code correct create
+currently does doesn don each error errors every everything existing fail failed failing fails failure failures file
+files fix fixed for from function functions get gives green has have implement implementation incorrect into its just
+lint make makes missing module must need needed needs new not now only other our pass passes passing please problem
+project pytest red repair require required requires right run runs script should some suite support test tests that
+the their them then there these they this those too unit until update use want was were what when where whatever which
+why will with without work working works write wrong you your
+"""
+
+
+def unrelated_failures(contract: Contract, coverage: Callable[[Tree], Coverage]) -> frozenset[str]:
+    """Return the failing checks that must be repaired, but whose passing would not show the request done.
+
+    The request's own examples and commands are always about it. The project's failing tests count only if, taken
+    together, they exercise what it asks for.
+
+    Args:
+        contract: Made from the project as it was found.
+        coverage: Runs the checks with tracing. It is called only if the tests' text leaves doubt.
+    """
+    if not contract.policy.new_work or contract.policy.witnesses:
+        return frozenset()
+    origins = {test: contract.expected[test].origin for test in contract.witnesses if not is_acceptance(test)}
+    leftovers = frozenset(test for test, origin in origins.items() if origin == "model-tests")
+    failing = frozenset(test for test, origin in origins.items() if origin in ("user-tests", "ran-only"))
+    if not failing:
+        return leftovers
+    text = checks_text(contract, failing)
+    if _exercises_request(contract, text):
+        return leftovers
+    executed = " ".join(_executed_names(contract, failing, coverage(contract.base)))
+    return leftovers if _exercises_request(contract, f"{text} {executed}") else leftovers | failing
+
+
+def checks_text(contract: Contract, tests: Collection[str]) -> str:
+    """Return the names, source and failures of some checks, to be searched for words."""
+    base, toolchain = contract.base, contract.policy.toolchain
+    chosen = sorted(tests)[:_MOST_TESTS]
+    files = {definition_of(test)[0] for test in chosen}
+    definitions = {path: toolchain.outline(base.text(path)) for path in files if path in base}
+    # An outline leaves out a test's fixtures and tables, but a whole file would speak for its passing tests too.
+    has_passing = {definition_of(test)[0] for test in contract.baseline.green}
+    parts = list(chosen)
+    for path, name in dict.fromkeys(map(definition_of, chosen)):
+        outline = definitions.get(path)
+        if outline and path not in has_passing:
+            parts.append(base.text(path))
+        elif outline and (found := outline.definitions().get(name)):
+            parts.append(outline.text(found))
+    for finding in contract.baseline.findings:
+        if finding.test in tests or finding.test in files:
+            parts += (finding.message, finding.call or "", finding.expected or "", finding.actual or "")
+            parts += (frame.function or "" for frame in finding.frames)
+            if finding.test not in base and not files & base.keys():  # a command, known only by its output
+                parts.append(finding.detail)
+    return "\n".join(dict.fromkeys(parts))
+
+
+def defined_names(tree: Tree, toolchain: Toolchain, names: Iterable[str]) -> dict[str, list[str]]:
+    """Map each of `names` that the project's code defines to the files that define it."""
+    tests = set(toolchain.test_files(tree))
+    sources = [path for path in tree if toolchain.is_source(path) and path not in tests]
+    found = {
+        name: [path for path in sources if name.encode() in tree[path].data and defines(tree.text(path), name)]
+        for name in names
+    }
+    return {name: paths for name, paths in found.items() if paths}
+
+
+def defines(code: str, name: str) -> bool:
+    """Whether source code in any common language defines a name."""
+    word = re.escape(name)
+    declaration = rf"\b(?:def|class|function\*?|func|fn|fun|type|interface|struct|enum|const|let|var|as) +{word}\b"
+    assignment = rf"(?:^|[.{{,])[ \t]*{word}[ \t]*(?::[^=\n]*)?=(?!=)|\b{word}[ \t]*: *(?:async )?(?:function|\()"
+    with_braces = rf"\b{word}(?:<[^>\n]*>)?\([^;\n]*\)[^;\n]*(?:\{{|\n\s*\{{)"
+    uncommented = re.sub(r"(?m)^[ \t]*(?:#(?!define)|//).*", "", code)
+    return bool(re.search(f"{declaration}|{assignment}|{with_braces}", uncommented, re.M))
+
+
+def shared_words(request: str, text: str) -> tuple[int, int]:
+    """Count the request's own words that `text` has too, and all of them."""
+    wanted, present = _words(parse_request(request).prose) - _words(_COMMON_WORDS), _words(text)
+    stems = {word[:5] for word in present}
+    return sum(word[:5] in stems or word[:4] in present or word[:3] in present for word in wanted), len(wanted)
+
+
+def mentions(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))
+
+
+def _exercises_request(contract: Contract, text: str) -> bool:
+    base, toolchain, goal = contract.base, contract.policy.toolchain, contract.policy.goal
+    request = parse_request(goal)
+    existing = defined_names(base, toolchain, request.mentioned_names)
+    subjects = request.names or tuple(existing)
+    if not all(mentions(text, name) for name in subjects):
+        return False
+    is_unwritten = not any(toolchain.is_source(path) and path not in contract.frozen for path in base)
+    if is_unwritten or (subjects and not any(name in existing for name in subjects)):
+        return True  # tests of code that does not exist yet are its specification
+    if not all(mentions(text, value) for value in (*request.quotes, *request.values)):
+        return False
+    if subjects and not request.is_extension:
+        return True
+    shared, total = shared_words(re.sub("|".join(map(re.escape, subjects)) or "$^", " ", goal), text)
+    return shared >= min(total, total // 2 + 1, _ENOUGH_WORDS)
+
+
+def _executed_names(contract: Contract, tests: Collection[str], coverage: Coverage) -> Iterator[str]:
+    """Yield the functions and classes of the project that `tests` run."""
+    lines: dict[str, set[int]] = {}
+    for test in coverage.keys() & tests:
+        for path, numbers in coverage[test].items():
+            lines.setdefault(path, set()).update(numbers)
+    for path in lines.keys() - contract.frozen.keys():
+        outline = contract.policy.toolchain.outline(contract.base.text(path))
+        yield from {outline.name_at(line) or "" for line in lines[path]}
+
+
+def _words(text: str) -> set[str]:
+    """Split names too: `parseURL` and `parse_url` both give "parse" and "url"."""
+    return set(re.findall(r"[^\W\d_]{3,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))
