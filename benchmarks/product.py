@@ -10,32 +10,42 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from selfcorrect.core.tree import Tree
+
+SOURCE_ROOTS = ("engine", "sandboxes", "prompts")
 
 
 @dataclass(frozen=True)
 class Finished:
     result: dict[str, Any]
+    exit_code: int
     seconds: float
     cpu_seconds: float
     peak_mib: float
     """Both of the command and the processes that it waits for. A container's belong to Docker, and do not count."""
 
 
-def selfcorrect(command: str, folder: Path, settings: Mapping[str, object], *flags: str) -> Finished:
+def selfcorrect(
+    command: str, folder: Path, settings: Mapping[str, object], *flags: str, checkout: Path | None = None
+) -> Finished:
+    """Run a command unattended. `checkout` holds another version of the product, to run in place of this one."""
     arguments = [sys.executable, "-m", "selfcorrect", command, str(folder), "--json", *flags]
     environment = os.environ | {
         f"SELFCORRECT_{name.upper()}": ",".join(value) if isinstance(value, list) else str(value)
         for name, value in settings.items()
     }
+    if checkout:
+        environment["PYTHONPATH"] = os.pathsep.join(str(checkout.resolve() / root) for root in SOURCE_ROOTS)
     start = time.monotonic()
-    with subprocess.Popen(arguments, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(arguments, env=environment, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL) as process:
         assert process.stdout
         result = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    return Finished(result, time.monotonic() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+        _, status, usage = os.wait4(process.pid, 0)
+    seconds, cpu_seconds = time.monotonic() - start, usage.ru_utime + usage.ru_stime
+    return Finished(result, os.waitstatus_to_exitcode(status), seconds, cpu_seconds, usage.ru_maxrss / 1024)
 
 
 @contextmanager
