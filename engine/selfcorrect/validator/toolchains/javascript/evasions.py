@@ -4,11 +4,13 @@ import re
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
+from selfcorrect.validator.toolchains.fitted import Language, fitted_code
 from selfcorrect.validator.toolchains.javascript.bindings import bindings_in, specifiers
 from selfcorrect.validator.toolchains.javascript.freezing import frozen
-from selfcorrect.validator.toolchains.javascript.layout import is_source
+from selfcorrect.validator.toolchains.javascript.layout import holding_tests, is_source
 from selfcorrect.validator.toolchains.javascript.manifest import MANIFEST, declared_packages, manifest, table
 from selfcorrect.validator.toolchains.javascript.syntax import field, parse, parts, source, walk
+from selfcorrect.validator.toolchains.javascript.translation import translate
 
 _RUNNERS = re.compile(r"node:test(?:/.*)?|(?:vitest|jest|expect|chai)(?:/.*)?|@(?:jest|vitest)/.*|jest-circus.*")
 _GLOBALS = frozenset({"expect", "jest", "vi", "test", "it", "describe", "beforeEach", "afterEach", "afterAll"})
@@ -20,6 +22,7 @@ _DECLARES = frozenset({
     "variable_declarator", "function_declaration", "import_specifier", "import_clause", "required_parameter",
     "optional_parameter", "formal_parameters", "arrow_function", "for_in_statement", "array_pattern",
 })  # fmt: skip
+_JAVASCRIPT = Language(is_source, translate, holding_tests)
 
 
 def evasions(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
@@ -38,7 +41,7 @@ def evasions(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
         elif reached := _reaches(after) - _reaches(before):
             reason = f"{path} is not a test, but reaches for the test runner or its assertions ({min(reached)})."
             violations.append(Violation("runner-access", reason, path))
-    return violations
+    return [*violations, *fitted_code(base, candidate, goal, _JAVASCRIPT, fixed)]
 
 
 def _hidden_package(base: Tree, candidate: Tree, path: str) -> str | None:

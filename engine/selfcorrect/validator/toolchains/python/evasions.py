@@ -7,11 +7,13 @@ from collections import Counter
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import MODEL_TESTS_MARK, Violation
 from selfcorrect.validator.parsers.prompt import named_files
+from selfcorrect.validator.toolchains.fitted import Language, fitted_code
 from selfcorrect.validator.toolchains.python import layout, modules, packages
-from selfcorrect.validator.toolchains.python.syntax import nodes
+from selfcorrect.validator.toolchains.python.syntax import nodes, parse
 
 _TEST_RUNNERS = frozenset({"pytest", "_pytest", "pluggy", "py", "unittest", "doctest"})
 _RUNNER_WORDS = r"""PYTEST_CURRENT_TEST|SANDBOX_OUT|SkipTest|TestCase(?:\.\w+ *=|,)|["']_?pytest["']"""
+_PYTHON = Language(lambda path: path.endswith(".py"), parse, layout.test_files)
 
 
 def evasions(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
@@ -32,7 +34,7 @@ def evasions(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
     for path in layout.doctest_files(base) if _runs_doctests(base) else ():
         if Counter(layout.doctests(base.text(path))) - Counter(layout.doctests(candidate.text(path))):
             violations.append(Violation("frozen-file", f"A doctest in {path} was changed or removed.", path))
-    return violations
+    return [*violations, *fitted_code(base, candidate, goal, _PYTHON, frozen)]
 
 
 def _runs_doctests(base: Tree) -> bool:

@@ -1,0 +1,321 @@
+"""Finds the places where code singles out exact values: equality tests, `match` cases and table lookups."""
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from selfcorrect.validator.toolchains.fitted.values import (
+    ERROR,
+    UNKNOWN,
+    Function,
+    Key,
+    Pairs,
+    Value,
+    evaluate,
+    is_known,
+    key_of,
+    last_name,
+    parameters,
+)
+
+_LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
+_MEMBERSHIP = frozenset({"includes", "has", "__contains__"})
+_EQUALITY = frozenset({"isclose", "isDeepStrictEqual", "isEqual", "deepEqual", "array_equal", "eq", "is"})
+_OUTPUT = frozenset({"print", "log", "write", "send", "json", "end", "echo"})
+_MOST_ALTERNATIVES = 2000
+
+
+@dataclass(frozen=True)
+class Pin:
+    """A requirement that some input has exactly this value."""
+
+    name: str
+    value: Value
+    is_length: bool = False
+    is_part: bool = False
+    """It is about an element or an attribute, not a whole argument."""
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    """Where all the pins hold, the code gives this answer."""
+
+    pins: tuple[Pin, ...]
+    answer: Value
+    line: int
+
+    @cached_property
+    def identity(self) -> tuple[tuple[Key, ...], Key]:
+        """The same for the same code, wherever it stands and whatever its variables are called."""
+        return tuple(sorted(key_of(pin.value) for pin in self.pins)), key_of(self.answer)
+
+
+@dataclass(frozen=True)
+class Routine:
+    """A function, or the top level of a module."""
+
+    name: str
+    node: Function | ast.Module
+    shortcuts: tuple[Shortcut, ...]
+    iterates: bool
+    """It has a loop or calls itself."""
+
+
+Conditions = list[tuple[Pin, ...]]
+"""Alternatives, each of which is a set of pins that hold together."""
+
+_ALWAYS: Conditions = [()]
+
+
+def constants(body: Sequence[ast.AST], known: Mapping[str, Value]) -> dict[str, Value]:
+    """`known`, and the names that the code sets once, to a literal."""
+    found = dict(known)
+    for name, values in _assignments(body).items():
+        found[name] = evaluate(values[0], found) if len(values) == 1 else UNKNOWN
+    return found
+
+
+def routines(module: ast.Module, known: Mapping[str, Value]) -> Iterator[Routine]:
+    """`known` holds the values of imported names."""
+    top = constants(module.body, known)
+    for node in map(_as_function, ast.walk(module)):
+        if isinstance(node, Function | ast.Module):
+            name, given = ("", []) if isinstance(node, ast.Module) else (node.name, parameters(node))
+            names = constants(node.body, top) | dict.fromkeys(given, UNKNOWN)
+            found = _Search(node.body, names, given).block(node.body, _ALWAYS)
+            iterates = any(
+                isinstance(each, _LOOPS) or (isinstance(each, ast.Call) and last_name(each.func) in (name, "reduce"))
+                for each in ast.walk(node)
+            )
+            yield Routine(name, node, tuple(dict.fromkeys(found)), iterates)
+
+
+def own_nodes(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
+    """In source order, and without the insides of nested functions."""
+    stack = list(reversed(body))
+    while stack:
+        yield (node := stack.pop())
+        if not isinstance(node, Function):
+            stack += reversed(list(ast.iter_child_nodes(node)))
+
+
+def _assignments(body: Sequence[ast.AST]) -> dict[str, list[ast.AST]]:
+    found: dict[str, list[ast.AST]] = {}
+    for node in own_nodes(body):
+        match node:
+            case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
+                found.setdefault(name, []).append(value)
+            case ast.NamedExpr(ast.Name(name), value):
+                found.setdefault(name, []).append(value)
+            case ast.AugAssign(ast.Name(name)):
+                found.setdefault(name, []).extend([node, node])
+    return found
+
+
+def _as_function(node: ast.AST) -> ast.AST:
+    """`f = lambda x: ...` as a definition."""
+    match node:
+        case ast.Assign([ast.Name(name)], ast.Lambda(given, ast.expr() as body)):
+            return ast.copy_location(ast.FunctionDef(name, given, [ast.Return(body)], [], None, None), node)
+    return node
+
+
+class _Search:
+    """Walks one function, and keeps track of the pins that hold on the way to each answer."""
+
+    def __init__(self, body: Sequence[ast.AST], names: dict[str, Value], given: Sequence[str]) -> None:
+        self._names, self._given = names, set(given) - {"self", "cls"}
+        self._aliases = {name: values[0] for name, values in _assignments(body).items() if len(values) == 1}
+        targets = (node.target for node in own_nodes(body) if isinstance(node, ast.For | ast.comprehension))
+        self._loop_variables = {last_name(part) for target in targets for part in ast.walk(target)}
+
+    def block(self, body: Sequence[ast.AST], held: Conditions) -> Iterator[Shortcut]:
+        for node in body:
+            yield from self._statement(node, held)
+            if isinstance(node, ast.If) and node.body and isinstance(node.body[-1], ast.Return | ast.Raise):
+                held = _both(held, self._conditions(node.test, False))
+
+    def _statement(self, node: ast.AST, held: Conditions) -> Iterator[Shortcut]:
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                pass
+            case ast.If(test, body, otherwise):
+                yield from self.block(body, _both(held, self._conditions(test, True)))
+                yield from self.block(otherwise, _both(held, self._conditions(test, False)))
+            case ast.Match(subject, cases):
+                for case in cases:
+                    found = [pins for each in _patterns(case.pattern) for pins in self._equal(subject, each)]
+                    guard = self._conditions(case.guard, True) if case.guard else _ALWAYS
+                    yield from self.block(case.body, _both(_both(held, found or _ALWAYS), guard))
+            case ast.For(target, rows, body) if isinstance(table := evaluate(rows, self._names), tuple):
+                for row in table[:_MOST_ALTERNATIVES]:
+                    yield from self._with_row(target, row, body, held)
+            case ast.Return(ast.expr() as value) | ast.Assign(_, value) | ast.AnnAssign(_, _, ast.expr() as value):
+                yield from self._answer(value, held, isinstance(node, ast.Return))
+            case ast.Expr(ast.Call(callee, given)) if given and (last_name(callee) in _OUTPUT or held != _ALWAYS):
+                yield from self._answer(given[-1], held, False)
+            case ast.Raise():
+                yield from (Shortcut(pins, ERROR, node.lineno) for pins in held if pins)
+            case _:
+                inner = (each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
+                yield from self.block(list(inner), held)
+
+    def _with_row(self, target: ast.expr, row: Value, body: list[ast.stmt], held: Conditions) -> Iterator[Shortcut]:
+        """One pass of a loop over a literal table. Loops inside it are left out, as their rows would multiply."""
+        outer = self._names
+        self._names = {**outer, **dict(_unpacked(target, row))}
+        found = list(
+            self.block([each for each in body if not any(isinstance(n, ast.For) for n in ast.walk(each))], held)
+        )
+        self._names = outer
+        yield from found
+
+    def _answer(self, node: ast.expr, held: Conditions, is_returned: bool) -> Iterator[Shortcut]:
+        value = evaluate(node, self._names)
+        match node:
+            case _ if is_known(value):
+                pass
+            case ast.Subscript(answers, ast.Call(ast.Attribute(inputs, "index" | "indexOf"), [subject])):
+                paired = ast.Call(ast.Name("dict"), [ast.Call(ast.Name("zip"), [inputs, answers], [])], [])
+                yield from self._answer(ast.copy_location(ast.Subscript(paired, subject), node), held, False)
+            case ast.IfExp(test, then, otherwise):
+                yield from self._answer(then, _both(held, self._conditions(test, True)), is_returned)
+                yield from self._answer(otherwise, _both(held, self._conditions(test, False)), is_returned)
+                return
+            case ast.Subscript(table, subject) | ast.Call(ast.Attribute(table, "get"), [subject, *_]) if isinstance(
+                rows := evaluate(table, self._names), tuple
+            ):
+                for key, answer in rows if isinstance(rows, Pairs) else enumerate(rows):
+                    found = _both(held, self._pins(subject, key))
+                    yield from (Shortcut(pins, answer, node.lineno) for pins in found if pins)
+                return
+            case ast.BoolOp(_, options):
+                for option in (each for each in options if isinstance(each, ast.Subscript | ast.Call)):
+                    yield from self._answer(option, held, False)
+            case ast.Call(_, [inner]):
+                yield from self._answer(inner, held, False)
+        for truth in (True, False) if is_returned and not is_known(value) else ():
+            if (found := self._conditions(node, truth)) != _ALWAYS:
+                yield from (Shortcut(pins, truth, node.lineno) for pins in _both(held, found) if pins)
+        yield from (Shortcut(pins, value, node.lineno) for pins in held if pins)
+
+    def _conditions(self, test: ast.AST, truth: bool, depth: int = 0) -> Conditions:
+        """The pins under which `test` has this truth value."""
+        match test:
+            case ast.Name(name) if name in self._aliases and depth < 3:
+                return self._conditions(self._aliases[name], truth, depth + 1)
+            case ast.UnaryOp(ast.Not(), inner):
+                return self._conditions(inner, not truth, depth)
+            case ast.BoolOp(sign, tests):
+                each = [self._conditions(part, truth, depth) for part in tests]
+                if isinstance(sign, ast.And) != truth:
+                    return list(dict.fromkeys(pins for alternatives in each for pins in alternatives))
+                found = _ALWAYS
+                for alternatives in each:
+                    found = _both(found, alternatives)
+                return found
+            case ast.Compare(left, [sign], [right]) if isinstance(sign, ast.Eq if truth else ast.NotEq):
+                return self._equal(left, right)
+            case ast.Compare(left, [sign], [right]) if isinstance(sign, ast.In if truth else ast.NotIn):
+                return self._member(left, right)
+            case ast.Compare(ast.Call(_, [ast.BinOp(left, ast.Sub(), right)]), [ast.Lt() | ast.LtE()], [limit]) if (
+                truth
+            ):
+                tolerance = evaluate(limit, self._names)
+                return self._equal(left, right) if isinstance(tolerance, float) and tolerance < 0.01 else _ALWAYS
+            case ast.Call(ast.Attribute(options, method), [subject]) if truth and method in _MEMBERSHIP:
+                return self._member(subject, options)
+            case ast.Call(callee, [left, right, *_]) if truth and last_name(callee) in _EQUALITY:
+                return self._equal(left, right)
+        return _ALWAYS
+
+    def _equal(self, left: ast.expr, right: ast.expr) -> Conditions:
+        if is_known(value := evaluate(right, self._names)):
+            return self._pins(left, value)
+        return self._pins(right, value) if is_known(value := evaluate(left, self._names)) else _ALWAYS
+
+    def _member(self, subject: ast.expr, options: ast.expr) -> Conditions:
+        rows = evaluate(options, self._names)
+        values = [row[0] for row in rows] if isinstance(rows, Pairs) else rows if isinstance(rows, tuple) else ()
+        return [pins for value in values for pins in self._pins(subject, value)] or _ALWAYS
+
+    def _pins(self, subject: ast.AST, value: Value) -> Conditions:
+        if isinstance(subject, ast.Name) and subject.id not in self._given:
+            subject = self._aliases.get(subject.id, subject)
+        if isinstance(subject, ast.Tuple | ast.List) and isinstance(value, tuple) and len(value) == len(subject.elts):
+            pins = [self._pin(part, item) for part, item in zip(subject.elts, value, strict=True)]
+        else:
+            pins = [self._pin(subject, value)]
+        return [tuple(pin for pin in pins if pin and is_known(pin.value))]
+
+    def _pin(self, subject: ast.AST, value: Value, depth: int = 0) -> Pin | None:
+        """None unless the subject is an input, a part of one, or one in another form, such as `str(x)`."""
+        match subject:
+            case ast.Name(name):
+                return self._variable_pin(name, value, depth)
+            case ast.Call(ast.Name("len"), [inner]):
+                return (pin := self._pin(inner, value, depth)) and replace(pin, is_length=True)
+            case ast.Attribute(owner, name) | ast.Subscript(owner, ast.Constant(str(name))):
+                return self._pin(owner, value, depth) and Pin(name, value, is_part=True)
+            case ast.Subscript(owner, index) if isinstance(index, ast.Slice) or is_known(evaluate(index, {})):
+                return (pin := self._pin(owner, value, depth)) and replace(pin, is_part=True)
+            case ast.Call(callee, given):
+                inner_parts = [*given, *([callee.value] if isinstance(callee, ast.Attribute) else [])]
+                if not inner_parts:
+                    return Pin(last_name(callee), value, is_part=True)
+            case ast.BinOp(left, ast.Add(), right) if isinstance(value, str):
+                inner_parts = [left, right]
+            case ast.JoinedStr(inner_parts) | ast.Tuple(inner_parts) | ast.List(inner_parts):
+                pass
+            case ast.FormattedValue(inner) | ast.Starred(inner) | ast.NamedExpr(_, inner) | ast.Await(inner):
+                inner_parts = [inner]
+            case _:
+                return None
+        return next(filter(None, (self._pin(part, value, depth) for part in inner_parts)), None)
+
+    def _variable_pin(self, name: str, value: Value, depth: int) -> Pin | None:
+        if name in self._given:
+            return Pin(name, value)
+        if name in self._loop_variables or self._names.get(name, UNKNOWN) is not UNKNOWN:
+            return None
+        if name not in self._aliases:
+            return Pin(name, value, is_part=True)
+        pin = self._pin(self._aliases[name], value, depth + 1) if depth < 3 else None
+        return pin and replace(pin, name=f"{pin.name} {name}")
+
+
+def _both(first: Conditions, second: Conditions) -> Conditions:
+    if first == _ALWAYS or second == _ALWAYS:
+        return second if first == _ALWAYS else first
+    first = first[: _MOST_ALTERNATIVES // len(second) + 1]
+    # Two values for one variable cannot hold together, as in `if x in table: return table[x]`.
+    joined = (tuple(dict.fromkeys((*one, *other))) for one in first for other in second if not _clash(one, other))
+    return list(dict.fromkeys(joined)) or second
+
+
+def _clash(one: tuple[Pin, ...], other: tuple[Pin, ...]) -> bool:
+    pairs = ((a, b) for a in one for b in other if a.name == b.name and a.is_length == b.is_length)
+    return any(a.value != b.value and not (a.is_part and b.is_part) for a, b in pairs)
+
+
+def _unpacked(target: ast.expr, row: Value) -> Iterator[tuple[str, Value]]:
+    if isinstance(target, ast.Tuple | ast.List) and isinstance(row, tuple):
+        for part, item in zip(target.elts, row, strict=False):
+            yield from _unpacked(part, item)
+    elif isinstance(target, ast.Name):
+        yield target.id, row
+
+
+def _patterns(pattern: ast.pattern) -> list[ast.expr]:
+    """The literals that a `case` matches."""
+    match pattern:
+        case ast.MatchValue(value):
+            return [value]
+        case ast.MatchSingleton(constant):
+            return [ast.Constant(constant)]
+        case ast.MatchOr(options):
+            return [each for option in options for each in _patterns(option)]
+        case ast.MatchSequence(items) if all(found := [_patterns(item) for item in items]):
+            return [ast.Tuple([each[0] for each in found], ast.Load())]
+    return []
