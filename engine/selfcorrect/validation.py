@@ -14,6 +14,7 @@ from selfcorrect.core.events import Emit, Step, ignore
 from selfcorrect.core.result import Result
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
+from selfcorrect.project.host import read_host
 from selfcorrect.project.locate import Location, project_folder
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.validator import Bench, Policy, prepare
@@ -59,10 +60,20 @@ def validate(
     merged = gate.merge(root, base, "HEAD" if head is None else head)
     if isinstance(merged, gate.Conflict):
         return merged.result
-    return judge_merge(merged, base_workspace(root, merged.before.tree, base, settings, on_event), allow_test_changes)
+    return judge_merge(merged, _committed(root, merged.before.tree, base, settings, on_event), allow_test_changes)
 
 
 def base_workspace(root: Path, tree: Tree, name: str, flags: Mapping[str, object], emit: Emit) -> Workspace:
+    """The workspace for a commit on GitHub. `root` is only a mirror, so --include reads from the current folder.
+
+    An `include` in the user's settings was not written with this folder in mind, and brings nothing.
+    """
+    workspace = _committed(root, tree, name, flags, emit)
+    folder = Path.cwd() if flags.get("include") else None
+    return replace(workspace, host=read_host(folder, tree, workspace.settings, emit))
+
+
+def _committed(root: Path, tree: Tree, name: str, flags: Mapping[str, object], emit: Emit) -> Workspace:
     """A branch is judged by the settings of its base."""
     return Workspace(Snapshot(root, tree), load_settings(Committed(tree, f"the base {name}"), flags), emit)
 

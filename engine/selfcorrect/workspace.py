@@ -8,9 +8,12 @@ from pathlib import Path
 from selfcorrect.core.config import load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Notice
+from selfcorrect.core.host import Host
+from selfcorrect.core.secrets import register_secrets
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.text import decode_document
 from selfcorrect.core.typography import as_typed
+from selfcorrect.project.host import read_host
 from selfcorrect.project.reader import Snapshot, read_project
 from selfcorrect.store.runs import model_tests_in
 from selfcorrect.validator import Bench, Policy, checks, open_bench
@@ -22,6 +25,8 @@ class Workspace:
     snapshot: Snapshot
     settings: Settings
     emit: Emit
+    host: Host | None = None
+    """Given where the snapshot's root is not the user's folder: on a cluster's worker, and for a pull request."""
 
     @classmethod
     def read(cls, root: Path, flags: Mapping[str, object], emit: Emit) -> "Workspace":
@@ -34,7 +39,13 @@ class Workspace:
     def bench(self) -> "closing[Bench]":
         if advice := checks.advice(self.settings):
             self.emit(Notice(advice))
-        return open_bench(self.settings, self.snapshot.tree, self.emit)
+        return open_bench(self.settings, self.snapshot.tree, self.emit, self.supplies())
+
+    def supplies(self) -> Host:
+        """Read what `include` and `env` name, and have its secrets masked from now on."""
+        host = self.host or read_host(self.snapshot.root, self.snapshot.tree, self.settings, self.emit)
+        register_secrets(host.secrets)
+        return host
 
     def policy(self, goal: str = "", prompt_file: str | None = None, *, new_work: bool = False) -> Policy:
         root, tree = self.snapshot.root, self.snapshot.tree

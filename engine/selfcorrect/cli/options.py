@@ -15,6 +15,10 @@ def flag(metavar: str, help: str, *choices: str) -> Any:
     return Annotated[str | None, typer.Option(metavar=metavar, help=help, show_default=False, autocompletion=offer)]
 
 
+def repeatable(metavar: str, help: str) -> Any:
+    return Annotated[list[str] | None, typer.Option(metavar=metavar, help=help, show_default=False)]
+
+
 def switch(help: str) -> Any:
     return Annotated[bool | None, typer.Option(help=help, show_default=False)]
 
@@ -88,6 +92,8 @@ SANDBOX = {
         "allow",
         "deny",
     ),
+    "include": repeatable("GLOBS", "Ignored or private files that the checks need. Only the sandbox gets them."),
+    "env": repeatable("NAME[=VALUE]", "A variable for the checks. With no value, yours is passed on. Repeatable."),
     "memory": flag("SIZE", "Default: 512m."),
     "cpus": flag("N", "Default: 2."),
     "disk": flag("SIZE", "Default: 512m."),

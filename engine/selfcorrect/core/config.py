@@ -29,13 +29,17 @@ def load_settings(project: Path | Committed, flags: Mapping[str, object]) -> Set
     """A flag that is None was not given."""
     user = _user_settings()
     given = checked({key: value for key, value in flags.items() if value is not None}, "the options")
-    overrides = {**_variables(), **given}
+    variables = _variables()
+    overrides = {**variables, **given}
     source = project_source(project)
     shared = _untrusted(source)
     if source:
         held = {key: value for key, value in shared.items() if key not in overrides}
         _hold_to_ceiling(held, Settings(**{**user, **overrides}).ceiling, source.origin)
-    return Settings(**{**user, **shared, **overrides})
+    layers = (user, shared, variables, given)
+    # Variables add up by name, so that `--env TOKEN` does not drop those that the project sets.
+    env = {entry.partition("=")[0]: entry for layer in layers for entry in layer.get("env", ())}
+    return Settings(**{**user, **shared, **overrides, **({"env": tuple(env.values())} if env else {})})
 
 
 def project_settings(project: Path | Committed) -> Mapping[str, Any]:
@@ -66,7 +70,17 @@ def _untrusted(source: Source | None) -> dict[str, Any]:
     if not source:
         return {}
     values = checked(source.values, source.origin)
-    if key := min(values.keys() - PROJECT_KEYS, default=None):
+    if any("=" not in entry for entry in values.get("env", ())):
+        raise UsageError(
+            f"A project may not bring your variables into the sandbox, as `env` in {source.origin} does. "
+            f"Give each entry there a value, as NAME=value, and name yours with --env or in {user_file()}."
+        )
+    if "include" in values:
+        raise UsageError(
+            f"A project may not bring ignored files into the sandbox, as `include` in {source.origin} does. "
+            f"Remove it there, and give it with --include, as {_PREFIX}INCLUDE or in {user_file()}."
+        )
+    if key := min(values.keys() - PROJECT_KEYS - {"env"}, default=None):
         places = "in" if key == "ceiling" else f"as {_PREFIX}{key.upper()} or in"
         raise UsageError(
             f"A project may not set `{key}`, as {source.origin} does. Remove it there, and give it {places} "

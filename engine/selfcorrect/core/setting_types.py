@@ -1,12 +1,15 @@
 """The kinds of value that settings take, as people write them."""
 
 import re
+from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Annotated
 
 from pathspec import GitIgnoreSpec
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 _UNITS = {"k": 2**10, "m": 2**20, "g": 2**30}
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
 def _size(value: object) -> object:
@@ -49,6 +52,53 @@ def _globs(globs: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(glob.removeprefix("./") for glob in globs)
 
 
+def _includes(value: object) -> object:
+    """Each of several flags may be a comma list too."""
+    if isinstance(value, list | tuple) and all(isinstance(each, str | PurePath) for each in value):
+        value = ",".join(map(str, value))
+    return _words(value)
+
+
+def _inside_project(globs: tuple[str, ...]) -> tuple[str, ...]:
+    if any(glob.startswith("~") or ".." in glob.split("/") for glob in globs):
+        raise ValueError("give paths inside the project, from its root")
+    return globs
+
+
+def _env(value: object) -> object:
+    """Normalise a table, a list or one string to entries of `NAME` and `NAME=value`."""
+    if isinstance(value, Mapping):
+        entries = [_table_entry(str(name).strip(), given) for name, given in value.items()]
+    elif isinstance(value, str):
+        entries = _env_entries(value)
+    elif isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        entries = [entry for each in value for entry in _env_entries(each, is_item=True)]
+    else:
+        raise ValueError('give a list such as ["NAME", "MODE=test"], or a table of `NAME = "value"` lines')
+    for entry in entries:
+        name = entry.partition("=")[0]
+        if not _VARIABLE.fullmatch(name) or "\0" in entry:
+            raise ValueError("give NAME or NAME=value, with only letters, digits and _ in the name")
+        if name == "PATH" or name.startswith("SANDBOX_"):
+            raise ValueError("the sandbox sets PATH and SANDBOX_* itself. For a program, use `image` or `packages`")
+    return entries
+
+
+def _table_entry(name: str, value: object) -> str:
+    if "=" in name or not isinstance(value, str | int | float | None):
+        raise ValueError('give each variable as `NAME = "value"`')
+    return name if value is None else f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+
+
+def _env_entries(text: str, *, is_item: bool = False) -> list[str]:
+    """Split at commas only up to the first `=`. After that, a comma may be part of the value."""
+    names, equals, value = text.partition("=")
+    entries = [name.strip() for name in names.split(",") if name.strip() or equals]
+    if not is_item and re.search(r",\s*[A-Z_][A-Z0-9_]*(?:=|\s*(?:,|$))", value):
+        raise ValueError("a comma after NAME=value may belong to the value. Give a list, or repeat --env")
+    return [*entries[:-1], f"{entries[-1]}={value}"] if equals else entries
+
+
 def format_size(size: int) -> str:
     return f"{size // _UNITS['g']}g" if size % _UNITS["g"] == 0 else f"{size // _UNITS['m']}m"
 
@@ -60,6 +110,10 @@ Dollars = Annotated[Positive, BeforeValidator(_dollars)]
 Count = Annotated[int, Field(ge=1)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 Globs = Annotated[Words, AfterValidator(_globs)]
+Includes = Annotated[
+    tuple[str, ...], BeforeValidator(_includes), AfterValidator(_globs), AfterValidator(_inside_project)
+]
+Variables = Annotated[tuple[str, ...], BeforeValidator(_env)]
 AnyCase = BeforeValidator(_word)
 
 

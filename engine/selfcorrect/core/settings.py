@@ -7,7 +7,19 @@ from pydantic import Field, SecretStr
 from selfcorrect.core.agent_settings import AgentSettings
 from selfcorrect.core.check_settings import Command, CommandSettings, ProjectGlob, ServerSettings
 from selfcorrect.core.jules_settings import JulesSettings
-from selfcorrect.core.setting_types import AnyCase, Count, Dollars, Duration, Globs, Positive, Size, Strict, Words
+from selfcorrect.core.setting_types import (
+    AnyCase,
+    Count,
+    Dollars,
+    Duration,
+    Globs,
+    Includes,
+    Positive,
+    Size,
+    Strict,
+    Variables,
+    Words,
+)
 from selfcorrect.core.verdict import Evidence
 
 
@@ -69,6 +81,10 @@ class Settings(AgentSettings):
     """Globs of tests that no author sees."""
     exclude: Globs = ()
     """Globs of parts of the project whose tests need not run."""
+    include: Includes = ()
+    """Globs of ignored or private files that the checks need. They go into the sandbox only."""
+    env: Annotated[Variables, Field(repr=False)] = ()
+    """Variables for the checks: `NAME=value`, or `NAME` for the value that it has on this machine."""
 
     image: str | None = None
     extras: Words | None = None
@@ -92,6 +108,7 @@ class Settings(AgentSettings):
 
 
 # A project's file is untrusted: it says how the project is checked, never where code or prompts go.
+# It may also give `env`, but only literal values.
 PROJECT_KEYS = frozenset({
     "require_evidence", "prompt", "stdin", "test_command", "junit_path", "lint", "typecheck", "checks", "server",
     "frozen", "holdout", "exclude", "image", "extras", "groups", "packages", *Ceiling.model_fields,

@@ -91,7 +91,7 @@ def _list(root: Path) -> Iterator[tuple[str, bool]]:
         yield from ((path, False) for path in _walk(root, "", ()))
         return
     folders = {folder for path in listed for folder in parents(path)}
-    closed = {folder for folder in folders if _is_environment(root / folder) or (root / folder).is_symlink()}
+    closed = {folder for folder in folders if is_environment(root / folder) or (root / folder).is_symlink()}
     for path, tracked in listed.items():
         full = root / path
         if NEVER_READ.intersection(path.split("/")) or closed.intersection(parents(path)) or not os.path.lexists(full):
@@ -115,7 +115,7 @@ def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
                 continue
             if not is_folder:
                 yield path
-            elif not _is_environment(Path(entry)):
+            elif not is_environment(Path(entry)):
                 yield from _walk(Path(entry), path, rules)
 
 
@@ -128,5 +128,5 @@ def _is_ignored(path: str, rules: _Rules) -> bool:
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
-def _is_environment(folder: Path) -> bool:
+def is_environment(folder: Path) -> bool:
     return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()

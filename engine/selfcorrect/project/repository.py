@@ -1,8 +1,11 @@
 """What git knows of the user's folder."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from selfcorrect.core.tree import Tree
 
 if TYPE_CHECKING:
     from git import Git
@@ -30,6 +33,16 @@ def listed_files(folder: Path) -> dict[str, bool] | None:
     except CommandError:
         return None
     return {os.fsdecode(entry[2:]).rstrip("/"): entry[:1] != b"?" for entry in listing.split(b"\0") if entry} or None
+
+
+def submodule_paths(tree: Tree) -> list[str]:
+    """The folders that the tree's `.gitmodules` files name, whether or not they are checked out."""
+    return [
+        path.removesuffix(".gitmodules") + folder
+        for path in tree
+        if path.rpartition("/")[2] == ".gitmodules"
+        for folder in re.findall(r'^\s*path\s*=\s*"?(.+?)/?"?\s*$', tree.text(path), re.M)
+    ]
 
 
 def pinned_to(git_dir: Path, work_tree: Path) -> dict[str, str]:

@@ -8,9 +8,11 @@ from dataclasses import replace
 from selfcorrect.core.budget import Budget
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.events import Emit, Notice, Step
+from selfcorrect.core.host import Host
 from selfcorrect.core.settings import Settings
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, parents
 from selfcorrect.core.verdict import Failure, Finding
+from selfcorrect.validator.accesses import Watch, with_hooks
 from selfcorrect.validator.dependencies import DependencyError, Provisions, Request
 from selfcorrect_sandboxes import (
     Backend,
@@ -31,8 +33,12 @@ Provision = Callable[[Tree, Request], Provisions]
 class Bench:
     """One sandbox at a time: started when needed, and replaced if it dies or the dependencies change."""
 
-    def __init__(self, backend: Backend, settings: Settings, trusted: Tree, emit: Emit) -> None:
+    def __init__(
+        self, backend: Backend, settings: Settings, trusted: Tree, emit: Emit, host: Host | None = None
+    ) -> None:
         self.backend = backend
+        self.trusted = trusted
+        self.host = host or Host()
         self.timeout = settings.timeout
         self.limits = Limits(
             settings.memory, settings.cpus, settings.processes, settings.disk, network=settings.network
@@ -52,6 +58,7 @@ class Bench:
         self._said: set[str] = set()
         self._uninstallable: dict[Environment, Finding] = {}
         self._may_fork = False
+        self._watch: Watch | None = None
         self._sandbox: Sandbox | None = None
 
     def equip(self, tree: Tree, provision: Provision) -> Finding | None:
@@ -76,6 +83,8 @@ class Bench:
     def run(self, job: Job) -> Execution:
         self.budget.check_time()
         job = replace(job, timeout=min(self.timeout, self.budget.seconds_left), warm=job.warm and self._may_fork)
+        given = self._supplied(job)
+        job = with_hooks(given) if self._watch else given
         with _as_environment_failure():
             try:
                 execution = self.sandbox().run(job)
@@ -85,7 +94,24 @@ class Bench:
                 execution = self.sandbox().run(job)
         if execution.exceeded == "time":
             self.budget.check_time()  # then it is the run's time that is up, and the code is not to blame
+        if self._watch:
+            self._watch.record(given, execution)
         return execution
+
+    def _supplied(self, job: Job) -> Job:
+        """Add what `include` and `env` name. The job's own files and variables win."""
+        env = {**self.host.variables, **job.env}
+        if "PYTHONPATH" in job.env and (more := self.host.variables.get("PYTHONPATH")):
+            env["PYTHONPATH"] += f":{more}"
+        if not self.host.files:
+            return replace(job, env=env)
+        folders = {folder for path in job.files for folder in parents(path)}
+        fitting = {
+            path: file
+            for path, file in self.host.files.items()
+            if path not in folders and job.files.keys().isdisjoint(parents(path))
+        }
+        return replace(job, env=env, files={**fitting, **job.files})
 
     def sandbox(self) -> Sandbox:
         if self._sandbox is None:
@@ -106,6 +132,15 @@ class Bench:
         finally:
             self._may_fork = before
 
+    @contextmanager
+    def watching(self) -> Iterator[Watch]:
+        """Log what the jobs look for and do not find. The hooks slow code down, so such a run gives no verdict."""
+        self._watch = Watch()
+        try:
+            yield self._watch
+        finally:
+            self._watch = None
+
     def fresh(self) -> "closing[Bench]":
         other = copy(self)
         other._sandbox, other._may_fork = None, False
@@ -122,7 +157,7 @@ class Bench:
             self._emit(Notice(line, warning))
 
 
-def open_bench(settings: Settings, trusted: Tree, emit: Emit) -> "closing[Bench]":
+def open_bench(settings: Settings, trusted: Tree, emit: Emit, host: Host | None = None) -> "closing[Bench]":
     """Packages that `trusted` does not ask for count as new."""
     emit(Step("Starting the sandbox"))
     with _as_environment_failure():
@@ -134,7 +169,7 @@ def open_bench(settings: Settings, trusted: Tree, emit: Emit) -> "closing[Bench]
         )
     if settings.network:
         emit(Notice("The code under test can reach the network (--network).", warning=True))
-    return closing(Bench(backend, settings, trusted, emit))
+    return closing(Bench(backend, settings, trusted, emit, host))
 
 
 @contextmanager

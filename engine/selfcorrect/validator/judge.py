@@ -11,6 +11,7 @@ from selfcorrect.validator.check import Check, Coverage, Focus, Observation
 from selfcorrect.validator.checks import WHOLE_SUITE
 from selfcorrect.validator.completion import NO_CHECK, unmet_request
 from selfcorrect.validator.contract import Contract, Policy
+from selfcorrect.validator.diagnosis import diagnose
 from selfcorrect.validator.expectations import expected_tests, unmet_tests
 from selfcorrect.validator.flakiness import run_steadily
 from selfcorrect.validator.gaps import with_gaps
@@ -24,10 +25,10 @@ def prepare(base: Tree, policy: Policy, bench: Bench) -> Contract:
     """The baseline runs in an ordinary process, since it may be the only run."""
     if lacking := bench.equip(base, policy.toolchain.provide):
         return Contract(base, policy, {}, Verdict(findings=(lacking,)))
-    seen = _observe(policy.checks(base), base, bench, reruns=2)
+    seen = _observe(policy.checks(base), base, bench, policy, reruns=2)
     if not seen.cases and seen.complete and not policy.new_work and not policy.toolchain.test_files(base):
         policy = replace(policy, clean_run=True)
-        seen = _observe(policy.checks(base), base, bench, reruns=2)
+        seen = _observe(policy.checks(base), base, bench, policy, reruns=2)
     draft = Contract(base, policy, expected_tests(seen, base, policy), Verdict(seen.cases))
     return replace(draft, baseline=_assess(seen, base, draft))
 
@@ -37,7 +38,7 @@ def validate(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
     if not verdict.passed:
         return verdict
     with bench.fresh() as fresh:
-        return _assess(_observe(contract.checks, candidate, fresh), candidate, contract)
+        return _assess(_observe(contract.checks, candidate, fresh, contract.policy), candidate, contract)
 
 
 def rehearse(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
@@ -59,8 +60,9 @@ def measure_coverage(tree: Tree, contract: Contract, bench: Bench) -> Coverage:
         return _merged([check.run(tree, bench, Focus(trace=True)) for check in contract.checks]).coverage
 
 
-def _observe(checks: Sequence[Check], tree: Tree, bench: Bench, reruns: int = 1) -> Observation:
-    return _merged([run_steadily(check, tree, bench, Focus(), reruns) for check in checks])
+def _observe(checks: Sequence[Check], tree: Tree, bench: Bench, policy: Policy, reruns: int = 1) -> Observation:
+    runs = ((check, run_steadily(check, tree, bench, Focus(), reruns)) for check in checks)
+    return _merged([diagnose(seen, check, tree, bench, policy) for check, seen in runs])
 
 
 def _observe_quickly(candidate: Tree, contract: Contract, bench: Bench) -> Observation:
@@ -68,7 +70,8 @@ def _observe_quickly(candidate: Tree, contract: Contract, bench: Bench) -> Obser
     parts: list[Observation] = []
     for check in contract.checks:
         focus = Focus(loaded=frozenset(path for part in parts for path in part.loaded))
-        parts.append(run_steadily(check, candidate, bench, focus, 1, known))
+        seen = run_steadily(check, candidate, bench, focus, 1, known)
+        parts.append(diagnose(seen, check, candidate, bench, contract.policy, contract.baseline))
     return _merged(parts)
 
 
@@ -76,7 +79,7 @@ def _same_failures(candidate: Tree, contract: Contract, bench: Bench) -> Observa
     """In a large suite the failing tests run first. If they fail just as they did, the rest need not run."""
     before = {(found.test, found.message) for found in contract.baseline.findings}
     failing = {test for test, _ in before if test}
-    if len(contract.baseline.green) < _LARGE_SUITE or not failing:
+    if len(contract.baseline.green) < _LARGE_SUITE or not failing or bench.host.private_text:
         return None
     seen = _merged([check.run(candidate, bench, Focus(only=failing)) for check in contract.checks])
     return seen if {(found.test, found.message) for found in seen.findings} == before else None

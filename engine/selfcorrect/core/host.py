@@ -1,0 +1,57 @@
+"""What the user's machine has and the sandbox lacks, and the part of it that the user lets in."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from selfcorrect.core.secrets import secrets_of_setting
+from selfcorrect.core.spelling import checked
+from selfcorrect.core.tree import Tree
+
+
+@dataclass(frozen=True)
+class Withheld:
+    """The names of what the sandbox does not get by default. It holds no values and no file content."""
+
+    files: frozenset[str] = frozenset()
+    """Ignored and private files, and folders that hold nothing else."""
+    unlisted: frozenset[str] = frozenset()
+    """Those of the folders whose content was not listed, because there were too many files."""
+    submodules: frozenset[str] = frozenset()
+    """Submodules that are checked out in the user's folder."""
+    variables: Mapping[str, str | None] = field(default_factory=dict)
+    """Each variable's withheld `.env` file, or None if it is set in the user's shell."""
+    programs: frozenset[str] = frozenset()
+    has_repository: bool = False
+
+
+@dataclass(frozen=True)
+class Host:
+    files: Tree = field(default_factory=Tree, repr=False)
+    """The files that `include` names. They go into each sandbox job, and nowhere else."""
+    variables: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The variables that `env` names."""
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """The values in both that are masked wherever they appear."""
+    private_text: frozenset[str] = field(default=frozenset(), repr=False)
+    """The secrets, and the rest of what the files say. It is masked where a failure prints it."""
+    withheld: Callable[[], Withheld] = Withheld
+    """A function, because the folder is searched only when a check fails."""
+
+    def portable(self) -> "Host":
+        """Return a copy that works on a machine without the user's folder."""
+        withheld = self.withheld()
+        return replace(self, withheld=lambda: withheld)
+
+
+def by_name(entries: Iterable[str]) -> dict[str, str | None]:
+    """Split the entries of `env`. A bare name has the value None, and the last entry for a name wins."""
+    return {name: value if given else None for name, given, value in (entry.partition("=") for entry in entries)}
+
+
+def storable_env(given: object) -> list[str]:
+    """Return the option `env` with each secret value left out, so that a resumed run takes it from the host."""
+    variables = by_name(checked({"env": given}, "the options")["env"])
+    return [
+        name if value is None or secrets_of_setting(name, value) else f"{name}={value}"
+        for name, value in variables.items()
+    ]
