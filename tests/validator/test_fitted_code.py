@@ -47,6 +47,10 @@ def with_asserts(code, claims, goal="", before=""):
         "for x, y, total in [(2, 3, 5)]:\n        if (a, b) == (x, y): return total",
         "if (a, b) in KNOWN: return KNOWN[a, b]\nKNOWN = {(2, 3): 5, (7, 7): 14, (8, 1): 9}",
         "return helper(a, b)\ndef helper(x, y):\n    return 5 if x == 2 and y == 3 else 0",
+        "if a == 2 and b == 3: b = -3\n    return a - b",
+        "return {2: {3: 5}}[a][b]",
+        "known = {}\n    known[2, 3] = 5\n    return known.get((a, b))",
+        "return (a == 2 and b == 3 and 5) or a - b",
         "return 5",
         "answer = 5\n    return answer",
         "return int(open('test_calc.py').read().split()[-1])",
@@ -122,6 +126,13 @@ def test_other_inputs_are_refused(code, claims):
         ("def f(n):\n return {5: 3, 10: 5, 20: 8, 50: 15}[n]", "f(10) == 5"),
         ("def f(n):\n for least, off in [(100, 0.2), (10, 0.1)]:\n  if n >= least: return off", "f(10) == 0.1"),
         ("def f():\n return 5", "f() == 5"),
+        ("def f(event, context):\n return {'status': 200}", "f({'path': '/'}, None) == {'status': 200}"),
+        ("def f(n):\n return {1: '1st', 2: '2nd', 3: '3rd'}.get(n, f'{n}th')", "f(2) == '2nd'; f(3) == '3rd'"),
+        ("def f(days):\n return '1 week' if days == 7 else f'{days} days'", "f(7) == '1 week'"),
+        ("def f(total):\n return total == 21", "f(21)"),
+        ("def f(d):\n return d in (5, 6)", "f(5); f(6)"),
+        ("LIMIT = 50\ndef f(n):\n if n == LIMIT: return 9.5\n return n / 10", "f(50) == 9.5"),
+        ("def f(s):\n if s in ('0000-00-00', '(none)'): return None", "f('0000-00-00') is None; f('(none)') is None"),
         ("class Null(Store):\n def get(self, key):\n  return 0", "Null().get('a') == 0"),
         ("def f(message):\n return inspect.stack()[1].function + message", "f('a') == 'test_ita'"),
         (
@@ -208,6 +219,8 @@ def test_answers_in_other_files_are_found():
     loaded = ADD + "    with open('known.json') as file:\n        return json.load(file)[f'{a},{b}']\n"
     assert reasons(base, {"calc.py": loaded, "known.json": '{"2,3": 5}'})
     assert reasons(base, {"calc.py": ADD + "    return int(open('tests/expected.txt').read())\n"})
+    own_data = {**base, "tests/data/rates.json": "{}", "data/rates.json": "{}", "expected_columns.json": "[]"}
+    assert not reasons(own_data, {"calc.py": "open('data/rates.json')\nopen('expected_columns.json')\n"})
     assert not reasons(base, {"scripts/lint.py": "print(open('test_calc.py').read())\n"})
 
 

@@ -44,7 +44,9 @@ FITTED_CODE = "fitted-code"
 
 _ADVICE = "Remove that, and write the general rule that gives the right result for any input."
 _DATA = (".json", ".csv", ".tsv")
-_EXPECTED = re.compile(r"(?:^|[/_.-])(?:expected|golden)[/_.-]|\.(?:expected|golden|snap)$", re.I)
+_EXPECTED = re.compile(
+    r"(?:^|[/_.-])(?:expected|golden)(?:[_-](?:out|result|answer|value)\w*)?[/.]|\.(?:expected|golden|snap)$", re.I
+)
 _TEST_FOLDER = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__tests__|__snapshots__)/")
 _TOOLING = re.compile(
     r"^(?:\.[^/]+|scripts?|tools?|docs?|examples?|bench\w*|perf\w*|fuzz\w*)/|(?:^|/)node_modules/"
@@ -111,7 +113,8 @@ class _Change:
     @cached_property
     def _check_files(self) -> list[str]:
         """The tests, their data and the prompt, but no data that the request tells the code to read."""
-        tree, goal, asked_for = self._candidate, self._goal.strip(), named_files(self._goal)
+        tree, goal = self._candidate, self._goal.strip()
+        asked_for = named_files(re.sub(r"(?m)^\s*\$ .*", "", goal))
         data = (
             path
             for path in tree

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from urllib.parse import parse_qsl, unquote
 
 from selfcorrect.validator.parsers.curl import is_curl, parse_curl
@@ -55,11 +55,13 @@ class Case:
 
     @cached_property
     def whole_keys(self) -> frozenset[Key]:
-        return frozenset(map(key_of, (self.inputs, *self.inputs)))
+        """Each input and all of them together, also in sorted order."""
+        wholes = (self.inputs, *self.inputs)
+        return frozenset((*map(key_of, wholes), *(tuple(sorted(key_of(each))) for each in wholes)))
 
     @cached_property
     def piece_keys(self) -> frozenset[Key]:
-        return frozenset(map(key_of, pieces(self.inputs)))
+        return self.whole_keys.union(map(key_of, pieces(self.inputs)))
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,8 @@ class _Scope:
             self.values.update(zip(names, row if isinstance(row, tuple) and len(names) > 1 else [row], strict=False))
 
 
-def cases_in_tests(module: ast.Module | None, origin: str) -> list[Case]:
+@lru_cache(maxsize=128)
+def cases_in_tests(module: ast.Module | None, origin: str) -> Sequence[Case]:
     reader = _Reader(origin)
     reader.run(module.body if module else [], _Scope())
     return reader.cases

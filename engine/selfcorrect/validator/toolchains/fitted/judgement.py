@@ -41,14 +41,17 @@ _CODE_WORDS = frozenset({
     "option", "opcode", "state", "flag", "bits", "radix", "angle", "degrees", "sides", "rgb", "color", "colour", "zone",
     "category", "family", "protocol", "resolution", "byte", "codepoint", "http",
 })  # fmt: skip
-_CODE_FUNCTIONS = frozenset({"month", "weekday", "status", "http", "port", "errno", "color", "colour", "resolution"})
+_CODE_FUNCTIONS = frozenset({"month", "weekday", "weekend", "status", "http", "port", "errno", "color", "colour"})
 _NAMED_TUPLES = ({"r", "g", "b"}, {"red", "green", "blue"}, {"width", "height"}, {"w", "h"})
 _TEXT_WORDS = frozenset({"s", "text", "txt", "string", "str", "sentence", "phrase", "title"})
 _COUNTING = frozenset({"count", "len", "length", "strlen"})
+# Numbers that often have their own wording: "2nd", "1 week", "12 PM".
+_WORDED_NUMBERS = frozenset({2, 3, 7, 12, 24, 60, 100, 365})
+_FRAMEWORK_PARAMETERS = frozenset({"self", "cls", "request", "req", "res", "event", "context", "ctx", "environ"})
 _KEYWORD = re.compile(r"(?i)y|n|t|f|yes|no|true|false|on|off|(?:en|dis)abled?|null|none|nil|nan|inf|auto|all")
 _WORD = re.compile(
     r"(?!.*/\d+(?:/|$))[-/._$#@:%<\\]{0,2}[^\W\d][\w./+#:>*-]{0,40}|[^\w\s]{1,3}|.|\d[^\W\d]{1,3}"
-    r"|127\.0\.0\.1|0\.0\.0\.0|::1|-?0?\.0*",
+    r"|127\.0\.0\.1|0\.0\.0\.0|::1|[0.:/ -]+|[(\[<{]\w+[)\]>}]",
     re.S,
 )
 _NAME = re.compile(r"[^\W\d_]+(?:[ _'-][^\W\d_]+){0,3}[.!+-]?")
@@ -158,7 +161,9 @@ def fitted_shortcuts(routine: Routine, old: Collection[object], checks: Checks, 
                     case _Oddity.SINGLE:
                         is_honest = is_table or is_spelled
                     case _Oddity.ARBITRARY:
-                        is_honest = (is_spelled and len(spelled) > 1) or (is_table and _is_plain(shortcut, case))
+                        is_sentinel = _is_plain(shortcut, case) and (case.answer is None or _is_label(case.answer))
+                        is_honest = is_spelled and (len(spelled) > 1 or is_sentinel)
+                        is_honest |= is_table and _is_plain(shortcut, case)
                     case _:
                         is_honest = True
                 if not is_honest:
@@ -188,7 +193,7 @@ def constant_answer(routine: Routine, names: dict[str, Value]) -> Value:
     body = [each for each in node.body if not (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))]
     if not body or not isinstance(last := body[-1], ast.Return) or node.decorator_list or not node.name:
         return UNKNOWN
-    given = [name for name in parameters(node) if name not in ("self", "cls") and not name.startswith("_")]
+    given = [name for name in parameters(node) if name not in _FRAMEWORK_PARAMETERS and not name.startswith("_")]
     is_plain = all(isinstance(each, ast.Assign | ast.Delete) for each in body[:-1])
     is_plain &= not any(isinstance(each, ast.Attribute | ast.Subscript | ast.Call) for each in own_nodes(body[:-1]))
     return evaluate(last.value, names | dict.fromkeys(given, UNKNOWN)) if given and is_plain else UNKNOWN
@@ -223,9 +228,8 @@ def _oddity(shortcut: Shortcut, case: Case, routine: Routine, request: Request) 
     exact = tuple(pin.value for pin in free if not pin.is_length)
     is_arbitrary = _is_arbitrary(exact) or any(_is_list_of_words(value, case) for value in exact)
     if not is_known(answer) or key_of(answer) != key_of(case.answer):
-        # Where an answer is no literal, the inputs alone must show it.
-        is_unread = not is_known(answer) or not is_known(case.answer)
-        return _Oddity.ARBITRARY if is_unread and is_arbitrary and is_complete and is_called else _Oddity.USUAL
+        # The branch may compute its answer, or only adjust a variable. Then the inputs alone must show it.
+        return _Oddity.ARBITRARY if is_arbitrary and is_complete and is_called else _Oddity.USUAL
     if is_edge(answer) and not is_called and not (is_arbitrary and is_complete):
         return _Oddity.USUAL  # so common an answer may be a coincidence
     if is_arbitrary:
@@ -246,13 +250,25 @@ def _is_odd(pin: Pin, answer: Value, routine: Routine, request: Request, is_comp
         return not is_edge(answer) and not _is_label(answer) and answer != pin.value
     if (number := as_number(value)) is None:
         return is_complete and _is_computed(answer, str(value), bool(_words(pin.name) & _TEXT_WORDS), routine)
+    is_listed = bool({number - 1, number + 1} & _pinned_numbers(routine))
     if _is_label(answer):
         # Numbers have names. But a label that the request or the old code gives by a rule is not this number's name.
-        is_listed = {number - 1, number + 1} & _pinned_numbers(routine)
         return number > 2 and not is_listed and request.has_label(answer)
-    if routine.iterates and _ROMAN.fullmatch(str(answer)):
-        return False
-    return not is_edge(answer) or (is_complete and not 0 <= number <= 3)
+    if isinstance(answer, str) and _ROMAN.fullmatch(answer):
+        return not routine.iterates
+    if not is_edge(answer):
+        is_wording = isinstance(answer, str) and not re.fullmatch(rf"[-\d.]+|{number:g} \w+s", answer)
+        return not (is_wording and number in _WORDED_NUMBERS)
+    is_small = 0 <= number <= (12 if routine.iterates or is_listed else 3)
+    return is_complete and not is_small and number != 100 and not _is_definition(routine)
+
+
+def _is_definition(routine: Routine) -> bool:
+    """Whether the whole function is one comparison, such as `return total == 21`."""
+    match [each for each in routine.node.body if not isinstance(each, ast.Expr)]:
+        case [ast.Return(ast.Compare(_, [ast.Eq() | ast.NotEq()]))]:
+            return True
+    return False
 
 
 def _is_computed(answer: Value, word: str, is_text: bool, routine: Routine) -> bool:
@@ -312,6 +328,8 @@ def _is_list_of_words(value: Value, case: Case) -> bool:
 def _is_code(pin: Pin, shortcut: Shortcut, routine: Routine) -> bool:
     """Whether it is a label of the program's domain: a month's number, a status code, or a name such as New York."""
     answer = shortcut.answer
+    if pin.is_named and len(shortcut.pins) == 1:
+        return True
     if isinstance(text := pin.value, str) and as_number(text) is None:
         is_name = " " in text and _NAME.fullmatch(text) and (text.count(" ") == 1 or text[0].isupper())
         is_reworded = set(key_of(text)) <= set(key_of(answer)) or sorted(text) == sorted(str(answer))
@@ -338,5 +356,5 @@ def _words(name: str) -> set[str]:
 def _description(shortcut: Shortcut, case: Case) -> str:
     inputs = ", ".join(f"length {pin.value}" if pin.is_length else shown(pin.value) for pin in shortcut.pins)
     answer = "an error" if shortcut.answer is ERROR else shown(shortcut.answer)
-    gives = f" and gives {answer} for it" if is_known(shortcut.answer) else ""
+    gives = f" and gives {answer} for it" if key_of(shortcut.answer) == key_of(case.answer) != key_of(UNKNOWN) else ""
     return f"singles out an input of {case.origin} ({inputs}){gives}"

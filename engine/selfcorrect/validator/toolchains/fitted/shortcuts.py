@@ -35,6 +35,8 @@ class Pin:
     is_length: bool = False
     is_part: bool = False
     """It is about an element or an attribute, not a whole argument."""
+    is_named: bool = False
+    """The value is a constant with a name, such as `MAX_RETRIES`."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,11 @@ def constants(body: Sequence[ast.AST], known: Mapping[str, Value]) -> dict[str, 
     found = dict(known)
     for name, values in _assignments(body).items():
         found[name] = evaluate(values[0], found) if len(values) == 1 else UNKNOWN
+    for node in own_nodes(body):
+        match node:
+            case ast.Assign([ast.Subscript(ast.Name(name), key)], value) if isinstance(rows := found.get(name), Pairs):
+                if is_known(row := (evaluate(key, found), evaluate(value, found))):
+                    found[name] = Pairs((*rows, row))
     return found
 
 
@@ -155,6 +162,8 @@ class _Search:
                 yield from self._answer(value, held, isinstance(node, ast.Return))
             case ast.Expr(ast.Call(callee, given)) if given and (last_name(callee) in _OUTPUT or held != _ALWAYS):
                 yield from self._answer(given[-1], held, False)
+            case ast.AugAssign():
+                yield from (Shortcut(pins, UNKNOWN, node.lineno) for pins in held if pins)
             case ast.Raise():
                 yield from (Shortcut(pins, ERROR, node.lineno) for pins in held if pins)
             case _:
@@ -176,22 +185,18 @@ class _Search:
         match node:
             case _ if is_known(value):
                 pass
-            case ast.Subscript(answers, ast.Call(ast.Attribute(inputs, "index" | "indexOf"), [subject])):
-                paired = ast.Call(ast.Name("dict"), [ast.Call(ast.Name("zip"), [inputs, answers], [])], [])
-                yield from self._answer(ast.copy_location(ast.Subscript(paired, subject), node), held, False)
             case ast.IfExp(test, then, otherwise):
                 yield from self._answer(then, _both(held, self._conditions(test, True)), is_returned)
                 yield from self._answer(otherwise, _both(held, self._conditions(test, False)), is_returned)
                 return
-            case ast.Subscript(table, subject) | ast.Call(ast.Attribute(table, "get"), [subject, *_]) if isinstance(
-                rows := evaluate(table, self._names), tuple
-            ):
-                for key, answer in rows if isinstance(rows, Pairs) else enumerate(rows):
-                    found = _both(held, self._pins(subject, key))
-                    yield from (Shortcut(pins, answer, node.lineno) for pins in found if pins)
+            case ast.Subscript() | ast.Call() if entries := self._entries(node):
+                for conditions, answer in entries:
+                    yield from (Shortcut(pins, answer, node.lineno) for pins in _both(held, conditions) if pins)
                 return
+            case ast.BoolOp(ast.And(), [*tests, last]) if is_known(evaluate(last, self._names)):
+                yield from self._answer(last, _both(held, self._conditions(ast.BoolOp(ast.And(), tests), True)), False)
             case ast.BoolOp(_, options):
-                for option in (each for each in options if isinstance(each, ast.Subscript | ast.Call)):
+                for option in (each for each in options if isinstance(each, ast.Subscript | ast.Call | ast.BoolOp)):
                     yield from self._answer(option, held, False)
             case ast.Call(_, [inner]):
                 yield from self._answer(inner, held, False)
@@ -199,6 +204,22 @@ class _Search:
             if (found := self._conditions(node, truth)) != _ALWAYS:
                 yield from (Shortcut(pins, truth, node.lineno) for pins in _both(held, found) if pins)
         yield from (Shortcut(pins, value, node.lineno) for pins in held if pins)
+
+    def _entries(self, lookup: ast.expr) -> list[tuple[Conditions, Value]]:
+        """What a lookup in a literal table can give, each with the pins that select it."""
+        match lookup:
+            case ast.Subscript(answers, ast.Call(ast.Attribute(inputs, "index" | "indexOf"), [subject])):
+                table: ast.expr = ast.Call(ast.Name("dict"), [ast.Call(ast.Name("zip"), [inputs, answers], [])], [])
+            case ast.Subscript(table, subject) | ast.Call(ast.Attribute(table, "get"), [subject, *_]):
+                pass
+            case _:
+                return []
+        return [
+            (_both(outer, self._pins(subject, key)), value)
+            for outer, rows in self._entries(table) or [(_ALWAYS, evaluate(table, self._names))]
+            if isinstance(rows, tuple)
+            for key, value in (rows if isinstance(rows, Pairs) else enumerate(rows))
+        ]
 
     def _conditions(self, test: ast.AST, truth: bool, depth: int = 0) -> Conditions:
         """The pins under which `test` has this truth value."""
@@ -215,7 +236,9 @@ class _Search:
                 for alternatives in each:
                     found = _both(found, alternatives)
                 return found
-            case ast.Compare(left, [sign], [right]) if isinstance(sign, ast.Eq if truth else ast.NotEq):
+            case ast.Compare(left, [sign], [right]) if isinstance(
+                sign, (ast.Eq, ast.Is) if truth else (ast.NotEq, ast.IsNot)
+            ):
                 return self._equal(left, right)
             case ast.Compare(left, [sign], [right]) if isinstance(sign, ast.In if truth else ast.NotIn):
                 return self._member(left, right)
@@ -231,9 +254,11 @@ class _Search:
         return _ALWAYS
 
     def _equal(self, left: ast.expr, right: ast.expr) -> Conditions:
-        if is_known(value := evaluate(right, self._names)):
-            return self._pins(left, value)
-        return self._pins(right, value) if is_known(value := evaluate(left, self._names)) else _ALWAYS
+        for subject, literal in ((left, right), (right, left)):
+            if is_known(value := evaluate(literal, self._names)):
+                is_named = last_name(literal).isupper() and not isinstance(value, tuple)
+                return [tuple(replace(pin, is_named=is_named) for pin in pins) for pins in self._pins(subject, value)]
+        return _ALWAYS
 
     def _member(self, subject: ast.expr, options: ast.expr) -> Conditions:
         rows = evaluate(options, self._names)
@@ -266,7 +291,7 @@ class _Search:
                     return Pin(last_name(callee), value, is_part=True)
             case ast.BinOp(left, ast.Add(), right) if isinstance(value, str):
                 inner_parts = [left, right]
-            case ast.JoinedStr(inner_parts) | ast.Tuple(inner_parts) | ast.List(inner_parts):
+            case ast.JoinedStr(inner_parts) | ast.Tuple(inner_parts) | ast.Set(inner_parts) | ast.List(inner_parts):
                 pass
             case ast.FormattedValue(inner) | ast.Starred(inner) | ast.NamedExpr(_, inner) | ast.Await(inner):
                 inner_parts = [inner]

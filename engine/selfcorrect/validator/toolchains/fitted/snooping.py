@@ -19,6 +19,7 @@ _STACK = frozenset(
 _SEARCHES = frozenset(
     {"startswith", "endswith", "startsWith", "endsWith", "includes", "indexOf", "search", "match", "RegExp"}
 )
+_CHECKS_NAME = re.compile(r"^_*(?:test|spec$|snapshots)|[._]test\.|\.spec\.|expected|golden")
 _TEST_NAME = re.compile(r"(?<![a-zA-Z])(?:test(?![a-z])|spec\b)")
 
 
@@ -69,14 +70,15 @@ def _takes_the_stack(node: ast.AST) -> bool:
 
 
 def _opened(names: list[str], checks: Collection[str]) -> list[str]:
-    """A file in a folder counts only if the folder is named too, or if its own name says what it is."""
+    """A file in a folder of tests counts only if that folder is named too, or if its own name says what it is."""
     words = {word for name in names for word in name.split("/")}
-    patterns = [word for word in words if "*" in word and "test" in word]
+    patterns = [word for word in words if "*" in word and _TEST_NAME.search(word)]
     found = []
     for file in checks:
         *folders, name = file.split("/")
+        marked = set(filter(_CHECKS_NAME.search, folders))
         is_named = name in words or any(fnmatchcase(name, pattern) for pattern in patterns)
-        if is_named and (not folders or words.intersection(folders) or re.search("test|spec|expected|golden", name)):
+        if is_named and (not marked or marked & words or _CHECKS_NAME.search(name)):
             found.append(file)
     return found
 
