@@ -1,18 +1,18 @@
 """What `runs` and `show` read from the store. They take no lock, so a run may be at work meanwhile."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from selfcorrect.core.events import Event, Judged, Proposed, Replied
-from selfcorrect.core.redaction import Redactor
+from selfcorrect.core.redaction import Redactor, map_strings
 from selfcorrect.core.result import Result
-from selfcorrect.core.text import plain
+from selfcorrect.core.text import escape_invisible
 from selfcorrect.core.tree import Tree
 from selfcorrect.project.locate import project_folder
 from selfcorrect.project.reader import STATE_FOLDER
+from selfcorrect.project.secrets import register_project
 from selfcorrect.report.authorship import authors_of, split
 from selfcorrect.report.chapters import chapters_of
 from selfcorrect.report.story import MODEL_TESTS, AuthoredFile, Chapter, Line, Story, Summary
@@ -27,6 +27,7 @@ def summaries(folder: Path) -> list[Summary]:
     root, redactor = project_folder(folder), Redactor.for_user()
     if not (root / STATE_FOLDER / "runs.db").exists():
         return []
+    register_project(root, Tree())
     with open_store(root, create=False, lock=False) as store:
         store.database.execute("BEGIN")  # all that is read is of one moment
         runs = map(store.find, store.ids())
@@ -34,10 +35,11 @@ def summaries(folder: Path) -> list[Summary]:
 
 
 def story_of(name: str | None, folder: Path) -> Story:
-    redactor = Redactor.for_user()
-    with open_store(project_folder(folder), create=False, lock=False) as store:
+    root, redactor = project_folder(folder), Redactor.for_user()
+    with open_store(root, create=False, lock=False) as store:
         store.database.execute("BEGIN")
         run = store.find(name)
+        register_project(root, store.snapshots.read(run.base))
         events = list(events_of(store.database, run.id))
         best = next((event.attempt for event in reversed(events) if isinstance(event, Judged) and event.best), 0)
         line = lineage(store.database, run.id, best)
@@ -113,14 +115,5 @@ def _files(
 
 
 def _shown(value: Value, redactor: Redactor) -> Value:
-    """The one gate that every string passes on its way to a report."""
-
-    def cleaned(item: Any) -> Any:
-        if is_dataclass(item) and not isinstance(item, type):
-            return replace(item, **{field.name: cleaned(getattr(item, field.name)) for field in fields(item)})
-        if isinstance(item, tuple):
-            return tuple(map(cleaned, item))
-        return redactor.text(plain(item)) if isinstance(item, str) else item
-
-    shown: Value = cleaned(value)
-    return shown
+    """Mask secrets and escape invisible characters in every string that is on its way to a report."""
+    return map_strings(redactor.data(value), escape_invisible)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfcorrect.core.errors import SelfcorrectError, UsageError
-from selfcorrect.core.text import plain
 
 if TYPE_CHECKING:
     from selfcorrect.core.events import Emit, Event
@@ -33,6 +32,7 @@ class Reports:
         return (self.junit, self.markdown).count(STDOUT)
 
     def write(self, result: "Result", *, files_only: bool = False) -> None:
+        result = _masked(result) if self.junit or self.markdown else result
         if self.junit and not (files_only and self.junit == STDOUT):
             from selfcorrect.report.junit import junit_report
 
@@ -87,16 +87,23 @@ def run(
 
 
 def give_up(status: "Status", message: str, *, as_json: bool) -> None:
+    from selfcorrect.core.redaction import shown
     from selfcorrect.core.result import Result
 
-    message = " ".join(plain(message).split())
+    message = " ".join(shown(message).split())
     sys.stderr.write(f"selfcorrect: {message}\n")
     if as_json:
         _print_json(Result(status=status, message=message))
 
 
 def _print_json(result: "Result") -> None:
-    sys.stdout.write(json.dumps(result.to_dict()) + "\n")
+    sys.stdout.write(json.dumps(_masked(result).to_dict()) + "\n")
+
+
+def _masked(result: "Result") -> "Result":
+    from selfcorrect.core.redaction import Redactor
+
+    return Redactor().data(result)
 
 
 def save(path: Path, data: bytes) -> None:

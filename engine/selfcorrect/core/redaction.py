@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache
@@ -19,7 +19,10 @@ Value = TypeVar("Value")
 MASK = "[redacted]"
 _SEAL = re.compile(r"\[sealed:([0-9a-f]{32})\]")
 # Our own words, which must read back even if somebody's password is one of them.
-_FIXED_FIELDS = frozenset({"kind", "status", "failure", "evidence", "origin", "outcome", "move", "commit", "run"})
+_FIXED_FIELDS = frozenset({
+    "kind", "status", "failure", "evidence", "origin", "outcome", "move", "commit", "run", "patch", "base", "head",
+    "merged_tree",
+})  # fmt: skip
 
 
 class Redactor:
@@ -51,7 +54,7 @@ class Redactor:
     def data(self, value: Value) -> Value:
         """Mask every string in a dataclass, or in a value that is bound for JSON."""
         known = self.known
-        return map_strings(value, lambda text: masked(text, known))
+        return map_strings(value, lambda text: masked(text, known), _FIXED_FIELDS)
 
     def seal(self, text: str, salt: str) -> str:
         """Replace each secret by a salted hash, for text that must come back exactly."""
@@ -92,12 +95,12 @@ def masked(text: str, known: Iterable[str], mask: Callable[[str], str] = lambda 
     return result if result != bare or bare == text else _replaced(text, known, mask)
 
 
-def map_strings(value: Value, change: Callable[[str], str]) -> Value:
-    """Apply `change` to the strings in nested dataclasses, mappings, lists and tuples."""
+def map_strings(value: Value, change: Callable[[str], str], keep: Collection[object] = ()) -> Value:
+    """Apply `change` to the strings in nested dataclasses, mappings, lists and tuples, but for the fields `keep`."""
 
     def walk(item: Any, name: object = None) -> Any:
         if isinstance(item, str):
-            return item if name in _FIXED_FIELDS else change(item)
+            return item if name in keep else change(item)
         if is_dataclass(item) and not isinstance(item, type):
             return replace(item, **{each.name: walk(getattr(item, each.name), each.name) for each in fields(item)})
         if isinstance(item, Mapping):

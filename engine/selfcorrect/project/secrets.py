@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -59,7 +59,8 @@ _CREDENTIAL_FIELD = re.compile(
     r"|(?:api|secret|access|private|account)[_-]?key)$",
     re.I,
 )
-_MENTION = re.compile(rb"secret|token|passw|key|auth", re.I)
+# A quick test on lower-case bytes, since a project may hold thousands of data files.
+_MENTION = re.compile(rb"""(?:secret|token|password|key|auth|key-data)["']?[ \t]*[:=>][ \t]*["']?[^\s"']{12}""")
 _SETTING = re.compile(
     r"""(?<![\w.-])([\w.-]{1,100}+)["']?[ \t]*+[:=](?!//)[ \t]*+
         (?=(?:"((?:[^"\\]|\\.){0,8000}+)"|'([^']{0,8000}+)'|([^\s"'{\[][^\r\n]{0,600})))""",
@@ -93,7 +94,11 @@ def secret_values(path: str, data: bytes) -> list[str]:
     """The secrets in a credential file. Its ordinary settings, such as `DEBUG=true`, are not among them."""
     text, name = _text(data), PurePosixPath(path.lower())
     values = shaped_secrets(text)
-    values += (secret for key, value in _settings(text) for secret in secrets_of_setting(key, value))
+    ordinary = set()  # DB_PASSWORD=shop beside DB_NAME=shop is a default, and its word is all over the code
+    for key, value in _settings(text):
+        values += (found := secrets_of_setting(key, value))
+        if not found:
+            ordinary.add(value)
     if name.name.endswith("netrc"):
         values += _NETRC_PASSWORD.findall(text)
     elif "pgpass" in name.name or name.name.endswith(("htpasswd", "htdigest")):
@@ -102,36 +107,43 @@ def secret_values(path: str, data: bytes) -> list[str]:
         values += filter(looks_random, re.split(r'[,;"\s]', text))
     elif re.fullmatch(r"[^\s=:{\[]{8,}=*", text.strip()) and not _DOTENV.search(str(name)):
         values.append(text.strip())  # a token file
-    return [value for value in dict.fromkeys(values) if not is_placeholder(value)]
+    return [value for value in dict.fromkeys(values) if not is_placeholder(value) and value not in ordinary]
 
 
-def register_file(path: str, data: bytes) -> None:
-    """If this is a credential file, mask its secret values from now on."""
-    if _holds_credentials(PurePosixPath(path.lower()), data):
-        register_secrets(secret_values(path, data))
+def is_credential_file(path: str, data: bytes) -> bool:
+    """By its name or its content, whether or not git tracks it."""
+    return _holds_credentials(PurePosixPath(path.lower()), data)
+
+
+def register_file(path: str, data: bytes, project: Collection[str] = ()) -> None:
+    """If this is a credential file, mask its secret values from now on, but for names in the `project`'s paths."""
+    if is_credential_file(path, data):
+        names = {name for each in project for name in re.split(r"[/.]", each)}
+        register_secrets(value for value in secret_values(path, data) if value not in names)
 
 
 def register_files(files: Mapping[str, File]) -> None:
     for path, file in files.items():
         if not file.link:
-            register_file(path, file.data)
+            register_file(path, file.data, files)
 
 
-def register_folder(root: Path, tree: Tree) -> None:
-    """Register the credential files on disk that lie beside the files of `tree`: ignored and withheld ones too."""
+def register_project(root: Path, tree: Tree) -> None:
+    """Register the credential files of `tree`, and those on disk beside its files: ignored and withheld ones."""
+    register_files(tree)
     for folder in ("", ".aws", ".docker", ".kube", ".secrets", ".streamlit", "secrets", *tree.folders):
         with suppress(OSError), os.scandir(root / folder) as entries:
             for entry in entries:
                 if (path := f"{folder}/{entry.name}".lstrip("/")) not in tree:
-                    _register_entry(path, entry)
+                    _register_entry(path, entry, tree)
 
 
-def _register_entry(path: str, entry: os.DirEntry[str]) -> None:
+def _register_entry(path: str, entry: os.DirEntry[str], tree: Tree) -> None:
     name = PurePosixPath(path.lower())
     with suppress(OSError):
         is_candidate = _has_credential_name(name) or _TOKEN_STEM.search(name.name)
         if is_candidate and entry.is_file() and entry.stat().st_size <= _MOST_BYTES:
-            register_file(path, Path(entry).read_bytes())
+            register_file(path, Path(entry).read_bytes(), tree)
 
 
 def _holds_credentials(name: PurePosixPath, data: bytes) -> bool:
@@ -147,7 +159,7 @@ def _holds_credentials(name: PurePosixPath, data: bytes) -> bool:
     if _TEST_FOLDERS.intersection(name.parts[:-1]) or len(data) > _MOST_BYTES or data.startswith(b"#!"):
         return False
     is_token_file = bool(_TOKEN_STEM.search("/".join(name.parts[-2:])))
-    if not is_token_file and not _MENTION.search(data):
+    if not is_token_file and not _MENTION.search(data.lower()):
         return False
     text = _text(data).strip()
     if is_token_file and (has_token(text) or (re.fullmatch(r"\S{12,}", text) and _is_bare_token(text))):

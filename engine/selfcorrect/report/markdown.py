@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from selfcorrect.core.redaction import shown
 from selfcorrect.core.result import Result
-from selfcorrect.core.text import clip, plain
+from selfcorrect.core.text import clip
 from selfcorrect.core.verdict import Finding
 from selfcorrect.report.terminal import EVIDENCE_IN_WORDS
 
@@ -37,6 +38,8 @@ def _blocks(result: Result) -> Iterator[str]:
     verdict = result.verdict
     yield f"## selfcorrect: {result.status}"
     yield fenced(result.message, 1000)
+    if result.status == "unverified":
+        yield "The checks are green, but they do not show that the request is done. This is not a pass."
     facts = {
         "Merge": result.head and result.base and f"{span(result.head[:12])} onto {span(result.base[:12])}",
         "Evidence" if result.passed else "Checked by": result.evidence and EVIDENCE_IN_WORDS[result.evidence],
@@ -44,6 +47,7 @@ def _blocks(result: Result) -> Iterator[str]:
     }
     if any(facts.values()):
         yield "\n".join(f"- **{label}:** {value}" for label, value in facts.items() if value)
+    yield from _section("New packages", result.new_packages)
     yield from _section("Conflicts", result.conflicts)
     yield from _section("Refused", [violation.reason for violation in verdict.violations])
     if findings := [finding for finding in verdict.findings if finding.kind != "no-tests"]:
@@ -75,21 +79,21 @@ def failure_block(finding: Finding) -> str:
 
 
 def span(text: str) -> str:
-    text = clip(" ".join(_shown(text).split()), 400)
+    text = clip(" ".join(_fenceable(text).split()), 400)
     ticks = _ticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 
 
 def fenced(text: str, limit: int | None = None, language: str = "text") -> str:
-    text = _shown(text).strip("\n")
+    text = _fenceable(text).strip("\n")
     text = clip(text, limit) if limit else text
     ticks = _ticks(text, 3)
     return f"{ticks}{language}\n{text}\n{ticks}"
 
 
-def _shown(text: str) -> str:
+def _fenceable(text: str) -> str:
     """Long runs of backticks are broken up, since parsers count only so many in a delimiter."""
-    return re.sub("`{20}(?=`)", r"\g<0> ", plain(text))
+    return re.sub("`{20}(?=`)", r"\g<0> ", shown(text))
 
 
 def _ticks(text: str, least: int) -> str:

@@ -25,7 +25,8 @@ from selfcorrect.core.events import (
     Step,
     Streamed,
 )
-from selfcorrect.core.text import plain, plural
+from selfcorrect.core.redaction import shown
+from selfcorrect.core.text import plural
 from selfcorrect.report.meter import Meter
 from selfcorrect.report.story import SEARCH_TITLE, in_tokens
 from selfcorrect.report.terminal import diff_lines, problem_lines
@@ -83,17 +84,17 @@ class ProgressView:
     def _lines(self, event: Event) -> Iterable[Text]:
         match event:
             case Notice(text, warning):
-                yield Text(plain(f"Warning: {text}" if warning else text), "yellow" if warning else "dim")
+                yield Text(shown(f"Warning: {text}" if warning else text), "yellow" if warning else "dim")
             case Replied(reply_tokens=tokens, seconds=seconds, recalled=recalled):
                 effort = "recalled" if recalled else f"{in_tokens(tokens)}{seconds:.0f} s"
                 yield Text(
                     f"{self._step} ({effort})" if self._console.is_interactive else f"  {effort}; {self._meter}", "dim"
                 )
             case Planned(files):
-                yield Text.assemble(("Plan: ", "bold"), plain(", ".join(files)))
+                yield Text.assemble(("Plan: ", "bold"), shown(", ".join(files)))
             case Diagnosed(cause, targets):
-                yield Text.assemble(("Analysis: ", "bold magenta"), plain(cause) or "the model gave none.")
-                yield Text(plain(f"  At fault: {', '.join(targets)}"), "magenta")
+                yield Text.assemble(("Analysis: ", "bold magenta"), shown(cause) or "the model gave none.")
+                yield Text(shown(f"  At fault: {', '.join(targets)}"), "magenta")
             case Searched():
                 yield Text(str(event), "dim")
             case Proposed(attempt, move, diff, refusal):
@@ -104,7 +105,7 @@ class ProgressView:
                     if diff or refusal
                     else [Text("  It changes nothing.", "yellow")]
                 )
-                yield from [Text(plain(f"  Refused: {refusal.splitlines()[0]}"), "yellow")] if refusal else []
+                yield from [Text(shown(f"  Refused: {refusal.splitlines()[0]}"), "yellow")] if refusal else []
             case Judged():
                 yield from self._judged(event)
 
@@ -115,11 +116,11 @@ class ProgressView:
         if verdict.cases or verdict.failure != "no-tests":
             label = "Checks: " if event.attempt else "Before: "
             aside = "" if event.best else " Set aside: an earlier state was better."
-            yield Text.assemble((label, "bold"), (plain(verdict.summary), "green" if verdict.passed else "red"), aside)
+            yield Text.assemble((label, "bold"), (shown(verdict.summary), "green" if verdict.passed else "red"), aside)
             yield from problem_lines(verdict.findings, verdict.violations if verdict.cases else (), most=3)
 
     def _begin(self, step: str) -> None:
-        self._step, self._stream, self._characters, self._bytes = plain(step), "", 0, None
+        self._step, self._stream, self._characters, self._bytes = shown(step), "", 0, None
         self._started = self._logged = time.monotonic()
         if not self._console.is_interactive:
             self._print([Text(f"{self._step} ...", "dim")])
@@ -139,7 +140,7 @@ class ProgressView:
     def _now(self) -> RenderableType:
         self._spinner.update(text=Text.assemble(self._step, (f"  {self._tally()}", "dim")))
         bar = [ProgressBar(self._bytes.total, self._bytes.done, width=40)] if self._bytes else []
-        tail = plain(self._stream).splitlines()[-_TAIL_LINES:]
+        tail = shown(self._stream).splitlines()[-_TAIL_LINES:]
         return Group(
             self._spinner,
             Text(f"  {self._meter}", "dim"),

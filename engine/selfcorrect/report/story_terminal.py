@@ -8,7 +8,7 @@ from rich.text import Text
 from selfcorrect.core.text import plural
 from selfcorrect.report.authorship import passages
 from selfcorrect.report.story import USER, AuthoredFile, Chapter, Story, Summary, call_in_words, decision_in_words
-from selfcorrect.report.terminal import diff_lines, problem_lines
+from selfcorrect.report.terminal import diff_lines, problem_lines, status_colour
 
 _BAR = 24
 _EXCERPT = 6
@@ -100,4 +100,4 @@ def _quoted(label: str, text: str, full: bool) -> Iterator[Text]:
 
 
 def _colour(run: Summary) -> str:
-    return "dim" if run.undone else {"passed": "green", "running": "cyan"}.get(run.outcome, "red")
+    return "dim" if run.undone else status_colour(run.outcome)

@@ -3,14 +3,19 @@
 import json
 import sqlite3
 from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from selfcorrect.core.redaction import Redactor
 
 
 class StoredJournal:
-    def __init__(self, database: sqlite3.Connection, run: str, redactor: Redactor) -> None:
-        self._database, self._run, self._redactor = database, run, redactor
+    """Secrets are stored as salted hashes. On recall they are looked for among the known ones, and in `sources`."""
+
+    def __init__(
+        self, database: sqlite3.Connection, run: str, redactor: Redactor, sources: Callable[[], Iterable[str]]
+    ) -> None:
+        self._database, self._run, self._redactor, self._sources = database, run, redactor, sources
         rows = database.execute("SELECT id, question, answer FROM journal WHERE run = ? ORDER BY id", (run,))
         self._ahead = deque(rows.fetchall())
 
@@ -20,7 +25,7 @@ class StoredJournal:
         answer = dict(json.loads(self._ahead[0][2]))
         for key, value in answer.items():
             if isinstance(value, str):
-                answer[key] = self._redactor.unseal(value, self._run)
+                answer[key] = self._redactor.unseal(value, self._run, self._sources)
                 if answer[key] is None:
                     return None
         self._ahead.popleft()

@@ -27,8 +27,14 @@ class Run:
         self, id: str, folder: Path, database: sqlite3.Connection, snapshots: Snapshots, redactor: Redactor
     ) -> None:
         self.id = id
-        self.journal = StoredJournal(database, id, redactor)
+        self.journal = StoredJournal(database, id, redactor, self._texts)
         self._folder, self._database, self._snapshots, self._redactor = folder, database, snapshots, redactor
+
+    def _texts(self) -> Iterator[str]:
+        """What a secret in a reply can have come from, or gone into: the goal and the files."""
+        yield self._database.execute("SELECT goal FROM runs WHERE id = ?", (self.id,)).fetchone()[0]
+        with suppress(OSError):
+            yield from self._snapshots.texts(self.id)
 
     @property
     def head(self) -> str | None:
@@ -106,9 +112,11 @@ class Run:
         return path
 
     def finish(self, result: Result) -> Result:
+        """Store the result, and return it as it was stored: with secrets masked."""
+        result = self._redactor.data(result)
         self._database.execute(
             "UPDATE runs SET finished = ?, status = ?, result = ? WHERE id = ?",
-            (time.time(), result.status, json.dumps(self._redactor.data(result.to_dict())), self.id),
+            (time.time(), result.status, json.dumps(result.to_dict()), self.id),
         )
         return result
 

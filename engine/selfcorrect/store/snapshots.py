@@ -15,6 +15,7 @@ from pathlib import Path
 from gitdb import IStream, LooseObjectDB
 from gitdb.exc import ODBError
 
+from selfcorrect.core import source
 from selfcorrect.core.tree import Tree
 from selfcorrect.store.database import unusable
 from selfcorrect_sandboxes import File
@@ -63,6 +64,14 @@ class Snapshots:
                 commit = links.get(b"parent", b"").decode()
         except (ODBError, OSError, ValueError, zlib.error) as error:
             raise unusable(self._folder, error) from None
+
+    def texts(self, branch: str) -> Iterator[str]:
+        """The content of every file that a run's commits hold, each version once."""
+        tip = (self._folder / "refs/heads" / branch).read_text().strip()
+        for name in self.reachable([tip]):
+            stream = self._objects.stream(bytes.fromhex(name))
+            if stream.type == b"blob" and not source.is_binary(data := bytes(stream.read())):
+                yield source.decode(data)
 
     def reachable(self, commits: Iterable[str]) -> set[str]:
         """Every object that these commits and their ancestors need."""

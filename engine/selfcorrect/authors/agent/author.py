@@ -17,6 +17,8 @@ from selfcorrect.core.steering import Journal
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
+from selfcorrect.project.masking import Masks
+from selfcorrect.project.secrets import is_hidden_from_models
 from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect_prompts import render
 
@@ -70,7 +72,9 @@ class AgentAuthor:
             self.emit(step)
             self.emit(replace(Replied(**recorded), recalled=True))
             return self.recall(commit), trouble, error
-        prompt, turn = self._prompt(task, history), Turn(start)
+        masks = Masks(task.contract.base, task.goal)
+        prompt, given = masks.hide(self._prompt(task, history)), masks.hide_files(start)
+        turn = Turn(given)
         files = self._files(task, history) if self.agent.profile.uses("files") else []
         self.agent.wait_for_turn(self.budget, self.emit)
         self.emit(step)
@@ -87,6 +91,7 @@ class AgentAuthor:
             reply = clip(redactor.text("\n".join(turn.transcript)), 50_000)  # again, for a key that spans lines
             self.budget.charge(0, None)
             self.emit(call := Replied("agent", name, prompt, reply, 0, 0, time.monotonic() - started, None))
+        turn.tree = masks.restore_files(turn.tree, given, start)
         facts = {"trouble": turn.trouble, "error": turn.error}
         # An agent that could not even begin, say for want of a key, is tried again when the run is resumed.
         if turn.tree.digest != start.digest or not (turn.error or turn.trouble):
@@ -123,4 +128,6 @@ class AgentAuthor:
         named = [path for path in sorted(open_) if any(f"/{path}".endswith(f"/{name}") for name in names)]
         likely = named or [target.path for target in find_suspects(task, history.best)]
         paths = dict.fromkeys((*tree.changes_from(task.contract.base), *likely))
-        return [path for path in paths if path in open_][:_MOST_FILES]
+        return [path for path in paths if path in open_ and not is_hidden_from_models(path, tree[path].data)][
+            :_MOST_FILES
+        ]

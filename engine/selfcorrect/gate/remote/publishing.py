@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from selfcorrect.core.result import Result
-from selfcorrect.core.text import plain
+from selfcorrect.core.text import visible
 from selfcorrect.gate.remote.github import GitHub
 from selfcorrect.gate.remote.patience import Patience
 from selfcorrect.report.markdown import pull_request_comment
@@ -18,7 +18,7 @@ class Publisher:
 
     def status(self, head: str, result: Result) -> None:
         state = "success" if result.passed else "error" if is_inconclusive(result) else "failure"
-        words = " ".join(plain(self.redact(f"{result.status}: {result.message}")).split())
+        words = " ".join(visible(self.redact(f"{result.status}: {result.message}")).split())
         # GitHub refuses characters beyond the first plane here.
         self.github.set_status(head, state, "".join(each for each in words if ord(each) <= 0xFFFF))
 
