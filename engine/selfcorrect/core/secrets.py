@@ -32,7 +32,8 @@ _PLACEHOLDER = re.compile(
     r"(?:(?:password|passwd|pass|pwd|pw|secret|token|key|api|access|username|user|admin|root|guest|postgresql|postgres"
     r"|mysql|redis|localhost|local|development|dev|production|testing|test|example|sample|dummy|fake|default"
     r"|placeholder|change|replace|me|your|my|here|todo|none|null|true|false|required|disabled|enabled|foo|bar|baz"
-    r"|hunter2|x)[-_. ]?){1,12}+|[*.]+|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{.*\}|<.*>|%(?:\(\w+\))?s|%\w+%|\[redacted.*",
+    r"|hunter2|client|x)[-_. ]?){1,12}+|your[-_ ][a-z_ -]+"
+    r"|[*.]+|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{.*\}|<.*>|%(?:\(\w+\))?s|%\w+%|\[redacted.*",
     re.I,
 )
 _CLASS_CHANGE = re.compile(r"[a-z](?=[A-Z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")

@@ -44,15 +44,19 @@ _TOOL_FILE = re.compile(
     re.X,
 )
 _CREDENTIAL_STEM = re.compile(
-    r"(?:^|[._-])(?:credentials?|creds|secrets?|passwords?|api[_-]?keys?|access[_-]?keys|service[_-]?account(?:[_-]?key)?)"
-    r"(?:$|\.|[_-](?:prod|production|dev|local|staging|\d))"
+    r"(?:^|(?<!reset)(?<!forgot)(?<!change)(?<!common)[._-])"
+    r"(?:credentials?|creds|secrets?|passwords?|api[_-]?keys?|access[_-]?keys|service[_-]?account[_-]?key)(?:$|\.|[_-](?:prod|production|dev|local|staging|\d))"
 )
 # These names are also used for harmless data, such as a lexer's tokens, so the content decides.
-_TOKEN_STEM = re.compile(r"(?:^|[._/-])(?:tokens?|o?auth2?|keys?|pat|secrets?|credentials?)(?:$|[._/-])")
-# A project cannot be built without these, so a secret in one is masked and the file is kept.
+_TOKEN_STEM = re.compile(
+    r"(?:^|[._-])(?:tokens?|o?auth2?|keys?|pat|secrets?|credentials?|service[_-]?account)(?:$|[._-])"
+)
+_TOKEN_FOLDERS = frozenset({"secrets", "credentials", "tokens"})
+# A project may not build without these, so a secret in one is masked and the file is kept.
 _MANIFEST = re.compile(
     r"(?:^|/)(?:package(?:-lock)?\.json|pnpm-[\w-]+\.yaml|(?:pyproject|selfcorrect|cargo|uv|goals)\.toml|setup\.cfg"
-    r"|(?:tox|pytest)\.ini|pipfile|pom\.xml|(?:docker-)?compose[^/]*|dockerfile|makefile|[^/]*requirements[^/]*)$"
+    r"|(?:tox|pytest)\.ini|pom\.xml|(?:docker-)?compose[^/]*|[a-z]+file|[^/]*requirements[^/]*"
+    r"|(?:readme|changelog|changes|metadata|pkg-info)(?:\.txt)?)$"
 )
 _CREDENTIAL_FIELD = re.compile(
     r"(?:(?:client|api|app|consumer)[_-]?secret|(?:refresh|access|auth|api)[_-]?token|password|^auth|client-key-data"
@@ -158,7 +162,7 @@ def _holds_credentials(name: PurePosixPath, data: bytes) -> bool:
         return any(looks_random(value) or has_token(value) for value in secret_values(str(name), data))
     if _TEST_FOLDERS.intersection(name.parts[:-1]) or len(data) > _MOST_BYTES or data.startswith(b"#!"):
         return False
-    is_token_file = bool(_TOKEN_STEM.search("/".join(name.parts[-2:])))
+    is_token_file = bool(_TOKEN_STEM.search(name.name)) or name.parent.name in _TOKEN_FOLDERS
     if not is_token_file and not _MENTION.search(data.lower()):
         return False
     text = _text(data).strip()

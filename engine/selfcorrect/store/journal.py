@@ -6,7 +6,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from selfcorrect.core.redaction import Redactor
+from selfcorrect.core.redaction import Redactor, map_strings
+
+
+class _UnknownSecret(Exception):
+    pass
 
 
 class StoredJournal:
@@ -20,14 +24,12 @@ class StoredJournal:
         self._ahead = deque(rows.fetchall())
 
     def recall(self, question: str) -> dict[str, Any] | None:
-        if not self._ahead or self._ahead[0][1] != question:
+        if not self._ahead or self._ahead[0][1] != self._redactor.text(question):
             return None
-        answer = dict(json.loads(self._ahead[0][2]))
-        for key, value in answer.items():
-            if isinstance(value, str):
-                answer[key] = self._redactor.unseal(value, self._run, self._sources)
-                if answer[key] is None:
-                    return None
+        try:
+            answer = map_strings(dict(json.loads(self._ahead[0][2])), self._unsealed)
+        except _UnknownSecret:
+            return None
         self._ahead.popleft()
         return answer
 
@@ -37,11 +39,17 @@ class StoredJournal:
             self._ahead.clear()
         answer = {key: self._guarded(key, value) for key, value in answer.items()}
         self._database.execute(
-            "INSERT INTO journal (run, question, answer) VALUES (?, ?, ?)", (self._run, question, json.dumps(answer))
+            "INSERT INTO journal (run, question, answer) VALUES (?, ?, ?)",
+            (self._run, self._redactor.text(question), json.dumps(answer)),
         )
 
     def _guarded(self, key: str, value: Any) -> Any:
         """A prompt is only ever shown again. All else steers the run, and must come back exactly."""
-        if not isinstance(value, str):
-            return value
-        return self._redactor.text(value) if key == "prompt" else self._redactor.seal(value, self._run)
+        if key == "prompt":
+            return self._redactor.data(value)
+        return map_strings(value, lambda text: self._redactor.seal(text, self._run))
+
+    def _unsealed(self, text: str) -> str:
+        if (unsealed := self._redactor.unseal(text, self._run, self._sources)) is None:
+            raise _UnknownSecret
+        return unsealed
