@@ -8,7 +8,7 @@ from typing import TypeVar
 from selfcorrect.core.events import Event, Judged, Proposed, Replied
 from selfcorrect.core.redaction import Redactor, map_strings
 from selfcorrect.core.result import Result
-from selfcorrect.core.text import escape_invisible
+from selfcorrect.core.text import visible
 from selfcorrect.core.tree import Tree
 from selfcorrect.project.locate import project_folder
 from selfcorrect.project.reader import STATE_FOLDER
@@ -116,4 +116,4 @@ def _files(
 
 def _shown(value: Value, redactor: Redactor) -> Value:
     """Mask secrets and escape invisible characters in every string that is on its way to a report."""
-    return map_strings(redactor.data(value), escape_invisible)
+    return map_strings(redactor.data(value), visible)

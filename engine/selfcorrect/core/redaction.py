@@ -123,7 +123,7 @@ def settled_length(text: str) -> int:
 
 
 def _replaced(text: str, known: Iterable[str], mask: Callable[[str], str]) -> str:
-    parts, position = [], 0
+    parts, position = list[str](), 0
     for start, end in find_secrets(text, known):
         parts += text[position:start], mask(text[start:end])
         position = end

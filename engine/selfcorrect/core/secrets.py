@@ -27,14 +27,14 @@ _HARMLESS_NAME = re.compile(
     r"|_(?:FILE|PATH|DIR|BUDGET|TOKENS|URL|URI|ENDPOINT|HOST|NAME|TYPE|HEADER|PREFIX|FIELD|ALGORITHM|BACKEND|PROVIDER"
     r"|LENGTH|SIZE|LIMIT|TTL|TIMEOUT|EXPIRY|LIFETIME|SECONDS|MINUTES|HOURS|DAYS|ENABLED|REQUIRED)$"
 )
-# A value that consists of these words alone is an example or a default, and also stands in ordinary code.
+# An example, a common default or a reference to the real value. Such words also stand in ordinary code.
 _PLACEHOLDER = re.compile(
-    r"(?:(?:password|passwd|pass|pwd|pw|secret|token|key|api|access|username|user|admin|root|guest|postgresql|postgres"
-    r"|mysql|redis|localhost|local|development|dev|production|testing|test|example|sample|dummy|fake|default"
-    r"|placeholder|change|replace|me|your|my|here|todo|none|null|true|false|required|disabled|enabled|foo|bar|baz"
-    r"|hunter2|client|x)[-_. ]?){1,12}+|your[-_ ][a-z_ -]+"
-    r"|[*.]+|\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{.*\}|<.*>|%(?:\(\w+\))?s|%\w+%|\[redacted.*",
-    re.I,
+    r"""password | passwd | pass | pwd | pw | secret | token | username | user | admin | root | guest | postgres(?:ql)?
+    | mysql | redis | localhost | development | production | test(?:ing)? | example | default | required | disabled
+    | (?:your|change|replace|insert|example|placeholder|dummy)[-_ ]?(?:(?:me|this|it|api|access|client|secret|token|key
+        |password|value|goes|here|in|production|please)[-_ ]?){0,8} | your[-_ ][a-z_ -]+
+    | [x*.]+ | \$\{.*\} | \$\(.*\) | \$(?-i:[A-Z_]+) | \{.*\} | <.*> | %(?:\(\w+\))?s | %\w+% | \[redacted.*""",
+    re.I | re.X,
 )
 _CLASS_CHANGE = re.compile(r"[a-z](?=[A-Z])|[A-Za-z](?=\d)|\d(?=[A-Za-z])")
 # A token starts a word, or follows an escape that a `repr` has spelled out: \n, or a colour's [31m.

@@ -20,7 +20,7 @@ _MARKS = (
 )
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_COLOURS = re.compile(r"\x1b\[[0-9;:]*[mK]")
+_COLOURS = re.compile(r"\x1b\[[0-9;:?]*[A-Za-z]")  # and cursor movements
 # Control characters but tab and line ends, line and paragraph separators, and Unicode's default-ignorable code points.
 _INVISIBLE = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f"
