@@ -126,3 +126,17 @@ def test_an_address_with_no_scheduler_is_explained(desk, monkeypatch):
     assert (dead.code, odd.code) == (3, 2)
     assert "No Dask scheduler answers" in dead.stderr
     assert "tcp://HOST:8786" in odd.stderr
+
+
+def test_a_worker_knows_what_was_withheld_and_gets_what_is_named(desk, cluster, monkeypatch):
+    cluster.add_worker()
+    monkeypatch.setenv("SHOP_RATE", "7")
+    code = "import os\ndef rate():\n    return os.path.exists('local.cfg') * int(os.getenv('SHOP_RATE', 0))\n"
+    tests = "from shop import rate\ndef test_rate():\n    assert rate() == 7\n"
+    desk.project("shop", {".gitignore": "*.cfg\n", "local.cfg": "", "shop.py": code, "test_shop.py": tests})
+    done = desk.batch([], "shop", "--cluster", cluster.address, "--json", key=KEY)
+    assert (done.code, desk.requests) == (1, [])
+    assert "--include local.cfg" in done.stdout
+    assert "--env SHOP_RATE" in done.stdout
+    supplies = ["--include", "local.cfg", "--env", "SHOP_RATE"]
+    assert desk.batch([], "shop", "--cluster", cluster.address, *supplies, key=KEY).code == 0

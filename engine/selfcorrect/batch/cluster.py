@@ -125,7 +125,8 @@ def _parcel(correction: Correction, recording: Recording) -> Parcel:
     workspace, settings = correction.workspace, correction.workspace.settings
     templates = {name: (templates_folder(settings) / name).read_bytes() for name in check_templates(settings)}
     orders = replace(correction.orders, flags={})  # they may hold a key
-    return Parcel(workspace.snapshot.tree, orders, settings, correction.policy, recording.earlier, templates)
+    host = workspace.supplies().portable()
+    return Parcel(workspace.snapshot.tree, orders, settings, correction.policy, recording.earlier, templates, host)
 
 
 def _quietly(tidy: Callable[..., object], *arguments: object) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import cloudpickle  # type: ignore[import-untyped]
 from pydantic import SecretStr
 
+from selfcorrect.core.host import Host
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.store.orders import Orders
@@ -32,6 +33,7 @@ class Parcel:
     policy: Policy
     earlier: EarlierRun | None
     templates: Mapping[str, bytes]
+    host: Host
 
 
 def pack(value: object, known: Tree) -> bytes:

@@ -96,6 +96,6 @@ def _solve(parcel: Parcel, host: _Host) -> Solution:
         settings = parcel.settings.model_copy(
             update={"api_key": own.api_key, "build_network": own.build_network, "templates": str(templates)}
         )
-        workspace = Workspace(Snapshot(Path(folder, "project"), parcel.tree), settings, host.emit)
+        workspace = Workspace(Snapshot(Path(folder, "project"), parcel.tree), settings, host.emit, parcel.host)
         correction = Correction(parcel.orders, workspace, replace(parcel.policy, settings=settings), None)
         return correction.solve(Recording(host.emit, host, host.remember, parcel.earlier))

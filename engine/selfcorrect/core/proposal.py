@@ -103,6 +103,8 @@ class History:
     def after(self, proposal: Proposal, verdict: Verdict) -> "History":
         attempt = Attempt(proposal, verdict, improved=verdict.merit > self.best.verdict.merit)
         keep = attempt.improved or self._is_first_draft(proposal, verdict) or self._is_step_aside(proposal, verdict)
+        # A check that now gets as far as something that the sandbox lacks ends the run: no author may work around it.
+        keep |= not verdict.violations and any(found.kind == "environment" and found.test for found in verdict.findings)
         is_new = proposal.tree is not self.best.tree
         best = Candidate(proposal.tree, verdict, len(self.attempts) + 1) if keep and is_new else self.best
         return replace(self, best=best, attempts=(*self.attempts, attempt))

@@ -45,8 +45,8 @@ def label(finding: Finding) -> str:
 
 
 def _can_excuse(finding: Finding) -> bool:
-    """A run that could not start, or had nothing to run, hides whatever else is wrong."""
-    return finding.kind != "no-tests" and bool(finding.test or finding.file)
+    """A run that could not start, had nothing to run or lacked something in the sandbox hides any other fault."""
+    return finding.kind not in ("no-tests", "environment") and bool(finding.test or finding.file)
 
 
 def _identity(finding: Finding, test: str | None) -> tuple[object, ...]:

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from filelock import FileLock
 
+from selfcorrect.core.host import storable_env
 from selfcorrect.core.settings import PROJECT_KEYS, Ceiling
 from selfcorrect.core.settings_files import user_state
 
@@ -42,6 +43,8 @@ class Orders:
 def seal(orders: Orders) -> tuple[str, str]:
     """As JSON without secrets, and its signature."""
     flags = {key: value for key, value in orders.flags.items() if value is not None and key != "api_key"}
+    if "env" in flags:
+        flags["env"] = storable_env(flags["env"])
     address = urlsplit(str(flags.get("api_base", "")))
     if address.username or address.query:
         flags["api_base"] = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
