@@ -14,6 +14,7 @@ from selfcorrect.gate.succession import Succession
 from selfcorrect.validator import Bench, Policy
 from selfcorrect.validator.dependencies import Admission, added_packages
 from selfcorrect.validator.gaps import change_gaps, changes_behind, excluded_files
+from selfcorrect.validator.toolchains.fitted import FITTED_CODE
 
 Judge = Callable[[Merge], Result]
 
@@ -45,6 +46,7 @@ def _weigh(merge: Merge, runs: Runs, allow_test_changes: bool) -> Result:
     # The validator's own word on lost tests knows nothing of moves.
     evasions = (each for each in (*own.violations, *runs.held.violations) if each.kind not in _LOST_TESTS)
     firm = [*dict.fromkeys(evasions), *by_code, *scope.broken_settings(merge), *scope.external_changes(merge)]
+    firm += _fitted_to_new_checks(merge, runs)
     excused, refused = (allowable, []) if allow_test_changes else ([], allowable)
 
     new += _unsound(merge, runs, known=new)
@@ -59,6 +61,13 @@ def _weigh(merge: Merge, runs: Runs, allow_test_changes: bool) -> Result:
         rewritten_tests=tuple(test for test, change in changes.items() if change.kind == "weakened-test"),
         notes=(f"--allow-test-changes let {plural(len(excused), 'change')} through.",) if excused else (),
     )
+
+
+def _fitted_to_new_checks(merge: Merge, runs: Runs) -> list[Violation]:
+    """The run under the base's checks cannot see code that is fitted to the branch's own."""
+    policy = runs.merged.policy
+    found = policy.toolchain.evasions(merge.before.tree, merge.after.tree, policy.goal)
+    return [each for each in found if each.kind == FITTED_CODE]
 
 
 def _hiding_changes(merge: Merge, runs: Runs, old: list[Finding]) -> dict[Finding, Finding]:
