@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.text import plain
+from selfcorrect.core.text import visible
 from selfcorrect.core.tree import Tree
 from selfcorrect.loop import Outcome
 from selfcorrect.project.branches import Repository
@@ -83,4 +83,4 @@ def _stages(outcome: Outcome, found: Tree, run: Run) -> Iterator[tuple[Tree, str
 
 def _some(paths: Sequence[str], most: int = 3) -> str:
     more = f" and {len(paths) - most:,} more" if len(paths) > most else ""
-    return " ".join(plain(", ".join(paths[:most])).split()) + more
+    return " ".join(visible(", ".join(paths[:most])).split()) + more

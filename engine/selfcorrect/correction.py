@@ -18,6 +18,7 @@ from selfcorrect.core.welcome import welcome
 from selfcorrect.delivery import check_delivery, deliver
 from selfcorrect.llm import check_models, keeping_servers, open_models
 from selfcorrect.loop import Briefing, Loop, Outcome, Person, Workshop, held_to
+from selfcorrect.project.masking import Masks
 from selfcorrect.project.reader import Snapshot, read_project
 from selfcorrect.store.orders import Orders
 from selfcorrect.store.run import Run
@@ -111,7 +112,8 @@ class Correction:
             for line in welcome(bench.backend.kind, settings):
                 self.workspace.emit(Notice(line))
             stack.enter_context(keeping_servers())
-            models = cache(lambda: stack.enter_context(open_models(settings, emit)))
+            masks = Masks(self._visible().tree, self.policy.goal)
+            models = cache(lambda: stack.enter_context(open_models(settings, emit, masks)))
             session = Session(models, emit, recording.journal, bench.budget, settings.seed)
             end: Outcome | Result
             try:

@@ -11,6 +11,7 @@ from selfcorrect.core.budget import Halt
 from selfcorrect.core.config import Committed, load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Emit, Step, ignore
+from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.result import Result
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
@@ -109,4 +110,4 @@ def _on_bench(workspace: Workspace, run: Callable[[Policy, Bench], Result]) -> R
             result = run(policy, bench)
         except Halt as halt:
             result = Result(status=halt.status, message=str(halt))
-        return replace(result, sandbox=bench.backend.kind)
+        return Redactor().data(replace(result, sandbox=bench.backend.kind))

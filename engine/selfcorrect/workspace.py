@@ -15,6 +15,7 @@ from selfcorrect.core.text import decode_document
 from selfcorrect.core.typography import as_typed
 from selfcorrect.project.host import read_host
 from selfcorrect.project.reader import Snapshot, read_project
+from selfcorrect.project.secrets import register_project
 from selfcorrect.store.runs import model_tests_in
 from selfcorrect.validator import Bench, Policy, checks, open_bench
 from selfcorrect.validator.toolchains import detect
@@ -27,6 +28,11 @@ class Workspace:
     emit: Emit
     host: Host | None = None
     """Given where the snapshot's root is not the user's folder: on a cluster's worker, and for a pull request."""
+
+    def __post_init__(self) -> None:
+        register_project(self.snapshot.root, self.snapshot.tree)
+        if key := self.settings.api_key:
+            register_secrets([key.get_secret_value()])
 
     @classmethod
     def read(cls, root: Path, flags: Mapping[str, object], emit: Emit) -> "Workspace":

@@ -15,8 +15,9 @@ from selfcorrect.batch.jobs import Job, Report
 from selfcorrect.batch.summary import Summary
 from selfcorrect.core.budget import format_cost
 from selfcorrect.core.events import Event, Notice, Progress, Step
-from selfcorrect.core.text import clip, plain, plural
-from selfcorrect.report.terminal import EVIDENCE_IN_WORDS
+from selfcorrect.core.redaction import shown
+from selfcorrect.core.text import clip, plural
+from selfcorrect.report.terminal import EVIDENCE_IN_WORDS, status_colour
 
 _MOST_AT_WORK = 8
 _MOST_LISTED = 20
@@ -96,7 +97,7 @@ def _job_line(report: Report) -> Text:
     )
     detail = ", ".join(str(fact) for fact in facts if fact) if result.passed else clip(_line(result.message), 300)
     return Text.assemble(
-        (f"{result.status:<8} ", "green" if result.passed else "red"),
+        (f"{result.status:<8} ", status_colour(result.status)),
         (_line(report.job.name), "bold"),
         f"  {detail}",
         _line(f"; on the branch {result.branch}") if result.branch else "",
@@ -106,4 +107,4 @@ def _job_line(report: Report) -> Text:
 
 
 def _line(text: str) -> str:
-    return " ".join(plain(text).split())
+    return " ".join(shown(text).split())

@@ -6,6 +6,7 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
+from selfcorrect.core.redaction import shown
 from selfcorrect.core.steering import Decision
 from selfcorrect.report.progress import ProgressView
 
@@ -55,7 +56,7 @@ class TerminalDecider:
                     return Decision("stop")
 
     def hint(self, reason: str) -> str | None:
-        self._console.print(Text(reason, "yellow"))
+        self._console.print(Text(shown(reason), "yellow"))
         return self._ask("Give the model a hint, or press Enter to give up: ")
 
     def _ask(self, question: str) -> str | None:

@@ -29,9 +29,10 @@ def batch(
 
     from selfcorrect.batch import jobs_for, run_batch
     from selfcorrect.batch.view import BatchView, summary_lines
+    from selfcorrect.core.redaction import Redactor
 
     planned = jobs_for(paths, into)
     with BatchView(Console(stderr=True), len(planned)).shown() as view:
         summary = run_batch(planned, settings, view, threads=jobs, cluster=cluster, again=again)
-    done(summary.to_dict(), ["", *summary_lines(summary)], as_json=json)
+    done(Redactor().data(summary.to_dict()), ["", *summary_lines(summary)], as_json=json)
     return STOPPED if summary.exit_code == INTERRUPTED else summary.exit_code

@@ -8,7 +8,7 @@ import typer
 from selfcorrect.cli.done import done
 from selfcorrect.cli.options import MODEL, SANDBOX, Json, with_settings
 from selfcorrect.core.errors import EnvironmentFailure
-from selfcorrect.core.text import plain
+from selfcorrect.core.text import visible
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -44,6 +44,8 @@ def _lines(found: list["Diagnosis"]) -> Iterator["Text"]:
     from rich.text import Text
 
     for each in found:
-        yield Text.assemble((f"{each.state:9}", _COLOURS[each.state]), (f"{each.name:14}", "bold"), plain(each.detail))
+        yield Text.assemble(
+            (f"{each.state:9}", _COLOURS[each.state]), (f"{each.name:14}", "bold"), visible(each.detail)
+        )
         if each.mend:
-            yield Text(f"{'':23}$ {plain(each.mend)}", "cyan")
+            yield Text(f"{'':23}$ {visible(each.mend)}", "cyan")

@@ -10,7 +10,7 @@ from selfcorrect.cli.done import done
 from selfcorrect.cli.options import Json
 from selfcorrect.cli.output import STDOUT, save
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.text import plain
+from selfcorrect.core.text import visible
 
 Run = Annotated[str | None, typer.Argument(help="A run's id, or a part of it. Default: the latest.")]
 Dir = Annotated[Path, typer.Option(help="The project.")]
@@ -54,7 +54,7 @@ def show(
         return 0
     parts = asdict(story)
     data = {**parts["summary"], "steps": parts["chapters"], "files": parts["files"]}
-    lines = [plain(f"Wrote {path}") for path, _ in wanted] or story_lines(story, full=full)
+    lines = [visible(f"Wrote {path}") for path, _ in wanted] or story_lines(story, full=full)
     return done(data, lines, as_json=json)
 
 
@@ -63,7 +63,7 @@ def apply(run: Run = None, dir: Dir = Path(), json: Json = False) -> int:
     from selfcorrect.apply import apply as apply_patch
 
     applied = apply_patch(run, dir)
-    done(asdict(applied), map(plain, (applied.message, *(f"  {path}" for path in applied.changed))), as_json=json)
+    done(asdict(applied), map(visible, (applied.message, *(f"  {path}" for path in applied.changed))), as_json=json)
     return int(applied.status == "conflict")
 
 
@@ -73,5 +73,5 @@ def undo(run: Run = None, dir: Dir = Path(), json: Json = False) -> int:
 
     undone = take_back(run, dir)
     files = [*(f"  restored {path}" for path in undone.restored), *(f"  removed  {path}" for path in undone.removed)]
-    done(asdict(undone), map(plain, (undone.message, *files)), as_json=json)
+    done(asdict(undone), map(visible, (undone.message, *files)), as_json=json)
     return int(undone.status == "conflict")

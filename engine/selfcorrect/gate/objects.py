@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.project.reader import MAX_BYTES, MAX_FILES, NEVER_READ
-from selfcorrect.project.secrets import is_secret
+from selfcorrect.project.secrets import is_secret, register_files
 from selfcorrect_sandboxes import File
 
 if TYPE_CHECKING:
@@ -55,6 +55,7 @@ class ObjectReader:
             for entry in entries
             if entry.mode != _SUBMODULE
         }
+        register_files(files)
         secrets = tuple(path for path, file in files.items() if is_secret(path, file.data, tracked=True))
         external = {
             entry.path: entry.id

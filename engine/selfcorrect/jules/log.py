@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from selfcorrect.core.text import clip, plain
+from selfcorrect.core.text import clip, visible
 from selfcorrect.gate.remote.patience import Clock
 from selfcorrect.jules.alerts import Alerts
 
@@ -54,7 +54,7 @@ class Log:
 
     def line(self, text: str) -> str:
         """Fit to be stored and shown."""
-        return clip(" ".join(plain(self.redact(text)).split()), 1000)
+        return clip(" ".join(visible(self.redact(text)).split()), 1000)
 
     def write(
         self,

@@ -9,12 +9,16 @@ from selfcorrect.core.settings import Settings
 from selfcorrect.llm.choice import Automatic, Choice, Served, choose
 from selfcorrect.llm.client import Client
 from selfcorrect.llm.endpoint import Endpoint
+from selfcorrect.llm.masking import with_masks
 from selfcorrect.llm.model import Models
+from selfcorrect.project.masking import Masks
 
 
 @contextmanager
-def open_models(settings: Settings, emit: Emit, *, addresses: Sequence[str] | None = None) -> Iterator[Models]:
-    """Find or start the models, and stop on the way out whatever was started.
+def open_models(
+    settings: Settings, emit: Emit, masks: Masks | None = None, *, addresses: Sequence[str] | None = None
+) -> Iterator[Models]:
+    """Find or start the models, and stop on the way out whatever was started. No secret is sent to them.
 
     `addresses` are where to look for a running server, in place of the usual ports; `()` looks nowhere.
     """
@@ -26,7 +30,8 @@ def open_models(settings: Settings, emit: Emit, *, addresses: Sequence[str] | No
 
         emit(Step("Looking for the model"))
         author = connect(first)
-        yield Models(author, connect(second) if second else author, cache(partial(connect, third)) if third else None)
+        analyzer = connect(second) if second else author
+        yield with_masks(Models(author, analyzer, cache(partial(connect, third)) if third else None), masks or Masks())
 
 
 def _reach(

@@ -15,7 +15,9 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 from selfcorrect.loop.model_tests import with_model_tests, without_test
 from selfcorrect.loop.workshop import Workshop, is_beyond_authors
+from selfcorrect.project.masking import masked_file
 from selfcorrect.validator import Contract
+from selfcorrect_prompts import render
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,8 @@ class Loop:
 
     def _try(self, history: History, proposal: Proposal) -> History:
         workshop, best, number = self.workshop, history.best, len(history.attempts) + 1
+        if path := masked_file(best.tree, proposal.tree, self.contract.policy.goal):
+            proposal = replace(proposal, tree=best.tree, refusal=render("refusals", reason="mask", path=path))
         commit = workshop.remember(proposal.tree, f"Attempt {number}: {proposal.move}")
         diff = proposal.tree.diff_from(best.tree)
         workshop.emit(Proposed(number, proposal.move, diff, proposal.refusal, commit, best.attempt))

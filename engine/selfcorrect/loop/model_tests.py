@@ -5,6 +5,7 @@ from dataclasses import replace
 from selfcorrect.core.events import Notice, Proposed
 from selfcorrect.core.verdict import MODEL_TESTS_MARK, definition_of
 from selfcorrect.loop.workshop import Workshop
+from selfcorrect.project.masking import writes_mask
 from selfcorrect.validator import Contract, prepare
 from selfcorrect_prompts import render
 
@@ -21,6 +22,9 @@ def with_model_tests(
         code = workshop.author.write_tests(workshop.task(contract), path, objection)
         if code is None:
             objection = render("refusals", reason="no-tests")
+            continue
+        if writes_mask(contract.base.text(path), code, contract.policy.goal):
+            objection = render("refusals", reason="mask", path=path)
             continue
         base = contract.base.with_text(path, f"{toolchain.comment} {MODEL_TESTS_MARK}\n{code}")
         workshop.emit(

@@ -8,6 +8,7 @@ from selfcorrect.authors.agent.author import AgentAuthor
 from selfcorrect.authors.model import Session
 from selfcorrect.branching import check_branch
 from selfcorrect.core.events import Emit, Judged, Step
+from selfcorrect.core.redaction import redact
 from selfcorrect.core.result import Result
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
@@ -60,14 +61,15 @@ class Pursuit(Correction):
     def _message(self, outcome: Outcome, run: Run) -> str:
         """The user's words and our facts, and no word of the agent's."""
         goal, verdict = self.policy.terms, outcome.history.best.verdict
-        subject = goal.title if len(goal.title) <= 72 else f"{goal.title[:69].rstrip()}..."
+        title = redact(goal.title)  # before it is cut
+        subject = title if len(title) <= 72 else f"{title[:69].rstrip()}..."
         facts = (
             f"A {goal.type} by {self.agent.profile.name}, in selfcorrect run {run.id}.",
             f"Checks: {verdict.counts}. Evidence: {verdict.evidence}.",
             *(f"Verified: $ {command}" for command in goal.commands),
             *(f"Not verified: {wish}" for wish in goal.wishes),
         )
-        body = clip(goal.description, 4000) if goal.description != subject else ""
+        body = clip(goal.description, 4000) if redact(goal.description) != subject else ""
         return "\n\n".join(filter(None, (subject, body, "\n".join(facts)))) + "\n"
 
     def _doubts(self, result: Result) -> Iterator[str]:

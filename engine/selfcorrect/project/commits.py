@@ -5,6 +5,7 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from selfcorrect.core.redaction import redact
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.project.branches import BranchRefused, Repository
 from selfcorrect_sandboxes import File
@@ -52,7 +53,7 @@ class Commits:
         self._git("update-index", "-z", "--index-info", stdin=os.fsencode("".join(entries)))
         if (written := self._git("write-tree")) == self._git("rev-parse", f"{self.tip}^{{tree}}"):
             return False
-        self.tip = self._git("commit-tree", "--no-gpg-sign", "-p", self.tip, written, stdin=message.encode())
+        self.tip = self._git("commit-tree", "--no-gpg-sign", "-p", self.tip, written, stdin=redact(message).encode())
         return True
 
     def _entry(self, path: str, file: File | None) -> str:

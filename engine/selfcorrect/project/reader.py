@@ -14,7 +14,7 @@ from selfcorrect.core.setting_types import is_glob
 from selfcorrect.core.text import MAX_DOCUMENT_BYTES
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.project.repository import listed_files
-from selfcorrect.project.secrets import is_secret
+from selfcorrect.project.secrets import is_secret, register_files
 from selfcorrect_sandboxes import File
 
 MAX_FILES = 20_000
@@ -59,6 +59,7 @@ def read_project(root: Path) -> Snapshot:
             f"Cannot read {error.filename}: {error.strerror}. Mend that, or list it in .gitignore."
         ) from None
     secrets = tuple(path for path, file in files.items() if is_secret(path, file.data, tracked=listing[path]))
+    register_files(files)
     return Snapshot(root, Tree(files).without(secrets), secrets)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from selfcorrect.core.outline import Outline, Statement
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
+from selfcorrect.project.secrets import is_hidden_from_models
 from selfcorrect.validator.toolchains import Toolchain
 
 _SHORT_FILE = 60
@@ -70,6 +71,8 @@ class Viewer:
         return "".join(_heads(outline, outline.statements))
 
     def _views(self, path: str, *texts: str) -> Views:
+        if path in self.tree and is_hidden_from_models(path, self.tree[path].data):
+            return ()
         full = self.tree.text(path)
         shortest = next((text for text in reversed(texts) if text.strip()), "")
         options = dict.fromkeys(text for text in (*texts, clip(shortest, 6000), clip(shortest, 1500)) if text.strip())

@@ -12,6 +12,7 @@ from selfcorrect.core.proposal import Target
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
+from selfcorrect.project.secrets import is_hidden_from_models
 from selfcorrect.validator.parsers.tracebacks import WANTS_INPUT
 from selfcorrect_sandboxes import File
 
@@ -124,4 +125,5 @@ class Rewriter:
         return text
 
     def _current(self, path: str) -> str:
-        return clip(self.start.text(path), 1500)
+        is_hidden = path in self.start and is_hidden_from_models(path, self.start[path].data)
+        return "" if is_hidden else clip(self.start.text(path), 1500)
