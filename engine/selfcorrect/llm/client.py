@@ -13,6 +13,7 @@ from selfcorrect.llm.endpoint import Endpoint
 from selfcorrect.llm.failures import BrokenStream, Failure
 from selfcorrect.llm.library import load_litellm, make_known
 from selfcorrect.llm.model import Reply, Request
+from selfcorrect.llm.reasoning import extract_answer, sounds_like_reasoning
 from selfcorrect.llm.tokens import count_tokens, reply_tokens_for, was_truncated, window_for
 
 BACKOFF = (0.5, 2.0, 6.0)
@@ -50,6 +51,7 @@ class Client:
         self.reply_tokens = reply_tokens_for(endpoint, settings, self.window)
         self._endpoint, self._settings, self._emit = endpoint, settings, emit
         self._refused: set[str] = set()
+        self._starts_in_reasoning = False  # true once a reply has shown that the chat template opens the reasoning
         if endpoint.base:
             bypass_proxies(endpoint.base)
 
@@ -87,14 +89,26 @@ class Client:
                 cut_off, usage = cut_off or piece.cut_off, piece.usage or usage
                 if piece.reasoning or piece.text:
                     self._emit(Streamed(piece.reasoning + piece.text))
-                if piece.text and request.enough and (so_far := _answer(text)) and request.enough(so_far):
+                so_far = self._partial_answer(text, reasoning) if piece.text and request.enough else ""
+                if so_far and request.enough and request.enough(so_far):
                     break
+        answer = extract_answer(text, finished=not cut_off)
+        self._starts_in_reasoning |= answer.reasoning == "unopened"
         sent = self.count(request.system) + self.count(request.user)
         if usage and self._endpoint.is_ollama and was_truncated(sent, usage[0], self.window):
             advice = "Raise the setting context_window, or use a model with a longer one."
             self._emit(Notice(f"Ollama read only {usage[0]:,} of about {sent:,} tokens of the prompt. {advice}", True))
         prompt_tokens, reply_tokens = usage or (sent, self.count(reasoning + text))
-        return Reply(_answer(text), cut_off, prompt_tokens, reply_tokens, time.monotonic() - started)
+        text = self._partial_answer(text, reasoning) if cut_off else answer.text
+        return Reply(text, cut_off, prompt_tokens, reply_tokens, time.monotonic() - started)
+
+    def _partial_answer(self, text: str, reasoning: str) -> str:
+        """The answer in an unfinished reply. Empty while the text may be reasoning that has not been closed yet."""
+        answer = extract_answer(text)
+        is_past_reasoning = bool(reasoning) or answer.reasoning != "none"
+        return (
+            answer.text if is_past_reasoning or not (self._starts_in_reasoning or sounds_like_reasoning(text)) else ""
+        )
 
     def _stream(self, request: Request) -> Generator[_Piece, None, None]:
         try:
@@ -138,11 +152,6 @@ def _piece(chunk: Any) -> _Piece:
     choice = chunk.choices[0]
     reasoning = getattr(choice.delta, "reasoning_content", None)
     return _Piece(choice.delta.content or "", reasoning or "", choice.finish_reason == "length", usage)
-
-
-def _answer(text: str) -> str:
-    """Without the reasoning that some servers leave in the text, where a draft could pass for the answer."""
-    return text.partition("</think>")[2].lstrip("\n") if text.lstrip().startswith("<think>") else text
 
 
 def _sendable(text: str) -> str:

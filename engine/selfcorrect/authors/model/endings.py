@@ -6,7 +6,7 @@ from selfcorrect.authors.model.replies import parse_blocks
 from selfcorrect.core.proposal import Target
 from selfcorrect.validator.toolchains import Toolchain
 
-_CLOSING_REMARK = re.compile(r"\n```\s*\n[A-Z][a-z]+,? [a-z`][^\n]*\Z")
+_CLOSING_REMARK = re.compile(r"\n```\s*\n(?!But|However|Let|Oops|That)[A-Z][a-z]+,? [a-z`][^\n]*\Z")
 _TAIL = 80
 
 
@@ -20,6 +20,11 @@ def has_code_for(target: Target, toolchain: Toolchain, reply: str) -> bool:
         return False
     names = {name.rpartition(".")[2] for name in toolchain.outline(blocks[0].code).definitions()}
     return target.name.rpartition(".")[2] in names if target.name else bool(names)
+
+
+def may_be_reasoning(reply: str) -> bool:
+    """Whether a reply that did not reach its end may be reasoning whose opening marker was in the chat template."""
+    return "```" not in reply or _preamble(reply) > 1
 
 
 def _preamble(reply: str) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from selfcorrect.core.text import unix_newlines
+from selfcorrect.llm.reasoning import extract_answer
 
 _FENCE = re.compile(r"(?P<margin>[ \t]*)(?P<fence>`{3,}|~{3,})(?P<info>[^`]*)")
-_END_OF_THOUGHT = re.compile(r"</think(?:ing)?>(?![\"'`\\])")
 _PATH = r"[\w./\\@+~:\[\]()-]*[\w\])]\.[A-Za-z]\w*|(?:[\w./-]*/)?(?:\.[\w.-]+|Makefile|Dockerfile|LICENSE)"
 _LABEL = re.compile(
     rf"(?:#+ *|[-*] +|\d+\. +)?[*`]*(?:(?:file ?name|file|path)[*`]*:[*`]* *)?[*`'\"]*"
@@ -34,11 +34,8 @@ class Block:
 
 
 def without_reasoning(reply: str) -> str:
-    """Some servers drop the opening tag, so the closing one decides."""
-    reply = unix_newlines(reply)
-    if end := _END_OF_THOUGHT.search(reply):
-        return reply[end.end() :]
-    return "" if reply.lstrip().startswith("<think") else reply
+    """The client has removed it from a new reply, but a stored run's reply may still hold some."""
+    return extract_answer(unix_newlines(reply)).text
 
 
 def prose(reply: str) -> str:
@@ -52,6 +49,12 @@ def parse_blocks(reply: str) -> list[Block]:
 def parse_deletions(reply: str) -> list[tuple[str, str | None]]:
     matches = (_DELETE.fullmatch(line.strip()[:_LONGEST_LABEL]) for line in prose(reply).split("\n"))
     return [(match["path"], match["name"]) for match in matches if match]
+
+
+def starts_with_code(reply: str) -> bool:
+    """Whether the reply opens with a code block, or with a file name and a block. Reasoning opens with prose."""
+    before, fence, _ = reply.partition("```")
+    return bool(fence) and (not before.strip() or bool(_label(before.strip())))
 
 
 def comment_label(line: str) -> str | None:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import asdict, dataclass, replace
 
-from selfcorrect.authors.model.endings import is_looping
+from selfcorrect.authors.model.endings import is_looping, may_be_reasoning
 from selfcorrect.authors.model.question import Question, fit
+from selfcorrect.authors.model.replies import starts_with_code
 from selfcorrect.core.budget import Budget
 from selfcorrect.core.events import Emit, Replied, Step
 from selfcorrect.core.steering import Journal
@@ -46,6 +47,9 @@ class Session:
         self._account(call)
         if not (question.for_analyzer and self.model):
             self.model, self.is_small = call.model, is_small
+        is_unfinished = cut_off or ("```" in call.reply and is_looping(call.reply))
+        if is_unfinished and may_be_reasoning(call.reply):
+            return Reply("", True, call.prompt_tokens, call.reply_tokens, call.seconds)
         return Reply(call.reply, cut_off, call.prompt_tokens, call.reply_tokens, call.seconds)
 
     def _model_for(self, question: Question) -> Model:
@@ -65,7 +69,9 @@ class Session:
             return self.budget.seconds_left > 0
 
         def enough(text: str) -> bool:
-            return is_looping(text) or bool(question.enough and question.enough(text)) or not is_wanted()
+            # A large model stops by itself, and its prose may be reasoning whose closing marker is still to come.
+            may_stop = model.is_small or starts_with_code(text)
+            return is_looping(text) or bool(may_stop and question.enough and question.enough(text)) or not is_wanted()
 
         self.emit(Step(question.step))
         longest = int(min(model.reply_tokens, affordable))

@@ -1,0 +1,188 @@
+"""Separates a model's answer from the reasoning that some servers leave in the reply's text.
+
+The markers follow the reasoning parsers of vLLM and SGLang, and the models' chat templates.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+
+def _tag(word: str) -> tuple[str, str]:
+    """Also with a vendor's prefix or suffix, as in `<seed:think>`, `<mm:think>` and `<ifm|think_fast>`."""
+    name = rf"(?:\w{{1,12}}[:|_])?(?i:{word})(?:[:_]\w{{1,20}})?"
+    return f"<{name}>", f"</{name}>"
+
+
+_NEVER = "(?!)"
+# Pairs of an opening and a closing marker. Reasoning with no closing marker of its own ends at `_ANSWER_STARTS`.
+_PAIRS = (
+    _tag("think(?:ing)?"),  # DeepSeek, Qwen, GLM, Kimi K2, Seed, MiniMax, Hunyuan, ERNIE, Nemotron, OLMo, Phi
+    _tag("thoughts?"),  # EXAONE Deep
+    _tag("reason(?:ing)?"),  # Reka
+    _tag("reflection"),
+    _tag("scratch_?pad"),
+    (r"\[THINK\]", r"\[/THINK\]"),  # Mistral
+    ("◁think▷", "◁/think▷"),  # Kimi
+    (r"<\|open\|>think<\|sep\|>", r"<\|close\|>think<\|sep\|>"),  # Kimi K3
+    (r"<\|channel>", r"<channel\|>"),  # Gemma
+    ("<unused94>", "<unused95>"),  # MedGemma
+    (r"<\|START_THINKING\|>", r"<\|END_THINKING\|>"),  # Cohere
+    (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),  # OpenThinker, Sky-T1
+    (r"<\|inner_prefix\|>", r"<\|inner_suffix\|>"),  # Apertus
+    (r"<\|plamo:begin_think:plamo\|>", r"<\|plamo:end_think:plamo\|>"),  # PLaMo
+    (r"\[unused16\]", r"\[unused17\]"),  # Pangu
+    (r"(?:<\|start\|>assistant)?<\|channel\|>(?:analysis|commentary)", _NEVER),  # gpt-oss
+    (r"\Aanalysis(?=[A-Z])", "assistantfinal"),  # gpt-oss, from a server that drops special tokens
+    (r"<\|think\|>", _NEVER),  # Solar
+    (r"(?:<\|message_model\|>)?<\|content_thinking\|>", _NEVER),  # Inkling
+)
+_ANSWER_STARTS = (
+    r"<\|channel\|>final(?: ?<\|constrain\|>\w+)?<\|message\|>|<\|START_(?:RESPONSE|TEXT)\|>|\[BEGIN FINAL RESPONSE\]|"
+    r"<\|begin_of_solution\|>|<\|open\|>response<\|sep\|>|<\|content(?:_text)?\|>"
+)
+_ANSWER_ENDS = (
+    r"<\|(?:return|end|end_message|content_model_end_sampling|end_of_solution|END_RESPONSE|END_TEXT)\|>|"
+    r"\[END FINAL RESPONSE\]|<\|close\|>(?:response|message)<\|sep\|>"
+)
+_MARKER = re.compile(
+    "|".join(
+        [
+            *(f"(?P<open_{n}>{opening})|(?P<close_{n}>{closing})" for n, (opening, closing) in enumerate(_PAIRS)),
+            f"(?P<start_0>{_ANSWER_STARTS})|(?P<end_0>{_ANSWER_ENDS})",
+        ]
+    )
+)
+# Finds where a marker may start, far faster than `_MARKER` does. It runs for each streamed token.
+_CANDIDATE = re.compile(r"[<\[◁]|\Aanalysis|assistantfinal")
+# Granite, Apriel and Qwen announce reasoning in plain words.
+_OPENING_WORDS = re.compile(
+    r"\s*[#* ]*(?:Here(?: is|'s| are) (?:my|a) (?:thought process|thinking process|reasoning steps)|Thinking Process)"
+    r"\**:\**"
+)
+_CLOSING_WORDS = re.compile(r"\**Here(?: is|'s) my response\**:\**")
+_WRAPPER = re.compile(r"\s*<(answer|response|output|solution)>(.*?)(?:</\1>\s*)?", re.S)
+_FENCE = re.compile(r"(?:^|(?<=[>\]▷]))[ \t]*(`{3,}|~{3,})[ \t]*([\w+#.:/-]*)(?![^`\n]*`)", re.M)
+_QUOTED = re.compile(r"""(?<!\w)[rbf]{0,2}'[^'\n]*'(?!\w)|"[^"\n]*"|(?<!`)`[^`\n]+`(?!`)""")
+_DELIBERATION = re.compile(
+    r"\A\s*(?:(?:Okay|OK|Ok|Alright|So|Well),|Hm+\b|Let(?: me|'s) (?:see|think|try|look|figure)|We (?:need|are|have)\b|"
+    r"The user\b|(?:First, )?I (?:need|should|have to)\b|Maybe\b|Perhaps\b)|"
+    r"(?:^|[.?!] )(?:(?:But |Oh,? )?[Ww]ait[,.!]|Hm+[,.]|No[,.] |Actually,)",
+    re.M,
+)
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    reasoning: Literal["none", "marked", "unopened"] = "none"
+    """What was removed. It is `unopened` if the opening marker was in the chat template and not in the reply."""
+
+
+@dataclass(frozen=True)
+class _Marker:
+    kind: str
+    pair: int
+    start: int
+    end: int
+    in_code: bool
+
+
+@lru_cache(maxsize=8)
+def extract_answer(reply: str, *, finished: bool = False) -> Answer:
+    """Returns the reply without its reasoning. Markers in code blocks and in quotes are data, and stay.
+
+    `finished` says that the model ended the reply itself, so that no closing marker is still to come.
+    """
+    answer = Answer(reply)
+    if words := _OPENING_WORDS.match(reply):
+        rest = reply[words.end() :]
+        if closing := _CLOSING_WORDS.search(rest):
+            rest = rest[closing.end() :]
+        elif not finished and not any(each.kind in ("close", "start") for each in _markers(rest)):
+            rest = ""
+        answer = Answer(rest, "marked")
+    while shorter := _without_first_section(answer.text):
+        answer = Answer(shorter.text, shorter.reasoning if answer.reasoning == "none" else answer.reasoning)
+    if answer.reasoning == "none":
+        return answer
+    wrapped = _WRAPPER.fullmatch(answer.text)
+    return Answer((wrapped[2] if wrapped else answer.text).lstrip("\r\n"), answer.reasoning)
+
+
+def sounds_like_reasoning(text: str) -> bool:
+    """Guesses from the wording, for an unfinished reply whose opening marker may have been in the chat template."""
+    return bool(_DELIBERATION.search(text))
+
+
+def _without_first_section(text: str) -> Answer | None:
+    markers = list(_markers(text))
+    first = next((each for each in markers if not each.in_code), None)
+    if not first:
+        return None
+    before, after = text[: first.start], text[first.end :]
+    if first.kind == "end":
+        return Answer(before + after)
+    if first.kind != "open":
+        return Answer(after, "unopened" if before.strip() else "marked")
+    ends = [
+        each
+        for each in markers
+        if each.start > first.start and (each.kind == "start" or (each.kind, each.pair) == ("close", first.pair))
+    ]
+    # A draft that was abandoned without its closing fence makes the closing marker look like code.
+    end = next((each for each in ends if not each.in_code), next(iter(ends), None))
+    if end and end.kind == "start":
+        return Answer(text[end.end :], "marked")
+    return Answer(before + (text[end.end :] if end else ""), "marked")
+
+
+def _markers(text: str) -> Iterator[_Marker]:
+    blocks, position = None, 0
+    for candidate in _CANDIDATE.finditer(text):
+        if candidate.start() < position or not (match := _MARKER.match(text, candidate.start())):
+            continue
+        position = match.end()
+        kind, _, pair = (match.lastgroup or "").partition("_")
+        if not _is_mentioned(text, match, is_opening=kind == "open"):
+            blocks = list(_code_blocks(text)) if blocks is None else blocks
+            yield _Marker(kind, int(pair), *match.span(), any(start < match.start() < end for start, end in blocks))
+
+
+def _is_mentioned(text: str, marker: re.Match[str], *, is_opening: bool) -> bool:
+    """Whether the marker is in quotes, or is a word of a sentence."""
+    before, after = text[: marker.start()].rpartition("\n")[2], text[marker.end() :].partition("\n")[0]
+    if any(each.start() < len(before) < each.end() for each in _QUOTED.finditer(before + marker[0] + after)):
+        return True
+    if is_opening:
+        return bool(re.search(r"[^\s.!?:>]\s*\Z", before[-80:]))
+    return bool(re.search(r"[a-z,] \Z|>\.\.\.\Z", before[-4:]) and re.match(r" [a-z]|[.,)]", after))
+
+
+def _code_blocks(text: str) -> Iterator[tuple[int, int]]:
+    """The spans of fenced blocks that are closed."""
+    fences = list(_FENCE.finditer(text))
+    index = 0
+    while index < len(fences):
+        end = _closing_fence(fences, index)
+        if end is not None:
+            yield fences[index].start(), fences[end].end()
+        index = (index if end is None else end) + 1
+
+
+def _closing_fence(fences: list[re.Match[str]], start: int) -> int | None:
+    inner = [index for index in range(start + 1, len(fences)) if fences[index][1].startswith(fences[start][1])]
+    depth = 0
+    for position, index in enumerate(inner):
+        following = [fences[each] for each in inner[position + 1 : position + 3]]
+        # In a Markdown file, a bare fence opens an inner block if there are fences left to close both.
+        opens = fences[start][2] in ("markdown", "md") and not depth and [each[2] for each in following] == ["", ""]
+        if fences[index][2] or (opens and len(fences[start][1]) == 3):
+            depth += 1
+        elif depth:
+            depth -= 1
+        else:
+            return index
+    return None
