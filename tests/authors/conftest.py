@@ -15,9 +15,9 @@ from selfcorrect.validator.toolchains import detect
 def edit(project):
     """Applies a reply to the files given, and returns the text of each file that it changed."""
 
-    def apply(files, reply, target="tally.py", *, findings=(), cut_off=False):
+    def apply(files, reply, target="tally.py", *, findings=(), cut_off=False, goal=""):
         snapshot = read_project(project.write(files).root)
-        contract = Contract(snapshot.tree, Policy(Settings(), detect(snapshot.tree)), {}, Verdict())
+        contract = Contract(snapshot.tree, Policy(Settings(), detect(snapshot.tree), goal), {}, Verdict())
         task = Task(contract, False, snapshot.reserves, lambda tree: {})
         edited = apply_reply(
             Reply(reply, cut_off, 0, 64, 0), task, snapshot.tree, [Target(*target.split("::"))], findings

@@ -16,6 +16,7 @@ from selfcorrect.authors.model.replies import parse_blocks
 from selfcorrect.authors.model.session import Session
 from selfcorrect.authors.model.strategy import fingerprint, stalled_attempts
 from selfcorrect.authors.model.turns import Turns
+from selfcorrect.authors.model.visibility import Shown
 from selfcorrect.authors.suspects import find_suspects
 from selfcorrect.core.events import Diagnosed, Notice
 from selfcorrect.core.proposal import Diagnosis, Dispute, Exhausted, History, Move, Proposal, Target
@@ -33,6 +34,10 @@ class ModelAuthor:
         self._drafted: set[str] = set()
         self._referee = Referee(session)
         self._turns = Turns(session)
+        self._unseen: list[Target] = []  # what replies tried to change without having been shown it, the latest first
+        self._objections: list[str] = []  # why parts of this attempt's replies were left out
+        self._last_objection = ""
+        self._has_more_to_show = False
 
     def plan(self, task: Task) -> tuple[str, ...]:
         self._plan = planning.plan(task, self._session)
@@ -53,8 +58,11 @@ class ModelAuthor:
             return dispute
         ranking = cache(partial(find_suspects, task, best))  # it may take a whole run of the tests
         move = self._turns.next_move(task, history, ranking)
+        if self._has_more_to_show:  # the last reply may have been right, so it gets another try with what it lacked
+            move, self._has_more_to_show = "repair", False
         if isinstance(move, Exhausted):
             return move
+        self._last_objection, self._objections = " ".join(dict.fromkeys(self._objections)), []
         if unwritten := self._unwritten(task, history):
             return self._draft(task, history, unwritten)
         suspects = self._turns.suspects(history, ranking())
@@ -71,6 +79,9 @@ class ModelAuthor:
             return Proposal(self._regenerate(task, history, move, targets, diagnosis), move, diagnosis)
         except Refusal as refusal:
             return Proposal(best.tree, move, diagnosis, str(refusal))
+
+    def _briefs(self, task: Task, tree: Tree, history: History) -> Briefs:
+        return Briefs(task, tree, history, tuple(self._unseen), self._last_objection)
 
     def _unwritten(self, task: Task, history: History) -> list[str]:
         planned, best = task.contract.policy.planned, history.best
@@ -89,7 +100,9 @@ class ModelAuthor:
                 tree = tree if path in tree else tree.with_text(path, "")
             else:
                 try:
-                    tree = self._edit(task, Briefs(task, tree, history).draft(path, self._plan), tree, [Target(path)])
+                    tree = self._edit(
+                        task, self._briefs(task, tree, history).draft(path, self._plan), tree, [Target(path)]
+                    )
                 except Refusal as refusal:
                     refusals.append(str(refusal))
                     continue
@@ -100,7 +113,7 @@ class ModelAuthor:
         self, task: Task, history: History, move: Move, targets: list[Target], diagnosis: Diagnosis | None
     ) -> Tree:
         tree, findings = history.best.tree, history.best.verdict.findings
-        briefs, target = Briefs(task, tree, history), _next_to_redraft(targets, history)
+        briefs, target = self._briefs(task, tree, history), _next_to_redraft(targets, history)
         if move == "redraft" and _is_worthless(target, task, history):
             # A small model's analysis misleads about as often as it helps, so every other draft goes without.
             is_blind = self._session.is_small and len(stalled_attempts(history)) % 2 == 1
@@ -138,9 +151,16 @@ class ModelAuthor:
     def _edit(
         self, task: Task, question: Question, tree: Tree, targets: Sequence[Target], findings: Sequence[Finding] = ()
     ) -> Tree:
-        edited = apply_reply(self._session.ask(question), task, tree, targets, findings)
+        response = self._session.ask(question)
+        shown = Shown(response.shown, targets[0] if question.template == "redraft" else None)
+        edited = apply_reply(response, task, tree, targets, findings, shown)
         for note in edited.notes:
             self._session.emit(Notice(note))
+        self._has_more_to_show |= any(each not in self._unseen for each in edited.unseen)
+        self._unseen = list(dict.fromkeys([*edited.unseen, *self._unseen]))
+        if edited.objections and edited.tree.digest == tree.digest:
+            raise Refusal("left-out", objections=edited.objections)
+        self._objections += edited.objections
         return edited.tree
 
     def _diagnose(self, task: Task, history: History, suspects: list[Target]) -> Diagnosis | None:

@@ -15,6 +15,7 @@ from selfcorrect.authors.model.question import Question
 from selfcorrect.core.proposal import Diagnosis, History, Target
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, definition_of
+from selfcorrect.project.secrets import is_hidden_from_models
 from selfcorrect.validator.checks.shell import is_fed_by_arguments
 from selfcorrect.validator.parsers.transcripts import parse_transcripts
 from selfcorrect_prompts import render
@@ -31,6 +32,10 @@ class Briefs:
     task: Task
     tree: Tree
     history: History | None = None
+    unseen: Sequence[Target] = ()
+    """What earlier replies tried to change without having been shown it, the latest first."""
+    objection: str = ""
+    """Why parts of the last reply were left out."""
 
     def tests(self, path: str, objection: str | None) -> Question:
         planned = [file for file in self.task.contract.policy.planned if self.task.toolchain.is_source(file)]
@@ -58,6 +63,7 @@ class Briefs:
         facts = self._facts(
             path=path,
             exists=exists,
+            is_replaced=self._is_replaced(path),
             plan=plan,
             is_program=bool(commands),
             has_arguments=any(map(is_fed_by_arguments, commands)),
@@ -93,6 +99,7 @@ class Briefs:
 
     def repair(self, targets: Sequence[Target], diagnosis: Diagnosis | None) -> Question:
         facts = self._facts(findings=self._findings, targets=targets, diagnosis=diagnosis)
+        facts["is_replaced"] = self._is_replaced(targets[0].path)
         subject, background = self._code(targets[:1], targets)
         is_retry = self.history is not None and any(not attempt.improved for attempt in self.history.attempts[-1:])
         step = f"Repairing {', '.join(map(str, targets))}"
@@ -111,11 +118,35 @@ class Briefs:
     def _for_code(self, question: Question, only: Target | None, path: str) -> Question:
         """`only` is all that the reply should hold, if that is known."""
         toolchain = self.task.toolchain
+        requested = self._requested(path, only.name if only and question.template == "redraft" else None)
+        complete = {views[0].path for views in requested if views[0].whole}
+        if requested:
+            only = None
         return replace(
             question,
+            requested=requested,
+            background=[views for views in question.background if views and views[0].path not in complete],
             enough=partial(has_code_for, only, toolchain) if only else None,
             needs_no_docstrings=toolchain.is_source(path) and not _DOCUMENTATION.search(question.facts["goal"]),
         )
+
+    def _is_replaced(self, path: str) -> bool:
+        """Whether a reply replaces the whole file, rather than single definitions."""
+        return not (self.task.toolchain.is_source(path) and self.task.toolchain.has_outline)
+
+    def _requested(self, subject: str, hidden: str | None) -> list[Views]:
+        names: dict[str, list[str | None]] = {}
+        for target in self.unseen:
+            if target.path in self.tree and not is_hidden_from_models(target.path, self.tree[target.path].data):
+                names.setdefault(target.path, []).append(target.name)
+        requested = []
+        for path, wanted in list(names.items())[:_MOST_NEIGHBOURS]:
+            parts = self._viewer.around(path, wanted, hidden=[hidden] if hidden and path == subject else ())
+            if path != subject:
+                requested.append((*self._viewer.whole(path)[:1], *parts))
+            elif not self._is_replaced(path):  # such a subject is already shown as far as it fits
+                requested.append(parts)
+        return [views for views in requested if views]
 
     def _commands_for(self, path: str) -> list[str]:
         """Those in the prompt's transcripts that start it."""
@@ -144,7 +175,7 @@ class Briefs:
         last = self.history.attempts[-1] if self.history and self.history.attempts else None
         verdict = last.verdict if last else self.history.best.verdict if self.history else None
         reasons = [
-            last.proposal.refusal if last else None,
+            (last.proposal.refusal if last else None) or self.objection,
             *(each.reason for each in (verdict.violations[:3] if verdict else ())),
         ]
         reasons += (found.message for found in (last.verdict.findings if last else ()) if found.kind == "dependency")

@@ -6,6 +6,7 @@ from typing import Any
 
 from selfcorrect.authors.model.excerpts import Excerpt, Views
 from selfcorrect.core.errors import UsageError
+from selfcorrect.core.redaction import redact
 from selfcorrect.llm import Model
 from selfcorrect_prompts import render
 
@@ -29,13 +30,21 @@ class Question:
     """Given the reply so far, says that it holds what was asked for."""
     needs_no_docstrings: bool = False
     """Docstrings would be half of a small model's reply, and nobody has asked for them."""
+    requested: Sequence[Views] = ()
+    """What an earlier reply tried to change unseen. It comes before the background, and may fill the window."""
+
+
+def excerpts_in(prompt: str, question: Question) -> tuple[Excerpt, ...]:
+    """Returns the excerpts that a prompt holds. Reading its text also works for stored prompts and users' templates."""
+    offered = (view for views in (*question.subject, *question.requested, *question.background) for view in views)
+    return tuple(view for view in offered if view.code.rstrip() in prompt or redact(view.code.rstrip()) in prompt)
 
 
 def fit(question: Question, model: Model, room: int) -> str:
     background = question.background
     if model.is_small:  # it is slow to read, and easily led astray
         background = [tuple(view for view in views if not view.is_padded) for views in background]
-    wanted = [views for views in (*question.subject, *background) if views]
+    wanted = [views for views in (*question.subject, *question.requested, *background) if views]
     essential = sum(map(bool, question.subject))
     shown: list[Excerpt | None] = [views[-1] if index < essential else None for index, views in enumerate(wanted)]
 
@@ -50,7 +59,7 @@ def fit(question: Question, model: Model, room: int) -> str:
             "Shorten it, or raise --context-window."
         )
     for index, views in enumerate(wanted):
-        if index == essential:
+        if index == essential + sum(map(bool, question.requested)):
             room = min(room, model.count(prompt(terse)) + _MOST_BACKGROUND)
         fallback = shown[index]
         for shown[index] in views:

@@ -8,7 +8,10 @@ from selfcorrect.core.text import unix_newlines
 from selfcorrect.llm.reasoning import extract_answer
 
 _FENCE = re.compile(r"(?P<margin>[ \t]*)(?P<fence>`{3,}|~{3,})(?P<info>[^`]*)")
-_PATH = r"[\w./\\@+~:\[\]()-]*[\w\])]\.[A-Za-z]\w*|(?:[\w./-]*/)?(?:\.[\w.-]+|Makefile|Dockerfile|LICENSE)"
+_PATH = (
+    r"(?:[\w./\\@+~\[\]()-]|:(?!:))*[\w\])]\.[A-Za-z]\w*|"
+    r"(?:[\w./-]*/)?(?:\.[\w.-]+|Makefile|Dockerfile|LICENSE|(?-i:README|CHANGELOG))"
+)
 _LABEL = re.compile(
     rf"(?:#+ *|[-*] +|\d+\. +)?[*`]*(?:(?:file ?name|file|path)[*`]*:[*`]* *)?[*`'\"]*"
     rf"(?P<path>{_PATH})(?:::(?P<name>[\w.]+))?[*`'\":]*(?: +\([\w ]+\))?[*:]*",
@@ -17,7 +20,10 @@ _LABEL = re.compile(
 _COMMENT = re.compile(rf"(?:#|//|<!--|/\*) *(?:(?:file ?name|file|path): *)?(?P<path>{_PATH}) *(?:-->|\*/)?", re.I)
 _IN_INFO = re.compile(r"""(?:^|[ :=]["']?)(?P<path>[\w./\[\]-]+\.[A-Za-z]\w*)["']?$""")
 _DELETE = re.compile(rf"DELETE:? +`?(?P<path>{_PATH})(?:::(?P<name>[\w.]+))?`?")
-_PROSE_LANGUAGES = frozenset({"markdown", "md", "rst"})
+_PROSE_LANGUAGES = frozenset({"markdown", "md", "mdx", "rst"})
+_DOCUMENT = re.compile(
+    r"\.(?:md|mdx|markdown|rst|adoc)$|(?:^|/)(?:readme|changelog|changes|notes|license|contributing)(?:\.txt)?$", re.I
+)
 _LONGEST_LABEL = 300
 
 
@@ -42,8 +48,14 @@ def prose(reply: str) -> str:
     return "\n".join(part for part in _parts(without_reasoning(reply).split("\n")) if isinstance(part, str))
 
 
-def parse_blocks(reply: str) -> list[Block]:
-    return [part for part in _parts(without_reasoning(reply).split("\n")) if isinstance(part, Block)]
+def parse_blocks(reply: str, default_path: str = "") -> list[Block]:
+    """`default_path` is the file that a block with no name is meant for."""
+    return [part for part in _parts(without_reasoning(reply).split("\n"), default_path) if isinstance(part, Block)]
+
+
+def is_document(path: str) -> bool:
+    """Whether a file holds prose, which may have code blocks of its own."""
+    return bool(_DOCUMENT.search(path))
 
 
 def parse_deletions(reply: str) -> list[tuple[str, str | None]]:
@@ -62,7 +74,7 @@ def comment_label(line: str) -> str | None:
     return match["path"] if match else None
 
 
-def _parts(lines: list[str]) -> Iterator[str | Block]:
+def _parts(lines: list[str], default_path: str = "") -> Iterator[str | Block]:
     index, lead = 0, ""
     while index < len(lines):
         if not (opening := _FENCE.fullmatch(lines[index])):
@@ -70,7 +82,12 @@ def _parts(lines: list[str]) -> Iterator[str | Block]:
             yield lines[index]
             index += 1
             continue
-        end = _closing_line(lines, index, opening, is_prose=_is_prose(opening["info"], lead))
+        first = "".join(lines[index + 1 : index + 2])
+        if opening["info"].strip() in ("diff", "patch") or first.startswith(("--- ", "@@", "*** Begin", "diff --git")):
+            end = _end_of_diff(lines, index, opening)
+        else:
+            unnamed = comment_label(first) or ("" if opening["info"].strip() else default_path)
+            end = _closing_line(lines, index, opening, is_prose=_is_prose(opening["info"], lead, unnamed))
         body = [line.removeprefix(opening["margin"]) for line in lines[index + 1 : end]]
         yield _block(body, opening["info"].strip(), lead, closed=end is not None)
         index, lead = len(lines) if end is None else end + 1, ""
@@ -91,10 +108,17 @@ def _block(body: list[str], info: str, lead: str, *, closed: bool) -> Block:
     )
 
 
+def _end_of_diff(lines: list[str], start: int, opening: re.Match[str]) -> int | None:
+    """A fence of the patched file has a sign or a space before it, so it is not at the opening fence's margin."""
+    closing = opening["margin"] + opening["fence"]
+    return next((index for index in range(start + 1, len(lines)) if lines[index].rstrip() == closing), None)
+
+
 def _closing_line(lines: list[str], start: int, opening: re.Match[str], *, is_prose: bool) -> int | None:
     """A file may hold fences of its own: a README does, and so may a string in a program."""
     depth, quotes = 0, 0
     first_in_string = last_in_prose = None
+    may_be_closed = False
     for index in range(start + 1, len(lines)):
         fence = _FENCE.fullmatch(lines[index])
         quotes += lines[index].count('"""') + lines[index].count("'''")
@@ -106,24 +130,24 @@ def _closing_line(lines: list[str], start: int, opening: re.Match[str], *, is_pr
             continue
         if quotes % 2 and not is_prose:
             first_in_string = first_in_string or (None if fence["info"].strip() else index)
-        elif is_prose and last_in_prose and not depth and _label(lines[index - 1].strip()):
-            break  # the next file starts here
+        elif may_be_closed and (fence["info"].strip() or _label(lines[index - 1].strip() or lines[index - 2].strip())):
+            break  # the next block of the reply starts here
         elif fence["info"].strip():
             depth += 1
         elif depth:
             depth -= 1
         elif is_prose and len(opening["fence"]) == 3:
-            # A bare fence may open an inner block as well as close the file. The last one closes it.
-            last_in_prose = index
+            # A bare fence may open an inner block as well as close the file. Inner ones come in pairs.
+            last_in_prose, may_be_closed = index, not may_be_closed
         else:
             return index
-    return last_in_prose or first_in_string
+    return last_in_prose if may_be_closed else first_in_string
 
 
 def _label(line: str) -> re.Match[str] | None:
     return _LABEL.fullmatch(line[:_LONGEST_LABEL])
 
 
-def _is_prose(info: str, lead: str) -> bool:
-    label = _label(lead)
-    return label["path"].lower().endswith((".md", ".rst")) if label else info.strip().lower() in _PROSE_LANGUAGES
+def _is_prose(info: str, lead: str, default_path: str = "") -> bool:
+    named = _IN_INFO.search(info.strip()[:_LONGEST_LABEL]) or _label(lead)
+    return info.strip().lower() in _PROSE_LANGUAGES or is_document(named["path"] if named else default_path)

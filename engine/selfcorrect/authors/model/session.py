@@ -6,7 +6,8 @@ from concurrent.futures import Future, wait
 from dataclasses import asdict, dataclass, replace
 
 from selfcorrect.authors.model.endings import is_looping, may_be_reasoning
-from selfcorrect.authors.model.question import Question, fit
+from selfcorrect.authors.model.excerpts import Excerpt
+from selfcorrect.authors.model.question import Question, excerpts_in, fit
 from selfcorrect.authors.model.replies import starts_with_code
 from selfcorrect.core.budget import Budget
 from selfcorrect.core.events import Emit, Replied, Step
@@ -15,6 +16,12 @@ from selfcorrect.llm import Model, Models, Reply, Request
 from selfcorrect_prompts import render
 
 _CHAT_OVERHEAD = 32
+
+
+@dataclass(frozen=True)
+class Response(Reply):
+    shown: tuple[Excerpt, ...]
+    """The excerpts that its request held."""
 
 
 @dataclass
@@ -32,7 +39,7 @@ class Session:
     is_escalated: bool = False
     _calls: int = 0
 
-    def ask(self, question: Question) -> Reply:
+    def ask(self, question: Question) -> Response:
         self._calls += 1
         key = f"{question.template}: {question.step}"
         if recorded := self.journal.recall(key):
@@ -47,10 +54,10 @@ class Session:
         self._account(call)
         if not (question.for_analyzer and self.model):
             self.model, self.is_small = call.model, is_small
-        is_unfinished = cut_off or ("```" in call.reply and is_looping(call.reply))
-        if is_unfinished and may_be_reasoning(call.reply):
-            return Reply("", True, call.prompt_tokens, call.reply_tokens, call.seconds)
-        return Reply(call.reply, cut_off, call.prompt_tokens, call.reply_tokens, call.seconds)
+        text, shown = call.reply, excerpts_in(call.prompt, question)
+        if (cut_off or ("```" in text and is_looping(text))) and may_be_reasoning(text):
+            text, cut_off = "", True
+        return Response(text, cut_off, call.prompt_tokens, call.reply_tokens, call.seconds, shown)
 
     def _model_for(self, question: Question) -> Model:
         models = self.models()

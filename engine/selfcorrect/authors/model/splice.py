@@ -16,17 +16,31 @@ class Spliced:
     text: str
     removed: tuple[str, ...] = ()
     """The first line of each statement that went without a successor."""
+    withheld: tuple[str | None, ...] = ()
+    """The unseen definitions that the reply would have changed. None stands for the file's top level."""
 
 
-def splice(old: Outline, new: Outline, blamed: Collection[int] = (), meant: Collection[str] = ()) -> Spliced:
-    """`blamed` are the lines that failures point at, and `meant` the definitions that the model was asked for."""
+def splice(
+    old: Outline,
+    new: Outline,
+    blamed: Collection[int] = (),
+    meant: Collection[str] = (),
+    unseen: Collection[Statement] = (),
+) -> Spliced:
+    """`blamed` are the lines that failures point at, and `meant` the definitions that the model was asked for.
+
+    The `unseen` statements of `old` stay as they are.
+    """
     if not old.statements:
         return Spliced("".join((*old.lines, *new.lines)))
-    return _Splice(old, new, blamed, meant).run()
+    return _Splice(old, new, blamed, meant, unseen).run()
 
 
 class _Splice:
-    def __init__(self, old: Outline, new: Outline, blamed: Collection[int], meant: Collection[str]) -> None:
+    def __init__(
+        self, old: Outline, new: Outline, blamed: Collection[int], meant: Collection[str], unseen: Collection[Statement]
+    ) -> None:
+        self._unseen, self._withheld = unseen, list[Statement]()
         self._old, self._new, self._blamed, self._meant = old, new, blamed, meant
         self._work = Patchwork(old, new)
 
@@ -41,11 +55,12 @@ class _Splice:
         for statement in gone:
             self._work.remove(statement)
         self._merge(olds, news, pairs, gone, margin="")
-        if self._is_reordered(news, pairs, gone):
+        if not self._unseen and self._is_reordered(news, pairs, gone):
             return Spliced("".join(self._new.lines))
         kept = {line.strip() for line in self._new.lines}
         firsts = (self._old.lines[each.start].strip() for each in gone)
-        return Spliced(self._work.text(), tuple(line for line in firsts if line not in kept))
+        withheld = tuple(self._old.name_at(each.start + 1) for each in self._withheld)
+        return Spliced(self._work.text(), tuple(line for line in firsts if line not in kept), withheld)
 
     def _owner(self, statement: Statement) -> Statement | None:
         """The class of a method that came on its own."""
@@ -66,6 +81,9 @@ class _Splice:
         return definitions[choices[0]] if len(choices) == 1 else None
 
     def _merge_members(self, owner: Statement, news: Sequence[Statement]) -> None:
+        if owner in self._unseen:
+            self._withheld.append(owner)
+            return
         pairs = pair(self._old, owner.members, self._new, news)
         wanted = [each for each in news if not (each.hollow and not each.is_definition)]
         self._merge(owner.members, wanted, pairs, [], margin_of(self._old.lines[owner.members[0].start]))
@@ -86,6 +104,10 @@ class _Splice:
 
     def _replace(self, old: Statement, new: Statement) -> None:
         if old.shape == new.shape:
+            return
+        only_imports_more = old.kind == "import" and set(old.shape.split()) <= set(new.shape.split())
+        if old in self._unseen and not only_imports_more:
+            self._withheld.append(old)
             return
         if new.hollow and old.is_definition and not old.hollow:
             raise Refusal("elision", line=self._new.text(new).strip())
@@ -135,7 +157,7 @@ class _Splice:
 
         def is_superseded(statement: Statement) -> bool:
             is_blamed = statement.broken or any(map(statement.holds, self._blamed))
-            if statement.is_definition or statement.kind in ("main", "docstring"):
+            if statement.is_definition or statement.kind in ("main", "docstring") or statement in self._unseen:
                 return False
             if statement.kind == "import":
                 return is_blamed
