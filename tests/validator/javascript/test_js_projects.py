@@ -119,7 +119,7 @@ def test_a_hang_is_repaired(node):
 
 
 def test_code_that_no_test_loads_must_still_parse(node):
-    node.write({"calc.js": WRONG, "calc.test.js": TESTS, "other.js": "const a = 1;\n"})
+    node.write({"calc.js": WRONG, "calc.test.js": TESTS})
     script = Script(reply(RIGHT, "calc.js") + reply("const a = 1;\nlet b = 1, b = 2;", "other.js"))
 
     assert node.fix(script, max_attempts=1).status != "passed"
