@@ -90,6 +90,7 @@ def test_a_sub_project_that_the_runner_does_not_reach():
     files = {"worker/pyproject.toml": "", "worker/tests/test_a.py": PY_TEST, "worker/tests/test_b.py": PY_TEST}
     assert "worker/tests/test_a.py, worker/tests/test_b.py did not run" in gaps(files)
     assert "worker/tests/test_a.py" in gaps(files, test_command="pytest tests")
+    assert "worker/tests/test_a.py" in gaps(files, report={"test_command": "passed"}, test_command="./run tests")
     assert gaps(files, deselected=["worker/tests/test_a.py::test_add"]) == ""
     assert gaps(files, checks=[{"command": "cd worker && pytest"}]) == ""
 

@@ -14,6 +14,7 @@ from selfcorrect.gate.succession import Succession
 from selfcorrect.validator import Bench, Policy
 from selfcorrect.validator.dependencies import Admission, added_packages
 from selfcorrect.validator.gaps import change_gaps, changes_behind, excluded_files
+from selfcorrect.validator.inline_tests import altered_inline_tests
 from selfcorrect.validator.toolchains.fitted import FITTED_CODE
 
 Judge = Callable[[Merge], Result]
@@ -92,6 +93,8 @@ def _with_gaps(verdict: Verdict, merge: Merge, runs: Runs) -> Verdict:
 def _unsound(merge: Merge, runs: Runs, known: list[Finding]) -> list[Finding]:
     """What only a run against the base can see: changed code that does not load, and scripts that broke."""
     changed = set(merge.after.tree.changes_from(merge.before.tree)).difference(runs.base.frozen, runs.merged.frozen)
+    # An error in a file whose inline tests were put back is those tests'. The merge's own run compiles the rest.
+    changed -= set(altered_inline_tests(merge.before.tree, merge.after.tree))
     said = {(found.file, found.message) for found in (*known, *runs.merged.baseline.findings)}
     new, _ = failures.split(runs.held.findings, runs.base.baseline, {})
     unseen = (found for found in new if (found.file, found.message) not in said)

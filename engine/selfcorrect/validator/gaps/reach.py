@@ -52,15 +52,15 @@ class Reach:
         if self._is_named(path) or mentions(_ANY_LANGUAGE, self.commands):
             return True
         is_reported = any(each is language for each, _ in self._reported_parts) or self._has_own_suite(language)
-        has_runner = mentions(language.runners, self.commands)
-        if not has_runner:
-            return (is_reported and not part) or (language is self._main and self._is_command_unknown)
+        is_assumed = language is self._main and self._is_command_unknown
+        if not is_assumed and not mentions(language.runners, self.commands):
+            return is_reported and not part
         places = self._places(language)
         if places.intersection(parents(path)) or any(f"{place}/".startswith(f"{part}/") for place in places):
             return True
         if not part:
-            return is_reported or not places or any(_top(place) == _top(path) for place in places)
-        is_recursive = not is_reported and not places and re.search(language.recursive, self.commands)
+            return is_reported or is_assumed or not places or any(_top(place) == _top(path) for place in places)
+        is_recursive = not is_reported and not places and (is_assumed or re.search(language.recursive, self.commands))
         return bool(is_recursive) or mentions(_WORKSPACES, self.commands)
 
     def judges(self, path: str, *, is_new: bool) -> bool:
