@@ -23,6 +23,11 @@ def test_a_folder_with_tests_in_a_second_language(repo):
     assert JUnitXml.fromfile(str(repo.root / "report.xml")).failures == 1
 
 
+def test_a_folder_whose_only_tests_have_no_runner(project):
+    result = project.write({"a_test.go": "package a\nfunc TestA(t *testing.T) {}\n"}).validate()
+    assert (result.status, result.failure, "a_test.go did not run" in result.message) == ("failed", "no-tests", True)
+
+
 def test_excluded_tests_neither_run_nor_count(repo):
     crash = "import os\nos._exit(3)\n" + RED
     files = {JS: RED_JS, "slow/test_slow.py": crash, "slow/conftest.py": "import gone\n"}

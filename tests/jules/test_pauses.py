@@ -132,6 +132,12 @@ def test_a_validation_that_breaks_down_is_never_blamed_on_the_agent(world, monke
         (lambda world: None, {"base": "mian"}, UsageError, "no branch mian.*for main"),
         (lambda world: None, {"repo": "acme/gadget"}, EnvironmentFailure, "gone or hidden"),
         (lambda world: world.origin.commit({"selfcorrect.toml": None}), {}, UsageError, "--allow-untested"),
+        (
+            lambda world: world.origin.commit({"web/a.test.js": "", "a.sh": "", "test_a.sh": ""}),
+            {},
+            UsageError,
+            "a.test.js did not run",
+        ),
     ],
 )
 def test_the_start_is_refused_with_an_alert(world, spoil, table, kind, advice):

@@ -184,11 +184,12 @@ class Verdict:
 
     @property
     def summary(self) -> str:
-        """One sentence, and a second that names what was excluded from a pass."""
-        if self.passed and self.excluded:
-            return f"{self.counts}. Left out by `exclude`: {listed(self.excluded)}."
+        """One sentence. More follow where tests were excluded, or where none ran although there are some."""
+        excluded = f" Left out by `exclude`: {listed(self.excluded)}." if self.excluded else ""
+        if self.passed:
+            return f"{self.counts}.{excluded}"
         if self.failure == "no-tests":
-            return self.findings[0].sentence
+            return " ".join((self.findings[0].sentence, *self.gaps)) + excluded
         if not self.cases and self.violations:
             return self.violations[0].reason
         return f"{self.counts}{f' ({self.failure})' if self.failure else ''}."

@@ -33,6 +33,11 @@ def warn_of_obstacles(github: GitHub, base: str, books: Books) -> None:
 
 
 def require_checks(found: Result, base: str, books: Books, *, allow_untested: bool) -> None:
+    if found.verdict.gaps and found.verdict.green:
+        problem = f"Every pull request would be held, since {base} cannot be verified. {' '.join(found.verdict.gaps)}"
+        if not allow_untested:
+            raise UsageError(problem)
+        books.note("warning", problem)
     ran = [case for case in found.verdict.cases if case.origin != "ran-only" and case.outcome in ("passed", "failed")]
     why = next((finding.headline for finding in found.findings), "there is no test or example").rstrip(".")
     if ran:

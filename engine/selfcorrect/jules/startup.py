@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 
 from selfcorrect import gate
@@ -51,7 +52,9 @@ def checked_loop(orders: Orders, books: Books, patience: Patience) -> Iterator[L
         preflight.warn_of_obstacles(github, base, books)
         mirror = Mirror(root, access, patience)
         [tip] = mirror.fetch(base)
-        found = judge_as_it_is(workspace_of(gate.contents(root, tip, f"The base {base}").tree))
+        contents = gate.contents(root, tip, f"The base {base}")
+        workspace = workspace_of(contents.tree)
+        found = judge_as_it_is(replace(workspace, snapshot=replace(workspace.snapshot, secrets=contents.secrets)))
         preflight.require_checks(found, base, books, allow_untested=table.allow_untested)
         books.state.base = base
         merging = f"merging by {method}" if method else "merging nothing"
