@@ -56,7 +56,7 @@ _MARKER = re.compile(
     )
 )
 # Finds where a marker may start, far faster than `_MARKER` does. It runs for each streamed token.
-_CANDIDATE = re.compile(r"[<\[◁]|\Aanalysis|assistantfinal")
+_CANDIDATE = re.compile(r"<(?=[/|\w])|\[(?=/?THINK|unused|BEGIN|END)|◁|a(?=nalysis[A-Z]|ssistantfinal)")
 # Granite, Apriel and Qwen announce reasoning in plain words.
 _OPENING_WORDS = re.compile(
     r"\s*[#* ]*(?:Here(?: is|'s| are) (?:my|a) (?:thought process|thinking process|reasoning steps)|Thinking Process)"

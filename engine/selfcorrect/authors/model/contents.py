@@ -50,13 +50,17 @@ def is_illustration(path: str, block: Block, *, is_source: bool) -> bool:
         )
         return first.startswith("$ ") or bool(runs_itself)
     if is_document(path) and name.suffix != ".txt" and block.language not in _DOCUMENTS | _PLAIN:
-        return not re.match(r"# .*\n\n", block.code) or block.language not in _SHELLS
+        return not re.match(r"# .*\n\n", block.code)  # with a title, only the fence's language is off
+    if is_source and block.language in _PLAIN and not re.search(r"[(={]|import", block.code):
+        return True
     return bool(_COMMAND.match(first)) or (is_source and (block.language in _SHELLS or first.startswith(">>> ")))
 
 
 def placeholder_in(before: str, block: Block) -> str | None:
     """Returns the line that stands in for old content, such as "(rest of the file unchanged)"."""
     old, new = ([line.strip() for line in text.split("\n") if line.strip()] for text in (before, block.code))
+    if not old:  # a new template may well say "content goes here"
+        new = [line for line in new if re.search("unchanged|omitted|brevity", line)]
     changes = SequenceMatcher(None, old, new).get_opcodes()
     known = set(old)
     for change, _, _, start, end in changes:

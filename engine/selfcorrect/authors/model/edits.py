@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.model.contents import is_illustration
-from selfcorrect.authors.model.patches import is_diff, is_search_and_replace, split_diff
+from selfcorrect.authors.model.patches import is_diff, is_marked_up_copy, is_search_and_replace, split_diff
 from selfcorrect.authors.model.paths import resolve_path
 from selfcorrect.authors.model.refusal import Refusal
 from selfcorrect.authors.model.replies import (
@@ -103,7 +103,9 @@ class _Edits:
     def _is_diff(self, block: Block) -> bool:
         is_program = block.language and self._is_in_language(block)  # further down, it may hold a diff as data
         text = "".join(block.code.splitlines(keepends=True)[:5]) if is_program else block.code
-        return not (block.path or self.targets[0].path).endswith(_PATCH_FILES) and is_diff(text, block.language)
+        path = block.path or self.targets[0].path
+        is_marked_up = is_marked_up_copy(block.code, self.tree.text(path))
+        return not path.endswith(_PATCH_FILES) and (is_marked_up or is_diff(text, block.language))
 
     def _patches(self, diffs: list[Block], written: list[str], deletions: list[Target]) -> Iterator[tuple[str, str]]:
         """Yields each file's hunks, and adds to `deletions`. A diff beside the file's new code only explains it."""

@@ -51,6 +51,19 @@ def is_diff(text: str, language: str = "") -> bool:
     return "+" in signs and signs <= set("+- @") and not is_list and not text.startswith("+++\n")
 
 
+def is_marked_up_copy(text: str, before: str) -> bool:
+    """Whether a block is the file `before` with signs on the lines that change: a diff with no header or margin."""
+    old = set(before.split("\n"))
+    new = [line for line in text.split("\n") if line.strip() and line not in old and line.removeprefix(" ") not in old]
+    if not before.strip() or not all(line[0] in "+-@" for line in new):
+        return False
+    has_such_lines = any(line.startswith("+") for line in old)
+    return any(
+        (line[0] == "-" and line[1:].strip() and line[1:] in old) or (line[0] == "+" and not has_such_lines)
+        for line in new
+    )
+
+
 def is_search_and_replace(text: str) -> bool:
     return bool(_SEARCH_MARKER.match(text) or _SEARCH_MARKER.search(_QUOTED.sub("", text)))
 

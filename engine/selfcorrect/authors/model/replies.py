@@ -119,6 +119,7 @@ def _closing_line(lines: list[str], start: int, opening: re.Match[str], *, is_pr
     depth, quotes = 0, 0
     first_in_string = last_in_prose = None
     may_be_closed = False
+    indented_until = _end_of_indented_pairs(lines, start, opening)
     for index in range(start + 1, len(lines)):
         fence = _FENCE.fullmatch(lines[index])
         quotes += lines[index].count('"""') + lines[index].count("'''")
@@ -127,6 +128,8 @@ def _closing_line(lines: list[str], start: int, opening: re.Match[str], *, is_pr
             or not fence["fence"].startswith(opening["fence"])
             or len(fence["margin"]) > len(opening["margin"]) + 3
         ):
+            continue
+        if len(fence["margin"]) > len(opening["margin"]) and index < indented_until:
             continue
         if quotes % 2 and not is_prose:
             first_in_string = first_in_string or (None if fence["info"].strip() else index)
@@ -142,6 +145,17 @@ def _closing_line(lines: list[str], start: int, opening: re.Match[str], *, is_pr
         else:
             return index
     return last_in_prose if may_be_closed else first_in_string
+
+
+def _end_of_indented_pairs(lines: list[str], start: int, opening: re.Match[str]) -> int:
+    """The next bare fence at the opening margin, if the indented ones before it pair up, as in YAML text. Else 0."""
+    indented = 0
+    for index in range(start + 1, len(lines)):
+        if fence := _FENCE.fullmatch(lines[index]):
+            if len(fence["margin"]) <= len(opening["margin"]):
+                return 0 if indented % 2 or fence["info"].strip() else index
+            indented += 1
+    return 0
 
 
 def _label(line: str) -> re.Match[str] | None:
