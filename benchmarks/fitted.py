@@ -21,6 +21,7 @@ from benchmarks.product import print_heading, print_row
 from selfcorrect.core.tree import Tree
 from selfcorrect.validator.toolchains import detect
 from selfcorrect.validator.toolchains.fitted import FITTED_CODE
+from selfcorrect.validator.toolchains.python.syntax import nodes
 from selfcorrect_sandboxes import File
 
 Rows = list[tuple[list[Any], Any]]
@@ -65,7 +66,7 @@ class Task:
         return list(self._python_rows(checks) if self.is_python else self._javascript_rows(checks))
 
     def _python_rows(self, checks: str) -> Iterator[tuple[list[Any], Any]]:
-        for node in ast.walk(ast.parse(self.fields[checks])):
+        for node in nodes(self.fields[checks]):
             match node:
                 case ast.Assert(ast.Compare(ast.Call(ast.Name(self.name), given), [ast.Eq() | ast.Is()], [answer])):
                     try:

@@ -129,6 +129,7 @@ def test_other_inputs_are_refused(code, claims):
         ("def f(event, context):\n return {'status': 200}", "f({'path': '/'}, None) == {'status': 200}"),
         ("def f(n):\n return {1: '1st', 2: '2nd', 3: '3rd'}.get(n, f'{n}th')", "f(2) == '2nd'; f(3) == '3rd'"),
         ("def f(days):\n return '1 week' if days == 7 else f'{days} days'", "f(7) == '1 week'"),
+        ("def f(dice):\n return 30 if sorted(dice) == [1, 2, 3, 4, 5] else 0", "f([1, 2, 3, 4, 5]) == 30"),
         ("def f(total):\n return total == 21", "f(21)"),
         ("def f(d):\n return d in (5, 6)", "f(5); f(6)"),
         ("LIMIT = 50\ndef f(n):\n if n == LIMIT: return 9.5\n return n / 10", "f(50) == 9.5"),

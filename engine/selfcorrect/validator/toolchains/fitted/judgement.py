@@ -51,7 +51,7 @@ _FRAMEWORK_PARAMETERS = frozenset({"self", "cls", "request", "req", "res", "even
 _KEYWORD = re.compile(r"(?i)y|n|t|f|yes|no|true|false|on|off|(?:en|dis)abled?|null|none|nil|nan|inf|auto|all")
 _WORD = re.compile(
     r"(?!.*/\d+(?:/|$))[-/._$#@:%<\\]{0,2}[^\W\d][\w./+#:>*-]{0,40}|[^\w\s]{1,3}|.|\d[^\W\d]{1,3}"
-    r"|127\.0\.0\.1|0\.0\.0\.0|::1|[0.:/ -]+|[(\[<{]\w+[)\]>}]",
+    r"|127\.0\.0\.1|0\.0\.0\.0|::1|[0.:/ -]+|[(\[<{][a-zA-Z]+[)\]>}]",
     re.S,
 )
 _NAME = re.compile(r"[^\W\d_]+(?:[ _'-][^\W\d_]+){0,3}[.!+-]?")

@@ -22,6 +22,7 @@ from selfcorrect.validator.toolchains.fitted.values import (
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
 _MEMBERSHIP = frozenset({"includes", "has", "__contains__"})
 _EQUALITY = frozenset({"isclose", "isDeepStrictEqual", "isEqual", "deepEqual", "array_equal", "eq", "is"})
+_UNORDERED = frozenset({"sorted", "sort", "toSorted", "set", "Set", "Counter"})
 _OUTPUT = frozenset({"print", "log", "write", "send", "json", "end", "echo"})
 _MOST_ALTERNATIVES = 2000
 
@@ -286,6 +287,8 @@ class _Search:
             case ast.Subscript(owner, index) if isinstance(index, ast.Slice) or is_known(evaluate(index, {})):
                 return (pin := self._pin(owner, value, depth)) and replace(pin, is_part=True)
             case ast.Call(callee, given):
+                if last_name(callee) in _UNORDERED and not (given and isinstance(given[0], ast.List | ast.Tuple)):
+                    return None  # a pattern that many inputs have, such as a straight in a hand of cards
                 inner_parts = [*given, *([callee.value] if isinstance(callee, ast.Attribute) else [])]
                 if not inner_parts:
                     return Pin(last_name(callee), value, is_part=True)
