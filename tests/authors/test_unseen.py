@@ -102,7 +102,7 @@ def test_only_what_fitted_the_window_counts_as_shown():
     class Model:
         name, is_small, count = "model", False, len
 
-    facts = {"goal": "", "objection": None, "framework": "", "path": "", "modules": []}
+    facts = {"goal": "", "objection": None, "error": None, "framework": "", "path": "", "modules": []}
     question = Question("tests", "", facts, background=[VIEWER.whole("NOTES.md")])
     assert [each.whole for each in excerpts_in(fit(question, Model, 2500), question)] == [False]
     question = replace(question, background=(), requested=question.background)

@@ -104,38 +104,34 @@ def test_a_solution_inside_the_models_tests_does_not_count(project):
 
 @pytest.mark.parametrize(
     "judgement",
-    [{"analyze": "The test is wrong.\nTarget: test_calc.py::test_1"}, {"referee": "2 and 2 make 4.\nWrong: test"}],
+    [{"analyze": "The test is wrong.\nTarget: test_calc.py::test_1"}, {}],
     ids=["by the analyser", "by two drafts that agree"],
 )
 def test_a_wrong_model_test_is_dropped_visibly(project, judgement):
     drafts = [returning("a + b + 1"), block(RIGHT)]
-    result = project.develop(IN_WORDS, Script(drafts, tests=claims((2, 3, 5), (2, 2, 7)), **judgement))
+    result = project.develop(
+        IN_WORDS, Script(drafts, tests=claims((2, 3, 5), (2, 2, 7)), referee="Answer: 4", **judgement)
+    )
     assert (result.status, result.dropped_tests, result.tests.passed) == ("passed", ("test_calc.py::test_1",), 1)
     assert "test_1" not in project.read("test_calc.py")
 
 
 def test_a_model_test_that_is_upheld_stays(project):
-    result = project.develop(IN_WORDS, Script(block(WRONG), tests=claims((1, 0, 1), (2, 3, 5)), referee="Wrong: code"))
+    result = project.develop(IN_WORDS, Script(block(WRONG), tests=claims((1, 0, 1), (2, 3, 5)), referee="Answer: 5"))
     assert (result.status, result.dropped_tests) == ("stuck", ())
 
 
 def test_the_last_model_test_is_never_dropped(project):
-    result = project.develop(IN_WORDS, Script(block(RIGHT), tests=claims((2, 2, 5)), referee="Wrong: test"))
-    assert (result.passed, result.dropped_tests) == (False, ())
-
-
-def test_the_last_model_test_may_be_rewritten(project):
-    result = project.develop(
-        IN_WORDS, Script(block(RIGHT), tests=[claims((2, 2, 5)), claims((2, 2, 4))], referee="Wrong: test")
-    )
-    assert (result.status, result.rewritten_tests) == ("passed", ("test_calc.py::test_0",))
+    result = project.develop(IN_WORDS, Script(block(RIGHT), tests=claims((2, 2, 5)), referee="Answer: 4"))
+    assert (result.status, result.dropped_tests, result.rewritten_tests) == ("passed", (), ("test_calc.py::test_0",))
+    assert "add(2, 2) == 4" in project.read("test_calc.py")
 
 
 def test_a_model_test_that_the_user_edited_is_not_dropped(project):
     project.develop(IN_WORDS, Script(block(RIGHT), tests=claims((2, 3, 5))))
     edited = project.read("test_calc.py") + "\n\ndef test_mine():\n    assert add(2, 2) == 5\n"
     result = project.write({"test_calc.py": edited}).fix(
-        Script(block(RIGHT), referee="Wrong: test", analyze="Target: test_mine")
+        Script(block(RIGHT), referee="Answer: 4", analyze="Target: test_mine")
     )
     assert (result.passed, project.read("test_calc.py")) == (False, edited)
 

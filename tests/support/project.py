@@ -29,7 +29,7 @@ def purpose_of(request):
         "plan": "How would you name",
         "tests": "Do not write that code yet",
         "analyze": "say what the root cause is",
-        "referee": "which is wrong: the test or the code",
+        "referee": "what is the value of this expression",
         "repair": "The tests cannot be changed",
         "redraft": "An earlier version",
     }
@@ -40,7 +40,7 @@ class Script:
     """Replies by purpose. `code` serves drafts, repairs and redrafts in turn. The last of each list repeats."""
 
     def __init__(self, code=(), **others):
-        given = {"code": code, "analyze": "The code is wrong.", "referee": "Wrong: code", **others}
+        given = {"code": code, "analyze": "The code is wrong.", "referee": "Answer: unknown", **others}
         self._replies = {
             key: list(value) if isinstance(value, list | tuple) else [value] for key, value in given.items()
         }

@@ -49,6 +49,10 @@ class Dispute:
 
     test: str
     reason: str
+    may_drop: bool
+    """The assertion that was found wrong is all that the test checks."""
+    corrected: str | None
+    """The test's file with only that mistake corrected."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from selfcorrect.core.result import Status
 from selfcorrect.core.text import plural
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
-from selfcorrect.loop.model_tests import with_model_tests, without_test
+from selfcorrect.loop.model_tests import with_revised_file, without_test
 from selfcorrect.loop.workshop import Workshop, is_beyond_authors
 from selfcorrect.project.masking import masked_file
 from selfcorrect.validator import Contract
@@ -135,19 +135,21 @@ class Loop:
         return self.workshop.judge(tree, contract)
 
     def _revise(self, history: History, dispute: Dispute) -> History:
-        """Drop the test; the last one can only be replaced."""
+        """Drop the test, or correct it if it checks more than the mistake or is the last to show the work done."""
         history = replace(history, disputed=history.disputed | {dispute.test})
         path = dispute.test.partition("::")[0]
-        revised, done, verb = without_test(self.contract, dispute.test, self.workshop), self._dropped, "Dropped"
-        if not revised and self.contract.is_revisable(dispute.test) and not self._rewritten:
-            revised = with_model_tests(self.contract, self.workshop, path, dispute.reason)
+        revised = without_test(self.contract, dispute.test, self.workshop) if dispute.may_drop else None
+        done, verb = self._dropped, "Dropped"
+        if not revised and dispute.corrected:
+            revised = with_revised_file(self.contract, dispute.test, dispute.corrected, self.workshop)
             done, verb = self._rewritten, "Rewrote"
         if not revised or revised.base.digest == self.contract.base.digest:
             return history
         self.workshop.emit(Notice(f"{verb} the model-written {dispute.test}. {dispute.reason}", warning=True))
         history = self._rejudged(history, revised, path)
         self.contract = revised
-        done.append(dispute.test)
+        if dispute.test not in done:
+            done.append(dispute.test)
         return history
 
     def _rejudged(self, history: History, revised: Contract, path: str) -> History:

@@ -9,15 +9,16 @@ from selfcorrect.project.masking import writes_mask
 from selfcorrect.validator import Contract, prepare
 from selfcorrect_prompts import render
 
+_MOST_NAMES = 20
 
-def with_model_tests(
-    contract: Contract, workshop: Workshop, path: str | None = None, objection: str | None = None
-) -> Contract | None:
+
+def with_model_tests(contract: Contract, workshop: Workshop, path: str | None = None) -> Contract | None:
     """A contract with a new test file that fails without the work, or None if two tries bring none."""
     toolchain = contract.policy.toolchain
-    path = path or toolchain.new_test_file(contract.base, contract.policy.planned)
+    path = path or _unused_test_file(contract, workshop)
     if path is None:
         return None
+    objection = None
     for _ in range(2):
         code = workshop.author.write_tests(workshop.task(contract), path, objection)
         if code is None:
@@ -46,11 +47,27 @@ def without_test(contract: Contract, test: str, workshop: Workshop) -> Contract 
     path, name = definition_of(test)
     outline = contract.policy.toolchain.outline(contract.base.text(path))
     found = outline.definitions().get(name)
-    if not found or not contract.is_revisable(test):
+    return with_revised_file(contract, test, outline.without(found), workshop) if found else None
+
+
+def with_revised_file(contract: Contract, test: str, text: str, workshop: Workshop) -> Contract | None:
+    """A contract in which the test's file reads `text`, or None if no test of that file would show the work done."""
+    if not contract.is_revisable(test):
         return None
-    base = contract.base.with_text(path, outline.without(found))
-    revised = prepare(base, contract.policy, workshop.bench)
+    path = definition_of(test)[0]
+    revised = prepare(contract.base.with_text(path, text), contract.policy, workshop.bench)
     return revised if _witnesses_in(revised, path) else None
+
+
+def _unused_test_file(contract: Contract, workshop: Workshop) -> str | None:
+    """Also passes over the names of files that the run may not read, such as ignored, private and holdout files."""
+    taken = contract.base
+    for _ in range(_MOST_NAMES):
+        path = contract.policy.toolchain.new_test_file(taken, contract.policy.planned)
+        if path is None or not workshop.reserved(path):
+            return path
+        taken = taken.with_text(path, "")
+    return None
 
 
 def _witnesses_in(contract: Contract, path: str) -> bool:

@@ -144,7 +144,7 @@ def test_develop_from_a_prompt_alone_has_the_model_write_tests(node):
 def test_a_wrong_test_by_the_model_is_dropped(node):
     tests = reply(TESTS + 'test("is wrong", () => assert.equal(add(1, 1), 3));')
 
-    result = node.develop("Write `calc.js` with `add(a, b)`.", Script(reply(RIGHT), tests=tests, referee="Wrong: test"))
+    result = node.develop("Write `calc.js` with `add(a, b)`.", Script(reply(RIGHT), tests=tests, referee="Answer: 2"))
 
     assert result.status == "passed"
     assert "is wrong" not in node.read("calc.test.js")

@@ -73,7 +73,9 @@ class ModelAuthor:
         diagnosis = self._diagnose(task, history, suspects)
         blamed = diagnosis.targets if diagnosis else ()
         if diagnosis and blamed and (test := doubted(task, history).get(blamed[0])):
-            return Dispute(test, diagnosis.cause)
+            if dispute := self._referee.review(task, history, test):
+                return dispute
+            diagnosis, blamed = None, ()  # the test stands, so an analysis that blames it would mislead the repair
         targets = list(dict.fromkeys([*(each for each in blamed if each in suspects), *suspects]))
         try:
             return Proposal(self._regenerate(task, history, move, targets, diagnosis), move, diagnosis)

@@ -12,6 +12,7 @@ from selfcorrect.authors.model.analysis import has_said_enough
 from selfcorrect.authors.model.endings import has_code_for
 from selfcorrect.authors.model.excerpts import Viewer, Views
 from selfcorrect.authors.model.question import Question
+from selfcorrect.core.assertion import Assertion
 from selfcorrect.core.proposal import Diagnosis, History, Target
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, definition_of
@@ -43,6 +44,7 @@ class Briefs:
         facts = self._facts(
             path=path, modules=modules, framework=self.task.toolchain.test_framework(self.tree), objection=objection
         )
+        facts["error"] = None
         known = [self._viewer.interface(file) for file in planned if file in self.tree]
         return Question(
             "tests", f"Writing tests first: {path}", facts, background=known, temperature=_VARIED if objection else 0
@@ -90,12 +92,16 @@ class Briefs:
             "analyze", "Analysing the failure", facts, subject, background, for_analyzer=True, enough=has_said_enough
         )
 
-    def referee(self, finding: Finding) -> Question:
-        facts = self._facts(finding=finding)
-        step = f"Reviewing the model-written {finding.test}"
-        return Question(
-            "referee", step, facts, self._failing_tests([finding]), for_analyzer=True, enough=has_said_enough
-        )
+    def referee(self, test: str, assertion: Assertion) -> Question:
+        """Asks for an expression's value. It must not show the code, its result, or the test's name or value."""
+        facts = self._facts(setup=assertion.setup, expression=assertion.expression)
+        step = f"Checking the expected value of the model-written {test}"
+        return Question("referee", step, facts, for_analyzer=True, enough=_has_answer_line)
+
+    def broken_test(self, test: Target, error: str) -> Question:
+        facts = self._facts(path=test.path, name=test.name, error=error, objection=None, modules=[], framework="")
+        subject = [self._viewer.around(test.path, [test.name])]
+        return Question("tests", f"Correcting the model-written {test}", facts, subject)
 
     def repair(self, targets: Sequence[Target], diagnosis: Diagnosis | None) -> Question:
         facts = self._facts(findings=self._findings, targets=targets, diagnosis=diagnosis)
@@ -219,6 +225,10 @@ class Briefs:
     def _interfaces(self, paths: Sequence[str]) -> list[Views]:
         known = [path for path in dict.fromkeys(paths) if path in self.tree]
         return [self._viewer.interface(path) for path in known[:_MOST_NEIGHBOURS]]
+
+
+def _has_answer_line(reply: str) -> bool:
+    return bool(re.search(r"^Answer: \S.*\n", reply, re.M))
 
 
 def _is_plain_call(call: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from selfcorrect.core.assertion import Assertion
 from selfcorrect.core.edit import Clues, Edit
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.outline import Outline
@@ -155,6 +156,10 @@ class Toolchain:
     def forgotten_imports(self, tree: Tree, path: str) -> str:
         """Import lines for names that the file uses, and that can come from only one place."""
         return ""
+
+    def failed_assertion(self, text: str, finding: Finding) -> Assertion | None:
+        """The assertion of the test file `text` at which a test failed, if its expected value can be set apart."""
+        return None
 
     def new_test_file(self, tree: Tree, subjects: Sequence[str]) -> str | None:
         return None

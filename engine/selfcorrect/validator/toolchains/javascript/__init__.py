@@ -10,6 +10,7 @@ from selfcorrect.validator.dependencies import Provisions, Request, provide
 from selfcorrect.validator.parsers.prompt import named_files
 from selfcorrect.validator.toolchains.base import Origin, Toolchain
 from selfcorrect.validator.toolchains.javascript import (
+    assertions,
     defined,
     edits,
     evasions,
@@ -55,6 +56,7 @@ class JavaScript(Toolchain):
     missing = staticmethod(modules.missing)
     small_edits = staticmethod(edits.small_edits)
     tidy = staticmethod(tidying.tidy)
+    failed_assertion = staticmethod(assertions.failed_assertion)
     vet_tests = staticmethod(vetting.vet_tests)
 
     def claim(self, tree: Tree, goal: str) -> tuple[int, ...]:

@@ -13,6 +13,7 @@ from selfcorrect.validator.dependencies import Provisions, Request, provide
 from selfcorrect.validator.parsers.tracebacks import parse_traceback
 from selfcorrect.validator.toolchains.base import Origin, Toolchain
 from selfcorrect.validator.toolchains.python import (
+    assertions,
     defined,
     edits,
     evasions,
@@ -51,6 +52,7 @@ class Python(Toolchain):
     forgotten_imports = staticmethod(wanted.forgotten_imports)
     small_edits = staticmethod(edits.small_edits)
     tidy = staticmethod(tidying.tidy)
+    failed_assertion = staticmethod(assertions.failed_assertion)
 
     def test_framework(self, tree: Tree) -> str:
         return "pytest"
