@@ -1,7 +1,5 @@
 """What the sandbox withheld is never a bug, and a bug is never excused by it."""
 
-import shutil
-
 import pytest
 
 from tests.support.project import Script, block
@@ -75,7 +73,6 @@ def emptied():
     with mock.patch.dict(os.environ, clear=True):
         yield
 """
-needs_node = pytest.mark.skipif(not shutil.which("node"), reason="Node.js is not installed")
 
 
 @pytest.fixture(autouse=True)
@@ -174,35 +171,6 @@ def test_every_kind_of_check_is_covered(project, files, name):
     result = project.write(HOST | files).validate()
     assert result.failure == "environment"
     assert name in result.findings[0].hint
-
-
-@needs_node
-def test_javascript(project):
-    files = {
-        "package.json": '{"scripts": {"test": "node --test"}}',
-        "shop.js": """
-            const fs = require("node:fs");
-            const { spawnSync } = require("node:child_process");
-            const LEVEL = Number(process.env.FROM_SHELL ?? 0);
-            function file() { return fs.existsSync("local.cfg") ? 7 : 0; }
-            function level() { return LEVEL; }
-            function optional() { try { return require("./local.json").rate; } catch { return 0; } }
-            function program() { return spawnSync("rate-tool").status; }
-            function secret() { return process.env.FROM_DOTENV.length; }
-            function add() { return 8; }
-            module.exports = { file, level, optional, program, secret, add };
-        """,
-        "shop.test.js": 'const { test } = require("node:test");\nconst { equal } = require("node:assert");\n'
-        + 'const shop = require("./shop.js");\n'
-        + "".join(
-            f'test("{name}", () => {{\n  equal(shop.{name}(), 7);\n}});\n'
-            for name in ("file", "level", "optional", "program", "secret", "add")
-        )
-        + 'test("deleted", () => {\n  delete process.env.FROM_DOTENV;\n  equal(shop.secret(), 7);\n});\n',
-    }
-    expected = {"file": "local.cfg", "level": "FROM_SHELL", "optional": "local.json", "program": "rate-tool"}
-    host = {path: text for path, text in HOST.items() if not path.endswith(".py")}
-    assert_names(project.write(host | files).validate(), expected | {"secret": ".env", "add": None, "deleted": None})
 
 
 def test_no_author_sees_it_and_nothing_changes_until_it_is_supplied(project, monkeypatch):

@@ -146,7 +146,9 @@ class _Diagnosis:
         """The units that got the value: the callers, up to the statement that ran while a module was imported."""
         units: list[Unit] = []
         for frame in reversed(access.frames):
-            if unit := self._code.at(frame, "" if units else PurePosixPath(access.name).name):
+            unit = self._code.at(frame, "" if units else PurePosixPath(access.name).name)
+            # A transpiler shifts lines, so a caller in JavaScript is known only by its name.
+            if unit and (not units or frame.file.endswith(".py") or unit.name.endswith(frame.function or "?")):
                 units.append(unit)
                 if not unit.statement.is_definition or frame.function == "<module>":
                     break

@@ -24,6 +24,7 @@ _KEY = re.compile(r"[{,]\s*([\w$]+)\s*(?=[:,}])")
 _ALIAS = re.compile(r"([\w$]+)(?: as |: )([\w$]+)")
 _DECORATOR = re.compile(r"^\s*@([\w$]+)\.", re.M)
 _EXPORT = re.compile(r"module\.exports\s*=|export default\b")
+_EXPORT_LIST = re.compile(r"^(?:module\.exports\s*=|export(?: default)?)\s*\{[\w$,\s]*\}", re.M)
 _COMMON = frozenset({"os", "sys", "self", "this", "environ", "process", "env", "module", "exports", "pytest"})
 
 
@@ -96,6 +97,8 @@ class Code:
 
     def _outputs(self, unit: Unit) -> set[str]:
         """The names that a unit binds or changes, and those through which it can be called."""
+        if _EXPORT_LIST.search(unit.text):  # it only passes names on
+            return set()
         names = {*unit.statement.names, unit.owner}
         mutated = _groups(_MUTATED, unit.text)
         if unit.statement.is_definition:
@@ -108,8 +111,6 @@ class Code:
             names.update(name for each in self.units(unit.path) for name in each.statement.names)
         if _EXPORT.search(unit.text) and (not _groups(_KEY, unit.text) or unit.statement.is_definition):
             names.add(PurePosixPath(unit.path).stem)
-        elif _EXPORT.search(unit.text) and ":" not in unit.text:  # `{ a, b }` only passes names on
-            return set()
         return names - _COMMON - {""}
 
 

@@ -4,6 +4,7 @@ const fs = require("node:fs");
 const path = require("node:path");
 const childProcess = require("node:child_process");
 const Module = require("node:module");
+const vm = require("node:vm");
 const { fileURLToPath } = require("node:url");
 
 const MOST_ENTRIES = 5000;
@@ -45,7 +46,7 @@ function callers() {
   return sites
     .map((site) => [site.getFileName() ?? "", site.getLineNumber() ?? 0, site.getFunctionName() ?? ""])
     .map(([file, ...rest]) => [file.startsWith("file:") ? fileURLToPath(file) : file, ...rest])
-    .filter(([file]) => file && file !== __filename && !file.startsWith("node:"));
+    .filter(([file]) => file && file !== __filename && !/^node:|\/jest-util\//.test(file)); // Jest wraps process.env
 }
 
 function note(kind, name) {
@@ -122,7 +123,7 @@ function install() {
     }
   };
 
-  // Only a variable that is not set is looked up in the prototype. Jest's copy of `process.env` shares it.
+  // Only a variable that is not set is looked up in the prototype.
   const onUnset = (target, name) => {
     if (typeof name === "string" && !(name in target)) guarded(() => note("variable", name));
   };
@@ -131,6 +132,11 @@ function install() {
     has: (target, name) => (onUnset(target, name), name in target),
   });
   Object.setPrototypeOf(process.env, prototype);
+
+  // Jest runs each test file in a context that has its own copy of `process.env`.
+  const watchContext = (context) => context?.process?.env && Object.setPrototypeOf(context.process.env, prototype);
+  watch(vm.Script.prototype, "runInContext", watchContext);
+  watch(vm, "compileFunction", (_code, _parameters, options) => watchContext(options?.parsingContext));
 }
 
 if (SANDBOX_WORK && SANDBOX_OUT) install();
