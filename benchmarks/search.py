@@ -1,6 +1,6 @@
 """Edit search alone: `python -m benchmarks.search HUMANEVALFIX.jsonl` runs `fix` on each bug, with no model to be had.
 
-With `--checks example_test` the run sees only a task's examples, and each pass is then judged by its full tests.
+With `--checks example_test` the run sees only a task's examples, and each written edit is judged by its full tests.
 """
 
 import argparse
@@ -31,9 +31,10 @@ class Outcome:
     task: str
     fails: bool
     """The checks notice the bug."""
-    passed: bool
+    status: str
+    """`passed` if an edit was written, `unverified` if one was only suggested, and otherwise empty."""
     right: bool
-    notes: tuple[str, ...]
+    message: str
     tried: int
     seconds: float
     diff: str
@@ -64,8 +65,8 @@ def _run(task: Task, checks: str, settings: Mapping[str, object]) -> Outcome:
             if str(NO_MODEL["model"]) not in str(error):
                 raise
             passed = None
-        is_fixed = right = passed is not None and passed.fixed_by == "search"
-        if is_fixed and checks != "test":
+        status = passed.status if passed and passed.fixed_by == "search" else ""
+        if (right := status == "passed") and checks != "test":
             path, text = list(_files(task, "test").items())[-1]
             (folder / path).write_text(text)
             right = selfcorrect.validate(folder, **settings).passed  # type: ignore[arg-type]
@@ -73,9 +74,9 @@ def _run(task: Task, checks: str, settings: Mapping[str, object]) -> Outcome:
     return Outcome(
         task["task_id"],
         fails=passed is None or bool(passed.changed) or not passed.passed,
-        passed=is_fixed,
+        status=status,
         right=right,
-        notes=passed.notes if passed and passed.weak_checks else (),
+        message=passed.message if passed else "",
         tried=sum(each.tried for each in searches),
         seconds=sum(each.seconds for each in searches),
         diff="".join(event.diff for event in events if isinstance(event, Proposed)),
@@ -83,15 +84,12 @@ def _run(task: Task, checks: str, settings: Mapping[str, object]) -> Outcome:
 
 
 def _report(outcomes: list[Outcome]) -> None:
-    passes = [each for each in outcomes if each.passed]
-    print_heading("Bugs", "Noticed", "Made to pass", "Right", "Right, warned", "Wrong, warned", "Wrong, no warning")
-    counts = [
-        sum(each.right is right and bool(each.notes) is warned for each in passes)
-        for right, warned in ((True, True), (False, True), (False, False))
-    ]
-    noticed = sum(each.fails for each in outcomes)
-    print_row(len(outcomes), noticed, len(passes), sum(each.right for each in passes), *counts)
-    for title, group in (("a pass", passes), ("none", [each for each in outcomes if each.fails and not each.passed])):
+    passes = [each for each in outcomes if each.status]
+    written = [each for each in passes if each.status == "passed"]
+    print_heading("Bugs", "Noticed", "Edit written", "Written and wrong", "Edit only suggested")
+    noticed, wrong = sum(each.fails for each in outcomes), sum(not each.right for each in written)
+    print_row(len(outcomes), noticed, len(written), wrong, len(passes) - len(written))
+    for title, group in (("a pass", passes), ("none", [each for each in outcomes if each.fails and not each.status])):
         if group:
             seconds, tried = (statistics.median(getattr(each, key) for each in group) for key in ("seconds", "tried"))
             print(f"Median search that finds {title}: {tried:.0f} edits, {seconds:.1f} s")

@@ -9,11 +9,11 @@ from selfcorrect.core.events import Searched
 from selfcorrect.core.steering import Decision
 from tests.support.model_server import Scripted
 from tests.support.needs import missing
-from tests.support.project import Script, block, dedent, prompt_of
+from tests.support.project import Script, block, dedent
 from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WRONG, returning
 
 STRONG = {"calc.py": WRONG, "test_calc.py": f"{TESTS}    assert add(7, -2) == 5\n    assert add(4, 4) == 8\n"}
-WEAK = {"calc.py": WRONG, "test_calc.py": "from calc import add\ndef test_add():\n    assert add(2, 2) == 4\n"}
+NO_MODEL = [Scripted("no such key", status=401)]
 BEYOND_SEARCH = {**BROKEN, "calc.py": "def add(a, b):\n    raise NotImplementedError(0)\n"}
 
 
@@ -26,10 +26,6 @@ class Answers:
 
     def hint(self, reason):
         return None
-
-
-def choosing(answer, code=RIGHT):
-    return lambda request: answer if "Answer: none" in prompt_of(request) else Script(block(code))(request)
 
 
 def searches(project):
@@ -90,22 +86,22 @@ def test_it_finds_a_fault_behind_the_files_that_the_tests_call(project):
             """,
         }
     )
-    result = project.fix(choosing("Answer: 1"))
+    result = project.fix(NO_MODEL, keep_best=True)
     assert (result.fixed_by, result.changed) == ("search", ("src/shop/rules.py",))
     assert "count >= self.__least" in project.read("src/shop/rules.py")
 
 
 @pytest.mark.parametrize(
-    ("wrong", "right"),
+    ("wrong", "right", "status"),
     [
-        ("def add(a, b):\n    return operator.add(a, b)\n", "import operator\n"),
-        ("START = 1\n\n\ndef add(a, b):\n    return sum((a, b), START)\n", "START = 0\n"),
+        ("def add(a, b):\n    return operator.add(a, b)\n", "import operator\n", "passed"),
+        ("START = 1\n\n\ndef add(a, b):\n    return sum((a, b), START)\n", "START = 0\n", "unverified"),
     ],
     ids=["an import", "a constant"],
 )
-def test_edits_outside_functions(project, wrong, right):
-    result = project.write({**STRONG, "calc.py": wrong}).fix(choosing("Answer: 1"))
-    assert (result.fixed_by, project.read("calc.py").startswith(right)) == ("search", True)
+def test_edits_outside_functions(project, wrong, right, status):
+    result = project.write({**STRONG, "calc.py": wrong}).fix(NO_MODEL, keep_best=True)
+    assert (result.status, project.read("calc.py").startswith(right)) == (status, True)
 
 
 def test_edits_that_hang_or_eat_memory_do_not_end_the_search(project):
@@ -118,7 +114,7 @@ def test_edits_that_hang_or_eat_memory_do_not_end_the_search(project):
             return seen[::50_000]
     """)
     tests = "from calc import halves\ndef test_it():\n    assert (halves(8), halves(5)) == ([8, 4, 2], [5, 2])\n"
-    result = project.write({"calc.py": code, "test_calc.py": tests}).fix(choosing("Answer: 1"), memory="256m")
+    result = project.write({"calc.py": code, "test_calc.py": tests}).fix(NO_MODEL, keep_best=True, memory="256m")
     assert (result.fixed_by, project.read("calc.py")) == ("search", code.replace("3", "2"))
 
 
@@ -127,7 +123,7 @@ def test_tests_in_several_files_and_classes(project):
         tests = (f"    def test_{a}(self):\n        assert add({a}, {b}) == {a + b}\n" for a, b in cases)
         return f"from calc import add\nclass TestAdd:\n{''.join(tests)}"
 
-    files = {"test_a.py": holding((1, 0), (2, 3)), "test_b.py": holding((4, 0), (5, 0), (6, 0), (7, -2))}
+    files = {"test_a.py": holding((1, 0), (2, 3)), "test_b.py": holding((4, 0), (5, 0), (6, 1), (7, -2))}
     result = project.write({"calc.py": WRONG, **files}).fix(Script())
     assert (result.fixed_by, project.read("calc.py"), project.requests) == ("search", RIGHT, [])
 
@@ -135,27 +131,8 @@ def test_tests_in_several_files_and_classes(project):
 def test_two_faults_are_mended_one_after_the_other(project):
     more = "from calc import low\ndef test_low():\n    assert (low(1, 2), low(5, 3), low(0, 9)) == (1, 3, 0)\n"
     project.write({**STRONG, "calc.py": f"{WRONG}def low(a, b):\n    return max(a, b)\n", "test_low.py": more})
-    assert project.fix(choosing("Answer: 1")).fixed_by == "search"
+    assert project.fix(NO_MODEL, keep_best=True).status == "unverified"
     assert project.read("calc.py") == f"{RIGHT}def low(a, b):\n    return min(a, b)\n"
-
-
-@pytest.mark.parametrize(("answer", "operator"), [("Answer: 2", "*"), ("I wonder.", "+"), ("Answer: 9", "+")])
-def test_weak_checks_are_named_and_the_model_chooses(project, answer, operator):
-    result = project.write(WEAK).fix(choosing(answer))
-    assert (result.fixed_by, result.attempts, result.weak_checks, len(project.requests)) == ("search", 0, True, 1)
-    assert project.read("calc.py") == WRONG.replace("-", operator)
-    assert "The checks are weak: different edits pass them: add(" in result.notes[0]
-
-
-def test_what_the_model_declines_it_then_writes_itself(project):
-    code = "def add(a, b):\n    return sum((a, b))\n"
-    result = project.write(WEAK).fix(choosing("**Answer: None**", code))
-    assert (result.fixed_by, result.attempts, result.weak_checks, project.read("calc.py")) == ("model", 1, False, code)
-
-
-def test_with_no_model_to_ask_the_warning_stands(project):
-    result = project.write(WEAK).fix([Scripted("no such key", status=401)])
-    assert (result.status, result.weak_checks, project.read("calc.py")) == ("passed", True, RIGHT)
 
 
 def test_it_mends_the_last_draft_at_no_attempt(project):
@@ -167,7 +144,7 @@ def test_it_mends_the_last_draft_at_no_attempt(project):
 
 def test_a_wrong_draft_is_not_bent_to_fit_weak_checks(project):
     prompt = "Write calc.py with add(a, b).\n\n>>> add(2, 2)\n4\n"
-    result = project.develop(prompt, Script([block(WRONG), block(RIGHT)], choose="Answer: 1"))
+    result = project.develop(prompt, Script([block(WRONG), block(RIGHT)]))
     assert (result.fixed_by, project.read("calc.py")) == ("model", RIGHT)
     assert searches(project)[0].passing
 
@@ -196,10 +173,10 @@ def test_a_found_edit_can_be_rejected_and_costs_no_attempt(project):
 
 
 def test_a_resumed_run_recalls_what_was_found(project):
-    stopped = project.write(WEAK).fix(choosing("Answer: 2"), autonomy="confirm", decider=Answers("stop"), search=True)
+    stopped = project.write(STRONG).fix(Script(), autonomy="confirm", decider=Answers("stop"), search=True)
     result = project.resume(Script(), decider=Answers("accept"))
-    assert (stopped.status, result.status, result.weak_checks, project.requests) == ("interrupted", "passed", True, [])
-    assert ([each.recalled for each in searches(project)], "a * b" in project.read("calc.py")) == ([False, True], True)
+    assert (stopped.status, result.status, project.requests) == ("interrupted", "passed", [])
+    assert ([each.recalled for each in searches(project)], project.read("calc.py")) == ([False, True], RIGHT)
 
 
 @pytest.mark.parametrize("search", [None, False])
@@ -216,8 +193,8 @@ def test_it_stops_when_its_time_is_up(project):
 
 
 def test_it_works_through_a_test_command(project):
-    result = project.write(STRONG).fix(choosing("Answer: 1"), test_command="python -m pytest -q", search_time=1)
-    assert (result.fixed_by, project.read("calc.py")) == ("search", RIGHT)
+    result = project.write(STRONG).fix(NO_MODEL, test_command="python -m pytest -q", keep_best=True)
+    assert (result.status, project.read("calc.py")) == ("unverified", RIGHT)
 
 
 def test_javascript(project):
@@ -229,5 +206,6 @@ def test_javascript(project):
         test("small", () => same(add(2, 3), 5));
         test("negative", () => same(add(7, -2), 5));
     """
-    result = project.write({"calc.js": code, "calc.test.js": tests}).fix(Script(), search_time=1)
-    assert (result.fixed_by, project.read("calc.js"), project.requests) == ("search", code.replace("-", "+"), [])
+    result = project.write({"calc.js": code, "calc.test.js": tests}).fix(NO_MODEL, keep_best=True)
+    assert (result.status, project.read("calc.js")) == ("unverified", code.replace("-", "+"))
+    assert "could not be compared" in result.message

@@ -45,4 +45,4 @@ class Mender(Protocol):
     """A remedy that costs no attempt. The loop asks an author that has one before each attempt, and after the last."""
 
     def mend(self, task: Task, history: History) -> Proposal | None:
-        """None, and at once, for a tree that it has seen before."""
+        """Return a fix, or None. A fix with `doubts` is only a suggestion. No tree is searched twice."""

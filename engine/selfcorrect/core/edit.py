@@ -27,12 +27,17 @@ class Edit:
     line: int
     """The line whose running makes it matter."""
     odds: float
-    """How usual the mistake is that it mends, from 0 to 1."""
+    """How usual the mistake is that it mends, from 0 to 1. More than 1 if it is no guess."""
     removes: bool = False
     function: Function | None = None
     """The outermost one whose body holds it."""
     suspicion: float = 1
     """Of its line."""
+
+    @property
+    def is_certain(self) -> bool:
+        """It follows from the code itself, as the import of an undefined name does."""
+        return self.odds > 1
 
     @property
     def promise(self) -> float:

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Literal, Protocol, runtime_checkable
 
@@ -23,16 +23,50 @@ _IF_IT_HANGS = 3
 
 
 @dataclass(frozen=True)
+class CallOutcome:
+    """What one call does with the original code and with the edit."""
+
+    call: str
+    source: Literal["failing", "passing", "doctest", "default", "nearby"]
+    """`failing` and `passing` calls are made by tests with that outcome before the edit."""
+    before: str
+    """Such as "returns 5", "raises KeyError" or "never returns". Empty if it is not known."""
+    after: str
+    traits: tuple[str, ...] = ()
+    """What kind of call it is, such as "with the default `width`"."""
+
+    @property
+    def is_changed(self) -> bool:
+        return self.before not in ("", self.after)
+
+
+@dataclass(frozen=True)
+class DoctestOutcome:
+    source: str
+    before: bool
+    """Whether it passes with the original code."""
+    after: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How an edited function behaves beside the original."""
+
+    outcomes: tuple[CallOutcome, ...] = ()
+    doctests: tuple[DoctestOutcome, ...] = ()
+    opaque: int = 0
+    """How many of the tests' calls could not be repeated or compared."""
+    missed: tuple[int, ...] = ()
+    """The lines of the edited function that the tests do not run."""
+
+
+@dataclass(frozen=True)
 class Trial:
     outcome: Literal["passed", "partial", "failed", "late", "unfit"]
     """`partial` mends the first failing test but not all. `unfit` cannot be tried in a batch."""
     mended: int = 0
-    calls: int | None = None
-    """With how many different arguments the tests call the edited function, if that is known."""
-    missed: tuple[int, ...] = ()
-    """Its lines that they do not run."""
-    answers: Mapping[str, str] = field(default_factory=dict)
-    """What it gives for calls near theirs."""
+    comparison: Comparison | None = None
+    """Only for an edit that was tried in a batch and passed."""
 
 
 @runtime_checkable
@@ -53,11 +87,15 @@ class Sieve:
     """Tests that pass, and that an edit may well break."""
     hangs: bool
 
-    def in_batch(self, edits: Sequence[Edit], seconds: float, grace: float, patience: float) -> dict[Edit, Trial]:
+    def in_batch(
+        self, edits: Sequence[Edit], seconds: float, grace: float, patience: float, *, compare_partial: bool = False
+    ) -> dict[Edit, Trial]:
         """As many as fit in `seconds`, and in `grace` after one passes. A test may take `patience` more than it did."""
         orders = {
             "sources": {path: self.tree.text(path) for path in {edit.path for edit in edits}},
             "edits": [asdict(edit) for edit in edits],
+            "frozen": list(self.contract.frozen),
+            "compare_partial": compare_partial,
             "failing": list(self.failing),
             "guards": list(self.guards),
             "seconds": seconds,

@@ -1,6 +1,6 @@
-"""When to search, and what to offer of what was found."""
+"""Decides when to search for a small edit, and turns what was found into a proposal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from selfcorrect.authors.base import Task
@@ -10,14 +10,12 @@ from selfcorrect.core.edit import applied
 from selfcorrect.core.events import Emit, Notice, Searched, Step
 from selfcorrect.core.proposal import History, Proposal
 from selfcorrect.core.steering import Journal
-from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import satisfies
 from selfcorrect.validator import Bench
 
-Chooser = Callable[[Task, History, Sequence[Tree]], Tree | None]
-"""Picks one of the trees that pass weak checks, or none."""
-
 _SHARE_FOR_A_DRAFT = 0.25
+_SHARE_BEFORE_GIVING_UP = 0.25
+"""An edit that passes is nearly always among the first. The rest of the time is for testing it against others."""
 
 
 @dataclass
@@ -25,47 +23,58 @@ class SearchAuthor:
     bench: Bench
     journal: Journal
     emit: Emit
-    choose: Chooser
     before_hunt: Callable[[], None]
     _searched: set[str] = field(default_factory=set)
 
     def mend(self, task: Task, history: History) -> Proposal | None:
+        """Propose an edit that passes. If the evidence for it is weak, the proposal has `doubts`."""
         tree = history.best.tree
         if tree.digest in self._searched or not _is_near(task, history):
             return None
         self._searched.add(tree.digest)
-        if not (found := self._findings(task, history)) or not found.options:
+        if not (found := self._findings(task, history)):
             return None
-        options = [applied(edits, tree) for edits in found.options]
+        if not found.options:
+            if found.rejection:
+                self.emit(Notice(f"Rejected a small edit that passes the checks: {found.rejection}."))
+            return None
+        edited = applied(found.options[0], tree)
         if not found.doubts:
-            return Proposal(options[0], "search")
+            return Proposal(edited, "search")
         if history.best.attempt:
             # A person's code is often one slip from right. A model's that passes so is likelier to have been lucky.
             self.emit(Notice("Set aside: the checks are too weak to show such an edit of a model's code right."))
             return None
-        weakness = f"The checks are weak: {'; '.join(found.doubts)}."
-        self.emit(Notice(weakness, warning=True))
-        if chosen := self.choose(task, history, options):
-            return Proposal(chosen, "search", doubts=(f"{weakness} Read the change, and add a test.",))
-        self.emit(Notice(f"The model declined what the search found:\n{options[0].diff_from(tree).rstrip()}"))
-        return None
+        weakness = f"A small edit passes the checks, but they do not show it right: {'; '.join(found.doubts)}."
+        self.emit(Notice(f"{weakness} It is kept as a suggestion."))
+        return Proposal(edited, "search", doubts=(weakness, f"To settle it, {found.advice}."))
 
     def _findings(self, task: Task, history: History) -> Findings | None:
-        seconds = task.contract.policy.settings.search_time * (_SHARE_FOR_A_DRAFT if history.best.attempt else 1)
+        allowed = task.contract.policy.settings.search_time
+        seconds = allowed * (_SHARE_FOR_A_DRAFT if history.best.attempt else 1)
+        subject = f"{history.best.tree.digest}, {seconds:g} s"
         # Recalled even if search is now off, or it would stand in the way of the replies after it.
-        recorded = self.journal.recall(key := f"search {FORMAT}: {history.best.tree.digest}, {seconds:g} s")
+        recorded = self._recall(subject)
         if not _is_wanted(task, history):
             return None
         self.emit(Step("Searching for a small edit"))
-        if recorded:
-            found = Findings.from_json(recorded["found"])
-        else:
+        if not (found := recorded):
             self.before_hunt()
-            found = Hunt(task, self.bench, min(seconds, self.bench.budget.seconds_left / 3)).run(history.best)
-            self.journal.note(key, {"found": found.to_json()})
+            seconds = min(seconds, self.bench.budget.seconds_left / 3)
+            found = Hunt(task, self.bench, seconds, allowed * _SHARE_BEFORE_GIVING_UP).run(history.best)
+            self.journal.note(f"search {FORMAT}: {subject}", {"found": found.to_json()})
         if found.tried:
-            self.emit(Searched(found.tried, len(found.options), found.seconds, found.is_complete, bool(recorded)))
+            passing = len(found.options) or int(bool(found.rejection))
+            self.emit(Searched(found.tried, passing, found.seconds, found.is_complete, bool(recorded)))
         return found
+
+    def _recall(self, subject: str) -> Findings | None:
+        """Edits in a record of format 1 were never compared with the original, so that search is done again."""
+        old = self.journal.recall(f"search 1: {subject}")
+        if old and not (found := Findings.from_json(old["found"])).options:
+            return found
+        recorded = self.journal.recall(f"search {FORMAT}: {subject}")
+        return Findings.from_json(recorded["found"]) if recorded else None
 
 
 def _is_near(task: Task, history: History) -> bool:

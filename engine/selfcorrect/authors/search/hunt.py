@@ -1,10 +1,10 @@
 """One search: an edit that makes the checks pass, or a few that each mend some of them."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from selfcorrect.authors.base import Task
-from selfcorrect.authors.search.doubts import Passing, doubts
+from selfcorrect.authors.search.evidence import SEVERAL_EDITS, Doubt, doubts
 from selfcorrect.authors.search.findings import Findings
 from selfcorrect.authors.search.places import Places
 from selfcorrect.authors.search.sifting import Sifting
@@ -13,40 +13,38 @@ from selfcorrect.core.proposal import Candidate
 from selfcorrect.validator import Bench
 
 _MOST_FAULTS = 3
+_MOST_DOUBTS = 2
 
 
-@dataclass
+@dataclass(frozen=True)
 class Hunt:
     task: Task
     bench: Bench
     seconds: float
-    _tried: int = 0
-    _is_complete: bool = True
-    _made: list[Edit] = field(default_factory=list)
+    give_up_after: float
+    """Seconds, if no edit has passed by then."""
 
     def run(self, candidate: Candidate) -> Findings:
-        started, options, reasons = time.monotonic(), list[Passing](), list[str]()
+        started, made, tried, spent, rejection = time.monotonic(), list[Edit](), 0, 0.0, ""
         for _ in range(_MOST_FAULTS):
             places = Places(self.task, candidate)
-            edits = places.edits()
-            sifting = Sifting(self.task, self.bench, candidate, places, edits, self.seconds)
+            sifting = Sifting(places, self.bench, self.seconds - spent, min(self.seconds, self.give_up_after) - spent)
             options, step = sifting.run()
-            tried = sum(trial.outcome != "unfit" for trial in sifting.trials.values())
-            self._tried, self._is_complete = self._tried + tried, tried == len(edits)
-            self.seconds = sifting.seconds_left
-            if options:
-                reasons += doubts(options, places)
-            if options or not step or self.seconds <= 0:
+            tried, spent = tried + sifting.tried, spent + sifting.elapsed
+            rejection = rejection or sifting.rejection
+            if options or not step or spent >= min(self.seconds, self.give_up_after):
                 break
-            self._made.append(step.edit)
-            reasons += doubts([step], places)
+            made.append(step.edit)
             candidate = step.candidate
-        if options and self._made:
-            reasons.append("it took several edits, each chosen for the tests that it mends")
+        reasons: list[Doubt] = []
+        if options:
+            reasons = [SEVERAL_EDITS] if made else list(doubts(options, places, sifting.untried))
         return Findings(
-            options=tuple((*self._made, each.edit) for each in options),
-            doubts=tuple(dict.fromkeys(reasons)) if options else (),
-            tried=self._tried,
+            options=tuple((*made, each.edit) for each in options),
+            doubts=tuple(each.reason for each in reasons[:_MOST_DOUBTS]),
+            tried=tried,
             seconds=round(time.monotonic() - started, 2),
-            is_complete=self._is_complete,
+            is_complete=not sifting.untried,
+            advice=reasons[0].advice if reasons else "",
+            rejection=rejection,
         )

@@ -4,11 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from selfcorrect.authors.base import Task
-from selfcorrect.authors.search.doubts import Passing, distinct
+from selfcorrect.authors.search.evidence import Passing, distinct, regression
 from selfcorrect.authors.search.places import Places
 from selfcorrect.core.edit import Edit
-from selfcorrect.core.proposal import Candidate
 from selfcorrect.validator import Bench
 from selfcorrect.validator.judge import rehearse
 from selfcorrect.validator.trials import Sieve, Trial
@@ -17,29 +15,40 @@ _MOST_OPTIONS = 4
 _ENOUGH = 6
 _BATCH = 600
 _SLOWER_ALONE = 15
+_UNTRIED = Trial("unfit")
 _ROUNDS = ((0.01, None), (0.2, 12), (2.0, 2))
 """The seconds that an edit may add to a test, and how many edits get them. Most that need more never end."""
 
 
 class Sifting:
-    def __init__(
-        self, task: Task, bench: Bench, candidate: Candidate, places: Places, edits: Sequence[Edit], seconds: float
-    ) -> None:
-        self._task, self._bench, self._candidate, self._seconds = task, bench, candidate, seconds
+    def __init__(self, places: Places, bench: Bench, seconds: float, give_up_after: float) -> None:
+        self._task, self._bench, self._candidate = places.task, bench, places.candidate
+        edits = places.edits()
         self._sieve = Sieve(
-            candidate.tree, task.contract, bench, places.failing, places.guards(edits), places.is_cut_short
+            self._candidate.tree, self._task.contract, bench, places.failing, places.guards(edits), places.is_cut_short
         )
         self._edits = sorted(edits, key=lambda edit: -edit.promise / (1 if edit.function else _SLOWER_ALONE))
+        self._seconds, self._give_up_after = seconds, give_up_after
         self._started = time.monotonic()
-        self._deadline = self._started + seconds
+        self._deadline = self._started + give_up_after
         self._passing: list[Passing] = []
         self._step: Passing | None = None
         self._judged: set[Edit] = set()
         self.trials: dict[Edit, Trial] = {}
+        self.rejection = ""
+        """What the first edit that passed and was rejected would have broken."""
 
     @property
-    def seconds_left(self) -> float:
-        return self._started + self._seconds - time.monotonic()
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def tried(self) -> int:
+        return sum(trial.outcome != "unfit" for trial in self.trials.values())
+
+    @property
+    def untried(self) -> list[Edit]:
+        return [edit for edit in self._edits if self.trials.get(edit, _UNTRIED) == _UNTRIED]
 
     def run(self) -> tuple[list[Passing], Passing | None]:
         """The different edits that pass, the best first; failing that, the one that comes nearest."""
@@ -60,49 +69,66 @@ class Sifting:
     def _is_over(self) -> bool:
         """Half of the time is kept for a second fault, once there is a sign of one."""
         has_step = any(trial.outcome == "partial" for trial in self.trials.values())
-        if has_step and not self._passing and self.seconds_left < self._seconds / 2 and self._nearest():
+        if has_step and not self._passing and self.elapsed > self._give_up_after / 2 and self._nearest():
             return True
-        return time.monotonic() > self._deadline or len(self._passing) >= _ENOUGH
+        # Without a batch nothing can be compared, so more edits would add no evidence.
+        is_settled = len(self._passing) >= (_ENOUGH if self._sieve.can_batch else 1)
+        is_certain = any(each.edit.is_certain for each in self._passing)
+        return is_settled or is_certain or time.monotonic() > self._deadline
 
     @property
     def _grace(self) -> float:
         """How long to look for a rival of the first edit that passes."""
-        return self._seconds / 5
+        return self._seconds / 4
 
     def _sift(self, waiting: Sequence[Edit], patience: float) -> set[Edit]:
         def is_quick(edit: Edit) -> bool:
-            return bool(edit.function) and self._sieve.can_batch and self.trials.get(edit) != Trial("unfit")
+            return bool(edit.function) and self._sieve.can_batch and self.trials.get(edit) != _UNTRIED
 
         left = self._deadline - time.monotonic()
         if is_quick(first := waiting[0]):
             batch = [edit for edit in waiting[: max(_BATCH, len(self.trials))] if is_quick(edit)]
-            trials = self._sieve.in_batch(batch, min(left, self._seconds / 2), self._grace, patience)
+            trials = self._sieve.in_batch(batch, left, self._grace, patience)
         else:
             trials = {first: self._sieve.alone(first)}
         self.trials |= trials
         return {edit for edit, trial in trials.items() if trial.outcome != "unfit"}
 
     def _judge(self) -> None:
-        """Each edit that came through faces all the checks. The first does so even if the time is up."""
+        """Run all the checks on each edit that passed its trial. The first gets them even if the time is up."""
         fresh = [edit for edit, trial in self.trials.items() if trial.outcome == "passed" and edit not in self._judged]
-        started = time.monotonic()
-        for edit in sorted(fresh, key=lambda edit: -edit.promise):
-            is_late = bool(self._judged) and time.monotonic() > max(started + self._grace, self._deadline)
+        for edit in sorted(fresh, key=lambda edit: (edit.removes, -edit.promise)):
             self._judged.add(edit)
-            if is_late or any(each.agrees_with(edit, self.trials[edit]) for each in self._passing):
+            twin = next((each for each in self._passing if each.agrees_with(self.trials[edit])), None)
+            if self._is_rejected(edit) or (twin and not _reaches_more(self.trials[edit], twin.trial)):
                 continue
-            if (judged := self._rehearsed(edit)) and judged.candidate.verdict.passed:
-                self._deadline = min(self._deadline, time.monotonic() + self._grace)
+            if self._passing and self.elapsed > self._seconds:
+                del self.trials[edit]  # it may be a rival, so it counts as untried
+            elif (judged := self._rehearsed(edit)) and judged.candidate.verdict.passed:
+                if not self._passing:
+                    self._deadline = min(self._started + self._seconds, time.monotonic() + self._grace)
+                if twin:  # of two edits that behave alike, keep the one that leaves no dead code
+                    self._passing.remove(twin)
+                    judged = replace(judged, edit=replace(edit, odds=twin.edit.odds, suspicion=twin.edit.suspicion))
                 self._passing.append(judged)
             elif judged and self._is_nearer(judged):
                 self._step = judged
 
+    def _is_rejected(self, edit: Edit) -> bool:
+        trial = self.trials[edit]
+        harm = trial.comparison and regression(trial.comparison)
+        if harm and trial.outcome == "passed":
+            self.rejection = self.rejection or f"at {edit.path}:{edit.line}, {harm}"
+        return bool(harm)
+
     def _nearest(self) -> Passing | None:
         partial = [edit for edit, trial in self.trials.items() if trial.outcome == "partial" and not edit.removes]
         for edit in sorted(partial, key=lambda edit: (-self.trials[edit].mended, -edit.promise))[:2]:
-            if edit not in self._judged and not self._step and self.seconds_left > 0:
+            if edit not in self._judged and not self._step and time.monotonic() < self._deadline:
                 self._judged.add(edit)
-                if (judged := self._rehearsed(edit)) and self._is_nearer(judged):
+                if edit.function and self._sieve.can_batch:
+                    self.trials |= self._sieve.in_batch([edit], self._grace, 0, _ROUNDS[1][0], compare_partial=True)
+                if not self._is_rejected(edit) and (judged := self._rehearsed(edit)) and self._is_nearer(judged):
                     self._step = judged
         return self._step
 
@@ -117,3 +143,7 @@ class Sifting:
             return None
         verdict = rehearse(tree, self._task.contract, self._bench)
         return Passing(edit, self.trials[edit], replace(self._candidate, tree=tree, verdict=verdict))
+
+
+def _reaches_more(one: Trial, other: Trial) -> bool:
+    return bool(one.comparison and other.comparison and {*one.comparison.missed} < {*other.comparison.missed})

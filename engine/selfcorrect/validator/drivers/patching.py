@@ -16,13 +16,19 @@ Patch = list[tuple[FunctionType, CodeType]]
 
 
 class Patcher:
-    def __init__(self, sources: dict[str, str]) -> None:
+    def __init__(self, sources: dict[str, str], frozen: list[str]) -> None:
         self._sources = sources
         self._live = defaultdict[tuple[str, int, str], list[FunctionType]](list)
         files = {os.path.abspath(path) for path in sources}
+        root, tests = os.getcwd() + os.sep, {os.path.abspath(path) for path in frozen}
+        self.functions: list[FunctionType] = []
+        """All that are loaded from the project, without those of its tests."""
         for each in gc.get_objects():
-            if type(each) is FunctionType and (code := each.__code__).co_filename in files:
-                self._live[code.co_filename, code.co_firstlineno, code.co_name].append(each)
+            if type(each) is FunctionType and (code := each.__code__).co_filename.startswith(root):
+                if code.co_filename not in tests:
+                    self.functions.append(each)
+                if code.co_filename in files:
+                    self._live[key_of(code)].append(each)
         self._originals: dict[tuple[str, int], list[CodeType]] = {}
 
     def patch(self, edit: dict[str, Any]) -> Patch:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from .forks import Ended, Limit, Say, forked
 from .patching import Patch, Patcher, apply
-from .probing import examine
+from .probing import Prober
 from .state import fingerprint
 from .witness import Journal
 
@@ -32,7 +32,8 @@ class Trials:
     def __init__(self, orders: dict[str, Any], run: RunTest, known: Mapping[str, object]) -> None:
         """`known` has each test in order, with the values that it is given."""
         self._orders, self._run, self._known, self._journal = orders, run, known, Journal()
-        self._patcher = Patcher(orders["sources"])
+        self._patcher = Patcher(orders["sources"], orders["frozen"])
+        self._prober = Prober(self._patcher.functions, run, orders["memory"])
         gc.freeze()  # or every fork would copy the pages that its collections touch
         self._limits: dict[str, Limit] = {}
         self._stateless: set[str] = set()
@@ -94,17 +95,16 @@ class Trials:
             return {"outcome": "late" if ended.is_late else "failed"}
         if sum(self._tests(patch, self._guards).said) < len(self._guards):
             return {"outcome": "failed"}
-        if (mended := sum(ended.said)) < len(self._failing):
-            return {"outcome": "late" if ended.is_late else "partial", "mended": mended}
-        tests = [*self._failing, *self._guards]
+        mended = [test for test, passed in zip(self._failing, ended.said) if passed]
+        if len(mended) == len(self._failing):
+            return {"outcome": "passed", "comparison": self._compared(patch, mended)}
+        outcome = {"outcome": "late" if ended.is_late else "partial", "mended": len(mended)}
+        return {**outcome, "comparison": self._compared(patch, mended)} if self._orders["compare_partial"] else outcome
 
-        def work(say: Say) -> None:
-            apply(patch)
-            examine(patch[0][0], lambda: [self._run(test) for test in tests], say)
-
-        limit = Limit(1 + 5 * sum(self._limits[test].processor for test in self._failing), 10)
-        facts = {key: value for each in forked(work, limit, self._orders["memory"]).said for key, value in each.items()}
-        return {"outcome": "passed", **facts}
+    def _compared(self, patch: Patch, mended: Sequence[str]) -> dict[str, Any] | None:
+        tests = {**dict.fromkeys(mended, "failing"), **dict.fromkeys(self._guards, "passing")}
+        limit = Limit(2 + 5 * sum(self._limits[test].processor for test in mended), 10)
+        return self._prober.compare(patch, tests, limit) or None
 
     def _tests(self, patch: Patch, tests: Sequence[str]) -> Ended:
         """Whether each passes. A failure ends it, unless it is one of the failing tests after the first."""

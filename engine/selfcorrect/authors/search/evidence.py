@@ -1,0 +1,192 @@
+"""Judges an edit that passes the checks: rejected, weak or strong.
+
+Of thousands of edits, some pass by luck. An edit is rejected if it breaks what worked, and weak if there is any doubt.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from selfcorrect.authors.search.places import Places
+from selfcorrect.core.edit import Edit
+from selfcorrect.core.proposal import Candidate
+from selfcorrect.core.text import clip, plural
+from selfcorrect.validator.trials import CallOutcome, Comparison, Trial
+
+_ENOUGH_CORRECTED = 3
+"""Inputs with a known answer that the edit corrects. The search fits the edit to one, and luck may give another."""
+_LEAST_CORRECTED = 2
+"""Enough only for an edit that has no rival, in a function with at least `_WELL_TESTED` inputs."""
+_WELL_TESTED = 5
+_LEAST_UNTESTED = 5
+"""Inputs beyond the tests' own on which two versions must be compared."""
+_LIKELIER = 1.3
+"""How many times likelier than a rival an edit must be, if it corrects enough inputs."""
+_FAR_LIKELIER = 4
+_LEEWAY = 1.5
+_MOST_NEW_ERRORS = 0.1
+"""As a share of the nearby inputs. A few of them are always invalid."""
+_TESTED = ("failing", "passing")
+_READ_IT = "read the patch, and apply it if it is right"
+
+
+class Doubt(NamedTuple):
+    reason: str
+    advice: str
+    """What would settle it."""
+
+
+SEVERAL_EDITS = Doubt("it took several edits, each chosen for the tests that it mends", _READ_IT)
+
+
+@dataclass(frozen=True)
+class Passing:
+    edit: Edit
+    trial: Trial
+    candidate: Candidate
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        """The least is the best."""
+        return self.edit.removes, -self.edit.promise
+
+    def agrees_with(self, other: Trial) -> bool:
+        """Whether the two edits were compared on enough inputs, and gave the same on all."""
+        pairs = _shared(self.trial, other)
+        untested = sum(mine.source not in _TESTED for mine, _ in pairs)
+        return untested >= _LEAST_UNTESTED and all(mine.after == theirs.after for mine, theirs in pairs)
+
+
+def distinct(passing: Sequence[Passing]) -> list[Passing]:
+    kept: list[Passing] = []
+    for each in passing:
+        if not any(other.agrees_with(each.trial) for other in kept):
+            kept.append(each)
+    return kept
+
+
+def regression(comparison: Comparison) -> str | None:
+    """Describe something that worked with the original code and does not with the edit, if there is any."""
+    for doctest in comparison.doctests:
+        if doctest.before and not doctest.after:
+            return f"it breaks the doctest {clip(doctest.source, 160)}"
+    tested = [each for each in comparison.outcomes if each.source in _TESTED]
+    # Code that is wrong on most of the tests' inputs says little about what other inputs should give.
+    is_mostly_right = 2 * sum(each.is_changed for each in tested) < len(tested)
+    broken = [each for each in tested if each.source == "passing" and each.is_changed]
+    broken += [each for each in _new_errors(comparison) if each.source == "default" or is_mostly_right]
+    return _change(_shortest(broken)) if broken else None
+
+
+def doubts(options: Sequence[Passing], places: Places, untried: Sequence[Edit]) -> Iterator[Doubt]:
+    """Give every reason why the first of the options may be wrong. With none, the evidence is strong."""
+    best, *rivals = options
+    edit, comparison = best.edit, best.trial.comparison
+    if edit.is_certain:
+        return
+    if not comparison or not comparison.outcomes:
+        yield Doubt("its behaviour could not be compared with that of the original code", _READ_IT)
+        return
+    corrected = _corrected(comparison)
+    is_confirmed = len(corrected) >= _ENOUGH_CORRECTED
+    margin = _LIKELIER if is_confirmed else _FAR_LIKELIER
+    if close := [each for each in rivals if not is_confirmed or _competes(each.edit, edit, margin)]:
+        yield _ambiguity(best, close[0])
+    yield from _too_few(comparison, corrected)
+    yield from _untested_changes(comparison, corrected)
+    if failing := [each.source for each in comparison.doctests if not each.after]:
+        yield Doubt(f"the doctest {clip(failing[0], 160)} still fails", "correct that doctest, or add it as a test")
+    before, after = (each.tree.text(edit.path) for each in (places.candidate, best.candidate))
+    dead = [line for line in comparison.missed if places.runners(edit.path, line)]
+    if dead and before.count("\n") == after.count("\n"):
+        place = f"{edit.path}:{dead[0]}"
+        yield Doubt(f"with the edit, no test reaches {place} any more", f"add a test that needs {place}")
+    if any(_competes(each, edit, margin) for each in untried):
+        yield Doubt("edits that are about as likely were not tried", f"raise --search-time, or {_READ_IT}")
+
+
+def _competes(rival: Edit, edit: Edit, margin: float) -> bool:
+    return rival.promise * margin > edit.promise
+
+
+def _corrected(comparison: Comparison) -> list[CallOutcome]:
+    """The calls with a known answer that the original code got wrong."""
+    has_mended_doctest = any(each.after and not each.before for each in comparison.doctests)
+    sources = ("failing", "doctest") if has_mended_doctest else ("failing",)
+    return [each for each in comparison.outcomes if each.source in sources and each.is_changed]
+
+
+def _too_few(comparison: Comparison, corrected: Sequence[CallOutcome]) -> Iterator[Doubt]:
+    untested = [each for each in comparison.outcomes if each.source not in _TESTED]
+    if comparison.opaque:
+        yield Doubt(f"{plural(comparison.opaque, 'call')} in the tests could not be compared", _READ_IT)
+    elif len(corrected) < (_LEAST_CORRECTED if _is_in_proportion(comparison) else _ENOUGH_CORRECTED):
+        changed = [each for each in untested if each.is_changed and each.source != "doctest"]
+        advice = _testing(_shortest(changed)) if changed else "add tests of other inputs that show the bug"
+        yield Doubt(f"it corrects only {plural(len(corrected), 'tested input')}", advice)
+    elif len(untested) < _LEAST_UNTESTED:
+        yield Doubt("it could not be tried on inputs near those of the tests", _READ_IT)
+
+
+def _is_in_proportion(comparison: Comparison) -> bool:
+    """Whether the tests try many inputs, and the edit changes no greater share of other inputs than of theirs."""
+    tested = [each.is_changed for each in comparison.outcomes if each.source in _TESTED]
+    nearby = [each.is_changed for each in comparison.outcomes if each.source == "nearby" and each.before]
+    return len(tested) >= _WELL_TESTED and bool(nearby) and fmean(nearby) <= _LEEWAY * fmean(tested)
+
+
+def _untested_changes(comparison: Comparison, corrected: Sequence[CallOutcome]) -> Iterator[Doubt]:
+    """The edit may change only the kinds of call that the failing tests show to be wrong."""
+    untested = [each for each in comparison.outcomes if each.source in ("default", "nearby")]
+    changed = [each for each in untested if each.is_changed]
+    shown = {trait for each in corrected for trait in each.traits}
+    unlike = [each for each in changed if not shown.issuperset(each.traits)]
+    if not any(_returns(each.before) for each in corrected):
+        # The tests show only that it crashed, so what it did return was never shown to be wrong.
+        unlike += [each for each in changed if _returns(each.before)]
+    if len(errors := _new_errors(comparison)) > _MOST_NEW_ERRORS * len(untested):
+        unlike += errors
+    if unlike:
+        yield Doubt(f"{_change(_shortest(unlike))}, which no test asks for", _testing(_shortest(unlike)))
+
+
+def _new_errors(comparison: Comparison) -> list[CallOutcome]:
+    """Untested calls that returned a value and now raise or hang, in a way that no failing test asks for."""
+    wanted = {each.after for each in comparison.outcomes if each.source == "failing" and each.is_changed}
+    untested = (each for each in comparison.outcomes if each.source in ("default", "nearby"))
+    return [each for each in untested if _returns(each.before) and not (_returns(each.after) or each.after in wanted)]
+
+
+def _ambiguity(best: Passing, rival: Passing) -> Doubt:
+    differing = {mine: theirs for mine, theirs in _shared(best.trial, rival.trial) if mine.after != theirs.after}
+    if not differing:
+        return Doubt(f"a different edit, at {rival.edit.path}:{rival.edit.line}, passes too", _READ_IT)
+    mine = _shortest(list(differing))
+    one, other = (clip(each.after, 80) for each in (mine, differing[mine]))
+    reason = f"different edits pass, and {clip(mine.call, 160)} {one} with this one but {other} with another"
+    return Doubt(reason, _testing(mine))
+
+
+def _shared(one: Trial, other: Trial) -> list[tuple[CallOutcome, CallOutcome]]:
+    if not one.comparison or not other.comparison:
+        return []
+    theirs = {each.call: each for each in other.comparison.outcomes}
+    return [(each, theirs[each.call]) for each in one.comparison.outcomes if each.call in theirs]
+
+
+def _returns(answer: str) -> bool:
+    return answer.startswith("returns ")
+
+
+def _shortest(outcomes: Sequence[CallOutcome]) -> CallOutcome:
+    return min(outcomes, key=lambda each: len(each.call))
+
+
+def _change(outcome: CallOutcome) -> str:
+    call, before, after = clip(outcome.call, 160), clip(outcome.before, 80), clip(outcome.after, 80)
+    return f"{call} {after} with the edit but {before} without it"
+
+
+def _testing(outcome: CallOutcome) -> str:
+    return f"add a test of {clip(outcome.call, 160)}"
