@@ -103,7 +103,7 @@ SPLIT = """
     def first(items, most=None):
         '''{doc}'''
         if most is not None:
-            if int(most) == 0:
+            if not int(most):
                 return [items]
         return [list(items)]
 """
@@ -147,11 +147,13 @@ def test_an_edit_that_changes_what_worked_is_rejected(project, monkeypatch, file
             ["add(2, 3) == 5"],
         ),
         (
-            "class Sum:\n    def __init__(self, a):\n        self.a = a\n    def add(self, b):\n        return self.a - b\n",
+            "class Sum:\n    def __init__(self, a):\n        self.a = a\n"
+            "    def add(self, b):\n        return self.a - b\n",
             ["Sum(2).add(3) == 5", "Sum(7).add(1) == 8", "Sum(4).add(9) == 13"],
         ),
         (
-            "def _add(a, b):\n    return a - b\ndef sums(items, step=1):\n    for a in items:\n        yield _add(a, step)\n",
+            "def _add(a, b):\n    return a - b\ndef sums(items, step=1):\n"
+            "    for a in items:\n        yield _add(a, step)\n",
             ["list(sums([1, 5])) == [2, 6]", "list(sums([3], 4)) == [7]", "list(sums([9], step=2)) == [11]"],
         ),
     ],
