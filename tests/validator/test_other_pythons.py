@@ -14,7 +14,11 @@ from selfcorrect_sandboxes import find_program
 from tests.support.docker import require_docker
 from tests.support.needs import missing
 from tests.support.project import Script
-from tests.support.samples import BROKEN, PROMPT, RIGHT, WRONG
+from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WRONG
+
+# Enough inputs for the search to write its edit.
+WELL_TESTED = {"calc.py": WRONG, "test_calc.py": f"{TESTS}    assert (add(7, 1), add(4, 9)) == (8, 13)\n"}
+EXAMPLES = {"calc.py": WRONG, "prompt.md": f"{PROMPT}>>> add(7, 1)\n8\n>>> add(4, 9)\n13\n"}
 
 
 def python(version):
@@ -28,7 +32,7 @@ def searched(project, files):
     return result.fixed_by, project.read("calc.py")
 
 
-@pytest.mark.parametrize("checks", [BROKEN, {"calc.py": WRONG, "prompt.md": PROMPT}], ids=["tests", "examples"])
+@pytest.mark.parametrize("checks", [WELL_TESTED, EXAMPLES], ids=["tests", "examples"])
 def test_the_oldest_python_and_pytest_are_checked_and_searched(project, checks):
     python("3.9")
     oldest = {"pyproject.toml": "project.requires-python = '==3.9.*'", "requirements.txt": "pytest==5.4.3"}
@@ -38,7 +42,7 @@ def test_the_oldest_python_and_pytest_are_checked_and_searched(project, checks):
 @pytest.mark.parametrize(("packages", "options"), [("pytest==7.1.3", "--strict-config"), ("pytest-xdist", "-n 2")])
 def test_so_is_a_project_with_a_pytest_of_its_own(project, packages, options):
     own = {"requirements.txt": packages, "pytest.ini": f"[pytest]\naddopts = {options}"}
-    assert searched(project, BROKEN | own) == ("search", RIGHT)
+    assert searched(project, WELL_TESTED | own) == ("search", RIGHT)
 
 
 @pytest.mark.parametrize("option", ["--pdb", "--sw", "-p no:junitxml", "-p no:cacheprovider --strict-config"])
@@ -62,7 +66,7 @@ def test_a_django_project_has_its_settings_and_a_database(project):
             class Items(TestCase):
                 def test_sum(self):
                     Item.objects.create(n=add(2, 3))
-                    self.assertEqual((Item.objects.get().n, add(7, 1)), (5, 8))
+                    self.assertEqual((Item.objects.get().n, add(7, 1), add(4, 9)), (5, 8, 13))
         """,
     }
     assert searched(project, files) == ("search", RIGHT)
@@ -95,4 +99,4 @@ def test_newer_syntax_blinds_no_guard(line):
 def test_newer_syntax_is_searched(project):
     project.sandbox = require_docker().kind
     code = 'type N = int\ndef add[T](a: T, b: T) -> N:\n    print(f"{"é"}"); return a - b\n'
-    assert searched(project, BROKEN | {"calc.py": code}) == ("search", code.replace("a - b", "a + b"))
+    assert searched(project, WELL_TESTED | {"calc.py": code}) == ("search", code.replace("a - b", "a + b"))

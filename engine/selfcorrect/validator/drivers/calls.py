@@ -75,7 +75,7 @@ def is_default(parameter: inspect.Parameter, value: object) -> bool:
 
 def show_call(function: FunctionType, arguments: Mapping[str, Any]) -> str:
     """The call as a programmer would write it, or "" if it cannot be shown."""
-    parts = []
+    parts: list[str] = []
     try:
         for name, parameter in signature(function).parameters.items():
             if parameter.kind == parameter.VAR_POSITIONAL:

@@ -262,7 +262,7 @@ def _unpickled(pickled: str) -> Call | None:
 
 def _borrowing(caller: FunctionType, given: Mapping[str, Any]) -> dict[str, Any] | None:
     """Arguments for a caller: its defaults, and for the rest those given to its callee under the same name."""
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for name, parameter in signature(caller).parameters.items():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             arguments[name] = () if parameter.kind == parameter.VAR_POSITIONAL else {}
