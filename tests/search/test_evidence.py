@@ -59,6 +59,7 @@ def notices(project):
     ("files", "said"),
     [
         (ONE_INPUT, "To settle it, add a test of total("),
+        (with_tests(WRONG, "add(2, 2) == 4", "add(3, 1.5) == add(1.5, 3) == 4.5"), "different edits pass"),
         (WRONG_GUARD, "corrects only 1 tested input"),
         (
             {**WRONG_GUARD, "test_report.py": dedent(WRONG_GUARD["test_report.py"]) + MORE_EMPTY_REPORTS},
@@ -90,7 +91,17 @@ def notices(project):
             "the doctest add(9, 9) still fails",
         ),
     ],
-    ids=["one input", "guard", "untested option", "rivals", "only crashes", "uncopyable", "side effect", "doctest"],
+    ids=[
+        "one input",
+        "special inputs",
+        "guard",
+        "untested option",
+        "rivals",
+        "only crashes",
+        "uncopyable",
+        "side effect",
+        "doctest",
+    ],
 )
 def test_a_weak_edit_is_not_written_when_the_model_cannot_be_asked(project, files, said):
     before = project.write(files).files()

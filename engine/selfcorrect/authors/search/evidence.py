@@ -3,6 +3,7 @@
 Of thousands of edits, some pass by luck. An edit is rejected if it breaks what worked, and weak if there is any doubt.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -21,12 +22,15 @@ _LEAST_CORRECTED = 2
 _WELL_TESTED = 5
 _LEAST_UNTESTED = 5
 """Inputs beyond the tests' own on which two versions must be compared."""
-_LIKELIER = 1.3
-"""How many times likelier than a rival an edit must be, if it corrects enough inputs."""
 _FAR_LIKELIER = 4
+"""A rival that is this many times less likely does not count against an edit that corrects enough inputs."""
+_LIKELIER = 1.3
+"""The same, for a rival that differs from it on at most `_SMALL_SHARE` of the inputs."""
+_SMALL_SHARE = 0.25
 _LEEWAY = 1.5
 _MOST_NEW_ERRORS = 0.1
 """As a share of the nearby inputs. A few of them are always invalid."""
+_WHOLE_FLOAT = re.compile(r"(?<=\d)\.0$")
 _TESTED = ("failing", "passing")
 _READ_IT = "read the patch, and apply it if it is right"
 
@@ -55,7 +59,7 @@ class Passing:
         """Whether the two edits were compared on enough inputs, and gave the same on all."""
         pairs = _shared(self.trial, other)
         untested = sum(mine.source not in _TESTED for mine, _ in pairs)
-        return untested >= _LEAST_UNTESTED and all(mine.after == theirs.after for mine, theirs in pairs)
+        return untested >= _LEAST_UNTESTED and not any(_differ(*pair) for pair in pairs)
 
 
 def distinct(passing: Sequence[Passing]) -> list[Passing]:
@@ -89,9 +93,7 @@ def doubts(options: Sequence[Passing], places: Places, untried: Sequence[Edit]) 
         yield Doubt("its behaviour could not be compared with that of the original code", _READ_IT)
         return
     corrected = _corrected(comparison)
-    is_confirmed = len(corrected) >= _ENOUGH_CORRECTED
-    margin = _LIKELIER if is_confirmed else _FAR_LIKELIER
-    if close := [each for each in rivals if not is_confirmed or _competes(each.edit, edit, margin)]:
+    if close := [each for each in rivals if len(corrected) < _ENOUGH_CORRECTED or _competes(each, best)]:
         yield _ambiguity(best, close[0])
     yield from _too_few(comparison, corrected)
     yield from _untested_changes(comparison, corrected)
@@ -102,12 +104,17 @@ def doubts(options: Sequence[Passing], places: Places, untried: Sequence[Edit]) 
     if dead and before.count("\n") == after.count("\n"):
         place = f"{edit.path}:{dead[0]}"
         yield Doubt(f"with the edit, no test reaches {place} any more", f"add a test that needs {place}")
-    if any(_competes(each, edit, margin) for each in untried):
+    if any(each.promise * _FAR_LIKELIER > edit.promise for each in untried):
         yield Doubt("edits that are about as likely were not tried", f"raise --search-time, or {_READ_IT}")
 
 
-def _competes(rival: Edit, edit: Edit, margin: float) -> bool:
-    return rival.promise * margin > edit.promise
+def _competes(rival: Passing, best: Passing) -> bool:
+    if rival.trial.comparison and not all(each.after for each in rival.trial.comparison.doctests):
+        return False
+    # Tests that cannot tell apart two edits which differ on many inputs are not typical of those inputs.
+    differences = [_differ(*pair) for pair in _shared(best.trial, rival.trial)]
+    margin = _LIKELIER if differences and fmean(differences) <= _SMALL_SHARE else _FAR_LIKELIER
+    return rival.edit.promise * margin > best.edit.promise
 
 
 def _corrected(comparison: Comparison) -> list[CallOutcome]:
@@ -159,7 +166,7 @@ def _new_errors(comparison: Comparison) -> list[CallOutcome]:
 
 
 def _ambiguity(best: Passing, rival: Passing) -> Doubt:
-    differing = {mine: theirs for mine, theirs in _shared(best.trial, rival.trial) if mine.after != theirs.after}
+    differing = {mine: theirs for mine, theirs in _shared(best.trial, rival.trial) if _differ(mine, theirs)}
     if not differing:
         return Doubt(f"a different edit, at {rival.edit.path}:{rival.edit.line}, passes too", _READ_IT)
     mine = _shortest(list(differing))
@@ -173,6 +180,11 @@ def _shared(one: Trial, other: Trial) -> list[tuple[CallOutcome, CallOutcome]]:
         return []
     theirs = {each.call: each for each in other.comparison.outcomes}
     return [(each, theirs[each.call]) for each in one.comparison.outcomes if each.call in theirs]
+
+
+def _differ(one: CallOutcome, other: CallOutcome) -> bool:
+    """Whether two edits give different results. No test could tell 5 from 5.0."""
+    return _WHOLE_FLOAT.sub("", one.after) != _WHOLE_FLOAT.sub("", other.after)
 
 
 def _returns(answer: str) -> bool:

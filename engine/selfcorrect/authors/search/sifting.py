@@ -4,14 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from selfcorrect.authors.search.evidence import Passing, distinct, regression
+from selfcorrect.authors.search.evidence import Passing, distinct, doubts, regression
 from selfcorrect.authors.search.places import Places
 from selfcorrect.core.edit import Edit
 from selfcorrect.validator import Bench
 from selfcorrect.validator.judge import rehearse
 from selfcorrect.validator.trials import Sieve, Trial
 
-_MOST_OPTIONS = 4
 _ENOUGH = 6
 _BATCH = 600
 _SLOWER_ALONE = 15
@@ -23,7 +22,7 @@ _ROUNDS = ((0.01, None), (0.2, 12), (2.0, 2))
 class Sifting:
     def __init__(self, places: Places, bench: Bench, seconds: float, give_up_after: float) -> None:
         self._task, self._bench, self._candidate = places.task, bench, places.candidate
-        edits = places.edits()
+        self._places, edits = places, places.edits()
         self._sieve = Sieve(
             self._candidate.tree, self._task.contract, bench, places.failing, places.guards(edits), places.is_cut_short
         )
@@ -59,12 +58,26 @@ class Sifting:
                 done = self._sift(waiting, patience)
                 waiting = [edit for edit in waiting if edit not in done]
                 self._judge()
+                if time.monotonic() > self._deadline and self._lacks_only_time():
+                    self._extend()
             if self._passing:
-                return distinct(sorted(self._passing, key=lambda each: each.rank))[:_MOST_OPTIONS], None
+                return self._options(), None
             waiting = [edit for edit, trial in self.trials.items() if trial.outcome == "late"]
             if step := self._nearest():
                 return [], step
         return [], None
+
+    def _options(self) -> list[Passing]:
+        return distinct(sorted(self._passing, key=lambda each: each.rank))
+
+    def _lacks_only_time(self) -> bool:
+        """Whether the best edit would be strong, if its likely rivals had all been tried."""
+        if not (options := self._options()):
+            return False
+        return not any(doubts(options, self._places, ())) and any(doubts(options, self._places, self.untried))
+
+    def _extend(self) -> None:
+        self._deadline = min(self._started + self._seconds, time.monotonic() + self._grace)
 
     def _is_over(self) -> bool:
         """Half of the time is kept for a second fault, once there is a sign of one."""
@@ -106,7 +119,7 @@ class Sifting:
                 del self.trials[edit]  # it may be a rival, so it counts as untried
             elif (judged := self._rehearsed(edit)) and judged.candidate.verdict.passed:
                 if not self._passing:
-                    self._deadline = min(self._started + self._seconds, time.monotonic() + self._grace)
+                    self._extend()
                 if twin:  # of two edits that behave alike, keep the one that leaves no dead code
                     self._passing.remove(twin)
                     judged = replace(judged, edit=replace(edit, odds=twin.edit.odds, suspicion=twin.edit.suspicion))

@@ -202,7 +202,7 @@ class Prober:
                 effects.clear()
                 started = time.process_time()
                 # An original that hangs on the tests' inputs is not waited for each time.
-                seconds = _SECONDS[source if patch or not hangs else "nearby"]
+                seconds = _SECONDS["nearby" if hangs and not patch and source == "failing" else source]
                 answer = _answer(self._functions[call.function], call.arguments, seconds)
                 hangs += answer == _HANGS
                 say([text, "" if effects else answer, time.process_time() - started])
