@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from benchmarks.replay import OPAQUE
 from selfcorrect.core.events import ignore
 from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
@@ -129,9 +130,10 @@ def _compare_calls(
             if want.returned:
                 return Judgement("wrong", example)
             doubts.append(example)  # the input may be one that no caller gives
-        count = sum(want.returned and bool(want.reached or got.reached) for want, got in pairs)
+        comparable = ((want, got) for want, got in pairs if want.returned and OPAQUE not in want.result)
+        count = sum(bool(want.reached or got.reached) for want, got in comparable)
         if count < _ENOUGH_INPUTS:
-            doubts.append(f"only {count} inputs of {name} ran the lines that differ")
+            doubts.append(f"only {count} inputs of {name} ran the lines that differ and could be compared")
         for side, (source, other) in enumerate(((theirs, ours), (ours, theirs))):
             ran = {line for pair in pairs for line in pair[side].reached}
             if missed := source.statements[name].intersection(source.lines_not_in(other)) - ran:

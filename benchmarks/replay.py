@@ -24,6 +24,9 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+OPAQUE = "<opaque>"
+"""Stands for a value that cannot be compared, such as a function."""
+
 _RECORDED_CALLS = 40
 _VARIED_CALLS = 1000
 _CALL_SECONDS = 0.5
@@ -139,7 +142,7 @@ def _replay(function: Function, module: str, calls: list[bytes]) -> Iterator[tup
         signal.setitimer(signal.ITIMER_VIRTUAL, _CALL_SECONDS)
         try:
             arguments = pickle.loads(call)
-            shown = _describe(arguments)
+            shown = _describe(pickle.loads(call))  # a copy, because describing an iterator consumes it
             sys.settrace(on_call)
             outcome, returned = _describe(_call(found[0], arguments)), True
             if (after := _describe(arguments)) != shown:
@@ -161,8 +164,10 @@ def _call(function: FunctionType, arguments: dict[str, Any]) -> object:
 
 def _describe(value: Any, depth: int = 0) -> str:
     """A value's type and state as text, without memory addresses. Iterators are consumed."""
-    if depth > 8 or callable(value):
-        return getattr(value, "__qualname__", type(value).__name__)
+    if isinstance(value, type):
+        return value.__qualname__
+    if depth > 8 or inspect.isroutine(value):
+        return OPAQUE
     if isinstance(value, Iterator):
         return f"iter({_describe(list(islice(value, 100)), depth + 1)})"
     if type(value) is dict:
@@ -171,6 +176,8 @@ def _describe(value: Any, depth: int = 0) -> str:
         items = ", ".join(_describe(item, depth + 1) for item in value)
         return f"[{items}]" if type(value) is list else f"({items})"
     state = getattr(value, "__dict__", None)
+    if state is None and " at 0x" in repr(value):
+        return OPAQUE
     return re.sub(r" at 0x\w+", "", repr(value)) + (_describe(state, depth + 4) if state else "")
 
 

@@ -120,3 +120,17 @@ def test_an_edit_is_right_only_if_it_is_shown_to_behave_as_the_real_fix(source, 
     judgement = judge(real, candidate, tree_of(test_later=LATER), Settings(sandbox="local"))
     assert judgement.verdict == verdict, judgement
     assert reason in judgement.reason
+
+
+@pytest.mark.parametrize(
+    ("body", "check", "verdict"),
+    [
+        ("return sum(values) * 2", "double(iter([1, 2])) > 5", "wrong"),
+        ("factor = 2\n    return lambda: values * factor", "double(3)() > 5", "unproven"),
+    ],
+)
+def test_iterators_and_closures_do_not_hide_a_difference(body, check, verdict):
+    require_namespaces()
+    source, test = f"def double(values):\n    {body}\n", f"from shop import double\ndef test_it(): assert {check}\n"
+    real, candidate = (tree_of(shop=text, test_shop=test) for text in (source, source.replace("2", "3")))
+    assert judge(real, candidate, Tree(), Settings(sandbox="local")).verdict == verdict
