@@ -35,3 +35,9 @@ def test_stored_orders_hold_no_secret_and_a_strangers_bring_nothing_in():
     text, _ = seal(Orders("fix", "", None, False, {"env": {"API_KEY": "k3y-of-the-shop"}, "include": [".env"]}))
     assert json.loads(text)["flags"] == {"env": ["API_KEY"], "include": [".env"]}
     assert unseal(text, "not the user's signature").flags == {}
+
+
+def test_develop_asks_no_model_while_the_checks_lack_a_file(project):
+    project.write({".gitignore": "local.cfg\n", "local.cfg": "7", "shop.py": RATE, "test_shop.py": TEST_RATE})
+    result = project.develop("Add `double()` to shop.py.\n\n>>> double()\n14\n", Script())
+    assert (result.status, result.failure, project.requests) == ("failed", "environment", [])

@@ -49,7 +49,7 @@ def _marked(
     seen: Observation, check: Check, tree: Tree, bench: Bench, policy: Policy, baseline: Verdict
 ) -> Observation:
     cleared = {(found.test, found.message) for found in baseline.faults}
-    doubtful = [each for each in seen.findings if each.kind in _DIAGNOSED and (each.test, each.message) not in cleared]
+    doubtful = {each for each in seen.findings if each.kind in _DIAGNOSED and (each.test, each.message) not in cleared}
     if not doubtful:
         return seen
     needs = Needs(bench.host.withheld(), tree, bench.host.files)
@@ -110,7 +110,7 @@ class _Diagnosis:
         return finding
 
     def _needs(self, finding: Finding) -> Iterator[tuple[Need, Sequence[Frame]]]:
-        for access in self.accesses:
+        for access in (*self._shared, *self._by_test.get(finding.test or "", ())):
             need = self.needs.of_access(access, finding)
             if need and not self._is_written(access, need) and self._reaches(access, finding):
                 yield need, access.frames
@@ -132,11 +132,11 @@ class _Diagnosis:
             if script not in (frame.file for frame in access.frames):
                 return False
         sources = self._sources(access)
-        if access.test and not self._outlives_test(access, sources):
-            return False
         test = self._code.test(finding.test or "")
         units = [unit for unit in (test, *map(self._code.at, finding.frames)) if unit]
         used = self._example_words(finding).union(*(unit.words for unit in units if unit.statement.kind != "import"))
+        if not sources and access.test:
+            return False
         if not sources or not (used or units):  # a whole program has failed, and no part of it is known to be at fault
             return True
         used.update(test.name.split(".") if test else ())
@@ -154,9 +154,11 @@ class _Diagnosis:
                     break
         return tuple(units)
 
-    def _outlives_test(self, access: Access, sources: Sequence[Unit]) -> bool:
-        is_import = any(frame.function == "<module>" for frame in access.frames)
-        return is_import or any(_OUTLIVES_TEST.search(unit.text) for unit in sources)
+    def _outlives_test(self, access: Access) -> bool:
+        """Whether what it found may be kept for other tests: in a module, a cache or a shared fixture."""
+        if not access.test or any(frame.function == "<module>" for frame in access.frames):
+            return True
+        return any(_OUTLIVES_TEST.search(unit.text) for unit in self._sources(access))
 
     def _example_words(self, finding: Finding) -> set[str]:
         """The names in a `>>>` example, and in the examples that set those up."""
@@ -198,10 +200,10 @@ class _Diagnosis:
             return not need.is_on_host and bool(is_argument)
         if re.search(f"{_UNSETS}|{_SETS}".format(re.escape(need.name)), setup):
             return True
+        changes = (each for each in self.accesses if each.kind == "changed" and each.name == need.name)
         return any(
-            access.test in ("", finding.test) or self._outlives_test(access, self._sources(access))
-            for access in self.accesses
-            if access.kind == "changed" and access.name == need.name and self._is_by_test(access.frames)
+            self._is_by_test(each.frames) and (each.test == finding.test or self._outlives_test(each))
+            for each in changes
         )
 
     def _is_by_test(self, frames: Sequence[Frame]) -> bool:
@@ -250,6 +252,18 @@ class _Diagnosis:
     @cached_property
     def _test_code(self) -> Collection[str]:
         return self.policy.toolchain.frozen(self.needs.tree).keys()
+
+    @cached_property
+    def _shared(self) -> list[Access]:
+        """The accesses that can affect any test."""
+        return list(filter(self._outlives_test, self.accesses))
+
+    @cached_property
+    def _by_test(self) -> dict[str, list[Access]]:
+        grouped: dict[str, list[Access]] = {}
+        for access in (each for each in self.accesses if each.test):
+            grouped.setdefault(access.test, []).append(access)
+        return grouped
 
     @cached_property
     def _affected_by(self) -> dict[tuple[Unit, ...], set[str]]:

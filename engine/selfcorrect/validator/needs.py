@@ -2,8 +2,9 @@
 
 import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 from shlex import quote
@@ -69,6 +70,7 @@ class Needs:
     tree: Tree
     supplied: Tree
     """The files that `include` brings."""
+    _found: dict[Hashable, Need | None] = field(default_factory=dict)
 
     @cached_property
     def submodules(self) -> list[str]:
@@ -98,9 +100,9 @@ class Needs:
             case "module" if access.is_direct:
                 return self._module(access.name, said)
             case "listing":
-                return self._path(access.name, said) or self._listed(access)
+                return self._path(access.name, said) or self._searched(access)
             case "glob":
-                return self._matching(access.name)
+                return self._searched(access)
             case "program" if access.name not in _SHELL_WORDS:
                 return self._program(access.name)
             case "lookup" if _names(said, access.name) or (access.is_direct and access.name in self.withheld.programs):
@@ -199,8 +201,16 @@ class Needs:
 
     def _module(self, stem: str, said: str) -> Need | None:
         endings = (".py", ".so", ".js", ".cjs", ".mjs", ".ts", ".json", ".node")
-        files = [path for path in self.files if path.startswith(f"{stem}.") and path.endswith(endings)]
+        with_stem = self.files[bisect_left(self.files, f"{stem}.") : bisect_left(self.files, f"{stem}/")]
+        files = [path for path in with_stem if path.endswith(endings)]
         return next(filter(None, (self._path(path, said) for path in (*files, stem))), None)
+
+    def _searched(self, access: Access) -> Need | None:
+        """Going through every withheld file is slow, and each finding asks again."""
+        key = access.kind, access.name, access.frames[-1:]
+        if key not in self._found:
+            self._found[key] = self._listed(access) if access.kind == "listing" else self._matching(access.name)
+        return self._found[key]
 
     def _listed(self, access: Access) -> Need | None:
         """Nearly every project's root holds ignored files, so there the code must name the kind that it is after."""
