@@ -4,6 +4,7 @@ import json
 
 from selfcorrect.store.orders import Orders, seal, unseal
 from tests.gate.conftest import Repository
+from tests.support.coding_agents import Operator
 from tests.support.project import Script, block
 from tests.validator.test_withheld import RATE, TEST_ADD, TEST_RATE
 
@@ -41,3 +42,10 @@ def test_develop_asks_no_model_while_the_checks_lack_a_file(project):
     project.write({".gitignore": "local.cfg\n", "local.cfg": "7", "shop.py": RATE, "test_shop.py": TEST_RATE})
     result = project.develop("Add `double()` to shop.py.\n\n>>> double()\n14\n", Script())
     assert (result.status, result.failure, project.requests) == ("failed", "environment", [])
+
+
+def test_operate_calls_no_agent_while_the_checks_lack_a_file(project, tmp_path):
+    files = {".gitignore": "local.cfg\n", "local.cfg": "7", "shop.py": RATE, "test_shop.py": TEST_RATE}
+    operator = Operator(project, tmp_path / "agent").set_up(files)
+    result = operator.run({"shop.py": "def rate():\n    return 7\n"})
+    assert (result.failure, operator.calls, operator.branches) == ("environment", [], [])
