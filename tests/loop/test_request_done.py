@@ -3,7 +3,14 @@
 import pytest
 
 from selfcorrect import UsageError
-from tests.support.project import Script, block, prompt_of, purpose_of
+from selfcorrect.core.settings import Settings
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Case, Verdict
+from selfcorrect.validator.contract import Contract, Expectation, Policy
+from selfcorrect.validator.relevance import unrelated_failures
+from selfcorrect.validator.toolchains import detect
+from selfcorrect_sandboxes import File
+from tests.support.project import Script, block, dedent, prompt_of, purpose_of
 from tests.support.samples import PROMPT, RIGHT, WRONG
 
 LABEL = '\n\ndef label(n):\n    return f"{n} items"\n'
@@ -26,7 +33,7 @@ def _default_search(monkeypatch):
     monkeypatch.delenv("SELFCORRECT_SEARCH")
 
 
-@pytest.mark.parametrize("goal", [GOAL, "Add CSV export", "add() should also accept text", "add(2, None) crashes"])
+@pytest.mark.parametrize("goal", [GOAL, "Add CSV export"])
 def test_repairing_an_unrelated_red_test_does_not_do_the_goal(project, goal):
     before = project.write(RED).files()
     result = project.fix(Script(block(RIGHT)), goal)
@@ -34,6 +41,40 @@ def test_repairing_an_unrelated_red_test_does_not_do_the_goal(project, goal):
     assert "add a test" in result.message
     assert "tests" in project.purposes
     assert result.patch
+
+
+@pytest.mark.parametrize(
+    ("goal", "is_related"),
+    [
+        ("add() subtracts", True),
+        ("add() subtracts. It should return the sum. Please fix it.", True),
+        ("Make the failing tests pass", True),
+        ("add(2, 3) is wrong", True),
+        ("Fix the addition", True),
+        (GOAL, False),
+        ("add() should also accept text", False),
+        ("add(2, None) crashes", False),
+        ("Fix add() and make label pluralise", False),
+        ("Fix add(), and handle overflow", False),
+        ("Make the tests pass and add CSV export", False),
+        ("Add logging to calc.py", False),
+        ("Change the default", False),
+    ],
+)
+def test_which_goals_a_red_test_stands_for(goal, is_related):
+    base = Tree({path: File(dedent(text).encode()) for path, text in RED.items()})
+    cases = (
+        Case("test_calc.py::test_add", "failed", "user-tests"),
+        Case("test_calc.py::test_label", "passed", "user-tests"),
+    )
+    expected = {case.id: Expectation(case.origin) for case in cases}
+    contract = Contract(base, Policy(Settings(), detect(base), goal, new_work=True), expected, Verdict(cases))
+    assert unrelated_failures(contract, lambda _: {}) == (set() if is_related else {cases[0].id})
+
+
+def test_an_example_for_one_function_does_not_do_the_work_on_another(project):
+    result = project.write(RED).fix(Script(block(RIGHT)), f"{GOAL}\n\n>>> add(1, 1)\n2\n", max_attempts=1)
+    assert (result.status, "`label`" in result.message) == ("unverified", True)
 
 
 def test_a_goal_beside_a_red_test_gets_a_check_of_its_own(project):
@@ -46,9 +87,8 @@ def test_a_models_test_of_the_unrelated_bug_is_no_check_of_the_goal(project):
     assert project.write(RED).develop("Add CSV export.", Script(block(RIGHT), tests=tests)).status == "unverified"
 
 
-@pytest.mark.parametrize("goal", ["add() subtracts", "Make the failing tests pass", "add(2, 3) is wrong"])
-def test_a_red_test_that_exercises_the_goal_stands_for_it(project, goal):
-    result = project.write(RED).fix(Script(block(RIGHT)), goal, search=False)
+def test_a_red_test_that_exercises_the_goal_stands_for_it(project):
+    result = project.write(RED).fix(Script(block(RIGHT)), "add() subtracts")
     assert (result.status, result.evidence, "tests" in project.purposes) == ("passed", "user-tests", False)
 
 
@@ -143,6 +183,16 @@ def test_hiding_a_scripts_crash_is_no_fix(project, handler):
     before = project.write({"main.py": "print(1 / 0)\n"}).files()
     result = project.fix(Script(block(f"try:\n    print(1 / 0)\n{handler}")), max_attempts=2)
     assert (result.status, project.files()) == ("unverified", before)
+
+
+def test_hiding_a_scripts_crash_does_not_pass_the_gate(project):
+    project.git("init")
+    for branch, code in (("base", "print(1 / 0)\n"), ("work", "try:\n    print(1 / 0)\nexcept Exception:\n    pass\n")):
+        project.write({"main.py": code}).git("switch", "-c", branch)
+        project.git("add", "-A")
+        project.git("commit", "-m", "Change")
+    result = project.validate(base="base")
+    assert (result.passed, "hides errors" in result.message) == (False, True)
 
 
 def test_an_unverified_result_that_was_kept_does_not_pass_the_next_time(project):

@@ -11,6 +11,7 @@ from selfcorrect.core.verdict import Finding, Verdict
 from selfcorrect.validator.checks.acceptance import is_acceptance
 from selfcorrect.validator.checks.scripts import WITH_ARGUMENTS
 from selfcorrect.validator.contract import Contract
+from selfcorrect.validator.parsers.prompt import parse_examples
 from selfcorrect.validator.parsers.request import ParsedRequest, parse_request
 from selfcorrect.validator.relevance import checks_text, defined_names, mentions, shared_words
 from selfcorrect.validator.toolchains.unfinished import unfinished
@@ -27,7 +28,7 @@ def unmet_request(tree: Tree, verdict: Verdict, contract: Contract) -> tuple[Fin
     audit = _Audit(tree, verdict, contract)
     faults = [*audit.hidden_errors()]
     if contract.policy.new_work:
-        faults += [*audit.files(), *audit.names(), *audit.stubs(), *audit.untouched_code()]
+        faults += [*audit.files(), *audit.names(), *audit.stubs(), *audit.untouched_code(), *audit.untouched_topics()]
     findings = [Finding("no-tests", message, file=path) for path, message in faults]
     if not findings and contract.policy.new_work and (reason := audit.weak_evidence()):
         findings.append(Finding("no-tests", reason))
@@ -65,7 +66,7 @@ class _Audit:
                 )
 
     def files(self) -> Iterator[tuple[str, str]]:
-        earlier = parse_request(self.contract.policy.earlier_goal)
+        earlier = self._earlier_request
         planned = Tree.of_empty(self.contract.policy.planned)
         for name in self._request.files:
             paths = files_called(name, self.tree)
@@ -115,6 +116,19 @@ class _Audit:
                 "the request is about existing code, but the change only adds new code beside it",
             )
 
+    def untouched_topics(self) -> Iterator[tuple[str, str]]:
+        """A request may be about several functions, and its examples or the model's tests about only one."""
+        contract, toolchain = self.contract, self.contract.policy.toolchain
+        if not self._is_first_time or not self._changed or self.verdict.evidence == "user-tests":
+            return
+        examples = (example.source for example in parse_examples(contract.policy.goal))
+        checked = "\n".join((checks_text(contract, contract.witnesses), *examples))
+        topics = [name for name in self._request.topics if name not in self._earlier_request.topics]
+        for name, paths in defined_names(self._base, toolchain, topics).items():
+            before, after = (self._definitions(tree, paths, name) for tree in (self._base, self.tree))
+            if before and before == after and not mentions(checked, name):
+                yield paths[0], f"the request is about `{name}`, which was neither changed nor checked"
+
     def weak_evidence(self) -> str | None:
         """Return why the checks themselves say too little about the request."""
         contract, evidence = self.contract, self.verdict.evidence
@@ -144,6 +158,10 @@ class _Audit:
     @cached_property
     def _request(self) -> ParsedRequest:
         return parse_request(self.contract.policy.goal)
+
+    @property
+    def _earlier_request(self) -> ParsedRequest:
+        return parse_request(self.contract.policy.earlier_goal)
 
     @cached_property
     def _changed(self) -> frozenset[str]:
@@ -178,6 +196,16 @@ class _Audit:
 
     def _is_code(self, path: str) -> bool:
         return self.contract.policy.toolchain.is_source(path) and path not in self.contract.frozen
+
+    def _definitions(self, tree: Tree, paths: Iterable[str], name: str) -> list[str]:
+        """Return the text of each function or class called `name` in `paths`."""
+        outlines = [self.contract.policy.toolchain.outline(tree.text(path)) for path in paths]
+        return [
+            outline.text(found)
+            for outline in outlines
+            for dotted, found in outline.definitions().items()
+            if dotted.rpartition(".")[2] == name
+        ]
 
     def _is_private(self, name: str) -> bool:
         return bool(files_called(name, Tree.of_empty(self.contract.policy.private_files)))
@@ -222,9 +250,10 @@ class _Audit:
         """Whether a script that ran cleanly reached beyond its definitions and its `--help`."""
         if any(case.id == f"{path}::run{WITH_ARGUMENTS}" for case in self.verdict.cases):
             return False
-        code = "\n".join(self.tree.text(each) for each in self.tree if self._is_code(each))
-        if self._request.names:
-            return any(len(re.findall(rf"\b{re.escape(name)}\b", code)) > 1 for name in self._request.names)
+        code = "\n".join(line for each in self.tree if self._is_code(each) for line in self._lines(each))
+        calls = set(re.findall(r"(?<!def )(?<!function )(?<!class )(?<![\w$])([\w$]+)\(", code))
+        if self._request.names and calls.isdisjoint(self._request.names):
+            return False
         outline = self.contract.policy.toolchain.outline(self.tree.text(path))
         return any("(" in outline.text(each) for each in outline.statements if each.kind not in _DECLARATIONS)
 

@@ -23,6 +23,10 @@ project pytest red repair require required requires right run runs script should
 the their them then there these they this those too unit until update use want was were what when where whatever which
 why will with without work working works write wrong you your
 """
+# Words that any test has.
+_TEST_WORDS = (
+    "and assert assertion const def describe equal error expect for from import let not pytest require self test"
+)
 
 
 def unrelated_failures(contract: Contract, coverage: Callable[[Tree], Coverage]) -> frozenset[str]:
@@ -94,9 +98,10 @@ def defines(code: str, name: str) -> bool:
     return bool(re.search(f"{declaration}|{assignment}|{with_braces}", uncommented, re.M))
 
 
-def shared_words(request: str, text: str) -> tuple[int, int]:
+def shared_words(request: str, text: str, ignored: Iterable[str] = ()) -> tuple[int, int]:
     """Count the request's own words that `text` has too, and all of them."""
-    wanted, present = _words(parse_request(request).prose) - _words(_COMMON_WORDS), _words(text)
+    wanted = _words(parse_request(request).prose) - _words(" ".join((_COMMON_WORDS, *ignored)))
+    present = _words(text) - _words(_TEST_WORDS)
     stems = {word[:5] for word in present}
     return sum(word[:5] in stems or word[:4] in present or word[:3] in present for word in wanted), len(wanted)
 
@@ -108,8 +113,8 @@ def mentions(text: str, name: str) -> bool:
 def _exercises_request(contract: Contract, text: str) -> bool:
     base, toolchain, goal = contract.base, contract.policy.toolchain, contract.policy.goal
     request = parse_request(goal)
-    existing = defined_names(base, toolchain, request.mentioned_names)
-    subjects = request.names or tuple(existing)
+    existing = defined_names(base, toolchain, (*request.mentioned_names, *request.topics))
+    subjects = {*(request.names or existing), *(name for name in request.topics if name in existing)}
     if not all(mentions(text, name) for name in subjects):
         return False
     is_unwritten = not any(toolchain.is_source(path) and path not in contract.frozen for path in base)
@@ -117,9 +122,14 @@ def _exercises_request(contract: Contract, text: str) -> bool:
         return True  # tests of code that does not exist yet are its specification
     if not all(mentions(text, value) for value in (*request.quotes, *request.values)):
         return False
-    if subjects and not request.is_extension:
-        return True
-    shared, total = shared_words(re.sub("|".join(map(re.escape, subjects)) or "$^", " ", goal), text)
+    others = [clause for clause in request.instructions if not any(mentions(clause, name) for name in subjects)]
+    if not subjects or request.is_extension:
+        others.append(goal)
+    return all(_shares_most_words(part, text, ignored=subjects) for part in others)
+
+
+def _shares_most_words(request: str, text: str, ignored: Iterable[str]) -> bool:
+    shared, total = shared_words(request, text, ignored)
     return shared >= min(total, total // 2 + 1, _ENOUGH_WORDS)
 
 

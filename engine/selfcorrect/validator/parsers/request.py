@@ -75,6 +75,15 @@ _EXTENSION = re.compile(
     r"|\b(?:also|too|as well|supports?|accepts?|allows?|new|option)\b",
     re.I,
 )
+_TOPIC = re.compile(
+    r"([A-Za-z_$][\w$]*)(?:\([^()]*\))?`? (?:should|must|needs to)\b|\b(?i:fix|correct|repair|change|make) `?([\w$]+)"
+)
+_CLAUSE_END = re.compile(r",? \b(?:and|then|also)\b |, ", re.I)
+_IMPERATIVE = re.compile(
+    r"\W*(?:(?:also|please|then),? )*(?:add|allow|change|correct|fix|handle|implement|let|make|reject|remove|rename"
+    r"|replace|support|validate) (?!(?:it|this|that|them|sure)\b)",
+    re.I,
+)
 _RESPELLING = re.compile(r"\b(?:typos?|misspel\w+|spelling|spel[lt]\w*)\b", re.I)
 
 
@@ -93,6 +102,10 @@ class ParsedRequest:
     """Functions, methods and classes that must exist afterwards."""
     mentioned_names: tuple[str, ...]
     """Every word that is written like the name of something in the code."""
+    topics: tuple[str, ...]
+    """Words that stand where the name of code to be changed would: "fix label", "label(1) should"."""
+    instructions: tuple[str, ...]
+    """The clauses that each ask for a change."""
     quotes: tuple[str, ...]
     """Text in quotation marks."""
     values: tuple[str, ...]
@@ -124,6 +137,10 @@ def parse_request(request: str) -> ParsedRequest:
         names=_unique(names),
         mentioned_names=_unique(
             [*names, *(name for name, _ in calls), *(span for span in spans if span.isidentifier())]
+        ),
+        topics=_unique(subject or object_ for each in sentences for subject, object_ in _TOPIC.findall(each)),
+        instructions=_unique(
+            filter(_IMPERATIVE.match, (part for each in sentences for part in _CLAUSE_END.split(each)))
         ),
         quotes=_unique("".join(groups) for groups in _QUOTED.findall(prose)),
         values=_unique(
