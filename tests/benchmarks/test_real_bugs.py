@@ -26,7 +26,9 @@ if command == "fix":
     pathlib.Path(sys.argv[-1]).write_text(json.dumps({"event": "judged", "attempt": 0, "verdict": {"cases": cases}}))
     source.write_text(source.read_text().replace("-", OPERATOR))
 status = "failed" if "-" in source.read_text() else "passed"
-print(json.dumps({"status": status, "message": status}))
+patch = pathlib.Path(__file__).parents[3] / "saved.patch"
+status = "unverified" if command == "fix" and patch.exists() else status
+print(json.dumps({"status": status, "message": status, "patch": str(patch)}))
 sys.exit(status != "passed")
 """
 
@@ -71,6 +73,13 @@ def test_a_wrong_edit_fails_the_benchmark_and_is_shown(listed, tmp_path, capsys)
     printed = capsys.readouterr().out
     assert "| Written | 0 | 1 | 0 |" in printed
     assert "+    return price + count" in printed
+
+
+def test_an_unverified_patch_is_judged_apart_and_does_not_fail_the_benchmark(listed, tmp_path, capsys):
+    patch = tmp_path / "saved.patch"
+    patch.write_text(tree_of(shop=FIXED).diff_from(tree_of(shop=BROKEN)))
+    assert real_bugs.main([*listed, *product_that_writes("-", tmp_path / "other")]) == 0
+    assert "| Written | 0 | 0 | 0 |\n| Unverified patch | 1 | 0 | 0 |" in capsys.readouterr().out
 
 
 def test_a_logged_bug_is_run_again_only_for_another_product(listed, tmp_path, capsys):
