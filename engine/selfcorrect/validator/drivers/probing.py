@@ -119,6 +119,7 @@ class Prober:
         recorder, calls = Recorder(patch[0][0], self._functions), list[tuple[str, str]]()
 
         def record(source: str, run: Callable[[], object]) -> bool:
+            random.seed(0)  # tests with random inputs must give every edit the same ones
             outer, inner = recorder.record(run)
             calls.extend([(source, each.hex()) for each in outer] + [("inner", each.hex()) for each in inner])
             return bool(outer)
