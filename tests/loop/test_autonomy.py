@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -41,7 +42,8 @@ def test_the_models_tests_are_confirmed_too(project):
     tests = block("from calc import add\ndef test_add():\n    assert add(1, 1) == 2")
     decider = Answers(Decision("reject"), Decision("reject"), Decision("accept"))
     result = project.develop("Write calc.py.", Script(block(RIGHT), tests=tests), autonomy="confirm", decider=decider)
-    assert (result.evidence, result.changed) == ("ran-only", ("calc.py",))
+    assert (result.status, result.evidence, "test_calc.py" in project.files()) == ("unverified", "ran-only", False)
+    assert "test_calc.py" not in Path(result.patch).read_text()
 
 
 def test_stopping_writes_nothing_and_the_question_comes_again(project):

@@ -169,11 +169,15 @@ def test_green_tests_guard_against_regressions(project):
     [
         (PROMPT, {}, "prompt-examples"),
         (IN_WORDS, {"tests": claims((2, 3, 5))}, "model-tests"),
-        (IN_WORDS, {}, "ran-only"),
+        (
+            "Write the script calc.py, which prints add(2, 3).",
+            {"code": block(f"{RIGHT}\n\nprint(add(2, 3))")},
+            "ran-only",
+        ),
     ],
 )
 def test_the_same_prompt_again_is_already_done(project, prompt, script, evidence):
-    project.develop(prompt, Script(block(RIGHT), **script))
+    project.develop(prompt, Script(**{"code": block(RIGHT), **script}))
     result = project.develop(prompt, Script())
     assert (result.status, result.evidence, result.attempts, project.requests) == ("passed", evidence, 0, [])
 

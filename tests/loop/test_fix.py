@@ -201,5 +201,5 @@ def test_a_goal_needs_a_check_that_fails_first(project):
 def test_a_goal_that_no_check_can_show_is_not_a_pass(project):
     before = project.write(WORKING).files()
     result = project.fix(Script(returning("b + a")), goal="Make add() faster")
-    assert (result.status, result.failure, project.files()) == ("failed", "no-tests", before)
+    assert (result.status, result.failure, project.files()) == ("unverified", "no-tests", before)
     assert result.patch
