@@ -27,8 +27,11 @@ class CallOutcome:
     """What one call does with the original code and with the edit."""
 
     call: str
-    source: Literal["failing", "passing", "doctest", "default", "nearby"]
-    """`failing` and `passing` calls are made by tests with that outcome before the edit."""
+    source: Literal["failing", "passing", "doctest", "default", "nearby", "unusual"]
+    """`failing` and `passing` calls are made by tests with that outcome before the edit.
+
+    `unusual` ones may well be invalid, so they only serve to tell two edits apart.
+    """
     before: str
     """Such as "returns 5", "raises KeyError" or "never returns". Empty if it is not known."""
     after: str

@@ -125,7 +125,7 @@ def _corrected(comparison: Comparison) -> list[CallOutcome]:
 
 
 def _too_few(comparison: Comparison, corrected: Sequence[CallOutcome]) -> Iterator[Doubt]:
-    untested = [each for each in comparison.outcomes if each.source not in _TESTED]
+    untested = [each for each in comparison.outcomes if each.source not in (*_TESTED, "unusual")]
     if comparison.opaque:
         yield Doubt(f"{plural(comparison.opaque, 'call')} in the tests could not be compared", _READ_IT)
     elif len(corrected) < (_LEAST_CORRECTED if _is_in_proportion(comparison) else _ENOUGH_CORRECTED):

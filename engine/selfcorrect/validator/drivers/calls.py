@@ -171,6 +171,23 @@ def nearby(calls: Sequence[Call], count: int) -> Iterator[Call]:
         yield Call(function, arguments)
 
 
+def unusual(calls: Sequence[Call]) -> Iterator[Call]:
+    """Calls with one value of a kind that the tests may never use. Many are invalid, but they tell edits apart."""
+    for function, arguments in calls:
+        for name, value in arguments.items():
+            yield from (Call(function, {**arguments, name: other}) for other in _extremes(value))
+
+
+def _extremes(value: Any) -> list[Any]:
+    if type(value) is str:
+        return [value[:1] + character + value[1:] for character in " 7-Qq"]
+    if type(value) in (int, float):
+        return [type(value)(0), -value]
+    if type(value) in (list, tuple) and value:
+        return [type(value)([other, *value[1:]]) for other in _extremes(value[0])]
+    return []
+
+
 def _varied(value: Any, others: list[Any], chance: random.Random) -> Any:
     """`others` are the values that the tests put in the same place. The result keeps to their types and signs."""
     alike = [each for each in others if type(each) is type(value)] or [value]

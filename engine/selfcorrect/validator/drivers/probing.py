@@ -21,7 +21,7 @@ from itertools import islice
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from .calls import Call, Recorder, is_default, nearby, show, show_call, signature
+from .calls import Call, Recorder, is_default, nearby, show, show_call, signature, unusual
 from .forks import Limit, Say, forked
 from .patching import Patch, apply, codes_in
 from .sessions import problem_of
@@ -31,7 +31,7 @@ _MOST_CALLS = 40
 _MOST_CALLERS = 20
 _MOST_EXAMPLES = 100
 _NEARBY = 200
-_SECONDS = {"failing": 0.3, "passing": 0.3, "doctest": 0.1, "default": 0.02, "nearby": 0.02}
+_SECONDS = {"failing": 0.3, "passing": 0.3, "doctest": 0.1, "default": 0.02, "nearby": 0.02, "unusual": 0.02}
 """Processor time for one call, by its source."""
 _MOST_HANGS = 5
 _HANGS = "never returns"
@@ -158,6 +158,8 @@ class Prober:
             add("default", call)
         for call in nearby(seeds, _NEARBY):
             add("nearby", call)
+        for call in unusual(seeds):
+            add("unusual", call)
         return probes, opaque
 
     def _with_defaults(
@@ -198,7 +200,7 @@ class Prober:
             apply(patch)
             effects, hangs = _forbid_effects(), 0
             for text, (source, call) in probes.items():
-                if hangs >= _MOST_HANGS and source in ("default", "nearby"):
+                if hangs >= _MOST_HANGS and source in ("default", "nearby", "unusual"):
                     return
                 effects.clear()
                 started = time.process_time()
