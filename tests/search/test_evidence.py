@@ -60,6 +60,13 @@ def notices(project):
     [
         (ONE_INPUT, "To settle it, add a test of total("),
         (with_tests(WRONG, "add(2, 2) == 4", "add(3, 1.5) == add(1.5, 3) == 4.5"), "different edits pass"),
+        (
+            with_tests(
+                "def capitals(text):\n    return [each for each in text if each.islower()]\n",
+                *(f"capitals('a{each}b') == ['{each}']" for each in "XYZ"),
+            ),
+            "different edits pass",
+        ),
         (WRONG_GUARD, "corrects only 1 tested input"),
         (
             {**WRONG_GUARD, "test_report.py": dedent(WRONG_GUARD["test_report.py"]) + MORE_EMPTY_REPORTS},
@@ -94,6 +101,7 @@ def notices(project):
     ids=[
         "one input",
         "special inputs",
+        "only letters",
         "guard",
         "untested option",
         "rivals",
