@@ -60,8 +60,10 @@ def load_tasks(data: Path, suite: str, numbers: range | list[int]) -> list[Task]
 
 
 def _task(record: dict[str, str], suite: str) -> Task:
-    # With their marks, a docstring's examples would be further checks for one arm alone, and several are wrong.
-    stub, function = re.sub(r">>> ?", "", record["prompt"]).lstrip("\n"), record["entry_point"]
+    stub, function = record["prompt"].lstrip("\n"), record["entry_point"]
+    if suite == "write":
+        # With their marks, a prompt's examples would be further checks for one arm alone, and several are wrong.
+        stub = re.sub(r">>> ?", "", stub)
     hidden = _test_file(record["test"], stub, function)
     number = int(record["task_id"].rpartition("/")[2])
     if suite == "fix":

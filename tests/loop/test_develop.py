@@ -170,7 +170,7 @@ def test_green_tests_guard_against_regressions(project):
         (PROMPT, {}, "prompt-examples"),
         (IN_WORDS, {"tests": claims((2, 3, 5))}, "model-tests"),
         (
-            "Write the script calc.py, which prints add(2, 3).",
+            "Write calc.py, which prints add(2, 3).",
             {"code": block(f"{RIGHT}\n\nprint(add(2, 3))")},
             "ran-only",
         ),
