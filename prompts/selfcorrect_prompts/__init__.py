@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined, TemplateSyntaxError, meta
 
-_FRAGMENTS = ("goal.j2", "jules_proceed.j2", "jules_revise.j2", "parts.j2", "refusals.j2")
+_FRAGMENTS = ("goal.j2", "guess.j2", "jules_proceed.j2", "jules_revise.j2", "parts.j2", "refusals.j2")
 _IN_EVERY_QUESTION = {"goal", "language"}
 
 _overridden: ContextVar[tuple[Environment, Mapping[str, str]] | None] = ContextVar("templates", default=None)

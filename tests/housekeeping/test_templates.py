@@ -33,7 +33,7 @@ def test_a_copy_is_edited_and_reaches_the_model_for_that_run_only(project):
 
 
 def test_every_built_in_template_is_a_valid_replacement(tmp_path):
-    folder = folder_with(tmp_path, {**built_in(), ".DS_Store": b"\0", "system.j2~": "{{"})
+    folder = folder_with(tmp_path, {**built_in(), ".DS_Store": b"\0", "system.j2~": "{{", "choose.j2": "{{ changes }}"})
     assert check_templates(Settings(templates=folder)) == list(built_in())
 
 

@@ -13,6 +13,8 @@ from selfcorrect.core.text import read_document
 from selfcorrect_prompts import BadTemplate, built_in, overriding
 
 _CLUTTER = ("thumbs.db", "desktop.ini")
+_RETIRED = ("choose.j2",)
+"""No longer used. A user's copy is ignored, so that an upgrade stops no run."""
 
 
 def templates_folder(settings: Settings) -> Path:
@@ -26,7 +28,7 @@ def own_templates(settings: Settings) -> Iterator[list[str]]:
     folder = templates_folder(settings)
     if settings.templates and not folder.is_dir():
         raise UsageError(f"`templates` names {folder}, which is not a folder. Create it, or correct the setting.")
-    sources = {path.name: _read(path) for path in _files(folder)}
+    sources = {path.name: _read(path) for path in _files(folder) if path.name not in _RETIRED}
     try:
         with overriding(sources):
             yield list(sources)
