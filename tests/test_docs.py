@@ -79,7 +79,12 @@ def stage(project, monkeypatch):
     project.write({"ideas/a.md": PROMPT})
     shutil.copytree(REPOSITORY / "examples/palindrome", project.root / "examples/palindrome", ignore=only_prompts)
     script = Script(block(RIGHT), plan="calc.py", tests=block(TESTS))
-    with ModelServer(lambda asked: block(PALINDROME) if "palindrome" in prompt_of(asked) else script(asked)) as server:
+    others = {"palindrome": PALINDROME, "total()": "def total(items):\n    return sum(items)"}
+
+    def model(asked):
+        return next((block(code) for word, code in others.items() if word in prompt_of(asked)), None) or script(asked)
+
+    with ModelServer(model) as server:
         for name, value in {"MODEL": "openai/scripted", "API_BASE": server.url, "SANDBOX": project.sandbox}.items():
             monkeypatch.setenv(f"SELFCORRECT_{name}", value)
         monkeypatch.chdir(project.root)
@@ -96,6 +101,11 @@ def only_prompts(folder, names):
 def test_a_command_runs(stage, words):
     if words[0] != "validate":
         stage.write({"calc.py": WRONG})
+    if "--goal" in words:
+        test = "from calc import total\ndef test_total():\n    assert total([1, 2]) == 3\n"
+        stage.write({"calc.py": "def total(items):\n    return sum(items[:-1])\n", "test_calc.py": test})
+    if words[0] == "apply":
+        assert execute(["fix", "--autonomy", "report"]) == 1
     if words[0] in ("runs", "show", "resume", "undo"):
         assert execute(["fix"]) == 0
     assert execute([path for word in words for path in glob.glob(word) or [word]]) == 0

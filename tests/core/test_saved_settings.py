@@ -156,8 +156,8 @@ def test_a_variable_given_twice(project, monkeypatch):
 
 def test_the_reference_lists_every_setting_and_who_may_set_it():
     page = "".join(path.read_text(encoding="utf-8") for path in (Path(__file__).parents[2] / "docs").glob("*.md"))
-    listed = dict(re.findall(r"^\| `(\w+)` \|.*\| (yes|capped|no) \|$", page, re.M))
+    listed = dict(re.findall(r"^\| `(\w+)` \|.*\| (yes|capped|no|only with a value) \|$", page, re.M))
     capped = dict(Settings().ceiling)
     assert listed == {
         name: "capped" if name in capped else "yes" if name in PROJECT_KEYS else "no" for name in Settings.model_fields
-    }
+    } | {"env": "only with a value"}
