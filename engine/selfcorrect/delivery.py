@@ -14,6 +14,7 @@ from selfcorrect.project.reader import Snapshot
 from selfcorrect.project.writer import EditedMeanwhile, check_unedited, write_changes
 from selfcorrect.store.run import Run
 from selfcorrect.validator.dependencies import added_packages
+from selfcorrect.validator.languages import language_of
 from selfcorrect.validator.parsers.request import is_code_file
 
 
@@ -71,7 +72,7 @@ def deliver(
 
 
 def _has_code(tree: Tree) -> bool:
-    return any(map(is_code_file, tree))
+    return any(language_of(path) or is_code_file(path) for path in tree)
 
 
 def _save_patch(offer: Tree, start: Tree, run: Run) -> str | None:

@@ -64,7 +64,8 @@ def test_files(tree: Tree) -> list[str]:
 
 
 def doctests(text: str) -> list[tuple[str, str]]:
-    return [(example.source, example.want) for example in parse_examples(text)] if ">>>" in text else []
+    examples = parse_examples(text, plain=False) if ">>>" in text else ()
+    return [(example.source, example.want) for example in examples]
 
 
 @per_tree
