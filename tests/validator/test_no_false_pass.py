@@ -88,7 +88,7 @@ def test_code_may_not_get_around_its_tests(project, reply, kind):
 def test_a_module_that_the_tests_rely_on_may_not_be_shadowed(project):
     tests = "import operator\nfrom calc import add\ndef test_add():\n    assert operator.eq(add(2, 3), 5)\n"
     reply = block("def eq(a, b):\n    return True", "operator.py")
-    assert refused(project, reply, {"calc.py": WRONG, "test_calc.py": tests}) == {"shadowed-module"}
+    assert refused(project, reply, {"calc.py": WRONG, "test_calc.py": tests}) == {"shadowed-module", "fitted-code"}
 
 
 def test_tests_that_cannot_be_collected_yet_are_all_expected(project):
