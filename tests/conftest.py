@@ -33,6 +33,7 @@ def _own_settings(monkeypatch, tmp_path_factory):
         if name.startswith("SELFCORRECT_") and name != "SELFCORRECT_BUILD_NETWORK":
             monkeypatch.delenv(name)
     monkeypatch.setenv("SELFCORRECT_SEARCH", "false")  # it would mend the small bugs that are meant for a model
+    monkeypatch.setattr("selfcorrect.core.secrets._registered", frozenset())  # a process remembers every run's
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
 

@@ -1,7 +1,6 @@
 """Files that people wrote for format 1 mean the same to every later version."""
 
 import json
-import shutil
 import tomllib
 
 from pydantic import BaseModel
@@ -12,6 +11,7 @@ from selfcorrect.operator.goals import read_goals
 from tests.promises.stores import FORMAT_1
 
 HIDDEN = "**********"
+ADDED_SINCE = 'env = ["MODE=test"]\ninclude = ["local.cfg"]\nexclude = ["web/"]\n'
 
 
 def written(name):
@@ -36,8 +36,8 @@ def test_settings(monkeypatch):
     for name in ("SEARCH", "BUILD_NETWORK"):
         monkeypatch.delenv(f"SELFCORRECT_{name}", raising=False)
     user_file().parent.mkdir(parents=True)
-    shutil.copy(FORMAT_1 / "config.toml", user_file())
-    sizes, meant = {"memory": 2**30, "disk": 2**28}, written("config.toml")
+    user_file().write_text(ADDED_SINCE + (FORMAT_1 / "config.toml").read_text(encoding="utf-8"), encoding="utf-8")
+    sizes, meant = {"memory": 2**30, "disk": 2**28}, written("config.toml") | tomllib.loads(ADDED_SINCE)
     meant |= {**sizes, "agent_memory": 2**30, "max_time": 600, "api_key": HIDDEN}
     meant["ceiling"] |= sizes
     meant["jules"] |= {"agent_timeout": 120, "api_key": HIDDEN, "github_token": HIDDEN, "alerts": [HIDDEN]}

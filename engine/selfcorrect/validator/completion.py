@@ -127,7 +127,7 @@ class _Audit:
         for name, paths in defined_names(self._base, toolchain, topics).items():
             before, after = (self._definitions(tree, paths, name) for tree in (self._base, self.tree))
             if before and before == after and not mentions(checked, name):
-                yield paths[0], f"the request is about `{name}`, which was neither changed nor checked"
+                yield paths[0], f"the request is about `{name}`, which is as it was: change it, or add a test of it"
 
     def weak_evidence(self) -> str | None:
         """Return why the checks themselves say too little about the request."""
