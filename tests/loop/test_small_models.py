@@ -158,3 +158,10 @@ def test_when_the_likeliest_suspects_lead_nowhere_the_next_have_their_turn(proje
     repairs = [event.text for event in project.events if isinstance(event, Step) and "Repairing" in event.text]
     assert result.status == "stuck"
     assert all(f"step{n}" in "".join(repairs) for n in range(6))
+
+
+def test_a_repair_that_copies_the_test_is_asked_for_again_without_it(project):
+    tests = "from calc import add\n\n\ndef test_add():\n    assert add(2, 3) > 4\n"
+    result = project.write({**BROKEN, "test_calc.py": tests}).fix(Script([block(tests), block(RIGHT)]), **SMALL)
+    assert (result.status, result.attempts) == ("passed", 1)
+    assert ["def test_add" in prompt for prompt in project.prompts("repair")] == [True, False]

@@ -218,3 +218,11 @@ def test_an_edit_that_an_older_version_found_is_judged_again_on_resume(project):
     database.close()
     result = project.resume(NO_MODEL, autonomy="auto")
     assert (result.status, project.read("calc.py")) == ("unverified", WRONG)
+
+
+def test_two_spellings_of_one_case_do_not_make_a_rare_edit_strong(project):
+    code = 'def tag(name):\n    return "#" + name\n'
+    working = [f"tag({name!r}) == {'#' + name!r}" for name in ("ab", "cd", "ef", "gh", "ij")]
+    files = with_tests(code, "tag(' x') == '#x'", "tag('x ') == '#x'", *working)
+    result = project.write(files).fix(NO_MODEL)
+    assert (result.status, "only 2 tested inputs" in result.message) == ("unverified", True)

@@ -124,7 +124,14 @@ class ModelAuthor:
             return self._in_place_of(task, tree, drafted, target.path)
         if move == "redraft" and target.name:
             return self._novel(task, history, briefs.redraft(target, diagnosis), tree, target, findings)
-        return self._edit(task, briefs.repair(targets, diagnosis), tree, targets, findings)
+        question = briefs.repair(targets, diagnosis)
+        try:
+            return self._edit(task, question, tree, targets, findings)
+        except Refusal as refusal:
+            if refusal.reason != "no-code" or not (self._session.is_small and question.background):
+                raise
+            # A small model may copy the test that it was shown, so ask again with only the code at fault.
+            return self._edit(task, replace(question, background=()), tree, targets, findings)
 
     def _novel(
         self,

@@ -8,3 +8,4 @@ class Refusal(Exception):
 
     def __init__(self, reason: str, **facts: object) -> None:
         super().__init__(render("refusals", reason=reason, **facts))
+        self.reason = reason

@@ -19,6 +19,7 @@ _ENOUGH_CORRECTED = 3
 """Inputs with a known answer that the edit corrects. The search fits the edit to one, and luck may give another."""
 _LEAST_CORRECTED = 2
 """Enough only for an edit that has no rival, in a function with at least `_WELL_TESTED` inputs."""
+_USUAL_ODDS = 0.5
 _WELL_TESTED = 5
 _LEAST_UNTESTED = 5
 """Inputs beyond the tests' own on which two versions must be compared."""
@@ -95,7 +96,7 @@ def doubts(options: Sequence[Passing], places: Places, untried: Sequence[Edit]) 
     corrected = _corrected(comparison)
     if close := [each for each in rivals if len(corrected) < _ENOUGH_CORRECTED or _competes(each, best)]:
         yield _ambiguity(best, close[0])
-    yield from _too_few(comparison, corrected)
+    yield from _too_few(edit, comparison, corrected)
     yield from _untested_changes(comparison, corrected)
     if failing := [each.source for each in comparison.doctests if not each.after]:
         yield Doubt(f"the doctest {clip(failing[0], 160)} still fails", "correct that doctest, or add it as a test")
@@ -124,11 +125,14 @@ def _corrected(comparison: Comparison) -> list[CallOutcome]:
     return [each for each in comparison.outcomes if each.source in sources and each.is_changed]
 
 
-def _too_few(comparison: Comparison, corrected: Sequence[CallOutcome]) -> Iterator[Doubt]:
+def _too_few(edit: Edit, comparison: Comparison, corrected: Sequence[CallOutcome]) -> Iterator[Doubt]:
     untested = [each for each in comparison.outcomes if each.source not in (*_TESTED, "unusual")]
+    # Two inputs with one answer are often a single case in two spellings, which a rare kind of edit can fit by luck.
+    are_independent = len({each.after for each in corrected}) > 1 or edit.odds >= _USUAL_ODDS
+    needed = _LEAST_CORRECTED if are_independent and _is_in_proportion(comparison) else _ENOUGH_CORRECTED
     if comparison.opaque:
         yield Doubt(f"{plural(comparison.opaque, 'call')} in the tests could not be compared", _READ_IT)
-    elif len(corrected) < (_LEAST_CORRECTED if _is_in_proportion(comparison) else _ENOUGH_CORRECTED):
+    elif len(corrected) < needed:
         changed = [each for each in untested if each.is_changed and each.source != "doctest"]
         advice = _testing(_shortest(changed)) if changed else "add tests of other inputs that show the bug"
         yield Doubt(f"it corrects only {plural(len(corrected), 'tested input')}", advice)
