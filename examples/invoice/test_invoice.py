@@ -11,3 +11,8 @@ def test_average_price():
 
 def test_average_price_of_nothing():
     assert average_price([]) == 0
+
+
+def test_average_price_of_lines_with_no_items():
+    assert average_price([(5, 0)]) == 0
+    assert average_price([(2, 0), (3, 0)]) == 0

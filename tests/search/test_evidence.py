@@ -226,3 +226,11 @@ def test_two_spellings_of_one_case_do_not_make_a_rare_edit_strong(project):
     files = with_tests(code, "tag(' x') == '#x'", "tag('x ') == '#x'", *working)
     result = project.write(files).fix(NO_MODEL)
     assert (result.status, "only 2 tested inputs" in result.message) == ("unverified", True)
+
+
+def test_false_is_no_rival_to_zero_in_a_function_of_numbers(project):
+    code = "def mean(xs):\n    count = sum(xs)\n    return 12 / count\n"
+    files = with_tests(
+        code, "mean([]) == 0", "mean([0]) == 0", "mean([0, 0]) == 0", "mean([1, 3]) == 3", "mean([6]) == 2"
+    )
+    assert (project.write(files).fix(NO_MODEL).status, "False" in project.read("calc.py")) == ("passed", False)

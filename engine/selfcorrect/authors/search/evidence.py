@@ -32,6 +32,7 @@ _LEEWAY = 1.5
 _MOST_NEW_ERRORS = 0.1
 """As a share of the nearby inputs. A few of them are always invalid."""
 _WHOLE_FLOAT = re.compile(r"(?<=\d)\.0$")
+_BOOLEANS = frozenset({"returns True", "returns False"})
 _TESTED = ("failing", "passing")
 _READ_IT = "read the patch, and apply it if it is right"
 
@@ -112,8 +113,13 @@ def doubts(options: Sequence[Passing], places: Places, untried: Sequence[Edit]) 
 def _competes(rival: Passing, best: Passing) -> bool:
     if rival.trial.comparison and not all(each.after for each in rival.trial.comparison.doctests):
         return False
+    # No test with == can tell False from 0, but a function that returns only numbers does not mean False.
+    pairs = _shared(best.trial, rival.trial)
+    theirs = {other.after for mine, other in pairs if _differ(mine, other)}
+    if theirs and theirs <= _BOOLEANS and not any({mine.before, mine.after} & _BOOLEANS for mine, _ in pairs):
+        return False
     # Tests that cannot tell apart two edits which differ on many inputs are not typical of those inputs.
-    differences = [_differ(*pair) for pair in _shared(best.trial, rival.trial)]
+    differences = [_differ(*pair) for pair in pairs]
     margin = _LIKELIER if differences and fmean(differences) <= _SMALL_SHARE else _FAR_LIKELIER
     return rival.edit.promise * margin > best.edit.promise
 
