@@ -74,7 +74,8 @@ def test_which_goals_a_red_test_stands_for(goal, is_related):
 
 def test_an_example_for_one_function_does_not_do_the_work_on_another(project):
     result = project.write(RED).fix(Script(block(RIGHT)), f"{GOAL}\n\n>>> add(1, 1)\n2\n", max_attempts=1)
-    assert (result.status, "`label`" in result.message) == ("unverified", True)
+    assert result.status == "unverified"
+    assert "`label`" in result.message
 
 
 def test_a_goal_beside_a_red_test_gets_a_check_of_its_own(project):

@@ -34,6 +34,8 @@ class Hunt:
             rejection = rejection or sifting.rejection
             if options or not step or spent >= min(self.seconds, self.give_up_after):
                 break
+            if step.candidate.verdict.failure == "no-tests":
+                break  # nothing fails any more, and the rest of the request is not for a search to guess
             made.append(step.edit)
             candidate = step.candidate
         reasons: list[Doubt] = []
