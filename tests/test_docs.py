@@ -23,7 +23,7 @@ from tests.support.samples import PROMPT, RIGHT, TESTS, WRONG
 REPOSITORY = Path(__file__).resolve().parents[1]
 PAGES = {
     path: MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
-    for path in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md")))
+    for path in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md")))
 }
 COMMAND = re.compile(r"(?:^\s*(?:\$ |uv run |(?:- )?run: )?|bin/)selfcorrect (.*)", re.M)
 # They need a service, another program, a download or the user's shell, or are slow. Other tests run them.
@@ -141,7 +141,7 @@ def links(page):
         yield (page.parent / path).resolve() if path else page, anchor
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(REPOSITORY).as_posix())
 def test_every_link_leads_somewhere(page):
     dead = [(path, name) for path, name in links(page) if not path.exists() or (name and name not in anchors(path))]
     assert dead == []
