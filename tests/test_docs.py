@@ -1,5 +1,6 @@
 """The manual's commands run, or at least parse; its settings load; and its links lead somewhere."""
 
+import doctest
 import glob
 import re
 import shlex
@@ -25,12 +26,12 @@ PAGES = {
     path: MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
     for path in (REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/**/*.md")))
 }
-COMMAND = re.compile(r"(?:^\s*(?:\$ |uv run |(?:- )?run: )?|bin/)selfcorrect (.*)", re.M)
+COMMAND = re.compile(r"(?:^\s*(?:\$ |(?:- )?run: )?|bin/)selfcorrect (.*)", re.M)
 # They need a service, another program, a download or the user's shell, or are slow. Other tests run them.
 PARSED_ONLY = re.compile(r"^(?:jules|operate|doctor|clean|--)|--(?:repo|cluster|model|image)|examples/(?!palindrome)")
 PALINDROME = """
 def is_palindrome(text):
-    kept = [each for each in text.lower() if each.isalnum()]
+    kept = [char for char in text.lower() if char.isalnum()]
     return kept == kept[::-1]
 """
 
@@ -38,6 +39,10 @@ def is_palindrome(text):
 def blocks(*languages):
     fences = (token for tokens in PAGES.values() for token in tokens if token.type == "fence")
     return [token.content for token in fences if not languages or token.info in languages]
+
+
+def page_blocks(page, language):
+    return [token.content for token in PAGES[REPOSITORY / page] if token.type == "fence" and token.info == language]
 
 
 def inline(page, *kinds):
@@ -69,17 +74,17 @@ def test_a_command_and_its_flags_exist(words):
 
 @pytest.fixture
 def stage(project, monkeypatch):
-    """All that the commands name. The checkout is a branch that mends its base."""
+    """All that the commands name. The checkout is a branch that fixes its base."""
     broken = {"prompt.md": PROMPT, "calc.py": WRONG}
     project.write({**broken, ".gitignore": "*/\n"}).git("init", "-q")
     for line in ("add -A", "commit -qm Start", "update-ref refs/remotes/origin/main HEAD", "checkout -qb my-branch"):
         project.git(*line.split())
-    project.write({"calc.py": RIGHT}).git("commit", "-qam", "Mend")
+    project.write({"calc.py": RIGHT}).git("commit", "-qam", "Fix")
     project.write({f"{folder}/{name}": broken[name] for folder in ("my-project", "services/a") for name in broken})
     project.write({"ideas/a.md": PROMPT})
     shutil.copytree(REPOSITORY / "examples/palindrome", project.root / "examples/palindrome", ignore=only_prompts)
     script = Script(block(RIGHT), plan="calc.py", tests=block(TESTS))
-    others = {"palindrome": PALINDROME, "total()": "def total(items):\n    return sum(items)"}
+    others = {"palindrome": PALINDROME, "total(": "def total(items):\n    return sum(items)"}
 
     def model(asked):
         return next((block(code) for word, code in others.items() if word in prompt_of(asked)), None) or script(asked)
@@ -112,10 +117,49 @@ def test_a_command_runs(stage, words):
 
 
 def test_the_readmes_python_runs(stage, capsys):
-    [code] = (token.content for token in PAGES[REPOSITORY / "README.md"] if token.info == "python")
+    [code] = page_blocks("README.md", "python")
     stage.write({"calc.py": WRONG})
     exec(code, {})
     assert capsys.readouterr().out == "passed prompt-examples ('calc.py',)\n"
+
+
+def test_the_python_api_examples_run(stage, capsys):
+    for code in page_blocks("docs/reference/python-api.md", "python"):
+        exec(code, {})
+    fixed, error, events = capsys.readouterr().out.splitlines()
+    assert fixed == "Changed: ('calc.py',)"
+    assert "no-such-folder" in error
+    assert "Running the checks" in events
+
+
+def assert_transcript_is_real(project, transcript, code=0, env=None):
+    """Run the command on a console block's first line. Its output must match the rest, where `...` is any text."""
+    command, _, shown = transcript.partition("\n")
+    [words] = commands_in([command])
+    done = project.cli(*words, env={"COLUMNS": "200", **(env or {})})
+    shown = shown.replace("Sandbox     local", f"Sandbox     {project.sandbox}")
+    output = done.stderr + done.stdout
+    assert doctest.OutputChecker().check_output(shown, output, doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE), output
+    assert done.code == code
+
+
+def test_the_tutorial_shows_real_output(project):
+    [prompt] = page_blocks("docs/tutorial.md", "markdown")
+    assert prompt == (REPOSITORY / "examples/palindrome/prompt.md").read_text(encoding="utf-8")
+    project.write({"prompt.md": prompt})
+    draft = "def is_palindrome(text):\n    return text == text[::-1]"
+    analysis = "is_palindrome compares the raw text. It must first drop case and punctuation."
+    with ModelServer(Script([block(draft), block(PALINDROME)], analyze=analysis)) as server:
+        env = {"SELFCORRECT_MODEL": "openai/scripted", "SELFCORRECT_API_BASE": server.url}
+        for transcript in page_blocks("docs/tutorial.md", "console"):
+            assert_transcript_is_real(project, transcript, env=env)
+    assert set(project.files()) == {"prompt.md", "run.html"}
+
+
+def test_the_validate_guide_shows_real_output(project):
+    shutil.copytree(REPOSITORY / "examples/invoice", project.root / "examples/invoice")
+    [transcript] = page_blocks("docs/guides/validate.md", "console")
+    assert_transcript_is_real(project, transcript, code=1)
 
 
 @pytest.mark.parametrize("text", blocks("toml"), ids=lambda text: text.partition("\n")[0][:40])
