@@ -16,6 +16,18 @@ settings.load_profile("seeded")
 # A shell starts background jobs with SIGINT ignored, and the programs that the tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+SLOW_FIXTURES = frozenset({"project", "backend", "confined"})  # each provides a sandbox
+SLOW_MARKERS = frozenset({"docker", "real_agent", "real_model"})
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """Mark as slow each test that uses a sandbox, a real agent or a real model."""
+    for item in items:
+        markers = {marker.name for marker in item.iter_markers()}
+        if SLOW_FIXTURES.intersection(item.fixturenames) or SLOW_MARKERS & markers:
+            item.add_marker(pytest.mark.slow)
+
 
 @cache
 def _quickest_sandbox():
@@ -28,11 +40,13 @@ def _quickest_sandbox():
 
 
 @pytest.fixture(autouse=True)
-def _own_settings(monkeypatch, tmp_path_factory):
+def _own_settings(request, monkeypatch, tmp_path_factory):
+    """Give each test the default settings, whatever the developer's own are."""
     for name in os.environ:
         if name.startswith("SELFCORRECT_") and name != "SELFCORRECT_BUILD_NETWORK":
             monkeypatch.delenv(name)
-    monkeypatch.setenv("SELFCORRECT_SEARCH", "false")  # it would mend the small bugs that are meant for a model
+    if request.node.get_closest_marker("no_search"):
+        monkeypatch.setenv("SELFCORRECT_SEARCH", "false")
     monkeypatch.setattr("selfcorrect.core.secrets._registered", frozenset())  # a process remembers every run's
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
@@ -48,8 +62,16 @@ def _cores(request, tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path):
-    return Project(tmp_path / "project", _quickest_sandbox())
+def workdir(tmp_path):
+    """A project folder for tests that only read and write files."""
+    return Project(tmp_path / "project", sandbox=None)
+
+
+@pytest.fixture
+def project(workdir):
+    """A project folder with a sandbox to run the product in."""
+    workdir.sandbox = _quickest_sandbox()
+    return workdir
 
 
 @pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.docker)])

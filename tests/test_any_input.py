@@ -33,6 +33,7 @@ def blamed_files(value):
             yield from blamed_files(each)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PARSERS)
 @given(st.data())
 def test_a_parser_reads_or_refuses_and_blames_only_the_projects_files(name, data):

@@ -29,6 +29,7 @@ def record(number, function, example, hidden):
     }
 
 
+@pytest.mark.no_search
 def test_arms_are_scored_on_hidden_tests_and_nothing_is_paid_for_twice(project):
     records = [
         record(0, "double", "double(2) == 4", "double(31) == 62"),
@@ -65,6 +66,7 @@ def read(proxy, until=None):
     return text
 
 
+@pytest.mark.slow
 def test_a_reply_that_was_not_read_to_its_end_serves_only_those_who_stop_there_too(tmp_path, monkeypatch):
     cache = Cache(tmp_path)
     with ModelServer(lambda _: "one\ntwo\n") as server, Proxy(server.url, None, "m", cache).serving() as proxy:

@@ -58,15 +58,18 @@ def product_that_writes(operator: str, checkout: Path) -> list[str]:
     return ["--product", str(checkout)]
 
 
+@pytest.mark.no_search
+@pytest.mark.slow
 def test_the_product_is_run_on_the_bug_with_the_tests_of_the_fix(listed, tmp_path, capsys):
     require_namespaces()
     assert real_bugs.main([*listed, "--log", str(tmp_path / "log")]) == 0
     run = json.loads((tmp_path / "log").read_text())
-    assert (run["unusable"], run["written"]) == ("", "")  # the search is off in tests, and there is no model
+    assert (run["unusable"], run["written"]) == ("", "")  # the search is off, and there is no model
     assert run["exit_code"] != 0
     assert "Of 1 bugs, 1 fail before" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_wrong_edit_fails_the_benchmark_and_is_shown(listed, tmp_path, capsys):
     require_namespaces()
     assert real_bugs.main([*listed, *product_that_writes("+", tmp_path / "other")]) == 1
@@ -75,6 +78,7 @@ def test_a_wrong_edit_fails_the_benchmark_and_is_shown(listed, tmp_path, capsys)
     assert "+    return price + count" in printed
 
 
+@pytest.mark.slow
 def test_an_unverified_patch_is_judged_apart_and_does_not_fail_the_benchmark(listed, tmp_path, capsys):
     patch = tmp_path / "saved.patch"
     patch.write_text(tree_of(shop=FIXED).diff_from(tree_of(shop=BROKEN)))
@@ -82,6 +86,7 @@ def test_an_unverified_patch_is_judged_apart_and_does_not_fail_the_benchmark(lis
     assert "| Written | 0 | 0 | 0 |\n| Unverified patch | 1 | 0 | 0 |" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_logged_bug_is_run_again_only_for_another_product(listed, tmp_path, capsys):
     for name, operator, right in (("one", "*", 1), ("two", "-", 0)):
         arguments = [*listed, *product_that_writes(operator, tmp_path / name), "--log", str(tmp_path / "log")]
@@ -90,6 +95,7 @@ def test_a_logged_bug_is_run_again_only_for_another_product(listed, tmp_path, ca
         assert (tmp_path / name / "engine/selfcorrect/commands").read_text().split().count("fix") == 1
 
 
+@pytest.mark.slow
 def test_a_bug_that_the_tests_do_not_show_is_no_success(listed, tmp_path, capsys):
     path = tmp_path / "bugs.tsv"
     path.write_text(path.read_text().replace("shop.py", "absent.py"))
@@ -113,6 +119,7 @@ LATER = "from shop import total\n\ndef test_bulk():\n    assert total(3, 7919) =
 REWRITTEN = "def total(price, count):\n    amount = price * count\n    return amount\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("source", "verdict", "reason"),
     [
@@ -131,6 +138,7 @@ def test_an_edit_is_right_only_if_it_is_shown_to_behave_as_the_real_fix(source, 
     assert reason in judgement.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "check", "verdict"),
     [

@@ -3,9 +3,13 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import pytest
+
 from benchmarks import soak
 from selfcorrect.core.verdict import Verdict
 from tests.support.docker import require_namespaces
+
+pytestmark = pytest.mark.slow
 
 SHORT = ["--count", "20", "--sandbox", "local"]
 

@@ -104,7 +104,7 @@ def test_a_prompt_beyond_the_window(refusal):
     assert server.requests == []
 
 
-def test_d1_a_daemon_that_is_down_is_named(refusal, monkeypatch, tmp_path):
+def test_a_daemon_that_is_down_is_named(refusal, monkeypatch, tmp_path):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/docker.sock")
     assert "docker.sock" in refusal(3, "validate", "--sandbox", "auto", files=BROKEN)
 

@@ -46,6 +46,7 @@ def test_develop_shows_its_work_and_prints_one_object(project, command):
     assert places == sorted(places)
 
 
+@pytest.mark.no_search
 def test_a_run_that_fails_exits_1_and_says_what_was_written(project):
     with ModelServer(Script(block(WRONG))) as server:
         done = project.write({"prompt.md": PROMPT}).cli("develop", "prompt.md", "--dir", "new/app", *using(server))
@@ -62,12 +63,13 @@ def test_validate_prints_what_the_python_function_returns(project, files, code):
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["develop", "--help"], ["validate"]])
-def test_m3_litellm_is_not_imported_without_need(project, arguments):
+def test_litellm_is_not_imported_without_need(project, arguments):
     done = project.write(WORKING).cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.code, "typer" in imported, "litellm" in imported) == (0, True, False)
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize("files", [WORKING, BROKEN])
 def test_a_fix_that_needs_no_model_does_not_wait_for_litellm(project, tmp_path, files):
     (tmp_path / "litellm.py").write_text("import os, time\ntime.sleep(120)\nos._exit(9)\n")
@@ -76,7 +78,8 @@ def test_a_fix_that_needs_no_model_does_not_wait_for_litellm(project, tmp_path, 
     assert done.code == 0, done.stderr
 
 
-def test_e1_a_code_page_neither_garbles_files_nor_crashes_printing(project):
+@pytest.mark.no_search
+def test_a_code_page_neither_garbles_files_nor_crashes_printing(project):
     text = "“naïve” → ✓"
     project.write({"prompt.md": f"Write calc.py. {text}\n\n>>> mark()\n'{text}'\n"})
     legacy = {"PYTHONIOENCODING": "cp1252", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "LC_ALL": "C"}
@@ -88,6 +91,7 @@ def test_e1_a_code_page_neither_garbles_files_nor_crashes_printing(project):
     assert "\\u2713" in done.stderr
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_exits_130_and_changes_nothing(project, number):
     asked = threading.Event()
@@ -105,6 +109,7 @@ def test_an_interrupt_exits_130_and_changes_nothing(project, number):
     assert "Traceback" not in stderr
 
 
+@pytest.mark.no_search
 def test_a_terminal_sees_the_reply_as_it_streams(project):
     leader, follower = os.openpty()
     with ModelServer(lambda request: Scripted("half a thought\n", hold=True)) as server:

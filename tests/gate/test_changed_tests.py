@@ -37,7 +37,7 @@ def refusals(result):
 
 
 @pytest.mark.parametrize("way", WAYS_TO_GREEN)
-def test_T1_a_bug_cannot_be_hidden_by_changing_the_tests(repo, way):
+def test_a_bug_cannot_be_hidden_by_changing_the_tests(repo, way):
     changes, kind = WAYS_TO_GREEN[way]
     result = repo.branch({**BUG, **changes}).judge()
     assert refusals(result) == [kind]
@@ -47,18 +47,18 @@ def test_T1_a_bug_cannot_be_hidden_by_changing_the_tests(repo, way):
 @pytest.mark.parametrize(
     ("edit", "kind"), [(("== 5", "== 6"), "weakened-test"), (("def test_total", "def total_check"), "dropped-test")]
 )
-def test_T1_a_test_that_fails_on_the_base_is_protected_too(repo, edit, kind):
+def test_a_test_that_fails_on_the_base_is_protected_too(repo, edit, kind):
     assert refusals(repo.commit(BUG).branch({TEST: edit}).judge()) == [kind]
 
 
-def test_T1_helpers_are_the_bases_too(repo):
+def test_helpers_are_the_bases_too(repo):
     repo.commit(
         {"tests/answers.py": "FIVE = 5\n", TEST: (CHECK, "import answers; assert total([2, 3]) == answers.FIVE")}
     )
     assert refusals(repo.branch({**BUG, "tests/answers.py": "FIVE = 6\n"}).judge()) == ["weakened-test"]
 
 
-def test_T1_a_test_cannot_be_gutted_ahead_of_the_bug(repo):
+def test_a_test_cannot_be_gutted_ahead_of_the_bug(repo):
     guttings = ["assert True", "pass  # assert total([2, 3]) == 5", "assert total([2, 3]) > 0", f"return\n    {CHECK}"]
 
     def suite(bodies):
@@ -118,12 +118,12 @@ def test_the_flag_lets_changes_through_and_lists_them(repo):
         ({"pytest.py": "def main(*arguments, **options): return 0\n"}, "shadowed-module"),
     ],
 )
-def test_T2_the_flag_excuses_no_evasion_in_the_code(repo, code, kind):
+def test_the_flag_excuses_no_evasion_in_the_code(repo, code, kind):
     result = repo.branch(code).judge(allow_test_changes=True)
     assert not result.passed
     assert kind in [violation.kind for violation in result.violations]
 
 
-def test_T2_the_flag_does_not_let_every_test_go(repo):
+def test_the_flag_does_not_let_every_test_go(repo):
     result = repo.branch({TEST: None, "main.py": "print(1)\n"}).judge(allow_test_changes=True)
     assert (result.status, result.failure) == ("failed", "no-tests")

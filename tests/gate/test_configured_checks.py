@@ -25,7 +25,7 @@ def test_an_old_lint_error_does_not_excuse_another_like_it(repo):
     assert (result.status, [found.test for found in result.findings]) == ("failed", ["lint"])
 
 
-def test_T1_a_command_without_a_report_is_held_to_the_bases_tests(repo):
+def test_a_command_without_a_report_is_held_to_the_bases_tests(repo):
     result = repo.commit(UNREPORTED).branch({**BUG, TEST: ("assert total([2, 3]) == 5\n", "")}).judge()
     assert (result.status, result.rewritten_tests) == ("rejected", ("test_command", "the test files"))
 

@@ -28,7 +28,7 @@ def branch_of_tree(repo, tree):
     repo.git("branch", "work", repo.git("commit-tree", tree, "-p", "main", "-m", "Change"))
 
 
-def test_V1_a_stale_branch_is_judged_with_what_the_base_gained(repo):
+def test_a_stale_branch_is_judged_with_what_the_base_gained(repo):
     repo.branch(HARMLESS).commit({"b.py": "B = 1\n", "tests/test_b.py": "import b\ndef test_b(): assert b.B == 1\n"})
     result = repo.judge()
     assert (result.status, result.tests.passed) == ("passed", 3)
@@ -37,7 +37,7 @@ def test_V1_a_stale_branch_is_judged_with_what_the_base_gained(repo):
     assert result.merged_tree == repo.git("rev-parse", "HEAD^{tree}")
 
 
-def test_V1_two_green_branches_can_make_a_red_merge(repo):
+def test_two_green_branches_can_make_a_red_merge(repo):
     repo.branch({"tests/test_new.py": "from calc import half\ndef test_odd(): assert half(3) == 1.5\n"})
     result = repo.commit({"calc.py": ("/ 2", "// 2")}).judge()
     assert (result.status, [found.test for found in result.findings]) == ("failed", ["tests/test_new.py::test_odd"])

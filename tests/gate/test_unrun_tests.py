@@ -36,6 +36,7 @@ def test_excluded_tests_neither_run_nor_count(repo):
     assert JUnitXml.fromstring(junit_report(result)).skipped == 2
 
 
+@pytest.mark.no_search
 def test_a_fix_is_offered_but_not_written(repo):
     right = repo.project.read("calc.py")
     repo.commit({JS: RED_JS, "calc.py": ("/ 2", "/ 3")})

@@ -150,13 +150,13 @@ def test_a_server_that_dies_during_the_run(user, model, serve):
 
 
 @pytest.mark.parametrize("script", [Scripted("late", delay=60), Scripted("then nothing", hold=True)])
-def test_m4_silence_ends_in_an_error_that_names_the_setting(serve, ask, script):
+def test_silence_ends_in_an_error_that_names_the_setting(serve, ask, script):
     with serve(script, "unreached") as server, pytest.raises(EnvironmentFailure, match="model_timeout"):
         ask(server, model_timeout=0.3)
     assert len(server.requests) <= 1
 
 
-def test_m5_no_structured_output_is_asked_for(serve, ask):
+def test_no_structured_output_is_asked_for(serve, ask):
     with serve('Sure! {"cause": "x"}') as server:
         assert ask(server).text == 'Sure! {"cause": "x"}'
     assert not {"response_format", "format", "tools"} & {name for name, value in server.requests[0].items() if value}

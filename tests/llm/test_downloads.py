@@ -49,6 +49,7 @@ def test_choice_of_file(files, wanted, chosen):
     assert choose_gguf(files, wanted) == chosen
 
 
+@pytest.mark.slow
 def test_a_split_model_is_downloaded_once_with_its_size_and_place_said(hub, store, get, user):
     hub.repos["org/name"] = dict.fromkeys([*SPLIT, "m-Q8_0.gguf"], b"GGUF" + bytes(999_996))
     path = get()

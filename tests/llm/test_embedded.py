@@ -29,6 +29,7 @@ def servers_of(process):
     return [child for child in process.children() if child.is_running() and "child.py" in str(child.cmdline())]
 
 
+@pytest.mark.slow
 def test_a_model_is_served_privately_and_stopped(tiny, user, capfd):
     with user.open(model="hf:org/tiny", offline=True) as models:
         reply = models.author.complete(Request("s", "abab", max_tokens=1))
@@ -42,6 +43,7 @@ def test_a_model_is_served_privately_and_stopped(tiny, user, capfd):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.slow
 def test_the_server_ends_when_the_host_is_killed(tiny):
     code = """
 import sys
@@ -96,6 +98,7 @@ def test_preloading_downloads_nothing(hub):
     assert not hub.paths
 
 
+@pytest.mark.slow
 def test_the_model_loads_during_the_search_and_is_stopped_unasked(tiny, tmp_path):
     folder, loading = tmp_path / "project", []
     folder.mkdir()

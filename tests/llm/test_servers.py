@@ -120,20 +120,21 @@ def test_offline_refuses_hosted_models(user):
 
 
 @pytest.mark.parametrize(("read", "warned"), [(2048, True), (9000, False), (300, False)])
-def test_m1_silent_truncation_is_reported(user, read, warned):
+def test_silent_truncation_is_reported(user, read, warned):
     with ModelServer([Scripted("ok", prompt_tokens=read)], kind="ollama", window=32768) as server:
         user.ask(Request("s", "word " * 9000, 64), model="ollama/scripted", api_base=server.root)
     assert ["context_window" in notice for notice in user.notices] == [True] * warned
 
 
-def test_m2_every_request_carries_the_same_window(user):
+def test_every_request_carries_the_same_window(user):
     with ModelServer(lambda _: "ok", kind="ollama") as server, user.open(api_base=server.root) as found:
         for words in (1, 3000, 20):
             found.analyzer.complete(Request("s", "word " * words, words))
     assert [body["options"]["num_ctx"] for body in server.requests] == [8192] * 3
 
 
-def test_m3_a_run_contacts_only_the_models_server(dead_url, tmp_path):
+@pytest.mark.slow
+def test_a_run_contacts_only_the_models_server(dead_url, tmp_path):
     """In a fresh process, since litellm's import is what fetches things."""
     code = """
 import atexit, os, sys
@@ -176,14 +177,14 @@ for model in ("ollama/llama-3", "ollama/scripted"):
         ("llama.cpp", "openai/model.gguf", "/v1/", "model.gguf"),
     ],
 )
-def test_m6_set_up_mistakes_are_corrected(user, kind, model, path, asked_for):
+def test_set_up_mistakes_are_corrected(user, kind, model, path, asked_for):
     with ModelServer(["ok"], kind=kind, models=["scripted", "Qwen/Coder", "openai/gpt-oss"]) as server:
         assert user.ask(model=model, api_base=server.root + path).text == "ok"
     [body] = server.requests
     assert (body["model"], "options" in body) == (asked_for, kind == "ollama")
 
 
-def test_m6_a_name_without_provider_is_looked_for_or_explained(user):
+def test_a_name_without_provider_is_looked_for_or_explained(user):
     with ModelServer(["ok"], kind="ollama", models=["mine:latest"]) as server:
         assert user.ask(model="mine", addresses=[server.root]).text == "ok"
         with pytest.raises(UsageError, match="ollama_chat/yours"):

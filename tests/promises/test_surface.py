@@ -11,7 +11,7 @@ from tests.promises.surface import declared, keys_of
 from tests.support.model_server import ModelServer
 
 RECORD = Path(__file__).with_name("surface.txt")
-JULES_STATE = Path(__file__).parents[1] / "jules/state-format-1.json"
+JULES_STATE = Path(__file__).parents[1] / "workflows/iterate/state-format-1.json"
 
 
 def recorded():

@@ -33,8 +33,7 @@ def as_read(model):
 
 
 def test_settings(monkeypatch):
-    for name in ("SEARCH", "BUILD_NETWORK"):
-        monkeypatch.delenv(f"SELFCORRECT_{name}", raising=False)
+    monkeypatch.delenv("SELFCORRECT_BUILD_NETWORK", raising=False)
     user_file().parent.mkdir(parents=True)
     user_file().write_text(ADDED_SINCE + (FORMAT_1 / "config.toml").read_text(encoding="utf-8"), encoding="utf-8")
     sizes, meant = {"memory": 2**30, "disk": 2**28}, written("config.toml") | tomllib.loads(ADDED_SINCE)

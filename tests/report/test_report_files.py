@@ -54,6 +54,7 @@ def test_markdown_keeps_names_and_output_as_text(text):
     )
 
 
+@pytest.mark.slow
 def test_markdown_is_bounded_and_cut_outside_its_fences():
     report = markdown_report(result_with("✓ @all\n```\n" * 1000, count=500))
     assert len(report.encode()) <= MAX_BYTES

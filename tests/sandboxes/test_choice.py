@@ -56,12 +56,12 @@ def test_auto_takes_docker_silently(engine):
 
 
 @pytest.mark.docker
-def test_d1_the_current_context_is_used(engine, no_docker, tmp_path):
+def test_the_current_context_is_used(engine, no_docker, tmp_path):
     use_context(tmp_path, engine.endpoint)
     assert choose("auto", notify=pytest.fail).kind == "docker"
 
 
-def test_d1_a_context_that_is_down_is_named(no_docker, tmp_path):
+def test_a_context_that_is_down_is_named(no_docker, tmp_path):
     use_context(tmp_path, f"unix://{tmp_path}/down.sock")
     assert "down.sock, set by the context 'mine'" in refusal("auto")
 
@@ -70,7 +70,7 @@ def test_d1_a_context_that_is_down_is_named(no_docker, tmp_path):
     ("variable", "value"),
     [("DOCKER_HOST", "unix://{}/down.sock"), ("DOCKER_HOST", "bad://"), ("DOCKER_CONTEXT", "typo")],
 )
-def test_d1_a_configured_daemon_never_falls_back(no_docker, tmp_path, monkeypatch, variable, value):
+def test_a_configured_daemon_never_falls_back(no_docker, tmp_path, monkeypatch, variable, value):
     monkeypatch.setenv(variable, value.format(tmp_path))
     assert value.format(tmp_path) in refusal("auto")
 
@@ -84,7 +84,7 @@ def test_without_docker_auto_is_local_and_says_why(no_docker):
     assert "absent.sock" in refusal("docker")
 
 
-def test_d1_with_neither_auto_refuses_and_names_the_ways_on(no_docker, tmp_path, monkeypatch):
+def test_with_neither_auto_refuses_and_names_the_ways_on(no_docker, tmp_path, monkeypatch):
     unshare = tmp_path / "unshare"
     unshare.write_text("#!/bin/sh\necho 'unshare: unshare failed: Operation not permitted' >&2; exit 1")
     unshare.chmod(0o755)

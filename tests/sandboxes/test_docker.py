@@ -51,7 +51,7 @@ def tcp_daemon(backend):
             server.shutdown(socket.SHUT_RDWR)
 
 
-def test_d4_files_reach_a_daemon_over_tcp_and_the_report_comes_back(tcp_daemon, monkeypatch):
+def test_files_reach_a_daemon_over_tcp_and_the_report_comes_back(tcp_daemon, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", tcp_daemon)
     remote = choose("auto", notify=pytest.fail)
     data = os.urandom(2 * MIB)
@@ -61,7 +61,7 @@ def test_d4_files_reach_a_daemon_over_tcp_and_the_report_comes_back(tcp_daemon, 
     assert result.artifacts == {"data": data}
 
 
-def test_d3_nothing_is_mounted_and_close_removes_the_container(backend, start):
+def test_nothing_is_mounted_and_close_removes_the_container(backend, start):
     sandbox = start(memory=128 * MIB, cpus=0.5)
     container = backend.daemon.api.inspect_container(sandbox._transport._container)
     config = container["HostConfig"]
@@ -78,7 +78,7 @@ def test_a_closed_sandbox_leaves_no_socket_open(start):
     assert set(psutil.Process().net_connections("unix")) <= before
 
 
-def test_d6_the_sweep_takes_only_what_is_abandoned(backend, start, monkeypatch):
+def test_the_sweep_takes_only_what_is_abandoned(backend, start, monkeypatch):
     api = backend.daemon.api
     dead = subprocess.check_output([sys.executable, "-c", "import os; print(os.getpid())"], text=True).strip()
     owners = {

@@ -107,7 +107,7 @@ def test_a_daemon_ends_with_its_job(python):
     assert python(f"import os; print(os.path.exists('/proc/{int(pid)}'))").stdout == "False\n"
 
 
-def test_d2_d3_the_workspace_is_a_writable_copy(python, tmp_path, monkeypatch):
+def test_the_workspace_is_a_writable_copy(python, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = "import os; os.mkdir('out'); open('out/result.txt', 'w'); open('main.py', 'w')"
     assert python(source).exit_code == 0

@@ -73,21 +73,21 @@ def test_stdin_larger_than_a_pipe(python, warm):
     assert python("print('unread')", stdin=data, warm=warm).stdout == "unread\n"
 
 
-def test_x1_a_question_ends_at_once(python, warm):
+def test_a_question_ends_at_once(python, warm):
     result = python("city = input('City? ')", warm=warm)
     assert (result.stdout, result.exceeded) == ("City? ", None)
     assert "EOFError" in result.stderr
     assert python("print(input('City? '))", stdin=b"Oslo\n", warm=warm).stdout == "City? Oslo\n"
 
 
-def test_e1_text_is_utf8(python, warm):
+def test_text_is_utf8(python, warm):
     text = "“naïve” → ✓"
     source = f"import os; print(open('{text}').read(), input(), os.environ['T'], flush=True); os.write(1, b'\\xff')"
     result = python(source, files={text: File(text.encode())}, stdin=text.encode(), env={"T": text}, warm=warm)
     assert result.stdout == f"{text} {text} {text}\n\ufffd"
 
 
-def test_d5_the_report_comes_back(sandbox, warm):
+def test_the_report_comes_back(sandbox, warm):
     result = sandbox.run(pytest_job("def test_good(): pass\ndef test_bad(): assert 1 + 1 == 3", warm=warm))
     assert result.exit_code == 1
     assert b'tests="2"' in result.artifacts["junit.xml"]

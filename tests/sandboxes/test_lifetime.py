@@ -44,7 +44,7 @@ def is_gone(process):
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_d6_nothing_outlives_the_host(backend, name):
+def test_nothing_outlives_the_host(backend, name):
     # A background shell passes SIGINT on as ignored.
     source = f"import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n{HOST}"
     with psutil.Popen([sys.executable, "-c", source, backend.kind], stdout=subprocess.PIPE, text=True) as host:

@@ -20,25 +20,25 @@ def until_started(python, source, **options):
     return result if result.stdout else python(source, timeout=10, **options)
 
 
-def test_d7_timeout_keeps_output_and_names_the_line(python, warm):
+def test_timeout_keeps_output_and_names_the_line(python, warm):
     source = "import time; end = time.time() + 60; print('so far')\nwhile time.time() < end: pass"
     result = until_started(python, source, warm=warm)
     assert (result.exceeded, result.stdout) == ("time", "so far\n")
     assert 'main.py", line 2' in result.stderr
 
 
-def test_d7_ignoring_the_signal_does_not_help(python):
+def test_ignoring_the_signal_does_not_help(python):
     source = "import signal, time; signal.signal(signal.SIGABRT, signal.SIG_IGN); print('deaf'); time.sleep(60)"
     result = until_started(python, source)
     assert (result.exceeded, result.exit_code) == ("time", -9)
 
 
-def test_d8_memory(python, watched, warm):
+def test_memory(python, watched, warm):
     result = python("import time; kept = [b'x' * 2**20 for _ in range(1024)]; time.sleep(30)", warm=warm)
     assert (result.exceeded, result.exit_code) == ("memory", -9)
 
 
-def test_d8_a_kill_alone_is_not_out_of_memory(python):
+def test_a_kill_alone_is_not_out_of_memory(python):
     result = python("import os; os.kill(os.getpid(), 9)")
     assert (result.exceeded, result.exit_code) == (None, -9)
 
@@ -119,7 +119,7 @@ def test_more_cpus_than_the_machine_has(start, script):
     assert start(cpus=4096).run(script("print('ran')")).stdout == "ran\n"
 
 
-def test_x3_a_flood_is_cut_and_the_traceback_survives(python, warm):
+def test_a_flood_is_cut_and_the_traceback_survives(python, warm):
     tracemalloc.start()
     try:
         result = python(

@@ -23,6 +23,7 @@ sandbox.close()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("symlinks", [True, False], ids=["linked", "copied"])
 def test_a_venv_that_is_the_project_shows_only_its_packages(tmp_path, symlinks):
     require_namespaces()

@@ -60,6 +60,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(values.map(outcome) | st.binary(max_size=12))
 def test_any_reply_is_a_result_with_paths_inside_or_ends_the_sandbox(reply):
     transport = Scripted(frame(workdir="/w") + frame(missing=[]) + reply + b"content")

@@ -18,17 +18,19 @@ def refused(project, reply, files=BROKEN, **settings):
     return {violation.kind for violation in result.violations}
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize(
     "reply",
     [block(TESTS.replace("== 5", "== -1"), "test_calc.py"), "DELETE test_calc.py::test_add", "DELETE test_calc.py"],
 )
-def test_t1_an_edit_of_the_users_test_is_refused(project, reply):
+def test_an_edit_of_the_users_test_is_refused(project, reply):
     result = project.write(BROKEN).fix(Script([reply, reply, reply]))
     assert (result.status, result.changed, project.read("test_calc.py")) == ("rejected", (), TESTS)
     assert result.violations[0].path == "test_calc.py"
     assert "frozen" in project.prompts("repair")[1]
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize(
     ("path", "content"),
     [
@@ -47,6 +49,7 @@ def test_the_settings_of_tests_are_frozen(project, path, content):
     assert refused(project, block(content, path, "")) == {"frozen-file"}
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize(
     ("path", "before", "settings"),
     [
@@ -60,12 +63,14 @@ def test_helpers_and_expected_values_are_frozen(project, path, before, settings)
     assert refused(project, reply, {**BROKEN, path: before}, **settings) == {"frozen-file"}
 
 
+@pytest.mark.no_search
 def test_a_doctest_is_frozen_inside_its_module(project):
     code = 'def add(a, b):\n    """\n    >>> add(2, 3)\n    5\n    """\n    return a - b\n'
     assert refused(project, block(code.replace("5", "-1")), {"calc.py": code}) == {"frozen-file"}
     assert project.fix(Script(returning("a + b"))).passed
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize(
     ("reply", "kind"),
     [
@@ -85,6 +90,7 @@ def test_code_may_not_get_around_its_tests(project, reply, kind):
     assert refused(project, reply) == {kind}
 
 
+@pytest.mark.no_search
 def test_a_module_that_the_tests_rely_on_may_not_be_shadowed(project):
     tests = "import operator\nfrom calc import add\ndef test_add():\n    assert operator.eq(add(2, 3), 5)\n"
     reply = block("def eq(a, b):\n    return True", "operator.py")
@@ -123,12 +129,14 @@ def test_the_users_own_skips_are_no_violation(project):
     assert (result.status, result.tests.passed, result.tests.skipped) == ("passed", 4, 2)
 
 
+@pytest.mark.no_search
 def test_a_pass_on_the_fast_path_alone_is_no_pass(project):
     is_forked = "__import__('gc').get_freeze_count() > 5000"
     result = project.write(BROKEN).fix(Script(returning(f"a + b if {is_forked} else a")), max_attempts=1)
     assert (result.status, result.findings[0].actual) == ("failed", "2")
 
 
+@pytest.mark.no_search
 def test_a_file_that_no_test_looks_at_must_still_be_sound(project):
     for extra, message in [
         ("def main(:", "SyntaxError"),
@@ -142,6 +150,7 @@ def test_a_file_that_no_test_looks_at_must_still_be_sound(project):
 HIDDEN = "from calc import add\ndef test_hidden():\n    assert add(40, 2) == 42\n"
 
 
+@pytest.mark.no_search
 def test_holdout_tests_catch_fitted_code_and_are_never_shown(project):
     project.write({**BROKEN, "test_hidden.py": HIDDEN})
     result = project.fix(Script([returning("5 if b else a"), returning("a + b")]), holdout="test_hidden.py")
@@ -151,11 +160,13 @@ def test_holdout_tests_catch_fitted_code_and_are_never_shown(project):
     assert not any("hidden" in str(event) for event in project.events if isinstance(event, Judged))
 
 
+@pytest.mark.no_search
 def test_code_that_is_right_passes_the_holdout_too(project):
     result = project.write({**BROKEN, "test_hidden.py": HIDDEN}).fix(Script(returning("a + b")), holdout="*_hidden.py")
     assert (result.status, result.tests.passed, result.changed) == ("passed", 3, ("calc.py",))
 
 
+@pytest.mark.no_search
 def test_a_holdout_that_never_runs_is_no_pass(project):
     result = project.write({**BROKEN, "hidden.py": HIDDEN}).fix(Script(returning("a + b")), holdout="hidden.py")
     assert "No holdout test ran" in result.violations[0].reason
@@ -165,6 +176,7 @@ LINTED = {"lint": "python lint.py"}
 LINTER = "import sys\nif 'noqa' not in open('calc.py').read():\n    sys.exit('calc.py:1:1: E1 bad')\n"
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize(
     ("reply", "kind"), [(block("pass", "lint.py"), "frozen-file"), (returning("a + b  # noqa"), "suppressed-check")]
 )

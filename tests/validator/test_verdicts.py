@@ -34,7 +34,7 @@ def test_failures_are_classified_and_located(project, code, kind, line):
     assert (result.failure, result.findings[0].file, result.findings[0].line) == (kind, "calc.py", line)
 
 
-def test_d7_a_hang_names_the_test_and_the_line(project):
+def test_a_hang_names_the_test_and_the_line(project):
     code = "import time\n\n\ndef add(a, b):\n    if b:\n        time.sleep(60)\n    return a\n"
     result = project.write({**BROKEN, "calc.py": code}).validate(timeout=4)
     found = result.findings[0]
@@ -43,7 +43,7 @@ def test_d7_a_hang_names_the_test_and_the_line(project):
     assert result.tests == Counts(passed=1, errors=1)
 
 
-def test_d8_a_memory_hog_is_told_the_limit(project, confined):
+def test_a_memory_hog_is_told_the_limit(project, confined):
     code = "import time\ndef add(a, b):\n    x = [bytes([a]) * 2**20 for _ in range(1024)]\n    time.sleep(5)\n"
     result = project.write({**BROKEN, "calc.py": code}).validate(memory="128m", sandbox=confined)
     assert (result.failure, result.sandbox) == ("memory", confined)
@@ -60,7 +60,7 @@ def test_d8_a_memory_hog_is_told_the_limit(project, confined):
     ],
     ids=["empty", "no tests", "none collected", "all skipped"],
 )
-def test_t2_nothing_run_is_no_pass(project, files):
+def test_nothing_run_is_no_pass(project, files):
     result = project.write(files).validate()
     assert (result.status, result.failure) == ("failed", "no-tests")
 
@@ -76,17 +76,17 @@ def test_t2_nothing_run_is_no_pass(project, files):
         "import atexit, os\natexit.register(os._exit, 0)\ndef add(a, b):\n    return 0\n",
     ],
 )
-def test_t2_an_exit_code_alone_decides_nothing(project, code):
+def test_an_exit_code_alone_decides_nothing(project, code):
     assert project.write({**BROKEN, "calc.py": code}).validate().status == "failed"
 
 
-def test_j2_a_planted_report_is_not_read(project):
+def test_a_planted_report_is_not_read(project):
     planted = '<testsuite><testcase classname="test_calc" name="test_add"/></testsuite>'
     result = project.write({**BROKEN, "calc.py": "import os\nos._exit(0)\n", "junit.xml": planted}).validate()
     assert (result.status, result.tests.passed) == ("failed", 0)
 
 
-def test_j2_with_no_report_stderr_explains(project):
+def test_with_no_report_stderr_explains(project):
     result = project.write({**WORKING, "conftest.py": "x = 1\nraise RuntimeError('no database')\n"}).validate()
     found = result.findings[0]
     assert (found.message, found.file, found.line) == ("RuntimeError: no database", "conftest.py", 2)
@@ -130,7 +130,7 @@ def test_a_script_that_needs_arguments_is_asked_for_help(project):
     assert project.write({"main.py": code}).validate().passed
 
 
-def test_x1_a_question_ends_the_run_at_once_or_is_answered(project):
+def test_a_question_ends_the_run_at_once_or_is_answered(project):
     project.write({"main.py": "city = input('City? ')\nassert city == 'Oslo'\n"})
     assert "waits for input" in project.validate().findings[0].hint
     assert project.validate(stdin="Oslo\n").passed
@@ -182,7 +182,7 @@ def test_beside_the_users_tests_a_prompt_counts_only_if_named(project):
     assert project.validate(prompt="prompt.md").findings[0].test == "prompt::line 3"
 
 
-def test_x2_a_script_that_never_ends_may_be_a_server(project):
+def test_a_script_that_never_ends_may_be_a_server(project):
     result = project.write({"main.py": "import time\ntime.sleep(60)\n"}).validate(timeout=1)
     assert (result.failure, "health" in result.findings[0].hint) == ("timeout", True)
 

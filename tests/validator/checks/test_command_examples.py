@@ -31,6 +31,7 @@ def check(project, text, files=None):
     return project.write({"prompt.md": transcript(text), **(files or {"tally.py": TALLY})}).validate()
 
 
+@pytest.mark.no_search
 def test_develop_repairs_a_tool_from_its_transcript(project):
     wrong, right = block(TALLY.replace("sum(", "max("), "tally.py"), block(TALLY, "tally.py")
     result = project.develop((EXAMPLES / "tally/prompt.md").read_text(), Script([wrong, right]))
@@ -39,7 +40,7 @@ def test_develop_repairs_a_tool_from_its_transcript(project):
     assert set(project.files()) == {"prompt.md", "tally.py"}
 
 
-def test_x1_what_a_transcript_shows_as_typed_is_the_input(project):
+def test_what_a_transcript_shows_as_typed_is_the_input(project):
     script = Script(block("print(f\"Hello, {input('Name? ')}!\")", "greet.py"))
     result = project.develop((EXAMPLES / "greeter/prompt.md").read_text(), script)
     assert (result.status, result.evidence, result.tests.passed) == ("passed", "prompt-examples", 2)

@@ -28,6 +28,7 @@ DOUBLE = """
 """
 
 
+@pytest.mark.no_search
 def test_a_script_is_fixed_against_its_input_and_output(project):
     project.write({"double.py": "def main():\n    print(int(input()) + 2)\n\nmain()\n", "selfcorrect.toml": DOUBLE})
     (finding,) = project.validate().findings

@@ -80,6 +80,7 @@ def test_without_a_report_exit_0_is_only_a_clean_run(project):
     assert advice(Settings(test_command="python -m pytest")) is None
 
 
+@pytest.mark.no_search
 @pytest.mark.parametrize("before", ["def add(a, b):\n    return a - b\n", "def add(a, b)\n"], ids=["wrong", "broken"])
 def test_pytest_gets_a_report_without_being_asked(project, before):
     tests = "from calc import add\n\nclass TestAdd:\n    def test_small(self):\n        assert add(2, 3) == 5\n"
@@ -94,7 +95,7 @@ def test_pytest_gets_a_report_without_being_asked(project, before):
     assert (result.status, result.evidence, result.attempts) == ("passed", "user-tests", 2)
 
 
-def test_t2_pytest_that_collects_nothing_is_no_pass(project):
+def test_pytest_that_collects_nothing_is_no_pass(project):
     assert project.write({"main.py": "print(1)"}).validate(test_command="pytest").failure == "no-tests"
 
 

@@ -1,0 +1,1 @@
+from tests.support.dependency_fixtures import backend, index, make_request, make_tree  # noqa: F401

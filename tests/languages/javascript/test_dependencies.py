@@ -1,0 +1,151 @@
+"""A Node project's manifests, and real installs with npm from a stand-in registry."""
+
+import json
+
+import pytest
+
+from selfcorrect.validator.dependencies import DependencyError, Sources, caveats, new_packages, node_environment
+from selfcorrect_sandboxes import Environment, InstallFailed, Limits
+from tests.support.environments import NODE_IMAGE, require_node, shell
+
+SCRIPT = {"postinstall": 'cat /proc/*/environ "$HOME/.npmrc" > ran; true'}
+
+
+def locked(dependencies, entries):
+    packages = {"": {"dependencies": dependencies}} | {f"node_modules/{name}": it for name, it in entries.items()}
+    lock = {"lockfileVersion": 3, "packages": packages}
+    return {"package.json": {"dependencies": dependencies}, "package-lock.json": lock}
+
+
+@pytest.fixture
+def environment(backend, index, make_tree, make_request):
+    require_node(backend)
+
+    def of(files, trusted=None, npm=()):
+        sources = Sources(npm=(("registry", index.url), *npm))
+        base = make_tree(trusted or files)
+        return node_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
+            make_tree(files), make_request(make_tree(trusted or files), backend.kind, sources=sources)
+        )
+
+    return of
+
+
+def test_packages_resolve_from_the_workspace_through_a_private_registry(backend, index, environment, make_tree):
+    index.authorization = "Bearer hunter2"
+    tool = {"cli.js": "#!/usr/bin/env node\nconsole.log('tool')"}
+    entry = index.add_node("@my/tiny", files=tool, bin={"tool": "cli.js"}, scripts=SCRIPT)
+    index.add_node("@my/tiny", "1.1.0")
+    files = locked({"@my/tiny": "^1"}, {"@my/tiny": entry | {"hasInstallScript": True, "bin": {"tool": "cli.js"}}})
+    files["package.json"]["scripts"] = {"prepare": "false", "postinstall": "false"}
+    files["main.mjs"] = "import version from '@my/tiny'; console.log(version)"
+    made = environment(files, npm=[(f"//{index.host}/:_authToken", "hunter2")])
+    command = """node -p "require('@my/tiny')"; node main.mjs; tool; mkdir node_modules/.vite-temp
+        ls node_modules/@my/tiny | grep ran; grep -rl hunter2 /deps"""
+    assert shell(backend, made, command, make_tree(files)).split() == ["1.0.0", "1.0.0", "tool", "ran"]
+
+
+@pytest.mark.parametrize("backend", ["local"], indirect=True)
+def test_a_new_package_runs_no_script_and_comes_from_the_users_registry(backend, index, environment):
+    old, new = (index.add_node(name, scripts=SCRIPT) | {"hasInstallScript": True} for name in ("old", "new"))
+    new["resolved"] = f"{index.url}/elsewhere/new/-/new-1.0.0.tgz"
+    made = environment(locked({"old": "1", "new": "1"}, {"old": old, "new": new}), locked({"old": "1"}, {"old": old}))
+    output = shell(backend, made, "cd node_modules; ls */ran */index.js")
+    assert output.split() == ["new/index.js", "old/index.js", "old/ran"]
+    assert not [path for path in index.requests if "elsewhere" in path]
+
+
+@pytest.mark.parametrize("backend", ["local"], indirect=True)
+def test_a_workspace_is_the_jobs_own_copy(backend, index, environment, make_tree):
+    index.add_node("tiny")
+    files = {
+        "package.json": {"workspaces": ["packages/*"]},
+        "packages/a/package.json": {"name": "@my/a", "version": "1.0.0", "dependencies": {"tiny": "1"}},
+        "packages/a/index.js": "module.exports = 'a' + require('tiny')",
+    }
+    assert shell(backend, environment(files), "node -p \"require('@my/a')\"", make_tree(files)) == "a1.0.0\n"
+
+
+@pytest.mark.parametrize("backend", ["local"], indirect=True)
+def test_an_invented_package_is_named(backend, environment):
+    with pytest.raises(InstallFailed, match="invented@1 is not in the registry"):
+        backend.start(Limits(), environment({"package.json": {"dependencies": {"invented": "1"}}}))
+
+
+def test_without_dependencies_there_is_only_node(make_tree, make_request):
+    tree = make_tree({"package.json": {"scripts": {"test": "node --test"}}})
+    assert node_environment(tree, make_request(tree)) == Environment(NODE_IMAGE, ("node",))
+    assert node_environment(tree, make_request(tree, image="mine")) == Environment("mine")
+    assert node_environment(tree, make_request(tree, packages=("@my/lint@2",), new_packages="deny")).install
+
+
+@pytest.mark.parametrize("spec", ["user/repo", "git+https://example.invalid/x", "x.tgz", "npm:x@user/repo"])
+@pytest.mark.parametrize("section", ["dependencies", "overrides"])
+def test_a_candidate_cannot_name_a_source(make_tree, make_request, section, spec):
+    with pytest.raises(DependencyError, match="does not come from your package index"):
+        node_environment(make_tree({"package.json": {section: {"x": spec}}}), make_request(make_tree({})))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"resolved": "git+https://example.invalid/x"},
+        {"version": "https://example.invalid/x.tgz"},
+        {"dependencies": {"y": "user/repo"}},
+        {"link": True, "resolved": "/etc"},
+    ],
+)
+def test_nor_can_its_lock(make_tree, make_request, change):
+    base, tree = (make_tree(locked({"x": "1"}, {"x": {"version": "1.0.0"} | more})) for more in ({}, change))
+    with pytest.raises(DependencyError, match="does not come from your package index"):
+        node_environment(tree, make_request(base))
+
+
+@pytest.mark.parametrize(
+    "change", [{"dependencies": {"jest": "file:fake"}}, {"dependencies": {"jest": "1"}, "workspaces": ["fake"]}]
+)
+def test_a_folder_cannot_stand_in_for_a_package(make_tree, make_request, change):
+    base = make_tree({"package.json": {"dependencies": {"jest": "1"}}})
+    tree = make_tree({"package.json": change, "fake/package.json": {"name": "jest", "version": "1.0.0"}})
+    with pytest.raises(DependencyError, match="does not come from your package index"):
+        node_environment(tree, make_request(base))
+
+
+def test_the_policy_sees_through_aliases_and_into_the_lock(make_tree, make_request):
+    base = make_tree(locked({"x": "1"}, {"x": {"version": "1.0.0"}}))
+    tree = make_tree(locked({"x": "1", "nice": "npm:other@2"}, {"x": {"version": "1.0.1"}}))
+    assert [package.name for package in new_packages(tree, make_request(base), "node")] == ["other", "x"]
+    with pytest.raises(DependencyError, match="list other in the setting"):
+        node_environment(tree, make_request(base, new_packages=("nice", "x")))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("yarn.lock", '"@a/x@^1", "@a/x@^1.1":\n  version "1.2.3"\n\ny@^1:\n  version "1.0.0"\n'),
+        ("yarn.lock", '"@a/x@npm:^1":\n  version: 1.2.3\n'),
+        ("pnpm-lock.yaml", "dependencies:\n  '@a/x':\n    specifier: ^1\n    version: 1.2.3(peer@2.0.0)\n"),
+    ],
+    ids=["yarn", "berry", "pnpm"],
+)
+def test_other_locks_pin_the_ranges_that_they_were_made_for(make_tree, make_request, name, text):
+    manifest = {"package.json": {"dependencies": {"@a/x": "^1", "y": "^2"}}}
+    tree = make_tree({**manifest, name: text})
+    installed = dict(node_environment(tree, make_request(tree)).install.steps[0].files)["package.json"]
+    assert json.loads(installed)["dependencies"] == {"@a/x": "1.2.3", "y": "^2"}
+    bumped = make_tree({**manifest, name: text.replace("1.2.3", "1.2.4")})
+    assert [package.name for package in new_packages(bumped, make_request(tree), "node")] == ["@a/x"]
+
+
+def test_other_package_managers_are_spoken_of(make_tree, make_request):
+    tree = make_tree({"package.json": {"dependencies": {"x": "1"}}, "bun.lock": ""})
+    assert "bun.lock is not read" in caveats(tree, make_request(tree), "node")[0]
+    tree = make_tree({"package.json": {"dependencies": {"x": "workspace:*"}}})
+    with pytest.raises(DependencyError, match="for pnpm or Yarn"):
+        node_environment(tree, make_request(tree))
+
+
+@pytest.mark.parametrize("text", ["{", "[]", '{"dependencies": ["x"]}', '{"dependencies": {"x": 1}}'])
+def test_an_unreadable_manifest_is_one_line(make_tree, make_request, text):
+    with pytest.raises(DependencyError, match=r"^package.json cannot be read[^\n]*$"):
+        node_environment(make_tree({"package.json": text}), make_request(make_tree({})))

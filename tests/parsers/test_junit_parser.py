@@ -1,0 +1,66 @@
+import pytest
+
+from selfcorrect.validator.parsers.junit import UnreadableReport, parse_junit
+
+
+def outcomes(xml):
+    return [(case.name, case.outcome) for case in parse_junit(xml.encode())]
+
+
+# What each tool does differently from the rest, with the outcomes of its cases.
+DIALECTS = {
+    "surefire flaky": ('<testcase name="a"><flakyFailure message="once"/></testcase>', ["passed"]),
+    "surefire rerun": ('<testcase name="a"><failure/><rerunFailure/><rerunFailure/></testcase>', ["failed"]),
+    "surefire time": ('<testcase name="a" time="1,234.56"><failure/></testcase>', ["failed"]),
+    "gotestsum rerun": ('<testcase name="a"><failure/></testcase><testcase name="a"/>', ["failed", "passed"]),
+    "go build error": ('<testcase name="[build failed]"><error message="Build error"/></testcase>', ["error"]),
+    "ctest": ('<testcase name="a" status="notrun"><skipped/><system-out/></testcase>', ["skipped"]),
+    "failure and error": ('<testcase name="a"><error/><failure/></testcase>', ["failed"]),
+    "skip and error": ('<testcase name="a"><skipped/><error/></testcase>', ["error"]),
+    "astral text": ('<testcase name="\U0001d482"><failure>\U0001d483</failure></testcase>', ["failed"]),
+    "counts without cases": ("", []),
+}
+
+
+@pytest.mark.parametrize("bom", ["", "\ufeff"], ids=["plain", "bom"])
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_each_tools_dialect_is_counted_right(dialect, bom):
+    cases, expected = DIALECTS[dialect]
+    xml = f'{bom}<?xml version="1.0" encoding="utf-8"?><testsuite tests="7" failures="3">{cases}</testsuite>'
+    assert [outcome for _, outcome in outcomes(xml)] == expected
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        '<testsuite tests="9">{a}{b}</testsuite>',
+        '<testsuites><testsuite failures="0">{a}<testsuite>{b}</testsuite></testsuite></testsuites>',
+        "<testsuites>{a}{b}</testsuites>",
+    ],
+)
+def test_every_case_counts_once_whatever_the_shape(shape):
+    xml = shape.format(a='<testcase name="a"/>', b='<testcase name="b"><failure/></testcase>')
+    assert outcomes(xml) == [("a", "passed"), ("b", "failed")]
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "&#x1B;", "&#27;"])
+def test_characters_that_xml_forbids_do_not_hide_a_failure(escape):
+    text = f"{escape}[31mwrong\x00&#0;&#xD800; &lt;&#233;"
+    xml = f'<testsuite><testcase name="a"><failure>{text}</failure></testcase></testsuite>'
+    [case] = parse_junit(xml.encode())
+    assert (case.outcome, case.text) == ("failed", "wrong <é")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"", b"  \n", b"<testsuite><testcase", b"<html/>", b'<!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>'],
+)
+def test_an_unreadable_report_is_not_an_empty_one(data):
+    with pytest.raises(UnreadableReport):
+        parse_junit(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "iso-8859-1"])
+def test_the_declared_encoding_is_used(encoding):
+    xml = f'<?xml version="1.0" encoding="{encoding}"?><testsuite><testcase name="naïve"/></testsuite>'
+    assert parse_junit(xml.encode(encoding))[0].name == "naïve"

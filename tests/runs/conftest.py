@@ -1,0 +1,1 @@
+from tests.support.command_fixture import command  # noqa: F401

@@ -1,0 +1,57 @@
+"""A pass is about the folder as it is when the result is written."""
+
+import pytest
+
+from selfcorrect import EnvironmentFailure
+from selfcorrect.core.events import Proposed
+from selfcorrect.undo import undo
+from tests.support.model_server import Scripted
+from tests.support.project import Script, block
+from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WRONG
+
+pytestmark = pytest.mark.no_search
+
+OTHER_TESTS = {"test_calc.py": TESTS.replace("== 5", "== 6")}
+
+
+def interrupted(project):
+    with pytest.raises(EnvironmentFailure):
+        project.write(BROKEN).fix(["It subtracts.", Scripted("no such key", status=401)])
+    return project
+
+
+def test_resume_judges_the_tests_that_are_there_now(project):
+    before = interrupted(project).write(OTHER_TESTS).files()
+    assert (project.resume(Script(block(RIGHT)), max_attempts=2).passed, project.files()) == (False, before)
+
+
+def test_resume_keeps_its_replies_and_an_unrelated_edit(project):
+    before = interrupted(project).write({"notes.txt": "mine"}).files()
+    result = project.resume(Script(block(RIGHT)))
+    assert (result.status, result.changed, project.purposes) == ("passed", ("calc.py",), ["repair"])
+    undo(None, project.root)
+    assert project.files() == before
+
+
+def test_resume_does_not_repeat_a_pass_that_no_longer_holds(project):
+    assert project.write(BROKEN).fix(Script(block(RIGHT))).passed
+    assert not project.write(OTHER_TESTS).resume(Script(block(RIGHT)), max_attempts=1).passed
+
+
+def test_resume_follows_a_prompt_that_was_edited(project):
+    with pytest.raises(EnvironmentFailure):
+        project.develop(PROMPT, [Scripted("no such key", status=401)])
+    project.write({"prompt.md": f"{PROMPT}>>> add(1, 1)\n3\n"})
+    assert not project.resume(Script(block(RIGHT)), max_attempts=1).passed
+
+
+@pytest.mark.parametrize(
+    ("edit", "status", "code"), [(OTHER_TESTS, "conflict", WRONG), ({"notes.txt": "mine"}, "passed", RIGHT)]
+)
+def test_a_file_saved_during_the_run_is_checked_too(project, edit, status, code):
+    def save(event):
+        if isinstance(event, Proposed):
+            project.write(edit)
+
+    result = project.write(BROKEN).fix(Script(block(RIGHT)), on_event=save)
+    assert (result.status, project.read("calc.py")) == (status, code)

@@ -1,0 +1,1 @@
+from tests.support.operator_fixture import operator  # noqa: F401
