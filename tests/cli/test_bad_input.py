@@ -82,6 +82,7 @@ def test_bad_settings(refusal, settings, advice):
     assert advice in refusal(2, "validate", files={"selfcorrect.toml": settings})
 
 
+@pytest.mark.no_search
 def test_a_dead_server(refusal):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -89,6 +90,7 @@ def test_a_dead_server(refusal):
         assert address in refusal(3, "fix", "--model", "openai/x", "--api-base", f"http://{address}/v1", files=BROKEN)
 
 
+@pytest.mark.no_search
 def test_a_wrong_key_is_named_but_not_shown(refusal, monkeypatch):
     monkeypatch.setenv("SELFCORRECT_API_KEY", "sk-wrong-hunter2")
     with ModelServer(key="sk-right") as server:

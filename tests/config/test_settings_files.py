@@ -155,7 +155,7 @@ def test_a_variable_given_twice(workdir, monkeypatch):
 
 
 def test_the_reference_lists_every_setting_and_who_may_set_it():
-    page = "".join(path.read_text(encoding="utf-8") for path in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    page = "".join(path.read_text(encoding="utf-8") for path in (Path(__file__).parents[2] / "docs").rglob("*.md"))
     listed = dict(re.findall(r"^\| `(\w+)` \|.*\| (yes|capped|no|only with a value) \|$", page, re.M))
     capped = dict(Settings().ceiling)
     assert listed == {

@@ -20,10 +20,10 @@ from tests.support.needs import missing
 from tests.support.project import Project, Script, block
 from tests.support.samples import BROKEN, returning
 
-OWN_SECRET, API_KEY, TOKEN = "correct-horse-battery", "a-key-given-as-an-option", "ghp_" + "a1B2" * 9
-SECRETS = (OWN_SECRET, API_KEY, TOKEN, "hunter2")
 pytestmark = pytest.mark.slow
 
+OWN_SECRET, API_KEY, TOKEN = "correct-horse-battery", "a-key-given-as-an-option", "ghp_" + "a1B2" * 9
+SECRETS = (OWN_SECRET, API_KEY, TOKEN, "hunter2")
 MARKUP = "<script>document.title='ran'</script><img src=x> [bold]x[/bold] ``` “naïve” → ✓"
 FOUND = '"""Sums."""\n\n\ndef zero():\n    return 0\n'
 TESTS = """

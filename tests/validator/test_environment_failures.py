@@ -83,6 +83,7 @@ def test_a_need_that_the_model_brought_in_is_its_own_bug(project):
     assert (result.status, result.attempts, project.read("calc.py")) == ("passed", 2, RIGHT)
 
 
+@pytest.mark.slow
 def test_a_dead_sandbox_is_replaced():
     events = []
     bench = Bench(require_namespaces(), Settings(), Tree(), events.append)

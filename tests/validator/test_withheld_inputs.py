@@ -183,6 +183,7 @@ def test_no_author_sees_it_and_nothing_changes_until_it_is_supplied(project):
     assert project.files() == before
 
 
+@pytest.mark.no_search
 def test_a_need_that_the_author_brings_in_is_the_authors_to_fix(project):
     needy = "import os\ndef add(a, b):\n    return a + b + int(os.environ['FROM_SHELL'])\n"
     replies = [block(needy, "calc.py"), block(CALC.replace("-", "+"), "calc.py")]

@@ -25,8 +25,6 @@ def environment(backend, index, make_tree, make_request):
         sources = Sources(npm=(("registry", index.url), *npm))
         base = make_tree(trusted or files)
         return node_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
-            make_tree(files), make_request(make_tree(trusted or files), backend.kind, sources=sources)
-        )
 
     return of
 

@@ -72,6 +72,7 @@ def test_a_django_project_has_its_settings_and_a_database(project):
     assert searched(project, files) == ("search", RIGHT)
 
 
+@pytest.mark.slow
 def test_a_still_older_one_is_not_the_fault_of_the_code():
     command = [python("3.8").path, "-B", f"{drivers.__path__[0]}/launch.py", "suite"]
     said = subprocess.run(command, capture_output=True, text=True).stderr

@@ -60,9 +60,9 @@ def test_the_mark_stands_for_the_report(project, mark):
     ("command", "failure"),
     [
         pytest.param("true", "no-tests", id="stale"),
-        pytest.param("touch out.xml", "no-tests", id="j2-empty"),
-        pytest.param("echo '<testsuite><testc' > out.xml", "no-tests", id="j2-cut-short"),
-        pytest.param("echo '<testsuite tests=\"3\"/>' > out.xml", "no-tests", id="t2-no-cases"),
+        pytest.param("touch out.xml", "no-tests", id="empty"),
+        pytest.param("echo '<testsuite><testc' > out.xml", "no-tests", id="cut-short"),
+        pytest.param("echo '<testsuite tests=\"3\"/>' > out.xml", "no-tests", id="no-cases"),
         pytest.param("cp green.txt out.xml; exit 3", "runtime", id="runner-fails"),
         pytest.param("cp red.txt out.xml", "assertion", id="runner-hides-it"),
     ],
