@@ -121,13 +121,16 @@ class Caller:
         deliveries = [each for each in deliveries_of(store.database, stored.id) if not each.branch]
         written = [each.over(base, read(each.tree)) for each in deliveries]
         now = current.snapshot.tree
-        if stored.result and stored.has_passed and (stored.result["branch"] or now == (written or [base])[-1]):
+        is_unchanged, is_lost = now == (written or [base])[-1], stored.has_passed and store.has_lost_branch(stored)
+        if is_lost:
+            self.emit(Notice(f"The result of run {stored.id} is no longer on its branch."))
+        elif stored.result and stored.has_passed and (stored.result["branch"] or is_unchanged):
             self.emit(Notice(f"Run {stored.id} has passed already. This is how it ended."))
             return Result.from_dict(stored.result)
         prompt = orders.prompt_file or ""
         if has_new_prompt := orders.new_work and prompt in now and now[prompt] != base.get(prompt):
             orders = replace(orders, goal=read_document(current.snapshot.root / prompt, "prompt"))
-        if stored.has_passed or has_new_prompt:
+        if (stored.has_passed and not is_unchanged) or has_new_prompt:
             self.emit(Notice(f"The project has changed since run {stored.id}, so this is a new run."))
             policy = _policy_of(orders, current)
             orders = replace(orders, goal=policy.goal)

@@ -1,19 +1,26 @@
-"""A result as commits on a new branch."""
+"""A result as commits on a new branch, and whether it still passes there."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 
+from selfcorrect.core.budget import Halt
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.text import visible
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, parents
+from selfcorrect.core.verdict import Finding, Verdict, listed
 from selfcorrect.loop import Outcome
 from selfcorrect.project.branches import Repository
 from selfcorrect.project.commits import Commits
 from selfcorrect.project.reader import Snapshot
 from selfcorrect.project.repository import listed_files
 from selfcorrect.store.run import Run
+from selfcorrect.validator import Policy
+from selfcorrect.validator.checks.acceptance import is_acceptance
+
+RunChecks = Callable[[Tree], Verdict]
 
 
 @dataclass(frozen=True)
@@ -43,11 +50,8 @@ def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run, me
 
     With a `message` it is one commit, and else one for each attempt.
     """
-    repository, changed = Repository(snapshot.root), tree.changes_from(snapshot.tree)
-    parent = repository.commit_of(run.head or "HEAD") or repository.commit_of("HEAD") or "HEAD"
-    notes = []
-    with TemporaryDirectory(prefix="selfcorrect-branch-") as folder:
-        commits = Commits(repository, parent, snapshot.tree, Path(folder, "index"))
+    changed, notes = tree.changes_from(snapshot.tree), []
+    with _commits(snapshot, run) as commits:
         commits.check(changed)
         uncommitted = commits.uncommitted()
         own = [path for path in uncommitted if path in changed]
@@ -65,6 +69,79 @@ def commit_result(tree: Tree, outcome: Outcome, snapshot: Snapshot, run: Run, me
                 commits.add(after, paths, f"{verb} {_some(paths)}\n\n{body}\n")
             before = after
     return NewCommits(commits.tip, tuple(notes))
+
+
+def checked_on_branch(outcome: Outcome, tree: Tree, snapshot: Snapshot, run: Run, run_checks: RunChecks) -> Outcome:
+    """Return `outcome`, as `unverified` if a check that passed on the result `tree` fails on the branch."""
+    policy, settings = outcome.contract.policy, outcome.contract.policy.settings
+    if outcome.status != "passed" or not settings.branch or settings.autonomy == "report" or tree == snapshot.tree:
+        return outcome
+    branch = _tree_on_branch(tree, snapshot, run)
+    if not (uncommitted := [path for path in tree.changes_from(branch) if path != policy.prompt_file]):
+        return outcome
+    try:
+        found = next(_failures(outcome, tree, branch, uncommitted, run_checks), None)
+    except Halt as halt:
+        return replace(outcome, status=halt.status, reason=str(halt))
+    if not found:
+        return outcome
+    told = f"{found.message} {found.file} {found.detail}"
+    likeliest_first = sorted(uncommitted, key=lambda path: PurePosixPath(path).stem not in told)
+    reason = (
+        f"{found.test or 'A check'} would not pass on the branch, which lacks your uncommitted changes to "
+        f"{listed(likeliest_first)}. Commit them and run again. With them:"
+    )
+    return replace(outcome, status="unverified", reason=" ".join(visible(reason).split()))
+
+
+def _failures(
+    outcome: Outcome, tree: Tree, branch: Tree, uncommitted: Sequence[str], run_checks: RunChecks
+) -> Iterator[Finding]:
+    contract, green = outcome.contract, outcome.history.best.verdict.green
+    policy, frozen = contract.policy, contract.policy.frozen(tree)
+    checks = [path for path in uncommitted if path in frozen and path in tree]
+    # A command that runs an uncommitted test cannot pass on the branch, and that is no fault of the result.
+    commands = {test for test in green if is_acceptance(test) or test.startswith("checks::")}
+    excused = commands & contract.witnesses if _has_test(checks, tree, policy, commands) else set()
+    verdict = run_checks(branch)
+    yield from _regressions(verdict, green - excused)
+    # The uncommitted tests that show the work done must also pass with the branch's code.
+    if checks and checks != uncommitted and (unseen := (contract.witnesses & green) - verdict.green):
+        with_checks = branch.with_files({path: tree[path] for path in checks})
+        yield from _regressions(run_checks(with_checks), unseen)
+
+
+def _has_test(paths: Sequence[str], tree: Tree, policy: Policy, commands: Collection[str]) -> bool:
+    """Whether one of `paths` is a test file, or a script that a command names."""
+    settings, tests = policy.settings, policy.toolchain.test_files(tree)
+    text = " ".join((*commands, settings.test_command or "", *(str(check.command) for check in settings.checks)))
+    return any(path in tests or path in text for path in paths)
+
+
+def _regressions(verdict: Verdict, passed: Collection[str]) -> Iterator[Finding]:
+    """Yield what keeps one of the tests in `passed` from passing. A test that is merely absent does not count."""
+    files = {test.partition("::")[0] for test in passed}
+    places = {None, *passed, *files, *(folder for path in files for folder in parents(path))}
+    yield from (found for found in verdict.findings if found.kind != "no-tests" and found.test in places)
+    for case in verdict.cases:
+        if case.outcome == "skipped" and case.id in places:
+            yield Finding("import", "it is skipped", case.id)
+
+
+def _tree_on_branch(tree: Tree, snapshot: Snapshot, run: Run) -> Tree:
+    """Return what a branch with the result `tree` would hold: the user's uncommitted changes stay out."""
+    changed = tree.changes_from(snapshot.tree)
+    with _commits(snapshot, run) as commits:
+        others = [path for path in commits.uncommitted() if path not in changed]
+        return tree.without(others).with_files(commits.committed_files(others))
+
+
+@contextmanager
+def _commits(snapshot: Snapshot, run: Run) -> Iterator[Commits]:
+    repository = Repository(snapshot.root)
+    parent = repository.commit_of(run.head or "HEAD") or repository.commit_of("HEAD") or "HEAD"
+    with TemporaryDirectory(prefix="selfcorrect-branch-") as folder:
+        yield Commits(repository, parent, snapshot.tree, Path(folder, "index"))
 
 
 def _stages(outcome: Outcome, found: Tree, run: Run) -> Iterator[tuple[Tree, str, str]]:

@@ -7,13 +7,15 @@ from functools import cache
 
 from selfcorrect.authors.model import Session
 from selfcorrect.authors.team import assemble
+from selfcorrect.branching import checked_on_branch
 from selfcorrect.core.budget import Halt
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.events import Emit, Event, Notice, Started
+from selfcorrect.core.events import Emit, Event, Notice, Started, Step
 from selfcorrect.core.result import Result
 from selfcorrect.core.steering import Decider, Journal
 from selfcorrect.core.templates import check_templates, own_templates
 from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Verdict
 from selfcorrect.core.welcome import welcome
 from selfcorrect.delivery import check_delivery, deliver
 from selfcorrect.llm import check_models, keeping_servers, open_models
@@ -133,7 +135,8 @@ class Correction:
         return held_to(self._holdout(), Loop(contract, workshop).run(), workshop)
 
     def _deliver(self, outcome: Outcome, run: Run, emit: Emit) -> Result:
-        outcome, is_develop = self._checked_against_edits(outcome, emit), self.orders.command == "develop"
+        outcome = self._checked_on_branch(self._checked_against_edits(outcome, emit), run, emit)
+        is_develop = self.orders.command == "develop"
         result = deliver(outcome, self._visible(), run, keeps_new_files=is_develop, edited=self.edited)
         if self.edited and result.passed:
             run.replace_base(self.workspace.snapshot.tree)
@@ -150,8 +153,7 @@ class Correction:
             return outcome
         emit(Notice(f"{edited[0]} changed on disk during the run, so the checks run again."))
         merged = best.without(edited).with_files({path: now[path] for path in edited if path in now})
-        with replace(self.workspace, snapshot=replace(snapshot, tree=merged), emit=emit).bench() as bench:
-            verdict = prepare(merged, replace(outcome.contract.policy, new_work=False), bench).baseline
+        verdict = self._run_checks(merged, outcome.contract.policy, emit)
         if verdict.passed and not verdict.gaps:
             return outcome
         reason = (
@@ -159,6 +161,18 @@ class Correction:
             "Nothing was written. Use `resume`, or run again. Before that change:"
         )
         return replace(outcome, status="conflict", reason=reason)
+
+    def _checked_on_branch(self, outcome: Outcome, run: Run, emit: Emit) -> Outcome:
+        def run_checks(tree: Tree) -> Verdict:
+            emit(Step("Running the checks without your uncommitted changes"))
+            return self._run_checks(tree, outcome.contract.policy, emit)
+
+        best = outcome.history.best.tree.with_files(self._holdout())
+        return checked_on_branch(outcome, best, self.workspace.snapshot, run, run_checks)
+
+    def _run_checks(self, tree: Tree, policy: Policy, emit: Emit) -> Verdict:
+        with replace(self.workspace, snapshot=replace(self.workspace.snapshot, tree=tree), emit=emit).bench() as bench:
+            return prepare(tree, replace(policy, new_work=False), bench).baseline
 
     def _holdout(self) -> Tree:
         return self.workspace.snapshot.tree.matching(self.workspace.settings.holdout)

@@ -69,7 +69,13 @@ class Errand:
         return Report.of(job, result)
 
     def _is_delivered(self, result: Result) -> bool:
-        return not result.branch or Repository(self.job.root).commit_of(result.branch) is not None
+        if not result.branch:
+            return True
+        try:
+            with open_store(self.job.root, create=False, lock=False) as store:
+                return not store.has_lost_branch(store.find(result.run))
+        except UsageError:  # `clean` has removed the run, and with it the record of its commit
+            return Repository(self.job.root).tip(result.branch) is not None
 
     def _persevere(self, unfinished: str | None) -> Result:
         for _ in range(MOST_LOSSES):

@@ -61,7 +61,7 @@ class Goal(Strict):
 
     @property
     def wishes(self) -> tuple[str, ...]:
-        """The agent is told them, and nothing verifies them."""
+        """The agent is told them. Only the files and names that they ask for are verified."""
         return tuple(line for line in self.acceptance if not line.startswith("$ "))
 
     @property

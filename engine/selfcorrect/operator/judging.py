@@ -7,6 +7,7 @@ from functools import partial
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, Verdict, Violation, satisfies
 from selfcorrect.gate import failures
+from selfcorrect.operator.acceptance_scripts import changed_checks
 from selfcorrect.operator.policy import NO_CHANGE, GoalPolicy
 from selfcorrect.validator import Bench, Contract, Policy, guards, measure_coverage, prepare, validate
 from selfcorrect.validator.checks.acceptance import is_acceptance
@@ -36,6 +37,13 @@ def draw_up(base: Tree, policy: Policy, bench: Bench) -> Contract:
 
 
 def weigh(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
+    verdict = _validate(candidate, contract, bench)
+    if not verdict.passed:
+        return verdict
+    return replace(verdict, findings=tuple(changed_checks(candidate, contract, _policy(contract), bench)))
+
+
+def _validate(candidate: Tree, contract: Contract, bench: Bench) -> Verdict:
     policy = _policy(contract)
     if added := policy.may_add(contract.base, candidate):
         return _with_added_tests(candidate, added, contract, bench)

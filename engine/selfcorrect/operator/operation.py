@@ -48,7 +48,9 @@ def operate(
 def resume(store: Store, last: StoredRun, orders: Orders, emit: Emit, decider: Decider | None) -> OperatorResult:
     assert orders.series
     operation, number = Operation(store.folder.parent, orders, orders.series, emit, decider), orders.series.number
-    if not last.has_passed:
+    if is_lost := last.has_passed and store.has_lost_branch(last):
+        emit(Notice(f"The result of run {last.id} is no longer on its branch."))
+    if is_lost or not last.has_passed:
         return operation.go_on(store, number, store.snapshots.read(last.base), last)
     if number + 1 == len(operation.goals):
         emit(Notice("Every goal is reached already. This is how it ended."))

@@ -15,12 +15,15 @@ from selfcorrect.operator.earlier import examples_of
 from selfcorrect.operator.goals import Goal
 from selfcorrect.validator import Bench, Policy
 from selfcorrect.validator.check import Check, Focus, Observation
-from selfcorrect.validator.checks.acceptance import Acceptance, scripts_of
+from selfcorrect.validator.checks.acceptance import Acceptance, code_of, scripts_of
+from selfcorrect.validator.toolchains.fitted import FITTED_CODE
+from selfcorrect_sandboxes import File
 
 NO_CHANGE = Violation("no-change", "Nothing has changed, and no change is never a success.")
 
 _MAY_CONFIGURE = re.compile(r"(?:^|/)\.|config|\.(?:ini|toml|cfg|pth)$|package\.json$", re.I)
 _CHECKING = re.compile(r"(?:^|[/_.-])(?:checks?|verify|accept(?:ance)?|repro(?:duce)?|smoke|e2e|validate)[/_.-]", re.I)
+_STAND_IN = re.compile(r"test_acceptance_command_\d+\.test\.\w+")
 _ASSERTING = re.compile(r"^assert\b|\bgrep -q|^(?:diff|cmp|test|\[\[?) ", re.M)
 
 
@@ -37,15 +40,23 @@ class GoalPolicy(Policy):
     def awaits_tests(self) -> bool:
         return self.terms.type == "feature" and satisfies("model-tests", self.settings.require_evidence)
 
+    @property
+    def has_request(self) -> bool:
+        return True  # a refactor too, although it is no new work
+
+    @property
+    def criteria(self) -> tuple[str, ...]:
+        return self.terms.wishes
+
     def checks(self, base: Tree) -> tuple[Check, ...]:
         wanted = self.goal if self.terms.type == "feature" else None
-        own = [Acceptance(command, self.toolchain, wanted) for command in self._commands]
+        own = [Acceptance(command, self.toolchain, wanted) for command in self.commands]
         usual, known = super().checks(base), self.known
         examples = examples_of(self.earlier, self.settings, self.toolchain)
         return (*own, *(_Excusing(check, known) if known else check for check in usual), *examples)
 
     def frozen(self, tree: Tree) -> dict[str, object]:
-        scripts = (path for command in self._commands for path in scripts_of(command, tree))
+        scripts = (path for command in self.commands for path in scripts_of(command, tree))
         checking = {path: tree[path] for path in scripts if _is_check(path, tree) and path not in self.goal}
         return {**self._with_commands.frozen(tree), **checking}
 
@@ -66,7 +77,22 @@ class GoalPolicy(Policy):
     def objections(self, base: Tree, candidate: Tree) -> list[Violation]:
         if not (changed := candidate.changes_from(base)):
             return [NO_CHANGE]
-        return [*self._trespasses(changed, candidate), *self._with_commands.objections(base, candidate)]
+        found = [*self._trespasses(changed, candidate), *self._with_commands.objections(base, candidate)]
+        return found or list(self._fitted_to_commands(base, candidate))
+
+    def _fitted_to_commands(self, base: Tree, candidate: Tree) -> Iterator[Violation]:
+        """Look for fitted code again, with the code of the acceptance commands standing in as test files."""
+        unchanged = base.without(candidate.changes_from(base))
+        programs = [each for command in self.commands for each in code_of(command, unchanged)]
+        tests = {
+            f"test_acceptance_command_{number}.test{suffix}": File(code.encode(errors="replace"))
+            for number, (suffix, code) in enumerate(programs)
+        }
+        if not tests:
+            return
+        for found in self.toolchain.evasions(base.with_files(tests), candidate.with_files(tests), self.goal):
+            if found.kind == FITTED_CODE:
+                yield replace(found, reason=_STAND_IN.sub("an acceptance command", found.reason))
 
     def _trespasses(self, changed: list[str], candidate: Tree) -> Iterator[Violation]:
         allow = self.terms.allow
@@ -78,13 +104,14 @@ class GoalPolicy(Policy):
                 yield Violation("outside-allow", f"{path} is a link that leads out of the project.", path)
 
     @property
-    def _commands(self) -> list[str]:
+    def commands(self) -> list[str]:
+        """The acceptance commands of this goal and of the earlier ones."""
         return list(dict.fromkeys(command for goal in (self.terms, *self.earlier) for command in goal.commands))
 
     @property
     def _with_commands(self) -> Policy:
         """What guards a configured command guards an acceptance command too."""
-        checks = (*self.settings.checks, *(CommandSettings(command=command) for command in self._commands))
+        checks = (*self.settings.checks, *(CommandSettings(command=command) for command in self.commands))
         settings: Settings = self.settings.model_copy(update={"checks": checks})
         return Policy(settings, self.toolchain, self.goal, self.prompt_file)
 

@@ -49,7 +49,7 @@ class Pursuit(Correction):
         contract, best = outcome.contract, outcome.history.best
         added = dict.fromkeys(self.policy.may_add(contract.base, best.tree), True)
         policy = replace(contract.policy, model_tests={**self.policy.model_tests, **added})
-        outcome = replace(outcome, contract=replace(contract, policy=policy))
+        outcome = self._checked_on_branch(replace(outcome, contract=replace(contract, policy=policy)), run, emit)
         result = deliver(outcome, self._visible(), run, keeps_new_files=False, message=self._message(outcome, run))
         return replace(
             result,

@@ -26,6 +26,14 @@ class Repository:
     """The project, which may be a folder within the repository."""
 
     def git(self, *arguments: str, stdin: bytes = b"", **variables: str) -> bytes:
+        """Run git, and return its output without the final newline."""
+        return self._output(*arguments, stdin=stdin, **variables).removesuffix(b"\n")
+
+    def blob(self, name: str) -> bytes:
+        """Return the exact content of a stored file."""
+        return self._output("cat-file", "blob", name, stdin=b"")
+
+    def _output(self, *arguments: str, stdin: bytes, **variables: str) -> bytes:
         git = git_in(self.root)(c=[*_OFF, "user.useConfigOnly=true"])
         from git.exc import CommandError
 
@@ -38,6 +46,7 @@ class Repository:
                     istream=stream,
                     env={"GIT_NO_LAZY_FETCH": "1", **variables},
                     stdout_as_string=False,
+                    strip_newline_in_stdout=False,
                     with_extended_output=True,
                     with_exceptions=False,
                 )
@@ -66,6 +75,11 @@ class Repository:
 
     def tip(self, branch: str) -> str | None:
         return self.commit_of(f"refs/heads/{branch}")
+
+    def holds(self, branch: str, commit: str) -> bool:
+        """Whether `commit` is on the branch or, if that was merged and deleted, on the one that is checked out."""
+        tip = self.tip(branch) or self.commit_of("HEAD")
+        return tip is not None and self.ask("merge-base", "--is-ancestor", "--end-of-options", commit, tip) is not None
 
     def branches(self, *conditions: str) -> list[str]:
         listing = self.git("for-each-ref", "--format=%(refname:lstrip=2)", *conditions, "refs/heads")

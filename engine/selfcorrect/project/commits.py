@@ -8,6 +8,8 @@ from pathlib import Path
 from selfcorrect.core.redaction import redact
 from selfcorrect.core.tree import Tree, parents
 from selfcorrect.project.branches import BranchRefused, Repository
+from selfcorrect.project.reader import NEVER_READ
+from selfcorrect.project.secrets import is_secret
 from selfcorrect_sandboxes import File
 
 _SUBMODULE = "160000"
@@ -46,6 +48,17 @@ class Commits:
         unknowable = self._filtered(differing) & self._committed.keys()
         gone = [path for path in self._committed if path not in self._found and not os.path.lexists(root / path)]
         return sorted({*differing, *gone} - unknowable)
+
+    def committed_files(self, paths: Iterable[str]) -> dict[str, File]:
+        """Read those of `paths` that the parent has, except for submodules and what is never read from a project."""
+        files = {}
+        for path in paths:
+            mode, blob = self._committed.get(path, (_SUBMODULE, ""))
+            if mode != _SUBMODULE and NEVER_READ.isdisjoint(path.split("/")):
+                data = self._repository.blob(blob)
+                if not is_secret(path, data, tracked=True):
+                    files[path] = File(data, executable=mode == "100755", link=mode == "120000")
+        return files
 
     def add(self, tree: Tree, paths: Iterable[str], message: str) -> bool:
         """Commit `paths` as `tree` has them. False if they are so already."""

@@ -134,6 +134,11 @@ class Store:
             undone is not None,
         )
 
+    def has_lost_branch(self, run: StoredRun) -> bool:
+        """Whether the run committed its result to a branch that has since been deleted, or reset to other commits."""
+        branch = run.result and run.result["branch"]
+        return bool(branch and not (run.tips and Repository(self.folder.parent).holds(branch, run.tips[-1])))
+
     def series_of(self, run: StoredRun) -> list[StoredRun]:
         """The runs that one command made, in order: one for each goal of an `operate`, and else only `run`."""
         if not run.orders.series:

@@ -12,7 +12,7 @@ from selfcorrect.validator.checks.acceptance import is_acceptance
 from selfcorrect.validator.checks.scripts import WITH_ARGUMENTS
 from selfcorrect.validator.contract import Contract
 from selfcorrect.validator.parsers.prompt import parse_examples
-from selfcorrect.validator.parsers.request import ParsedRequest, parse_request
+from selfcorrect.validator.parsers.request import ParsedRequest, parse_request, with_criteria
 from selfcorrect.validator.relevance import checks_text, defined_names, mentions, shared_words
 from selfcorrect.validator.toolchains.unfinished import unfinished
 
@@ -27,8 +27,10 @@ def unmet_request(tree: Tree, verdict: Verdict, contract: Contract) -> tuple[Fin
     """
     audit = _Audit(tree, verdict, contract)
     faults = [*audit.hidden_errors()]
+    if contract.policy.has_request:
+        faults += [*audit.files(), *audit.names()]
     if contract.policy.new_work:
-        faults += [*audit.files(), *audit.names(), *audit.stubs(), *audit.untouched_code(), *audit.untouched_topics()]
+        faults += [*audit.stubs(), *audit.untouched_code(), *audit.untouched_topics()]
     findings = [Finding("no-tests", message, file=path) for path, message in faults]
     if not findings and contract.policy.new_work and (reason := audit.weak_evidence()):
         findings.append(Finding("no-tests", reason))
@@ -68,10 +70,10 @@ class _Audit:
     def files(self) -> Iterator[tuple[str, str]]:
         earlier = self._earlier_request
         planned = Tree.of_empty(self.contract.policy.planned)
-        for name in self._request.files:
+        for name in self._wanted.files:
             paths = files_called(name, self.tree)
             is_open = bool(paths) and self.contract.frozen.keys().isdisjoint(paths)
-            must_change = is_open and name in self._request.edited_files and name not in earlier.edited_files
+            must_change = is_open and name in self._wanted.edited_files and name not in earlier.edited_files
             if not paths and not files_called(name, self._base) and not self._is_private(name):
                 yield (
                     next(iter(files_called(name, planned)), name),
@@ -79,13 +81,13 @@ class _Audit:
                 )
             elif must_change and self._is_first_time and self._changed.isdisjoint(paths):
                 yield paths[0], f"the request asks for a change to {name}, which is as it was"
-        for name in self._request.deleted_files:
+        for name in self._wanted.deleted_files:
             if name in self.tree:
                 yield name, f"the request asks to delete {name}, which is still there"
 
     def names(self) -> Iterator[tuple[str, str]]:
         """A name that the base had may have been renamed or removed on request."""
-        for name in self._request.names:
+        for name in self._wanted.names:
             if not (name in self._homes or mentions(self._base_code, name) or self._is_brought_in(name)):
                 yield self._main_file, f"the request asks for `{name}`, which the code does not define"
 
@@ -159,6 +161,10 @@ class _Audit:
     def _request(self) -> ParsedRequest:
         return parse_request(self.contract.policy.goal)
 
+    @cached_property
+    def _wanted(self) -> ParsedRequest:
+        return with_criteria(self._request, self.contract.policy.criteria)
+
     @property
     def _earlier_request(self) -> ParsedRequest:
         return parse_request(self.contract.policy.earlier_goal)
@@ -177,7 +183,7 @@ class _Audit:
 
     @cached_property
     def _homes(self) -> dict[str, list[str]]:
-        return defined_names(self.tree, self.contract.policy.toolchain, self._request.names)
+        return defined_names(self.tree, self.contract.policy.toolchain, self._wanted.names)
 
     @property
     def _main_file(self) -> str:

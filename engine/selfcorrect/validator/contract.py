@@ -50,6 +50,16 @@ class Policy:
         """Whether an author may yet bring the test that shows the work done."""
         return False
 
+    @property
+    def has_request(self) -> bool:
+        """Whether `goal` asks for something, so that the files and names in it must be there afterwards."""
+        return self.new_work
+
+    @property
+    def criteria(self) -> tuple[str, ...]:
+        """Statements that must hold afterwards. The files and names in them count as those in `goal` do."""
+        return ()
+
     def may_add(self, base: Tree, candidate: Tree) -> Collection[str]:
         """New files that are welcome although they have a say in what passing means."""
         return ()

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise, takewhile
+from pathlib import PurePosixPath
 
 from selfcorrect.core.text import clip
 from selfcorrect.core.tree import Tree
@@ -61,7 +63,31 @@ def is_acceptance(test: str) -> bool:
 
 def scripts_of(command: str, tree: Tree) -> Iterator[str]:
     """The project's files that it runs."""
+    return (path for path, _ in script_calls(command, tree))
+
+
+def code_of(command: str, tree: Tree) -> Iterator[tuple[str, str]]:
+    """Yield the file suffix and the text of each program that `command` runs: a script, or inline code."""
+    yield from ((PurePosixPath(path).suffix, tree.text(path)) for path in scripts_of(command, tree))
+    yield from inline_code(command)
+
+
+def inline_code(command: str) -> Iterator[tuple[str, str]]:
+    """Yield the file suffix and the text of the code after each `python -c` or `node -e`."""
     for program, *arguments in invocations(command):
-        names = (word for word in arguments if not word.startswith("-"))
-        if (path := (next(names, "") if INTERPRETER.fullmatch(program) else program).removeprefix("./")) in tree:
-            yield path
+        for option, code in pairwise(arguments):
+            if program.startswith("python") and option == "-c":
+                yield ".py", code
+            elif program == "node" and option in ("-e", "--eval"):
+                yield ".js", code
+
+
+def script_calls(command: str, tree: Tree) -> Iterator[tuple[str, list[str]]]:
+    """Yield each of the project's files that `command` runs, with the words that follow it."""
+    for words in invocations(command):
+        is_module = False
+        if INTERPRETER.fullmatch(words[0]):
+            options = list(takewhile(lambda word: word.startswith("-"), words[1:]))
+            is_module, words = "-m" in options, words[1 + len(options) :] or [""]
+        if (path := f"{words[0].replace('.', '/')}.py" if is_module else words[0].removeprefix("./")) in tree:
+            yield path, words[1:]

@@ -8,7 +8,7 @@ import builtins
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
@@ -86,6 +86,22 @@ _IMPERATIVE = re.compile(
 )
 _RESPELLING = re.compile(r"\b(?:typos?|misspel\w+|spelling|spel[lt]\w*)\b", re.I)
 
+# An acceptance criterion states a result, so its verb follows the file or name: "CHANGELOG.md is updated".
+_STATEMENT = re.compile(
+    r"(?:(?:the|an?|new|old|file|function|class|method) )*(?P<subject>`[^`]+`|[\w$./-]+(?:\([^()]*\))?)"
+    r"(?: (?:file|function|class|method))? (?P<rest>.*)",
+    re.I,
+)
+_IS = r"(?:is|was|gets|has been|(?:must|should) be)"
+_GONE = re.compile(rf"(?:{_IS} (?:deleted|removed|gone)|no longer exists|does not exist(?: any ?more)?)\W*$", re.I)
+_LEFT_ALONE = re.compile(r"(?:\w+ ){0,2}(?:not|never|no|still|unchanged|untouched|stays|remains|\w+n['’]t)\b", re.I)
+_UPDATED = re.compile(
+    rf"{_IS} (?:updated|changed|extended|rewritten)|(?:has|gets|contains) an? (?:new \w+|entry|line|note|section)"
+    r"|(?:(?:must|should) )?(?:mention|document|describe|explain)s?\b",
+    re.I,
+)
+_PRESENT = re.compile(rf"(?:(?:(?:must|should) )?exists?|{_IS} (?:added|present|defined))\W*$", re.I)
+
 
 @dataclass(frozen=True)
 class ParsedRequest:
@@ -151,6 +167,33 @@ def parse_request(request: str) -> ParsedRequest:
         is_new_work=any(map(_NEW_WORK.search, words)),
         is_extension=any(map(_EXTENSION.search, words)),
     )
+
+
+def with_criteria(request: ParsedRequest, criteria: Iterable[str]) -> ParsedRequest:
+    """Return `request` with the files and names that plain-text acceptance criteria ask for."""
+    sentences = (" ".join(each.split())[:2000] for line in criteria for each in _SENTENCE_END.split(line))
+    more = parse_request("\n\n".join(map(_as_instruction, sentences)))
+    return replace(
+        request,
+        files=_unique((*request.files, *more.files)),
+        edited_files=_unique((*request.edited_files, *more.edited_files)),
+        deleted_files=_unique((*request.deleted_files, *more.deleted_files)),
+        names=_unique((*request.names, *more.names)),
+    )
+
+
+def _as_instruction(sentence: str) -> str:
+    """Turn "old.py is deleted" into "Delete old.py". A statement that something stays as it is asks for nothing."""
+    if not (match := _STATEMENT.fullmatch(sentence)):
+        return sentence
+    subject, rest = match["subject"], match["rest"]
+    if _GONE.match(rest):
+        return f"Delete {subject}"
+    if _LEFT_ALONE.match(rest):
+        return ""
+    if any(_files(subject)) and (_UPDATED.match(rest) or _PRESENT.match(rest)):
+        return f"{'Update' if _UPDATED.match(rest) else 'Create'} {subject}"
+    return sentence
 
 
 def is_code_file(path: str) -> bool:

@@ -206,6 +206,8 @@ class _Reader:
                 self.expect(body[-1], ERROR, scope)
             case ast.Assert(test):
                 self._claim(test, True, scope)
+            case ast.If(ast.Compare(left, [ast.NotEq() | ast.IsNot()], [right]), [*_, last], []) if _fails(last):
+                self._equal(left, right, scope)
             case ast.Call():
                 self._call(node, scope)
             case _:
@@ -314,6 +316,13 @@ class _Reader:
         inner.depth = scope.depth
         inner.bind_row(names, row)
         return inner
+
+
+def _fails(statement: ast.stmt) -> bool:
+    """Whether the statement ends a check as failed, as in `if total() != 3: sys.exit(1)`."""
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
+        return last_name(statement.value.func) in ("exit", "fail")
+    return isinstance(statement, ast.Raise)
 
 
 def _expected_of(callee: ast.expr) -> ast.expr | None:
