@@ -10,6 +10,8 @@ from tests.support.model_server import ModelServer
 from tests.support.project import Script, block
 from tests.support.samples import BROKEN, RIGHT, WRONG
 
+pytestmark = pytest.mark.no_search
+
 HELPER = "def plus(a, b):\n    return a + b\n"
 WITH_HELPER = "from helper import plus\n\n\ndef add(a, b):\n    return plus(a, b)\n"
 TEST = BROKEN["test_calc.py"]
