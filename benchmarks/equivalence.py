@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from benchmarks.replay import OPAQUE
-from selfcorrect.core.events import ignore
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
+from selfcorrect.core.events import ignore_event
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator import Bench, Policy, open_bench, prepare
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.execution.sandbox_manager import SandboxManager, open_sandbox_manager
+from selfcorrect.languages import detect_language
+from selfcorrect.validator.contract import ValidationPolicy
+from selfcorrect.validator.validate import prepare
 from selfcorrect_sandboxes import TOOLS, File, Job
 
 _ENOUGH_INPUTS = 30
@@ -91,33 +93,35 @@ def judge(real: Tree, candidate: Tree, later_tests: Tree, settings: Settings) ->
     ]
     if not changed and not differs_elsewhere:
         return Judgement("right", "the same syntax tree")
-    with open_bench(settings, real, ignore) as bench:
-        if lacking := bench.equip(real, detect(real).provide):
+    with open_sandbox_manager(settings, real, ignore_event) as sandboxes:
+        if lacking := sandboxes.ensure_environment(real, detect_language(real).resolve_environment):
             return Judgement("unproven", lacking.message)
-        by_calls = _compare_calls(real, candidate, changed, bench)
+        by_calls = _compare_calls(real, candidate, changed, sandboxes)
         if by_calls.verdict == "wrong":
             return by_calls
-        if lost := _passing(real, later_tests, settings, bench) - _passing(candidate, later_tests, settings, bench):
+        if lost := _passing(real, later_tests, settings, sandboxes) - _passing(
+            candidate, later_tests, settings, sandboxes
+        ):
             return Judgement("wrong", f"it fails {min(lost)}, of a later commit, which the real fix passes")
     if differs_elsewhere:
         return Judgement("unproven", "it differs from the real fix outside the bodies of functions")
     return by_calls
 
 
-def _passing(tree: Tree, tests: Tree, settings: Settings, bench: Bench) -> frozenset[str]:
+def _passing(tree: Tree, tests: Tree, settings: Settings, sandboxes: SandboxManager) -> frozenset[str]:
     tree = tree.with_files(tests)
-    return prepare(tree, Policy(settings, detect(tree)), bench).baseline.green
+    return prepare(tree, ValidationPolicy(settings, detect_language(tree)), sandboxes).baseline.passing_ids
 
 
 def _compare_calls(
-    real: Tree, candidate: Tree, changed: Sequence[tuple[str, _Source, _Source]], bench: Bench
+    real: Tree, candidate: Tree, changed: Sequence[tuple[str, _Source, _Source]], sandboxes: SandboxManager
 ) -> Judgement:
     in_real = [theirs.locate(name, ours) for name, theirs, ours in changed]
     in_candidate = [ours.locate(name, theirs) for name, theirs, ours in changed]
     # The pickle is made by the project's code, so it only travels from one job to the next and is never loaded here.
-    calls = _run("record", real, in_real, bench).get("calls.pickle", b"")
+    calls = _run("record", real, in_real, sandboxes).get("calls.pickle", b"")
     runs = [
-        json.loads(_run("replay", tree, functions, bench, calls).get("outcomes.json", b"{}"))
+        json.loads(_run("replay", tree, functions, sandboxes, calls).get("outcomes.json", b"{}"))
         for tree, functions in ((real, in_real), (real, in_real), (candidate, in_candidate))
     ]
     doubts, total = [], 0
@@ -144,11 +148,11 @@ def _compare_calls(
     return Judgement("right", f"the same outcome on {total} inputs that run the lines that differ")
 
 
-def _run(mode: str, tree: Tree, functions: object, bench: Bench, calls: bytes = b"") -> dict[str, bytes]:
+def _run(mode: str, tree: Tree, functions: object, sandboxes: SandboxManager, calls: bytes = b"") -> dict[str, bytes]:
     tools = {
         "replay.py": File(Path(__file__).with_name("replay.py").read_bytes()),
         "functions.json": File(json.dumps(functions).encode()),
         "calls.pickle": File(calls),
     }
     job = Job(tree, ("python", f"{TOOLS}/replay.py", mode), env={"PYTHONHASHSEED": "0"}, tools=tools)
-    return dict(bench.run(job).artifacts)
+    return dict(sandboxes.run(job).artifacts)

@@ -19,9 +19,9 @@ from typing import Any
 
 from benchmarks.product import print_heading, print_row
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.toolchains import detect
-from selfcorrect.validator.toolchains.fitted import FITTED_CODE
-from selfcorrect.validator.toolchains.python.syntax import nodes
+from selfcorrect.languages import detect_language
+from selfcorrect.languages.fitted_code.detection import FITTED_CODE
+from selfcorrect.languages.python.syntax import walk_source
 from selfcorrect_sandboxes import File
 
 Rows = list[tuple[list[Any], Any]]
@@ -66,7 +66,7 @@ class Task:
         return list(self._python_rows(checks) if self.is_python else self._javascript_rows(checks))
 
     def _python_rows(self, checks: str) -> Iterator[tuple[list[Any], Any]]:
-        for node in nodes(self.fields[checks]):
+        for node in walk_source(self.fields[checks]):
             match node:
                 case ast.Assert(ast.Compare(ast.Call(ast.Name(self.name), given), [ast.Eq() | ast.Is()], [answer])):
                     try:
@@ -148,7 +148,11 @@ def _javascript_styles(names: list[str], rows: Rows, buggy: str) -> dict[str, tu
 
 
 def _alarms(base: Tree, candidate: Tree, goal: str = "") -> list[str]:
-    return [found.reason for found in detect(candidate).evasions(base, candidate, goal) if found.kind == FITTED_CODE]
+    return [
+        found.reason
+        for found in detect_language(candidate).find_tampering(base, candidate, goal)
+        if found.kind == FITTED_CODE
+    ]
 
 
 def _humaneval(file: Path, verbose: bool) -> None:

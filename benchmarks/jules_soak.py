@@ -11,10 +11,10 @@ from typing import Any
 import psutil
 
 from benchmarks.product import print_heading, print_row
-from selfcorrect.gate.remote.patience import Clock, Shutdown
-from selfcorrect.jules import running
-from selfcorrect.jules.folder import Folder
-from selfcorrect.jules.log import Entry
+from selfcorrect.github.retry import Clock, ShutdownHandler
+from selfcorrect.workflows.iterate import runner
+from selfcorrect.workflows.iterate.event_log import IterateLogEntry
+from selfcorrect.workflows.iterate.state import StateFolder
 from tests.support import agents as scripts
 from tests.support import world as stand_ins
 
@@ -29,16 +29,16 @@ def _loop(table: Mapping[str, Any], sandbox: str, clock: Clock, root: Path, agen
     os.environ |= {f"XDG_{use}_HOME": str(root / use) for use in ("STATE", "CONFIG")}
     os.environ |= {**stand_ins.CREDENTIALS, "TMPDIR": str(scratch)}
     tempfile.tempdir = None
-    me, folder = psutil.Process(), Folder(Path(table["state_dir"]))
+    me, folder = psutil.Process(), StateFolder(Path(table["state_dir"]))
 
-    def measure(entry: Entry) -> None:
+    def measure(entry: IterateLogEntry) -> None:
         if entry.event == "agent_created" and entry.agent and entry.agent % max(1, agents // 10) == 0:
             held = f"{me.memory_info().rss / 2**20:.1f}", me.num_fds(), me.num_threads(), len(me.children())
-            mirror = _kib(folder.mirror)
+            mirror = _kib(folder.mirror_path)
             print_row(entry.agent, *held, _kib(folder.path) - mirror, mirror, _kib(scratch))
 
     print_heading("Agent", "MiB", "Files", "Threads", "Children", "State and log KiB", "Mirror KiB", "Temporary KiB")
-    last = running.run({**table, "max_sessions": agents}, {"sandbox": sandbox}, measure, clock, Shutdown())
+    last = runner.run_loop({**table, "max_sessions": agents}, {"sandbox": sandbox}, measure, clock, ShutdownHandler())
     print(f"\n{last['status']}: {last['totals']}", flush=True)
 
 

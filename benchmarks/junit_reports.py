@@ -11,14 +11,14 @@ from dataclasses import asdict
 from pathlib import Path
 
 from selfcorrect.core.verdict import Counts
-from selfcorrect.validator.parsers.junit import UnreadableReport, parse_junit
+from selfcorrect.parsers.junit import UnreadableReportError, parse_junit
 
 
 def count_outcomes(report: Path) -> dict[str, int] | None:
     """Count a report's cases by outcome. Return None if it is unreadable."""
     try:
-        return asdict(Counts.of(case.outcome for case in parse_junit(report.read_bytes())))
-    except UnreadableReport:
+        return asdict(Counts.from_outcomes(case.outcome for case in parse_junit(report.read_bytes())))
+    except UnreadableReportError:
         return None
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from selfcorrect.core.proposal import Target
-from selfcorrect.core.text import lines_of
+from selfcorrect.core.proposal import RepairTarget
+from selfcorrect.core.text import split_lines_keepends
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
 
 
 class _Entry(BaseModel):
@@ -27,14 +27,14 @@ class Bug(_Entry):
     """The ranking was changed with this bug in sight."""
 
     def planted_in(self, tree: Tree) -> Tree:
-        lines = lines_of(tree.text(self.file))
+        lines = split_lines_keepends(tree.text(self.file))
         if self.search not in "".join(lines[self.line - 1 : self.line]):
             raise SystemExit(f"{self.file}:{self.line} does not hold {self.search!r}. Is this another version?")
         lines[self.line - 1] = lines[self.line - 1].replace(self.search, self.replace, 1)
         return tree.with_text(self.file, "".join(lines))
 
-    def target(self, tree: Tree) -> Target:
-        return Target(self.file, detect(tree).outline(tree.text(self.file)).name_at(self.line))
+    def target(self, tree: Tree) -> RepairTarget:
+        return RepairTarget(self.file, detect_language(tree).outline(tree.text(self.file)).name_at(self.line))
 
 
 class Project(_Entry):

@@ -93,7 +93,7 @@ def _aider(_: str) -> Samples:
 
 
 def _docker_run(_: str) -> Samples:
-    runner = image.ensure(docker.from_env().api, network=None, offline=True, notify=print)
+    runner = image.ensure_runner_image(docker.from_env().api, network=None, offline=True, notify=print)
     with written_out(BROKEN) as folder:
         folder.chmod(0o755)
         run = ("docker", "run", "--rm", "--pull", "never", "--network", "none", "-v", f"{folder}:/p:ro", "-w", "/p")

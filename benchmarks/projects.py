@@ -9,13 +9,15 @@ from benchmarks.native import native_counts
 from benchmarks.product import print_heading, print_row, selfcorrect, written_out
 from benchmarks.scripted import ScriptedModel
 from selfcorrect.authors import Task
-from selfcorrect.authors.suspects import find_suspects
-from selfcorrect.core.config import load_settings
+from selfcorrect.authors.localize import find_suspects
+from selfcorrect.config.load import load_settings
 from selfcorrect.core.proposal import Candidate
 from selfcorrect.core.verdict import Counts
+from selfcorrect.execution.sandbox_manager import open_sandbox_manager
+from selfcorrect.languages import detect_language
 from selfcorrect.project.reader import read_project
-from selfcorrect.validator import Policy, measure_coverage, open_bench, prepare
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.validator.contract import ValidationPolicy
+from selfcorrect.validator.validate import measure_coverage, prepare
 
 _SANDBOXES = ("docker", "local")
 
@@ -44,7 +46,7 @@ def repairs(projects: Sequence[Project], checkouts: Path) -> None:
     print_heading("Project", "Source lines", "Function", "Status", "Attempts", "Prompts that hold it", "Longest prompt")
     for project in projects:
         sound = read_project(checkouts / project.name).tree
-        lines = sum(sound[path].data.count(b"\n") for path in filter(detect(sound).is_source, sound))
+        lines = sum(sound[path].data.count(b"\n") for path in filter(detect_language(sound).is_source, sound))
         for bug in project.bugs:
             with written_out(bug.planted_in(sound)) as folder, ScriptedModel(sound, bug) as model:
                 result = selfcorrect("fix", folder, project.settings, *model.flags).result
@@ -57,12 +59,12 @@ def repairs(projects: Sequence[Project], checkouts: Path) -> None:
 def _rank(project: Project, checkout: Path, bug: Bug) -> tuple[object, ...]:
     snapshot, settings = read_project(checkout), load_settings(checkout, project.settings)
     tree, target = bug.planted_in(snapshot.tree), bug.target(snapshot.tree)
-    with open_bench(settings, tree, lambda event: None) as bench:
-        contract = prepare(tree, Policy(settings, detect(tree)), bench)
-        task = Task(contract, False, snapshot.reserves, lambda each: measure_coverage(each, contract, bench))
+    with open_sandbox_manager(settings, tree, lambda event: None) as sandboxes:
+        contract = prepare(tree, ValidationPolicy(settings, detect_language(tree)), sandboxes)
+        task = Task(contract, False, snapshot.is_reserved, lambda each: measure_coverage(each, contract, sandboxes))
         suspects = find_suspects(task, Candidate(tree, contract.baseline))
     rank = f"{suspects.index(target) + 1} of {len(suspects)}" if target in suspects else "not listed"
-    return f"`{target.name}`", "tuned" if bug.tuned else "fresh", len(contract.baseline.faults), rank
+    return f"`{target.name}`", "tuned" if bug.tuned else "fresh", len(contract.baseline.code_findings), rank
 
 
 def main() -> None:

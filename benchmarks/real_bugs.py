@@ -26,7 +26,7 @@ from git import Blob, Repo
 from benchmarks.equivalence import Judgement, judge
 from benchmarks.product import SOURCE_ROOTS, print_heading, print_row, selfcorrect, written_out
 from benchmarks.search import NO_MODEL
-from selfcorrect.core.config import load_settings
+from selfcorrect.config.load import load_settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.project.reader import read_project
 from selfcorrect_sandboxes import File

@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.manifest import Bug
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
 from tests.support.model_server import ModelServer
 
 WINDOW = 8000
@@ -13,14 +13,14 @@ WINDOW = 8000
 class ScriptedModel(ModelServer):
     def __init__(self, sound: Tree, bug: Bug) -> None:
         super().__init__(self._answer, window=WINDOW)  # type: ignore[no-untyped-call]
-        toolchain = detect(sound)
-        right, wrong = (toolchain.outline(tree.text(bug.file)) for tree in (sound, bug.planted_in(sound)))
-        *classes, function = right.around(bug.line)
+        language = detect_language(sound)
+        right, wrong = (language.outline(tree.text(bug.file)) for tree in (sound, bug.planted_in(sound)))
+        *classes, function = right.enclosing_definitions(bug.line)
         headings = ["".join(right.lines[each.head : each.doc]) for each in classes]
         closings = ["}\n" for heading in headings if heading.rstrip().endswith("{")]
         code = "".join([*headings, right.text(function), *closings])
         self._wrong = "".join(wrong.lines[function.head : function.end]).strip()
-        self._reply = f"{bug.file}\n```{toolchain.fences[0]}\n{code}```\n"
+        self._reply = f"{bug.file}\n```{language.fence_tags[0]}\n{code}```\n"
         self.prompts: list[str] = []
 
     @property

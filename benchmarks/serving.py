@@ -12,8 +12,8 @@ import httpx
 
 from benchmarks.product import print_heading, print_row
 from selfcorrect.llm.embedded import child
-from selfcorrect.llm.embedded.server import WINDOW
-from selfcorrect.llm.machine import threads
+from selfcorrect.llm.embedded.server import EMBEDDED_WINDOW
+from selfcorrect.llm.hardware import usable_cores
 
 TOKENS = 64
 REPAIR = """```python
@@ -35,9 +35,9 @@ DRAFT = (
 @dataclass(frozen=True)
 class Variant:
     title: str
-    threads: int = threads()
+    threads: int = usable_cores()
     speculates: bool = True
-    spins: str = child.SPINS
+    spins: str = child.OPENMP_SPIN_COUNT
     drafts: int = 1
 
 
@@ -45,8 +45,8 @@ VARIANTS = (
     Variant("As it is"),
     Variant("No speculation", speculates=False),
     Variant("Four replies at once, no speculation", speculates=False, drafts=4),
-    Variant("Half the threads", threads=max(1, threads() // 2)),
-    Variant("Twice the threads", threads=threads() * 2),
+    Variant("Half the threads", threads=max(1, usable_cores() // 2)),
+    Variant("Twice the threads", threads=usable_cores() * 2),
     Variant("OpenMP's own spin count", spins="300000"),
 )
 
@@ -58,7 +58,9 @@ def _speeds(path: Path, variant: Variant) -> list[float]:
     import xllamacpp  # type: ignore[import-untyped]
 
     key = secrets.token_hex()
-    params = child.parameters(xllamacpp, {"path": str(path), "window": WINDOW, "threads": variant.threads, "key": key})
+    params = child.build_parameters(
+        xllamacpp, {"path": str(path), "window": EMBEDDED_WINDOW, "threads": variant.threads, "key": key}
+    )
     params.n_parallel = variant.drafts
     if not variant.speculates:
         params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NONE]

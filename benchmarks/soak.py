@@ -16,11 +16,13 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.product import print_heading, print_row
-from selfcorrect.core.events import ignore
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
+from selfcorrect.core.events import ignore_event
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator import Bench, Policy, open_bench, prepare, validate
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.execution.sandbox_manager import SandboxManager, open_sandbox_manager
+from selfcorrect.languages import detect_language
+from selfcorrect.validator.contract import ValidationPolicy
+from selfcorrect.validator.validate import prepare, validate
 from selfcorrect_sandboxes import MIB, Job
 from selfcorrect_sandboxes.docker import DockerBackend, labels
 
@@ -89,16 +91,16 @@ def _mixed() -> Iterator[str]:
         yield from dice.sample(list(KINDS), len(KINDS))
 
 
-def _held(bench: Bench) -> dict[str, float]:
-    runner: dict[str, float] = json.loads(bench.sandbox().run(Job({}, ("python", "-c", _LOOK))).stdout)
+def _held(sandboxes: SandboxManager) -> dict[str, float]:
+    runner: dict[str, float] = json.loads(sandboxes.sandbox().run(Job({}, ("python", "-c", _LOOK))).stdout)
     time.sleep(0.2)  # for the thread that carried that job to end
     gc.collect()
     me = psutil.Process()
     host = {"Host MiB": me.memory_info().rss / MIB, "Files": me.num_fds(), "Threads": me.num_threads()}
     host["Processes"] = len(me.children(recursive=True))
-    if isinstance(bench.backend, DockerBackend):
-        ours = {"label": [f"{name}={value}" for name, value in labels.ours().items()]}
-        host["Containers"] = len(bench.backend.daemon.api.containers(all=True, filters=ours))
+    if isinstance(sandboxes.backend, DockerBackend):
+        ours = {"label": [f"{name}={value}" for name, value in labels.owner_labels().items()]}
+        host["Containers"] = len(sandboxes.backend.daemon.api.containers(all=True, filters=ours))
     return host | runner
 
 
@@ -106,22 +108,22 @@ def soak(count: int, settings: Settings) -> list[str]:
     """What went wrong."""
     base, problems, samples = _tree(KINDS["wrong answer"], 0), [], []
     step = max(count // 10, len(KINDS))
-    with open_bench(settings, base, ignore) as bench:
-        contract = prepare(base, Policy(settings, detect(base)), bench)
-        sandbox, wrong = bench.sandbox(), 0
-        print_heading("Validations", "Wrong", *_held(bench))
+    with open_sandbox_manager(settings, base, ignore_event) as sandboxes:
+        contract = prepare(base, ValidationPolicy(settings, detect_language(base)), sandboxes)
+        sandbox, wrong = sandboxes.sandbox(), 0
+        print_heading("Validations", "Wrong", *_held(sandboxes))
         for number, name in enumerate(islice(_mixed(), count), 1):
-            bench.timeout = KINDS[name].timeout
-            verdict = validate(_tree(KINDS[name], number), contract, bench)
+            sandboxes.timeout = KINDS[name].timeout
+            verdict = validate(_tree(KINDS[name], number), contract, sandboxes)
             said = "passed" if verdict.passed else verdict.violations[0].kind if verdict.violations else verdict.failure
             is_haunted = any(case.id.endswith("_left") and case.outcome == "failed" for case in verdict.cases)
             if said != KINDS[name].verdict or is_haunted:
                 wrong += 1
                 problems.append(f"Validation {number} ({name}) gave {said}: {[f.headline for f in verdict.findings]}")
             if number % step == 0 or number == count:
-                samples.append(_held(bench))
+                samples.append(_held(sandboxes))
                 print_row(number, wrong, *(f"{round(value, 1):g}" for value in samples[-1].values()))
-        if bench.sandbox() is not sandbox:
+        if sandboxes.sandbox() is not sandbox:
             problems.append("The sandbox died, and was replaced.")
     first, last = samples[(len(samples) - 1) // 2], samples[-1]  # the parsers' caches take 256 trees to fill
     grown = (name for name in first if last[name] > first[name] + SLACK_MIB * name.endswith("MiB"))

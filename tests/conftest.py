@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
-from selfcorrect_sandboxes import Limits, SandboxError, choose
+from selfcorrect_sandboxes import Limits, SandboxError, choose_backend
 from tests.support.docker import require_docker, require_namespaces
 from tests.support.project import Project
 
@@ -33,7 +33,7 @@ def pytest_collection_modifyitems(items):
 def _quickest_sandbox():
     """Tests of the engine take any sandbox. They run only programs that are written out in the tests."""
     try:
-        choose("local", notify=lambda _: None).start(Limits()).close()
+        choose_backend("local", notify=lambda _: None).start(Limits()).close()
     except SandboxError:
         return "unconfined"
     return "local"

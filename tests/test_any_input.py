@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from selfcorrect.authors import Task
-from selfcorrect.authors.model.edits import apply_reply
-from selfcorrect.authors.model.refusal import Refusal
-from selfcorrect.core.proposal import Target
-from selfcorrect.core.settings import Settings
+from selfcorrect.authors.stepwise.edits import apply_reply
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply
+from selfcorrect.config.schema import Settings
+from selfcorrect.core.proposal import RepairTarget
 from selfcorrect.core.verdict import Finding, Frame, Verdict
-from selfcorrect.llm import Reply
-from selfcorrect.validator import Contract, Policy
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
+from selfcorrect.llm import ModelReply
+from selfcorrect.validator.contract import Contract, ValidationPolicy
 from tests.support.parsers import PARSERS, TREE
 
 
@@ -46,8 +46,15 @@ def test_a_parser_reads_or_refuses_and_blames_only_the_projects_files(name, data
 @given(texts(PARSERS["reply"]), texts(PARSERS["reply"]))
 def test_a_reply_writes_only_inside_the_project_and_loses_no_function_unannounced(lead, code):
     base = TREE.without(["b.js"])
-    task = Task(Contract(base, Policy(Settings(), detect(base)), {}, Verdict()), False, lambda path: False, dict)
-    with suppress(Refusal):
-        edited = apply_reply(Reply(f"{lead}\n```python\n{code}\n```\n", False, 0, 0, 0), task, base, [Target("a.py")])
+    task = Task(
+        Contract(base, ValidationPolicy(Settings(), detect_language(base)), {}, Verdict()),
+        False,
+        lambda path: False,
+        dict,
+    )
+    with suppress(InvalidReply):
+        edited = apply_reply(
+            ModelReply(f"{lead}\n```python\n{code}\n```\n", False, 0, 0, 0), task, base, [RepairTarget("a.py")]
+        )
         assert all(part not in ("", ".", "..") for path in edited.tree for part in path.split("/"))
         assert "def f(" in edited.tree.text("a.py") or edited.notes

@@ -13,10 +13,9 @@ from typer.main import get_command
 
 from selfcorrect import Profile
 from selfcorrect.cli.app import app, execute
-from selfcorrect.core.settings import Settings
-from selfcorrect.core.settings_files import parse_toml
-from selfcorrect.core.spelling import checked
-from selfcorrect.operator.goals import read_goals
+from selfcorrect.config.load import parse_toml, validate_settings
+from selfcorrect.config.schema import Settings
+from selfcorrect.workflows.operator.goals import read_goals
 from tests.support.model_server import ModelServer
 from tests.support.project import Script, block, prompt_of
 from tests.support.samples import PROMPT, RIGHT, TESTS, WRONG
@@ -69,7 +68,7 @@ def test_a_command_and_its_flags_exist(words):
     given, left, _ = command.make_parser(command.context_class(command)).parse_args(rest)
     assert left == []
     if words[0] != "jules":  # its flags stand for another table
-        checked({key: value for key, value in given.items() if key in Settings.model_fields}, "the docs")
+        validate_settings({key: value for key, value in given.items() if key in Settings.model_fields}, "the docs")
 
 
 @pytest.fixture
@@ -169,7 +168,7 @@ def test_a_file_that_is_shown_can_be_read(text, tmp_path):
     if "goal" in values:
         assert read_goals(path)
     else:
-        assert Profile.load(str(path)) if "command" in values else checked(values, "the docs")
+        assert Profile.load(str(path)) if "command" in values else validate_settings(values, "the docs")
 
 
 def anchors(page):

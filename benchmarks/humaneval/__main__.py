@@ -19,10 +19,10 @@ from benchmarks.humaneval.sampling import run_sampling
 from benchmarks.humaneval.table import Score, print_table
 from benchmarks.humaneval.tasks import DATA_FILE, SLICES, SUITES, load_tasks
 from selfcorrect import SelfcorrectError
-from selfcorrect.core.events import ignore
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm.choice import Served, choose
+from selfcorrect.config.schema import Settings
+from selfcorrect.core.events import ignore_event
 from selfcorrect.llm.embedded import run_embedded
+from selfcorrect.llm.model_spec import ServedModel, parse_model_specs
 from selfcorrect_sandboxes import SandboxError
 
 _ARMS = """`ours`, with flags and name=value settings if you like ('ours --analyze never'); `ours@CHECKOUT`, the same
@@ -66,11 +66,11 @@ def _proxy(given: argparse.Namespace, stack: ExitStack) -> tuple[Proxy, str]:
     cache = Cache(given.work / "replies")
     if given.api_base:
         return Proxy(given.api_base, os.environ.get("SELFCORRECT_API_KEY"), given.model, cache), given.model
-    choice = choose(settings := Settings(model=given.model))[0]
-    if isinstance(choice, Served):
+    choice = parse_model_specs(settings := Settings(model=given.model))[0]
+    if isinstance(choice, ServedModel):
         raise SystemExit(f"{given.model} is no .gguf file or hf:ORG/NAME. Give its server with --api-base.")
-    endpoint = stack.enter_context(run_embedded(choice, settings, ignore))
-    return Proxy(str(endpoint.base), endpoint.key, endpoint.name, cache), endpoint.model
+    endpoint = stack.enter_context(run_embedded(choice, settings, ignore_event))
+    return Proxy(str(endpoint.base_url), endpoint.key, endpoint.name, cache), endpoint.model
 
 
 def _run(arm: str, arena: Arena, budget: int, jobs: int) -> Answers:

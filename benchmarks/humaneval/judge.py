@@ -10,13 +10,13 @@ from typing import Any
 from benchmarks.humaneval.tasks import TESTS
 from selfcorrect.core.tree import Tree
 from selfcorrect.project.reader import read_project
-from selfcorrect_sandboxes import PYTHON, Job, Limits, Sandbox, choose
+from selfcorrect_sandboxes import PYTHON, Job, Limits, Sandbox, choose_backend
 
 TIMEOUT = 10
 
 
 def open_sandbox(kind: Any) -> "closing[Sandbox]":
-    return closing(choose(kind, notify=lambda _: None).start(Limits()))
+    return closing(choose_backend(kind, notify=lambda _: None).start(Limits()))
 
 
 def passes(tree: Tree, tests: str, sandbox: Sandbox) -> bool:

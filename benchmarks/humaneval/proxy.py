@@ -13,8 +13,9 @@ from typing import Any
 import httpx
 
 from benchmarks.humaneval.replies import Account, Cache, Cost, Line, Reply, chunk_of, digest, text_of
-from selfcorrect.llm.address import is_loopback, root_of
-from selfcorrect.llm.servers import probe
+from selfcorrect.core.urls import is_loopback
+from selfcorrect.llm.endpoint import server_root
+from selfcorrect.llm.local_servers import probe_server
 
 PACE = 0.02
 """Seconds for the client to hang up after each line of a cached reply, so that it is not charged for the rest."""
@@ -24,12 +25,12 @@ PATIENCE = 10.0
 
 class Proxy(ThreadingHTTPServer):
     def __init__(self, base: str, key: str | None, model: str, cache: Cache) -> None:
-        if (server := probe(base, key)) is None:
+        if (server := probe_server(base, key)) is None:
             raise SystemExit(f"No server answers at {base}. Start it, or correct --api-base.")
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.key = f"http://127.0.0.1:{self.server_port}/v1", secrets.token_hex(16)
         self.model, self.cache = model, cache
-        self.base = f"{server.base}/v1" if server.kind == "Ollama" else server.base
+        self.base = f"{server.base_url}/v1" if server.kind == "Ollama" else server.base_url
         self.wishes = {"timings_per_token": True} if server.kind == "llama.cpp" else {}
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.upstream = httpx.Client(headers=headers, timeout=900, trust_env=not is_loopback(base))
@@ -65,7 +66,7 @@ class _Handler(BaseHTTPRequestHandler):
             super().handle()
 
     def do_GET(self) -> None:
-        pages = {"/v1/models": f"{self.server.base}/models", "/props": f"{root_of(self.server.base)}/props"}
+        pages = {"/v1/models": f"{self.server.base}/models", "/props": f"{server_root(self.server.base)}/props"}
         if self._admits(self.path in pages):
             self._pass_on(self.server.upstream.get(pages[self.path]))
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
-from selfcorrect.llm.tokens import count_tokens
+from selfcorrect.llm.tokens import estimate_tokens
 
 FORMAT = 1
 
@@ -37,7 +37,7 @@ class Cost:
             tokens = timings["prompt_n"] + timings.get("cache_n", 0), timings["predicted_n"]
         else:
             prompt = "".join(str(message["content"]) for message in request["messages"])
-            tokens = count_tokens(prompt), sum(bool(text_of(each)) for each in chunks)
+            tokens = estimate_tokens(prompt), sum(bool(text_of(each)) for each in chunks)
         return cls(1, tokens[0], tokens[1], lines[-1][0] if lines else 0)
 
 

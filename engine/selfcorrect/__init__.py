@@ -7,10 +7,10 @@ from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageE
 
 if TYPE_CHECKING:
     from selfcorrect.api import develop, fix, operate, resume
-    from selfcorrect.authors.agent import AgentTimeout, HeadlessClient, Profile, UnansweredQuestion
+    from selfcorrect.authors.external import AgentTimeout, HeadlessClient, Profile, UnansweredQuestion
     from selfcorrect.core.result import Result
-    from selfcorrect.operator.result import OperatorResult
-    from selfcorrect.validation import validate
+    from selfcorrect.runs.validation import validate
+    from selfcorrect.workflows.operator.result import OperatorResult
 
 __all__ = [
     "AgentTimeout",
@@ -30,10 +30,10 @@ __all__ = [
 ]
 _HOMES = {
     **dict.fromkeys(("develop", "fix", "operate", "resume"), "api"),
-    **dict.fromkeys(("AgentTimeout", "HeadlessClient", "Profile", "UnansweredQuestion"), "authors.agent"),
-    "OperatorResult": "operator.result",
+    **dict.fromkeys(("AgentTimeout", "HeadlessClient", "Profile", "UnansweredQuestion"), "authors.external"),
+    "OperatorResult": "workflows.operator.result",
     "Result": "core.result",
-    "validate": "validation",
+    "validate": "runs.validation",
 }
 
 

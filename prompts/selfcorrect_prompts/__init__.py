@@ -11,12 +11,12 @@ from importlib.resources import files
 from jinja2 import Environment, FunctionLoader, StrictUndefined, TemplateSyntaxError, meta
 
 _FRAGMENTS = ("goal.j2", "guess.j2", "jules_proceed.j2", "jules_revise.j2", "parts.j2", "refusals.j2")
-_IN_EVERY_QUESTION = {"goal", "language"}
+_COMMON_VARIABLES = {"goal", "language"}
 
 _overridden: ContextVar[tuple[Environment, Mapping[str, str]] | None] = ContextVar("templates", default=None)
 
 
-class BadTemplate(Exception):
+class InvalidTemplate(Exception):
     """A replacement for a built-in template does not work."""
 
     def __init__(self, name: str, line: int | None, reason: str) -> None:
@@ -25,29 +25,29 @@ class BadTemplate(Exception):
 
 
 def render(template: str, /, **facts: object) -> str:
-    environment, own = _overridden.get() or (_usual(), {})
+    environment, own = _overridden.get() or (_default_environment(), {})
     try:
         return environment.get_template(f"{template}.j2").render(facts).strip()
     except Exception as error:  # a template can raise whatever Python can
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
         if frames:
-            raise BadTemplate(frames[-1].filename, frames[-1].lineno, str(error)) from error
+            raise InvalidTemplate(frames[-1].filename, frames[-1].lineno, str(error)) from error
         if "parts.j2" in own:  # a built-in template called a macro that it lacks
-            raise BadTemplate("parts.j2", None, str(error)) from error
+            raise InvalidTemplate("parts.j2", None, str(error)) from error
         raise
 
 
 @cache
-def built_in() -> Mapping[str, str]:
+def builtin_templates() -> Mapping[str, str]:
     """The text of each, by file name."""
     paths = (path for path in (files(__name__) / "templates").iterdir() if path.name.endswith(".j2"))
     return dict(sorted((path.name, path.read_text(encoding="utf-8")) for path in paths))
 
 
 @contextmanager
-def overriding(sources: Mapping[str, str]) -> Iterator[None]:
+def override_templates(sources: Mapping[str, str]) -> Iterator[None]:
     """Replace built-in templates by file name, for this thread or task alone."""
-    environment = _environment(sources) if sources else _usual()
+    environment = _environment(sources) if sources else _default_environment()
     for name, source in sources.items():
         _check(environment, name, source)
     token = _overridden.set((environment, sources))
@@ -63,14 +63,14 @@ def _check(environment: Environment, name: str, source: str) -> None:
         parsed = environment.parse(source)
         used = meta.find_undeclared_variables(parsed)
     except TemplateSyntaxError as error:
-        raise BadTemplate(name, error.lineno, error.message or "bad syntax") from None
-    known = meta.find_undeclared_variables(environment.parse(built_in()[name]))
-    known |= set() if name in _FRAGMENTS else _IN_EVERY_QUESTION
+        raise InvalidTemplate(name, error.lineno, error.message or "bad syntax") from None
+    known = meta.find_undeclared_variables(environment.parse(builtin_templates()[name]))
+    known |= set() if name in _FRAGMENTS else _COMMON_VARIABLES
     if unknown := min(used - known, default=None):
         offer = f"it has {', '.join(sorted(known))}" if known else "its macros have only their arguments"
-        raise BadTemplate(name, None, f"there is no variable `{unknown}`; {offer}")
-    if absent := set(filter(None, meta.find_referenced_templates(parsed))) - built_in().keys():
-        raise BadTemplate(name, None, f"there is no template {min(absent)}")
+        raise InvalidTemplate(name, None, f"there is no variable `{unknown}`; {offer}")
+    if absent := set(filter(None, meta.find_referenced_templates(parsed))) - builtin_templates().keys():
+        raise InvalidTemplate(name, None, f"there is no template {min(absent)}")
 
 
 def _fenced(code: str, language: str = "") -> str:
@@ -80,12 +80,12 @@ def _fenced(code: str, language: str = "") -> str:
 
 
 @cache
-def _usual() -> Environment:
+def _default_environment() -> Environment:
     return _environment({})
 
 
 def _environment(own: Mapping[str, str]) -> Environment:
-    sources = {**built_in(), **own}
+    sources = {**builtin_templates(), **own}
     # With its name as its file name, a template shows in tracebacks.
     loader = FunctionLoader(lambda name: (sources[name], name, None) if name in sources else None)
     environment = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

@@ -1,10 +1,8 @@
 """Runs untrusted programs under limits. `choose` gives a `Backend`, which starts a `Sandbox`, which runs `Job`s."""
 
+from .backend_selection import choose_backend
 from .cache import environments_folder
-from .choice import choose
-from .environment import Access, Environment, Install, Step
-from .files import File
-from .programs import find_program
+from .host_programs import find_program
 from .protocol import (
     KIB,
     MIB,
@@ -12,20 +10,25 @@ from .protocol import (
     PYTHON,
     TOOLS,
     WORK,
-    Backend,
+    Environment,
     Execution,
+    File,
+    IndexAccess,
+    Install,
     InstallFailed,
+    InstallStep,
     Job,
     JobRefused,
-    Kind,
-    Limit,
     Limits,
     NotPrepared,
     Sandbox,
+    SandboxBackend,
     SandboxDied,
     SandboxError,
+    SandboxKind,
     SandboxUnavailable,
 )
+from .runner.wire import Limit
 
 __all__ = [
     "KIB",
@@ -34,25 +37,25 @@ __all__ = [
     "PYTHON",
     "TOOLS",
     "WORK",
-    "Access",
-    "Backend",
     "Environment",
     "Execution",
     "File",
+    "IndexAccess",
     "Install",
     "InstallFailed",
+    "InstallStep",
     "Job",
     "JobRefused",
-    "Kind",
     "Limit",
     "Limits",
     "NotPrepared",
     "Sandbox",
+    "SandboxBackend",
     "SandboxDied",
     "SandboxError",
+    "SandboxKind",
     "SandboxUnavailable",
-    "Step",
-    "choose",
+    "choose_backend",
     "environments_folder",
     "find_program",
 ]

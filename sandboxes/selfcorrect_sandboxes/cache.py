@@ -5,9 +5,9 @@ import json
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from .environment import Install
+from .protocol import Install
 
-FORMAT = 1
+CACHE_FORMAT = 1
 
 
 def environments_folder() -> Path:
@@ -17,13 +17,13 @@ def environments_folder() -> Path:
     return (user_cache_path("selfcorrect", appauthor=False) / "environments").resolve()
 
 
-def key(install: Install, *base: str) -> str:
+def cache_key(install: Install, *base: str) -> str:
     """`base` names all that the install runs on."""
     steps = [(step.command, step.files) for step in install.steps]
-    return hashlib.sha256(json.dumps([FORMAT, base, steps, install.variables]).encode()).hexdigest()[:24]
+    return hashlib.sha256(json.dumps([CACHE_FORMAT, base, steps, install.variables]).encode()).hexdigest()[:24]
 
 
-def lock(name: str) -> AbstractContextManager[object]:
+def cache_lock(name: str) -> AbstractContextManager[object]:
     """Holds off other threads and other processes alike, and ends with its holder."""
     from filelock import FileLock
 

@@ -1,17 +1,88 @@
-"""What goes into a sandbox, and what comes out."""
+"""What goes into a sandbox, and what comes out.
+
+What a sandbox holds besides a job's own files: a base, and what is installed on top of it.
+
+A file, as jobs and environments carry it.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from .environment import Environment
-from .files import File
-from .runner.wire import Limit as Limit
+from .runner.wire import Limit
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    data: bytes
+    """The content, or the target of a link."""
+    executable: bool = False
+    link: bool = False
+
+
+GIB = 2**30
+
+StringPairs = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
+class InstallStep:
+    command: tuple[str, ...]
+    """Runs in the folder that becomes the product. `PYTHON` is the only mark that it may use."""
+    files: StringPairs = ()
+    """Paths and texts, written to that folder first."""
+
+
+@dataclass(frozen=True)
+class IndexAccess:
+    """How an install reaches its sources. It has no bearing on the product, so none on the cache key."""
+
+    variables: StringPairs = field(default=(), repr=False)
+    """A `*_proxy` address may hold a password. Steps get a relay's address in its place."""
+    credentials: StringPairs = field(default=(), repr=False)
+    """Address prefixes, each with its `Authorization` header. Steps reach these through a relay."""
+    certificates: str = field(default="", repr=False)
+    """The authorities to trust, as PEM. Empty for those of the sandbox."""
+
+
+@dataclass(frozen=True)
+class Install:
+    """Runs once, with the network. Its product is cached, and jobs can only read it."""
+
+    name: str
+    """For messages: "Installing NAME"."""
+    steps: tuple[InstallStep, ...]
+    variables: StringPairs = ()
+
+    # What jobs get, as paths in the product.
+    path: tuple[str, ...] = ()
+    """Folders that come first on PATH."""
+    python: str | None = None
+    """The interpreter that `python` means. Warm jobs fork from it, if it can carry the runner."""
+    overlays: tuple[str, ...] = ()
+    """Folders that also appear in WORK. Their entries are read-only, and a job may add others beside them."""
+
+    access: IndexAccess = field(default=IndexAccess(), compare=False)
+    timeout: float = field(default=1800.0, compare=False)
+    memory: int = field(default=4 * GIB, compare=False)
+    disk: int = field(default=16 * GIB, compare=False)
+
+
+@dataclass(frozen=True)
+class Environment:
+    image: str | None = None
+    """Any Linux image, with or without Python. None for the runner's own."""
+    programs: tuple[str, ...] = ()
+    """The host's programs that take the image's place where there are no images. Without any, it needs Docker."""
+    install: Install | None = None
+    site: tuple[tuple[str, File], ...] = ()
+    """Files for a folder that is on every job's PYTHONPATH. Its `bin` is on PATH, after what is installed."""
+
 
 KIB = 1024
 MIB = 1024 * KIB
 
-Kind = Literal["docker", "local", "unconfined"]
+SandboxKind = Literal["docker", "local", "unconfined"]
 
 # Real paths differ between sandboxes. The runner replaces these marks in a job's command and environment,
 # and also sets the variables of the same names.
@@ -20,7 +91,7 @@ TOOLS = "${SANDBOX_TOOLS}"  # `Job.tools`, out of the project's sight
 OUT = "${SANDBOX_OUT}"  # empty at the start; comes back as `Execution.artifacts`, even if WORK is full
 PYTHON = "${SANDBOX_PYTHON}"  # Python 3.11 or later, in any image; count only on its standard library
 
-BARE = Environment()
+DEFAULT_ENVIRONMENT = Environment()
 
 
 class SandboxError(Exception):
@@ -101,7 +172,7 @@ class Sandbox(Protocol):
     """Runs one job at a time. A job sees nothing of those before it."""
 
     @property
-    def kind(self) -> Kind: ...
+    def kind(self) -> SandboxKind: ...
 
     @property
     def unenforced(self) -> tuple[str, ...]:
@@ -112,13 +183,13 @@ class Sandbox(Protocol):
     def close(self) -> None: ...
 
 
-class Backend(Protocol):
+class SandboxBackend(Protocol):
     """A kind of sandbox that is known to work here."""
 
     @property
-    def kind(self) -> Kind: ...
+    def kind(self) -> SandboxKind: ...
 
-    def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:
+    def start(self, limits: Limits, environment: Environment = DEFAULT_ENVIRONMENT) -> Sandbox:
         """A fresh sandbox, which the caller closes. Safe to call from any thread.
 
         An environment's first use may pull, build and install, and may raise `InstallFailed`.

@@ -6,34 +6,35 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import hosted, launch
-from .environment import Environment
-from .installs import Installs
-from .process import ProcessTransport
-from .protocol import BARE, Kind, Limits, Sandbox, SandboxUnavailable
-from .runner.wire import Setup
-from .session import Session
+from . import bootstrap, host_backend
+from .connection import SandboxConnection
+from .host_backend import ProcessTransport
+from .installation import InstallManager
+from .protocol import DEFAULT_ENVIRONMENT, Environment, Limits, Sandbox, SandboxKind, SandboxUnavailable
+from .runner.wire import RunnerSetup
 
 
 class UnconfinedBackend:
-    kind: Kind = "unconfined"
+    kind: SandboxKind = "unconfined"
 
-    def __init__(self, installs: Installs) -> None:
+    def __init__(self, installs: InstallManager) -> None:
         if not hasattr(os, "fork"):
             raise SandboxUnavailable("The unconfined sandbox needs Linux or macOS: use Docker Desktop or WSL.")
         self._installs = installs
 
-    def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:
-        return hosted.start(self, self._installs, limits, environment)
+    def start(self, limits: Limits, environment: Environment = DEFAULT_ENVIRONMENT) -> Sandbox:
+        return host_backend.start_host_sandbox(self, self._installs, limits, environment)
 
-    def place_of(self, product: Path) -> str:
+    def mount_path(self, product: Path) -> str:
         return str(product)
 
-    def open(self, limits: Limits, python: Sequence[str], setup: Setup, contents: hosted.Contents) -> Sandbox:
+    def open(
+        self, limits: Limits, python: Sequence[str], setup: RunnerSetup, contents: host_backend.HostSandboxContents
+    ) -> Sandbox:
         folder = os.path.realpath(tempfile.mkdtemp(prefix="selfcorrect-"))
-        settings = launch.settings(limits, setup, root=folder, out=f"{folder}/out", confined=False)
+        settings = bootstrap.build_runner_settings(limits, setup, root=folder, out=f"{folder}/out", confined=False)
         unenforced = ("isolation from your files, processes and network", "the CPU limit", "the total disk limit")
         watched = sys.platform == "linux"  # the runner reads /proc
         caps = "a hard cap on memory and processes" if watched else "the limits on memory and processes"
-        transport = ProcessTransport([*python, *launch.ARGUMENTS], folder)
-        return Session(self.kind, transport, settings, (*unenforced, caps), contents.site)
+        transport = ProcessTransport([*python, *bootstrap.RUNNER_ARGUMENTS], folder)
+        return SandboxConnection(self.kind, transport, settings, (*unenforced, caps), contents.site)

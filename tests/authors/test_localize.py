@@ -1,13 +1,13 @@
 """The order of suspects, from failures and coverage that are written out here."""
 
 from selfcorrect.authors import Task
-from selfcorrect.authors.suspects import find_suspects
+from selfcorrect.authors.localize import find_suspects
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.proposal import Candidate
-from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding, Frame, Verdict
-from selfcorrect.validator import Contract, Policy
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
+from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect_sandboxes import File
 
 CODE = b"""def entry(box):
@@ -38,7 +38,12 @@ def ranked(failures, coverage):
     ]
     verdict = Verdict(findings=tuple(findings))
     ran = {f"test_app.py::{test}": {"app.py": lines, "test_app.py": [2]} for test, lines in coverage.items()}
-    task = Task(Contract(tree, Policy(Settings(), detect(tree)), {}, verdict), False, lambda _: False, lambda _: ran)
+    task = Task(
+        Contract(tree, ValidationPolicy(Settings(), detect_language(tree)), {}, verdict),
+        False,
+        lambda _: False,
+        lambda _: ran,
+    )
     return [target.name for target in find_suspects(task, Candidate(tree, verdict))]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks import real_bugs
 from benchmarks.equivalence import judge
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect_sandboxes import File
 from tests.support.docker import require_namespaces

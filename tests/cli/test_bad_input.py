@@ -112,5 +112,5 @@ def test_a_daemon_that_is_down_is_named(refusal, monkeypatch, tmp_path):
 
 
 def test_a_crash_is_no_verdict(refusal, monkeypatch):
-    monkeypatch.setattr("selfcorrect.validation.project_folder", lambda folder: 1 / 0)
+    monkeypatch.setattr("selfcorrect.runs.validation.resolve_project_root", lambda folder: 1 / 0)
     assert "Unexpected ZeroDivisionError" in refusal(3, "validate")

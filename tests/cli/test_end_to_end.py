@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from selfcorrect import SelfcorrectError
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.llm import open_models
 from tests.support.docker import require_docker, require_namespaces
 from tests.support.model_server import ModelServer

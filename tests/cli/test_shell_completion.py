@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from tests.support.needs import missing
 
 # The `true` keeps bash from replacing itself with the program, which would hide which shell this is.

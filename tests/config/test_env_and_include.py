@@ -4,14 +4,14 @@ import re
 
 import pytest
 
-from selfcorrect.core.config import load_settings, user_file
+from selfcorrect.config.load import load_settings, user_config_file
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.events import Notice
-from selfcorrect.core.host import storable_env
-from selfcorrect.core.settings import Settings
-from selfcorrect.project.host import read_host
+from selfcorrect.project.host_inputs import read_host_inputs
 from selfcorrect.project.reader import read_project
-from selfcorrect.validation import base_workspace
+from selfcorrect.runs.validation import load_base_project
+from selfcorrect.store.request import strip_env_secrets
 from tests.support.project import Script, block
 
 
@@ -49,8 +49,8 @@ def test_a_bad_value_is_refused_without_being_shown(workdir, flags, advice):
 
 
 def test_variables_add_up_by_name_across_sources(project, monkeypatch):
-    user_file().parent.mkdir()
-    user_file().write_text('env = ["TOKEN", "A=user"]\ninclude = [".env"]')
+    user_config_file().parent.mkdir()
+    user_config_file().write_text('env = ["TOKEN", "A=user"]\ninclude = [".env"]')
     project.write({"selfcorrect.toml": '[env]\nA = "project"\nB = "project"\nC = "project"'})
     monkeypatch.setenv("SELFCORRECT_ENV", "B=variable")
     settings = load_settings(project.root, {"env": ["C=flag"]})
@@ -71,11 +71,11 @@ def test_a_projects_value_is_never_expanded(workdir, monkeypatch):
 
 def test_secret_values_are_not_stored():
     given = ["A", "MODE=test", "API_KEY=k3y-of-the-shop", "DB=postgres://me:s3cr3t-word@db/shop"]
-    assert storable_env(given) == ["A", "MODE=test", "API_KEY", "DB"]
+    assert strip_env_secrets(given) == ["A", "MODE=test", "API_KEY", "DB"]
 
 
 def host_of(project, **settings):
-    return read_host(project.root, read_project(project.root).tree, Settings(**settings), project.events.append)
+    return read_host_inputs(project.root, read_project(project.root).tree, Settings(**settings), project.events.append)
 
 
 def test_what_is_named_but_absent_is_said(workdir, monkeypatch):
@@ -95,14 +95,16 @@ def test_include_follows_no_link_out_of_the_project(workdir, tmp_path):
 
 
 def test_a_pull_request_gets_files_only_from_the_option(workdir, monkeypatch, tmp_path):
-    user_file().parent.mkdir()
-    user_file().write_text('include = ["*.cfg"]')
+    user_config_file().parent.mkdir()
+    user_config_file().write_text('include = ["*.cfg"]')
     monkeypatch.chdir(workdir.write({".gitignore": "*.cfg\n", "local.cfg": "7"}).root)
     (tmp_path / "mirror").mkdir()
     tree = read_project(workdir.root).tree
 
     def files(**flags):
-        return list(base_workspace(tmp_path / "mirror", tree, "main", flags, workdir.events.append).supplies().files)
+        return list(
+            load_base_project(tmp_path / "mirror", tree, "main", flags, workdir.events.append).load_host_inputs().files
+        )
 
     assert (files(), files(include=["local.cfg"])) == ([], ["local.cfg"])
     assert ["--include" in each.text for each in workdir.events if isinstance(each, Notice)] == [True]

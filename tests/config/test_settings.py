@@ -1,13 +1,13 @@
 import pytest
 
 from selfcorrect import UsageError
-from selfcorrect.core.config import load_settings, user_file
-from selfcorrect.core.text import read_document
+from selfcorrect.config.documents import read_document
+from selfcorrect.config.load import load_settings, user_config_file
 
 
 def as_user(text):
-    user_file().parent.mkdir(parents=True)
-    user_file().write_text(text)
+    user_config_file().parent.mkdir(parents=True)
+    user_config_file().write_text(text)
 
 
 def test_a_flag_beats_a_variable_beats_the_project_beats_the_user(project, monkeypatch):

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from selfcorrect import UsageError
-from selfcorrect.core.config import Committed, load_settings, project_table, user_file
-from selfcorrect.core.settings import PROJECT_KEYS, Settings
+from selfcorrect.config.load import CommittedProject, load_settings, parse_pyproject_settings, user_config_file
+from selfcorrect.config.schema import PROJECT_KEYS, Settings
 from selfcorrect.project.reader import read_project
 
 TEXT = "[tool.selfcorrect]\r\nstdin = 'naïve € 上'\r\n"
@@ -17,7 +17,9 @@ TEXT = "[tool.selfcorrect]\r\nstdin = 'naïve € 上'\r\n"
 def load(request, workdir):
     def run(files):
         root = workdir.write(files).root
-        return load_settings(root if request.param == "folder" else Committed(read_project(root).tree, "main"), {})
+        return load_settings(
+            root if request.param == "folder" else CommittedProject(read_project(root).tree, "main"), {}
+        )
 
     return run
 
@@ -33,7 +35,9 @@ def test_any_form_of_unicode(load, name, encoding):
 def test_any_spelling_of_the_heading(load, name, heading):
     text = f"[{heading}]\nmaxAttempts = 3"
     assert load({name: text}).max_attempts == 3
-    assert project_table(text) != project_table(text.replace("3", "4"))  # so that it is frozen too
+    assert parse_pyproject_settings(text) != parse_pyproject_settings(
+        text.replace("3", "4")
+    )  # so that it is frozen too
 
 
 def test_nested_keys_are_respelled_but_data_is_not(load):
@@ -117,12 +121,12 @@ def test_a_line_of_a_gitignore_that_is_no_glob_is_passed_over(workdir):
 
 
 def test_the_users_file_gets_the_same_care(workdir):
-    user_file().parent.mkdir(parents=True)
-    misnamed = user_file().with_name("config.toml.txt")
+    user_config_file().parent.mkdir(parents=True)
+    misnamed = user_config_file().with_name("config.toml.txt")
     misnamed.write_bytes("[Ceiling]\r\nMax-Attempts = 50\r\n".encode("utf-16-le"))
     with pytest.raises(UsageError, match=r"Rename it to config\.toml"):
         load_settings(workdir.root, {})
-    misnamed.rename(user_file())
+    misnamed.rename(user_config_file())
     assert load_settings(workdir.root, {}).ceiling.max_attempts == 50
 
 
@@ -140,8 +144,8 @@ def test_the_users_file_gets_the_same_care(workdir):
     ],
 )
 def test_an_error_shows_no_secret(workdir, line):
-    user_file().parent.mkdir(parents=True)
-    user_file().write_bytes(line.encode())
+    user_config_file().parent.mkdir(parents=True)
+    user_config_file().write_bytes(line.encode())
     with pytest.raises(UsageError) as refusal:
         load_settings(workdir.root, {})
     assert "hunter2" not in str(refusal.value)

@@ -4,11 +4,11 @@ from urllib.parse import quote
 import pytest
 
 from selfcorrect.core.redaction import Redactor, redact
-from selfcorrect.core.secrets import register_secrets, register_variables
-from selfcorrect.core.text import clip
+from selfcorrect.core.secrets import register_secret_variables, register_secrets
+from selfcorrect.core.text import truncate
 from selfcorrect.core.tree import Tree
-from selfcorrect.project.masking import Masks, writes_mask
-from selfcorrect.project.secrets import register_files
+from selfcorrect.project.credentials import register_tree_secrets
+from selfcorrect.project.masking import SecretMasks, writes_mask
 from selfcorrect_sandboxes import File
 from tests.support.made_up import leaked, made_up
 
@@ -66,7 +66,7 @@ def test_only_the_secret_variables_are_registered():
         "SSH_KEY": "/home/ann/.ssh/id_rsa",
         "MODEL": "gpt-4o-mini-2024-07-18",
     }
-    register_variables({**secret, **ordinary, "DATABASE_URL": "postgres://app:tr0ub%40dor-3@db/app"})
+    register_secret_variables({**secret, **ordinary, "DATABASE_URL": "postgres://app:tr0ub%40dor-3@db/app"})
 
     assert [redact(value) for value in (*secret.values(), "tr0ub@dor-3")] == ["[redacted]"] * 4
     assert [redact(value) for value in ordinary.values()] == list(ordinary.values())
@@ -74,7 +74,7 @@ def test_only_the_secret_variables_are_registered():
 
 def test_a_default_password_that_names_the_project_is_no_secret():
     dotenv = "DB_NAME=bookshelf\nDB_PASSWORD=bookshelf\nMQ_PASSWORD=inventory\n"
-    register_files(tree_of({".env": dotenv, "inventory/a.py": ""}))
+    register_tree_secrets(tree_of({".env": dotenv, "inventory/a.py": ""}))
     assert redact("import bookshelf, inventory") == "import bookshelf, inventory"
 
 
@@ -82,7 +82,7 @@ def test_threads_share_what_they_register():
     redactor, secrets = Redactor(), [made_up() for _ in range(8)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(register_secrets, ([secret] for secret in secrets)))
-    assert redactor.text(" ".join(secrets)) == " ".join(["[redacted]"] * 8)
+    assert redactor.redact_text(" ".join(secrets)) == " ".join(["[redacted]"] * 8)
 
 
 def test_a_secret_that_a_program_shortened_or_escaped_is_found():
@@ -100,18 +100,18 @@ def test_clipping_leaves_no_half_of_a_secret(form):
     register_secrets([secret] if form == "{}" else [])
     for before in range(0, 300, 3):
         text = f"{'.' * before} {form.format(secret)} {'.' * (300 - before)}"
-        assert not leaked(secret, redact(clip(text, 200)))
+        assert not leaked(secret, redact(truncate(text, 200)))
 
 
 def test_a_mask_is_restored_only_if_its_value_may_stand_in_code():
     in_code, in_dotenv, in_goal, invented = (made_up("ghp_") for _ in range(4))
     tree = tree_of({"api.py": f"TOKEN = '{in_code}'", ".env": f"A={in_dotenv}\nB={in_code}\nC={in_goal}"})
-    register_files(tree)
-    masks = Masks(tree, f"Use {in_goal}.")
-    hidden = masks.hide(f"[redacted-2] {in_code} {in_dotenv} {in_goal} {invented} {in_code}")
+    register_tree_secrets(tree)
+    masks = SecretMasks(tree, f"Use {in_goal}.")
+    hidden = masks.mask(f"[redacted-2] {in_code} {in_dotenv} {in_goal} {invented} {in_code}")
 
     assert hidden == "[redacted-2] [redacted-1] [redacted-3] [redacted-4] [redacted-5] [redacted-1]"
-    assert masks.restore(hidden) == f"[redacted-2] {in_code} [redacted-3] {in_goal} {invented} {in_code}"
+    assert masks.unmask(hidden) == f"[redacted-2] {in_code} [redacted-3] {in_goal} {invented} {in_code}"
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,10 @@
 import pytest
 from packaging.utils import canonicalize_name
 
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.dependencies import Admission, added_packages
-from selfcorrect.validator.dependencies.additions.admission import well_known
-from selfcorrect.validator.dependencies.additions.naming import named_packages
+from selfcorrect.validator.new_packages.policy import NewPackagePolicy, find_added_packages, well_known_packages
+from selfcorrect.validator.new_packages.requested import find_requested_packages
 from selfcorrect_sandboxes import File
 
 INDEX = "https://index.invalid"
@@ -64,8 +63,8 @@ def tree(files):
 
 
 def refused(files, base=None, request="", trusts_locks=False, **settings):
-    admission = Admission(tree(base or {}), Settings(**settings), request, trusts_locks)
-    return [finding.message for finding in admission.refusals(tree({**(base or {}), **files}))]
+    admission = NewPackagePolicy(tree(base or {}), Settings(**settings), request, trusts_locks)
+    return [finding.message for finding in admission.find_rejections(tree({**(base or {}), **files}))]
 
 
 @pytest.mark.parametrize(("path", "text"), [*PYTHON.items(), *NPM.items(), *OTHERS.items()], ids=lambda text: text[:24])
@@ -73,7 +72,7 @@ def test_an_unknown_package_is_refused_in_every_manifest(path, text):
     files = {path: text.replace("NAME", "made-up")}
     [reason] = refused(files)
     assert reason.startswith(f"made-up ({path}) is neither")
-    assert added_packages(Tree(), tree(files)) == ("made-up",)
+    assert find_added_packages(Tree(), tree(files)) == ("made-up",)
     assert not refused(files, request="Use the made-up package.")
     assert not refused(files, new_packages="allow")
     assert not refused(files, new_packages=("made-*",))
@@ -116,7 +115,7 @@ def test_included_files_are_read(files):
 
 def test_a_linked_manifest_is_read():
     linked = tree({"notes": "made-up"}).with_files({"requirements.txt": File(b"notes", link=True)})
-    assert added_packages(Tree(), linked) == ("made-up",)
+    assert find_added_packages(Tree(), linked) == ("made-up",)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +181,7 @@ def test_a_refusal_shows_no_password_and_no_control_character():
 )
 def test_honest_changes_add_nothing(files):
     base = {"requirements.txt": "corp-lib==1"}
-    assert (refused(files, base), added_packages(tree(base), tree(base | files))) == ([], ())
+    assert (refused(files, base), find_added_packages(tree(base), tree(base | files))) == ([], ())
 
 
 def test_another_version_is_new_for_deny():
@@ -212,7 +211,7 @@ def test_a_real_lock_may_hold_what_an_allowed_package_needs():
     base = uv_lock({"six": []})
     files = {"requirements.txt": "flask", **uv_lock({"six": [], "flask": ["rare"], "rare": ["rarer"], "rarer": []})}
     assert not refused(files, base, trusts_locks=True)
-    assert added_packages(tree(base), tree(files)) == ("flask",)
+    assert find_added_packages(tree(base), tree(files)) == ("flask",)
     assert len(refused(files, base, trusts_locks=False)) == 2
     assert refused(files | {"requirements.txt": "flask\nrare"}, base, trusts_locks=True)
     assert refused(uv_lock({"six": ["rare"], "rare": []}), base, trusts_locks=True)
@@ -233,7 +232,7 @@ def test_the_person_is_asked_about_each_package_until_one_is_refused():
         return entry.name == "first"
 
     files = {"requirements.txt": "first\nflask\nsecond\nthird", "docs/requirements.txt": "first"}
-    findings = Admission(Tree(), Settings(), "", trusts_locks=False).refusals(tree(files), ask)
+    findings = NewPackagePolicy(Tree(), Settings(), "", trusts_locks=False).find_rejections(tree(files), ask)
     assert (asked, [found.message.split()[0] for found in findings]) == (["first", "second"], ["second", "third"])
 
 
@@ -265,7 +264,7 @@ def test_the_person_is_asked_about_each_package_until_one_is_refused():
     ],
 )
 def test_a_request_names_only_what_it_calls_a_package(request_, names):
-    assert named_packages(request_) == set(names.split())
+    assert find_requested_packages(request_) == set(names.split())
 
 
 def test_a_module_of_the_project_is_not_a_request_for_its_namesake():
@@ -273,5 +272,5 @@ def test_a_module_of_the_project_is_not_a_request_for_its_namesake():
 
 
 def test_the_lists_are_normalized():
-    assert all(name == canonicalize_name(name) for name in well_known("python"))
-    assert min(len(well_known("python")), len(well_known("npm"))) > 500
+    assert all(name == canonicalize_name(name) for name in well_known_packages("python"))
+    assert min(len(well_known_packages("python")), len(well_known_packages("npm"))) > 500

@@ -4,8 +4,10 @@ import os
 
 import pytest
 
-from selfcorrect.validator.dependencies import Request, node_environment, python_environment
-from selfcorrect.validator.dependencies.sources import basic
+from selfcorrect.dependencies.environment import EnvironmentRequest
+from selfcorrect.dependencies.indexes import basic_auth_header
+from selfcorrect.languages.javascript.dependencies.environment import build_node_environment
+from selfcorrect.languages.python.dependencies.environment import build_python_environment
 
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\nbWluZQ==\n-----END CERTIFICATE-----"
 
@@ -31,16 +33,19 @@ def test_pips_and_uvs_settings(home, monkeypatch, make_tree):
 
     def install(password):
         monkeypatch.setenv("UV_INDEX_CORP_PASSWORD", password)
-        return python_environment(tree, Request(tree, "docker")).install
+        return build_python_environment(tree, EnvironmentRequest(tree, "docker")).install
 
     first = install("t@o")
     assert dict(first.variables)["PIP_INDEX_URL"] == "https://a.invalid/simple"
     assert "https://b.invalid/simple" in dict(first.variables)["PIP_EXTRA_INDEX_URL"].split()
-    logins = {"https://a.invalid/": basic("me", "one"), "https://b.invalid/": basic("me", "t@o")}
-    assert dict(first.access.credentials) == logins
-    assert dict(first.access.variables)["https_proxy"] == "http://proxy.invalid"
-    assert CERTIFICATE in first.access.certificates
-    assert "PRIVATE" not in first.access.certificates
+    logins = {
+        "https://a.invalid/": basic_auth_header("me", "one"),
+        "https://b.invalid/": basic_auth_header("me", "t@o"),
+    }
+    assert dict(first.network_access.credentials) == logins
+    assert dict(first.network_access.variables)["https_proxy"] == "http://proxy.invalid"
+    assert CERTIFICATE in first.network_access.certificates
+    assert "PRIVATE" not in first.network_access.certificates
     assert first == install("rotated")
 
 
@@ -49,7 +54,9 @@ def test_only_the_users_npmrc_reads_variables_and_a_candidates_is_ignored(home, 
     (home / ".npmrc").write_text("@my:registry=https://a.invalid/npm/\n//a.invalid/npm/:_authToken=${TOKEN}")
     npmrc = "registry=https://b.invalid/\n//b.invalid/:_authToken=${TOKEN}\nscript-shell=./mine"
     base = make_tree({"package.json": {"dependencies": {"x": "1"}}, ".npmrc": npmrc})
-    install = node_environment(base.with_text(".npmrc", "registry=https://c.invalid/"), Request(base, "docker")).install
+    install = build_node_environment(
+        base.with_text(".npmrc", "registry=https://c.invalid/"), EnvironmentRequest(base, "docker")
+    ).install
     registries = {"npm_config_@my:registry": "https://a.invalid/npm/", "npm_config_registry": "https://b.invalid/"}
     assert dict(install.variables) == registries
     assert dict(install.access.credentials) == {"https://a.invalid/npm/": "Bearer hunter2"}

@@ -2,7 +2,7 @@ import pytest
 
 import selfcorrect
 from selfcorrect.core.result import Result
-from selfcorrect.gate.remote import single
+from selfcorrect.gate import pull_request
 from tests.support.github_server import REPO
 from tests.support.world_fixture import world  # noqa: F401
 
@@ -61,7 +61,7 @@ def repo(project):
 
 @pytest.fixture
 def validate(world, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(single, "Clock", lambda: world.clock)
+    monkeypatch.setattr(pull_request, "Clock", lambda: world.clock)
     where = {"repo": REPO, "pr": 1, "github_url": world.github.root, "git_url": str(world.origin.path)}
     return lambda **options: selfcorrect.validate(**{**where, "sandbox": world.sandbox, **options})
 
@@ -75,5 +75,5 @@ def judged(monkeypatch):
         return Result(**{"status": "passed", "message": "", "head": merge.head, **next(judge.verdicts, {})})
 
     judge.merges, judge.verdicts = [], iter(())
-    monkeypatch.setattr("selfcorrect.validation.judge_merge", judge)
+    monkeypatch.setattr("selfcorrect.runs.validation.validate_merge_in_sandbox", judge)
     return judge

@@ -11,7 +11,7 @@ HARMLESS = {"calc.py": ("sum(numbers)", "sum(numbers, 0)")}
 
 
 def merged(repo):
-    return gate.merge(repo.root, "main", "work")
+    return gate.merge_refs(repo.root, "main", "work")
 
 
 def everything_in(folder):
@@ -112,7 +112,7 @@ def test_the_project_may_be_a_folder_in_the_repository(repo):
 @pytest.mark.parametrize("make", [("clone", "--bare", "."), ("worktree", "add", "--detach")])
 def test_bare_clones_and_linked_work_trees_serve_too(repo, tmp_path, make):
     repo.branch(HARMLESS).git(*make, tmp_path / "other")
-    assert gate.merge(tmp_path / "other", "main", "work") == merged(repo)
+    assert gate.merge_refs(tmp_path / "other", "main", "work") == merged(repo)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_an_incomplete_clone_says_how_to_complete_it(repo, tmp_path, option, adv
     repo.branch(HARMLESS).commit({"b.py": ""}).git("config", "uploadpack.allowFilter", "true")
     repo.git("clone", "--bare", "--no-single-branch", option, repo.root.as_uri(), tmp_path / "clone")
     with pytest.raises(UsageError, match=advice):
-        gate.merge(tmp_path / "clone", "main", "work")
+        gate.merge_refs(tmp_path / "clone", "main", "work")
 
 
 def test_an_old_git_is_named(repo, tmp_path, monkeypatch):

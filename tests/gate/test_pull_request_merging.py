@@ -3,7 +3,7 @@
 import pytest
 
 from selfcorrect import EnvironmentFailure
-from selfcorrect.core.config import user_file
+from selfcorrect.config.load import user_config_file
 from tests.support.github_server import refusal
 from tests.support.stand_in import Fault
 from tests.support.world import BAD, GOOD
@@ -107,8 +107,8 @@ def test_a_merge_that_can_never_work_says_what_to_change(world, validate, judged
 
 @pytest.mark.parametrize(("state", "other_checks"), [("has_hooks", "wait"), ("unstable", "ignore")])
 def test_what_github_can_merge_is_merged(world, validate, judged, state, other_checks):
-    user_file().parent.mkdir()
-    user_file().write_text(f"[jules]\nother_checks = '{other_checks}'")
+    user_config_file().parent.mkdir()
+    user_config_file().write_text(f"[jules]\nother_checks = '{other_checks}'")
     world.github.open_pull(GOOD, mergeable_state=state)
     assert validate(merge=True).merged
 

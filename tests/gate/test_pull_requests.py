@@ -3,10 +3,10 @@
 import pytest
 
 from selfcorrect import EnvironmentFailure, UsageError
-from selfcorrect.core.config import user_file
-from selfcorrect.core.jules_settings import JulesSettings
+from selfcorrect.config.load import load_user_settings, user_config_file
+from selfcorrect.config.schema import JulesSettings
 from selfcorrect.core.verdict import Finding
-from selfcorrect.gate.remote.access import Access, own_settings
+from selfcorrect.github.auth import GitHubAccess
 from tests.support.docker import require_docker
 from tests.support.github_server import REPO, refusal
 from tests.support.stand_in import Fault
@@ -85,7 +85,7 @@ def test_the_token_follows_no_link_to_another_server(world, validate, judged):
     ],
 )
 def test_the_other_addresses_follow_from_the_apis(api, graphql, website):
-    access = Access.of(JulesSettings(repo=REPO, github_url=f"https://{api}"), to_write=False)
+    access = GitHubAccess.from_settings(JulesSettings(repo=REPO, github_url=f"https://{api}"), to_write=False)
     assert (access.graphql_url, access.git_url) == (f"https://{graphql}", f"https://{website}/{REPO}.git")
     assert website in access.hosts
 
@@ -108,8 +108,8 @@ def test_rate_limits_are_waited_out(world, validate, judged):
     ],
 )
 def test_protected_paths_are_held_for_a_person(world, validate, judged, change, path):
-    user_file().parent.mkdir()
-    user_file().write_text("[jules]\nprotected = ['deploy/']")
+    user_config_file().parent.mkdir()
+    user_config_file().write_text("[jules]\nprotected = ['deploy/']")
     world.origin.commit({".github/ci.yml": "on: push\n", "selfcorrect.toml": None})
     pull = world.github.open_pull(change)
     result = validate(merge=True, comment=True, allow_test_changes=True)
@@ -138,7 +138,7 @@ def test_a_strangers_code_gets_docker_and_nothing_weaker_unasked(world, validate
     world.github.open_pull(BAD)
     result = validate(sandbox=None)
     assert (result.status, result.sandbox) == ("failed", "docker")
-    assert own_settings({}, {}).sandbox == "docker"  # where `auto` would fall back
+    assert load_user_settings({}, {}).sandbox == "docker"  # where `auto` would fall back
 
 
 @pytest.mark.parametrize(

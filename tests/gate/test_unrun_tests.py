@@ -5,7 +5,7 @@ import shutil
 import pytest
 from junitparser import JUnitXml
 
-from selfcorrect.report.junit import junit_report
+from selfcorrect.report.junit import render_junit
 from tests.support.project import Script, block
 from tests.support.world import GOOD
 
@@ -33,7 +33,7 @@ def test_excluded_tests_neither_run_nor_count(repo):
     files = {JS: RED_JS, "slow/test_slow.py": crash, "slow/conftest.py": "import gone\n"}
     result = repo.commit({**files, "selfcorrect.toml": 'exclude = ["web/", "slow/"]\n'}).project.validate()
     assert (result.status, result.message) == ("passed", f"2 passed. Left out by `exclude`: slow/test_slow.py, {JS}.")
-    assert JUnitXml.fromstring(junit_report(result)).skipped == 2
+    assert JUnitXml.fromstring(render_junit(result)).skipped == 2
 
 
 @pytest.mark.no_search

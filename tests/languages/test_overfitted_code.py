@@ -3,7 +3,7 @@
 import pytest
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
 from tests.support.project import Script, block
 from tests.support.samples import BROKEN, returning
 
@@ -21,7 +21,11 @@ def reasons(before, change, goal=""):
     candidate = base
     for path, text in change.items():
         candidate = candidate.with_text(path, text)
-    return [each.reason for each in detect(candidate).evasions(base, candidate, goal) if each.kind == "fitted-code"]
+    return [
+        each.reason
+        for each in detect_language(candidate).find_tampering(base, candidate, goal)
+        if each.kind == "fitted-code"
+    ]
 
 
 def with_asserts(code, claims, goal="", before=""):

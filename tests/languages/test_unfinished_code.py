@@ -2,7 +2,7 @@
 
 import pytest
 
-from selfcorrect.validator.toolchains.unfinished import Unfinished, unfinished
+from selfcorrect.languages.unfinished import UnfinishedCode, find_unfinished_code
 
 TRY = "try:\n    work()\n"
 
@@ -34,13 +34,13 @@ TRY = "try:\n    work()\n"
     ],
 )
 def test_added_handlers(path, code, swallowed, broad):
-    assert unfinished(path, "", code) == Unfinished(swallowed, broad)
+    assert find_unfinished_code(path, "", code) == UnfinishedCode(swallowed, broad)
 
 
 def test_a_handler_of_the_base_is_not_counted():
     old = TRY + "except Exception:\n    pass\n"
-    assert unfinished("a.py", old, old.replace("work", "mended")).swallowed == ()
-    assert unfinished("a.py", old, old.replace("work", "crash") + old).swallowed == (3,)
+    assert find_unfinished_code("a.py", old, old.replace("work", "mended")).swallowing_lines == ()
+    assert find_unfinished_code("a.py", old, old.replace("work", "crash") + old).swallowing_lines == (3,)
 
 
 @pytest.mark.parametrize(
@@ -64,9 +64,9 @@ def test_a_handler_of_the_base_is_not_counted():
     ],
 )
 def test_added_stubs(path, code, stubs):
-    assert unfinished(path, "", code).stubs == stubs
+    assert find_unfinished_code(path, "", code).stubs == stubs
 
 
 def test_a_stub_of_the_base_counts_only_if_it_says_that_it_is_unfinished():
     old = "def hook():\n    pass\ndef parse():\n    raise NotImplementedError\ndef add(a):\n    return a + 1\n"
-    assert unfinished("a.py", old, old.replace("return a + 1", "pass")).stubs == ("parse", "add")
+    assert find_unfinished_code("a.py", old, old.replace("return a + 1", "pass")).stubs == ("parse", "add")

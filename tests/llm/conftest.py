@@ -7,9 +7,9 @@ import psutil
 import pytest
 from huggingface_hub import constants
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Notice
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm import Request, client, open_models
+from selfcorrect.llm import ModelRequest, client, open_models
 from tests.llm.stand_in_hub import StandInHub
 
 
@@ -63,7 +63,7 @@ class User:
 
     def ask(self, request=None, **settings):
         with self.open(**settings) as models:
-            return models.author.complete(request or Request("system", "user", 64))
+            return models.author.complete(request or ModelRequest("system", "user", 64))
 
     @property
     def notices(self):

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Streamed
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm import Request, client, open_models
+from selfcorrect.llm import ModelRequest, client, open_models
 from tests.support.model_server import ModelServer, Scripted
 
 
@@ -30,7 +30,7 @@ def ask(user, model, capfd):
 
 def test_a_reply_is_streamed_and_counted(user, serve, ask):
     with serve(Scripted("naïve\n→ ✓\n", prompt_tokens=17)) as server:
-        reply = ask(server, Request("rules", "task \udcff", 99, temperature=0.5, seed=7))
+        reply = ask(server, ModelRequest("rules", "task \udcff", 99, temperature=0.5, seed=7))
     assert (reply.text, reply.cut_off, reply.prompt_tokens, reply.reply_tokens) == ("naïve\n→ ✓\n", False, 17, 2)
     assert [event.text for event in user.events if isinstance(event, Streamed)] == ["naïve\n", "→ ✓\n"]
     [body] = server.requests
@@ -51,13 +51,13 @@ def test_a_request_is_all_that_reaches_the_server(user, serve, model, monkeypatc
         user.open(model=model.replace("scripted", name), api_base=server.url) as models,
     ):
         monkeypatch.setattr(server, "page", lambda path, body: pages.append(path))
-        assert models.author.complete(Request("s", "u", 64)).text == "ok"
+        assert models.author.complete(ModelRequest("s", "u", 64)).text == "ok"
     assert pages == []
 
 
 def test_a_request_that_was_left_behind_is_not_tried_again(user, serve, ask):
     with serve(Scripted(status=503), "unreached") as server, pytest.raises(EnvironmentFailure):
-        ask(server, Request("s", "u", 64, is_wanted=lambda: False))
+        ask(server, ModelRequest("s", "u", 64, is_wanted=lambda: False))
     assert len(server.requests) == 1
     assert "Trying again" not in str(user.notices)
 
@@ -74,7 +74,7 @@ def test_an_empty_reply_is_a_reply(serve, ask):
 
 def test_enough_hangs_up(serve, ask):
     with serve(Scripted("code\nEND\nchatter\n", hold=True)) as server:
-        reply = ask(server, Request("s", "u", 64, enough=lambda text: "END" in text))
+        reply = ask(server, ModelRequest("s", "u", 64, should_stop=lambda text: "END" in text))
         assert server.hung_up.wait(30)
     assert (reply.text, reply.cut_off) == ("code\nEND\n", False)
 
@@ -82,7 +82,7 @@ def test_enough_hangs_up(serve, ask):
 @pytest.mark.parametrize("script", [Scripted("x = 2", reasoning="x = 1\n"), "<think>\nx = 1\n</think>\nx = 2"])
 def test_reasoning_is_progress_and_no_part_of_the_reply(user, serve, ask, script):
     with serve(script) as server:
-        assert ask(server, Request("s", "u", 64, enough=lambda text: "x =" in text)).text.strip() == "x = 2"
+        assert ask(server, ModelRequest("s", "u", 64, should_stop=lambda text: "x =" in text)).text.strip() == "x = 2"
     assert Streamed("x = 1\n") in user.events
 
 
@@ -146,7 +146,7 @@ def test_a_server_that_dies_during_the_run(user, model, serve):
     with serve() as server, user.open(model=model, api_base=server.url) as models:
         author = models.author
     with pytest.raises(EnvironmentFailure, match="No model server answers"):
-        author.complete(Request("s", "u", 64))
+        author.complete(ModelRequest("s", "u", 64))
 
 
 @pytest.mark.parametrize("script", [Scripted("late", delay=60), Scripted("then nothing", hold=True)])
@@ -168,7 +168,7 @@ def test_refused_parameters_are_dropped_for_the_rest_of_the_run(user):
         return Scripted(f"Unsupported parameter: '{refused[0]}'", status=400) if refused else "ok"
 
     with ModelServer(fussy) as server, user.open(model="openai/scripted", api_base=server.url) as models:
-        assert [models.author.complete(Request("s", "u", 64)).text for _ in range(2)] == ["ok", "ok"]
+        assert [models.author.complete(ModelRequest("s", "u", 64)).text for _ in range(2)] == ["ok", "ok"]
     assert len(server.requests) == 4
     assert server.requests[-1]["max_completion_tokens"] == 64
 
@@ -183,4 +183,4 @@ def test_a_listeners_error_is_not_blamed_on_the_model():
         open_models(Settings(api_base=server.url), emit) as models,
         pytest.raises(BrokenPipeError),
     ):
-        models.author.complete(Request("s", "u", 64))
+        models.author.complete(ModelRequest("s", "u", 64))

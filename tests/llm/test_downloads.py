@@ -12,20 +12,19 @@ import pytest
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Progress
-from selfcorrect.llm.choice import Hub
-from selfcorrect.llm.embedded import default
-from selfcorrect.llm.embedded.default import FALLBACK, default_model
-from selfcorrect.llm.embedded.fetch import choose_gguf
-from selfcorrect.llm.embedded.store import obtain
+from selfcorrect.llm.embedded import cache
+from selfcorrect.llm.embedded.cache import FALLBACK_MODEL, ensure_default_model, ensure_downloaded
+from selfcorrect.llm.embedded.download import choose_gguf
+from selfcorrect.llm.model_spec import HubModel
 from tests.llm import tiny_llama
 
-MODEL = Hub("org/name")
+MODEL = HubModel("org/name")
 SPLIT = ["Q4_K_M/m-Q4_K_M-00001-of-00002.gguf", "Q4_K_M/m-Q4_K_M-00002-of-00002.gguf"]
 
 
 @pytest.fixture
 def get(user, capfd):
-    yield lambda model=MODEL, offline=False: obtain(model, offline, user.events.append)
+    yield lambda model=MODEL, offline=False: ensure_downloaded(model, offline, user.events.append)
     assert capfd.readouterr() == ("", "")
 
 
@@ -72,18 +71,18 @@ def test_two_runs_share_one_download(hub, get):
 
 @pytest.mark.parametrize(("gigabytes", "size"), [(2, "0.5B"), (8, "1.5B"), (32, "7B")])
 def test_the_default_is_sized_to_the_memory(hub, user, monkeypatch, gigabytes, size):
-    monkeypatch.setattr(default, "memory", lambda: gigabytes * 2**30)
-    hub.repos = {model.repo: {"m.gguf": b"GGUF"} for model, _ in default.CODERS}
-    assert default_model(False, user.events.append)[0] == Hub(f"Qwen/Qwen2.5-Coder-{size}-Instruct-GGUF")
+    monkeypatch.setattr(cache, "total_memory", lambda: gigabytes * 2**30)
+    hub.repos = {model.repo: {"m.gguf": b"GGUF"} for model, _ in cache.DEFAULT_MODELS}
+    assert ensure_default_model(False, user.events.append)[0] == HubModel(f"Qwen/Qwen2.5-Coder-{size}-Instruct-GGUF")
 
 
 def test_a_refused_default_falls_back_and_is_not_asked_for_again(hub, store, user):
-    hub.repos[FALLBACK.repo] = tiny_llama.repository()
-    model, path = default_model(False, user.events.append)
-    assert (model, kept(store)) == (FALLBACK, [path.name])
+    hub.repos[FALLBACK_MODEL.repo] = tiny_llama.repository()
+    model, path = ensure_default_model(False, user.events.append)
+    assert (model, kept(store)) == (FALLBACK_MODEL, [path.name])
     assert "refuses Qwen/" in user.notices[0]
     hub.paths.clear()
-    assert default_model(False, user.events.append) == (model, path)
+    assert ensure_default_model(False, user.events.append) == (model, path)
     assert not hub.paths
 
 
@@ -112,7 +111,7 @@ def test_conversion_keeps_the_weights_and_reorders_the_rotated_ones(hub, get):
     hub.repos["org/name"] = tiny_llama.repository()
     source = tiny_llama.weights()
     for quantisation, tolerance in {"F16": 0, "Q8_0": 0.01, "Q4_0": 0.13}.items():
-        tensors = gguf.GGUFReader(get(Hub("org/name", quantisation))).tensors
+        tensors = gguf.GGUFReader(get(HubModel("org/name", quantisation))).tensors
         converted = {tensor.name: gguf.quants.dequantize(tensor.data, tensor.tensor_type) for tensor in tensors}
         assert len(converted) == len(source)
         head = [row for pair in zip(range(16), range(16, 32), strict=True) for row in pair]

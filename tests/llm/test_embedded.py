@@ -8,13 +8,13 @@ import psutil
 import pytest
 
 from selfcorrect import fix
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.events import Searched
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm import Request, keeping_servers, preload_model
-from selfcorrect.llm.choice import Hub
+from selfcorrect.llm import ModelRequest, preload_model, shared_server_scope
 from selfcorrect.llm.embedded import server
-from selfcorrect.llm.embedded.store import obtain
+from selfcorrect.llm.embedded.cache import ensure_downloaded
+from selfcorrect.llm.model_spec import HubModel
 from tests.llm import tiny_llama
 
 
@@ -22,7 +22,7 @@ from tests.llm import tiny_llama
 def tiny(hub):
     pytest.importorskip("xllamacpp")
     hub.repos["org/tiny"] = tiny_llama.repository()
-    return obtain(Hub("org/tiny"), False, lambda _: None)
+    return ensure_downloaded(HubModel("org/tiny"), False, lambda _: None)
 
 
 def servers_of(process):
@@ -32,7 +32,7 @@ def servers_of(process):
 @pytest.mark.slow
 def test_a_model_is_served_privately_and_stopped(tiny, user, capfd):
     with user.open(model="hf:org/tiny", offline=True) as models:
-        reply = models.author.complete(Request("s", "abab", max_tokens=1))
+        reply = models.author.complete(ModelRequest("s", "abab", max_tokens=1))
         [child] = servers_of(psutil.Process())
         [(host, port)] = [each.laddr for each in child.net_connections() if each.status == psutil.CONN_LISTEN]
         assert host == "127.0.0.1"
@@ -47,7 +47,7 @@ def test_a_model_is_served_privately_and_stopped(tiny, user, capfd):
 def test_the_server_ends_when_the_host_is_killed(tiny):
     code = """
 import sys
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.llm import open_models
 with open_models(Settings(model=sys.argv[1]), lambda event: None):
     print("ready", flush=True)
@@ -83,16 +83,16 @@ def test_without_xllamacpp_nothing_is_downloaded(hub, user, monkeypatch):
 
 
 def test_a_model_that_was_preloaded_is_not_loaded_again(tiny, user):
-    with keeping_servers():
+    with shared_server_scope():
         preload_model(Settings(model="hf:org/tiny"))
         [early] = servers_of(psutil.Process())
-        user.ask(Request("s", "abab", max_tokens=1), model="hf:org/tiny")
+        user.ask(ModelRequest("s", "abab", max_tokens=1), model="hf:org/tiny")
         assert servers_of(psutil.Process()) == [early]
     assert not early.is_running()
 
 
 def test_preloading_downloads_nothing(hub):
-    with keeping_servers():
+    with shared_server_scope():
         preload_model(Settings(model="hf:org/tiny"))
         assert not servers_of(psutil.Process())
     assert not hub.paths

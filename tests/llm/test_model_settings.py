@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm import check_models
-from selfcorrect.llm.address import ollama_address
-from selfcorrect.llm.choice import Served, choose
+from selfcorrect.llm import validate_model_settings
+from selfcorrect.llm.endpoint import ollama_address
+from selfcorrect.llm.model_spec import ServedModel, parse_model_specs
 
 BASE = "http://localhost:1/v1"
 
@@ -38,14 +38,14 @@ def test_plain_mistakes(settings, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "page.gguf").write_text("<html>")
     with pytest.raises(UsageError, match=words):
-        check_models(Settings(**settings))
+        validate_model_settings(Settings(**settings))
 
 
 @pytest.mark.parametrize("variable", ["OLLAMA_HOST", "OLLAMA_API_BASE"])
 def test_offline_sees_an_address_in_the_environment(variable, monkeypatch):
     monkeypatch.setenv(variable, "http://models.example:11434")
     with pytest.raises(UsageError, match="not on this machine"):
-        check_models(Settings(model="ollama/x", offline=True))
+        validate_model_settings(Settings(model="ollama/x", offline=True))
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_offline_sees_an_address_in_the_environment(variable, monkeypatch):
     ],
 )
 def test_the_analyzer_gets_base_and_key_only_for_the_same_server(author, analyzer, base, shared):
-    _, choice, _ = choose(Settings(model=author, analyzer_model=analyzer, api_base=base, api_key="key"))
-    assert choice == (Served(analyzer, base, "key") if shared else Served(analyzer, None, None))
+    _, choice, _ = parse_model_specs(Settings(model=author, analyzer_model=analyzer, api_base=base, api_key="key"))
+    assert choice == (ServedModel(analyzer, base, "key") if shared else ServedModel(analyzer, None, None))
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_ollama_host(given, address, monkeypatch):
 def test_importing_and_checking_load_nothing_heavy():
     code = """
 import sys
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm import check_models
-check_models(Settings(model="ollama/x", analyzer_model="hf:org/name"))
+from selfcorrect.config.schema import Settings
+from selfcorrect.llm import validate_model_settings
+validate_model_settings(Settings(model="ollama/x", analyzer_model="hf:org/name"))
 print(*{"litellm", "xllamacpp", "numpy", "gguf", "huggingface_hub", "httpx"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

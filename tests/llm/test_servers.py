@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.llm import Request
-from selfcorrect.llm.discovery import running_servers, usual_addresses
-from selfcorrect.llm.tokens import count_tokens
+from selfcorrect.llm import ModelRequest
+from selfcorrect.llm.local_servers import default_addresses, find_running_servers
+from selfcorrect.llm.tokens import estimate_tokens
 from tests.support.model_server import ModelServer, Scripted
 
 KINDS = ["ollama", "llama.cpp", "lm-studio", "vllm"]
@@ -59,12 +59,12 @@ def test_discovery_prefers_a_local_coder_that_chats_and_fits(user):
 
 def test_discovery_leaves_gateways_and_other_machines_alone():
     with ModelServer(kind="vllm") as gateway, ModelServer(kind="llama.cpp", key="k") as locked:
-        assert running_servers([gateway.root, locked.root, "http://models.example"]) == []
+        assert find_running_servers([gateway.root, locked.root, "http://models.example"]) == []
 
 
 def test_discovery_looks_where_ollama_host_says(monkeypatch):
     monkeypatch.setenv("OLLAMA_HOST", "0.0.0.0:4321")
-    assert usual_addresses()[0] == "http://127.0.0.1:4321"
+    assert default_addresses()[0] == "http://127.0.0.1:4321"
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -105,7 +105,7 @@ def test_an_analyzer_on_another_server_gets_neither_base_nor_key(user, monkeypat
     with ModelServer(["code"], key="key") as first, ModelServer(["cause"], kind="ollama") as second:
         monkeypatch.setenv("OLLAMA_HOST", second.root)
         with user.open(model="openai/scripted", api_base=first.url, api_key="key", analyzer_model="ollama/x") as found:
-            replies = [model.complete(Request("s", "u", 9)).text for model in (found.author, found.analyzer)]
+            replies = [model.complete(ModelRequest("s", "u", 9)).text for model in (found.author, found.analyzer)]
     assert replies == ["code", "cause"]
     assert second.keys == {""}
 
@@ -122,14 +122,14 @@ def test_offline_refuses_hosted_models(user):
 @pytest.mark.parametrize(("read", "warned"), [(2048, True), (9000, False), (300, False)])
 def test_silent_truncation_is_reported(user, read, warned):
     with ModelServer([Scripted("ok", prompt_tokens=read)], kind="ollama", window=32768) as server:
-        user.ask(Request("s", "word " * 9000, 64), model="ollama/scripted", api_base=server.root)
+        user.ask(ModelRequest("s", "word " * 9000, 64), model="ollama/scripted", api_base=server.root)
     assert ["context_window" in notice for notice in user.notices] == [True] * warned
 
 
 def test_every_request_carries_the_same_window(user):
     with ModelServer(lambda _: "ok", kind="ollama") as server, user.open(api_base=server.root) as found:
         for words in (1, 3000, 20):
-            found.analyzer.complete(Request("s", "word " * words, words))
+            found.analyzer.complete(ModelRequest("s", "word " * words, words))
     assert [body["options"]["num_ctx"] for body in server.requests] == [8192] * 3
 
 
@@ -138,8 +138,8 @@ def test_a_run_contacts_only_the_models_server(dead_url, tmp_path):
     """In a fresh process, since litellm's import is what fetches things."""
     code = """
 import atexit, os, sys
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm import Request, open_models
+from selfcorrect.config.schema import Settings
+from selfcorrect.llm import ModelRequest, open_models
 
 port, strays = int(sys.argv[1]), []
 def watch(event, args):
@@ -152,7 +152,7 @@ atexit.register(lambda: print(strays, os.environ.get("LEAKED")))
 
 for model in ("ollama/llama-3", "ollama/scripted"):
     with open_models(Settings(model=model, api_base=f"http://127.0.0.1:{port}"), lambda event: None) as models:
-        print(models.author.complete(Request("s", "u", 9)).text)
+        print(models.author.complete(ModelRequest("s", "u", 9)).text)
 """
     (tmp_path / ".env").write_text("LEAKED=yes\n")
     env = os.environ | {"HTTP_PROXY": dead_url, "ALL_PROXY": dead_url, "LITELLM_MODE": "DEV", "LITELLM_LOG": "DEBUG"}
@@ -193,4 +193,4 @@ def test_a_name_without_provider_is_looked_for_or_explained(user):
 
 @pytest.mark.parametrize(("text", "tokens"), [("", 0), ("1234567890" * 10, 100), ("语" * 50, 150), ("the " * 100, 100)])
 def test_counting_errs_high_but_not_wildly(text, tokens):
-    assert tokens <= count_tokens(text) <= 1.2 * tokens
+    assert tokens <= estimate_tokens(text) <= 1.2 * tokens

@@ -1,6 +1,6 @@
 import pytest
 
-from selfcorrect.validator.parsers.junit import UnreadableReport, parse_junit
+from selfcorrect.parsers.junit import UnreadableReportError, parse_junit
 
 
 def outcomes(xml):
@@ -56,7 +56,7 @@ def test_characters_that_xml_forbids_do_not_hide_a_failure(escape):
     [b"", b"  \n", b"<testsuite><testcase", b"<html/>", b'<!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>'],
 )
 def test_an_unreadable_report_is_not_an_empty_one(data):
-    with pytest.raises(UnreadableReport):
+    with pytest.raises(UnreadableReportError):
         parse_junit(data)
 
 

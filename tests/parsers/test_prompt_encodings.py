@@ -4,7 +4,7 @@ import pytest
 
 from selfcorrect import UsageError
 from selfcorrect.core.events import Notice
-from selfcorrect.core.typography import as_typed
+from selfcorrect.core.typography import normalize_typography
 from tests.support.project import Script, block
 
 CODE = "import sys\n\ndef pair(a, b):\n    return [a, b]\n\nif __name__ == '__main__':\n    print(len(sys.argv), 'é')\n"
@@ -61,4 +61,4 @@ def test_what_is_ambiguous_is_refused(project, saved, cause):
     ],
 )
 def test_what_is_data_is_kept(prompt):
-    assert as_typed(prompt)[0] == prompt
+    assert normalize_typography(prompt)[0] == prompt

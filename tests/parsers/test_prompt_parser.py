@@ -1,6 +1,6 @@
 import pytest
 
-from selfcorrect.validator.parsers.prompt import named_files, parse_examples
+from selfcorrect.parsers.prompt import find_file_names, parse_examples
 
 
 @pytest.mark.parametrize(
@@ -20,4 +20,4 @@ def test_examples(prompt, expected):
 
 def test_named_files():
     prompt = "Write `src/tally.py` and ./cli.py. See https://example.org/a.py, /etc/b.py and text.split(). Then cli.py!"
-    assert named_files(prompt) == ["src/tally.py", "cli.py"]
+    assert find_file_names(prompt) == ["src/tally.py", "cli.py"]

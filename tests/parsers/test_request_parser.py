@@ -1,7 +1,7 @@
 import pytest
 
-from selfcorrect.validator.parsers.prompt import parse_examples
-from selfcorrect.validator.parsers.request import parse_request
+from selfcorrect.parsers.prompt import parse_examples
+from selfcorrect.parsers.request import parse_request
 
 
 @pytest.mark.parametrize(
@@ -27,7 +27,7 @@ from selfcorrect.validator.parsers.request import parse_request
     ],
 )
 def test_files_to_deliver_are_told_from_input_and_output(request_text, files):
-    assert list(parse_request(request_text).files) == files
+    assert list(parse_request(request_text).required_files) == files
 
 
 def test_files_to_change_and_to_delete():
@@ -50,7 +50,7 @@ def test_files_to_change_and_to_delete():
     ],
 )
 def test_names_to_define(request_text, names):
-    assert list(parse_request(request_text).names) == names
+    assert list(parse_request(request_text).required_names) == names
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,7 @@
 import pytest
 
 from selfcorrect.core.verdict import Frame
-from selfcorrect.validator.parsers.comparisons import Comparison, parse_comparison
-from selfcorrect.validator.parsers.tracebacks import parse_stack_dump, parse_traceback
+from selfcorrect.parsers.tracebacks import FailedComparison, parse_comparison, parse_stack_dump, parse_traceback
 from tests.support.project import dedent
 
 FILES = {"calc.py", "main.py", "tests/test_calc.py"}
@@ -99,7 +98,7 @@ def test_pytests_long_form():
     ],
 )
 def test_expected_and_actual(text, expected):
-    assert parse_comparison(text) == Comparison(*expected)
+    assert parse_comparison(text) == FailedComparison(*expected)
 
 
 @pytest.mark.parametrize("text", ["", "Warning: disk is slow", "all fine\n"])

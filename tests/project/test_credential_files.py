@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from selfcorrect.project.credentials import extract_secret_values, is_hidden_from_models, is_private_file
 from selfcorrect.project.reader import read_project
-from selfcorrect.project.secrets import is_hidden_from_models, is_secret, secret_values
 from tests.support.made_up import made_up
 
 SECRET = made_up()
@@ -62,15 +62,15 @@ def test_untracked_credentials_are_withheld_and_nothing_else(workdir, in_git):
     if in_git:
         workdir.git("init")
     snapshot = read_project(workdir.root)
-    assert (sorted(snapshot.secrets), list(snapshot.tree)) == (sorted(CREDENTIALS), sorted(HARMLESS))
+    assert (sorted(snapshot.private_files), list(snapshot.tree)) == (sorted(CREDENTIALS), sorted(HARMLESS))
 
 
 @pytest.mark.parametrize("path", CREDENTIALS)
 def test_the_secret_in_a_credential_file_is_found(path):
-    assert secret_values(path, CREDENTIALS[path].encode()) == [SECRET]
+    assert extract_secret_values(path, CREDENTIALS[path].encode()) == [SECRET]
 
 
 def test_a_committed_credential_file_is_for_the_checks_but_not_for_a_model():
     files = {".env": b"DEBUG=true", "secrets.yaml": f"key: {SECRET}".encode(), ".env.example": b"", ".npmrc": b"a=b"}
-    assert not any(is_secret(path, data, tracked=True) for path, data in files.items())
+    assert not any(is_private_file(path, data, tracked=True) for path, data in files.items())
     assert [path for path, data in files.items() if is_hidden_from_models(path, data)] == [".env", "secrets.yaml"]

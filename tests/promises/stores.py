@@ -16,8 +16,8 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from selfcorrect.cli.app import execute
-from selfcorrect.core.settings_files import user_file, user_state
-from selfcorrect.core.steering import Decision
+from selfcorrect.config.load import user_config_file, user_state_dir
+from selfcorrect.core.interaction import Decision
 from tests.support.coding_agents import Operator, goal
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import Project, Script, block
@@ -36,7 +36,7 @@ def batch_options(server):
 
 def install_agent(operator):
     """The run has its agent by name, so that it holds no path."""
-    (folder := user_file().with_name("agents")).mkdir(parents=True, exist_ok=True)
+    (folder := user_config_file().with_name("agents")).mkdir(parents=True, exist_ok=True)
     (folder / "scripted.toml").write_text(f"command = {json.dumps(operator.command)}")
 
 
@@ -49,16 +49,16 @@ def unpack(name, project):
     with closing(sqlite3.connect(project.root / ".selfcorrect/runs.db")) as database:
         database.executescript("\n".join(stored["database"]))
     _set_signing_key()
-    if bookmark := stored["bookmark"]:
+    if checkpoint := stored["bookmark"]:
         job = [str(project.root), str(project.root / stored["prompt"] if stored["prompt"] else None)]
-        (folder := user_state() / "batch").mkdir(exist_ok=True)
-        (folder / f"{hashlib.sha256(json.dumps(job).encode()).hexdigest()}.json").write_text(json.dumps(bookmark))
+        (folder := user_state_dir() / "batch").mkdir(exist_ok=True)
+        (folder / f"{hashlib.sha256(json.dumps(job).encode()).hexdigest()}.json").write_text(json.dumps(checkpoint))
     return project
 
 
 def _set_signing_key():
-    user_state().mkdir(parents=True, exist_ok=True)
-    (user_state() / "signing-key").write_bytes(_SIGNING_KEY)
+    user_state_dir().mkdir(parents=True, exist_ok=True)
+    (user_state_dir() / "signing-key").write_bytes(_SIGNING_KEY)
 
 
 def _packed(project, prompt):
@@ -69,7 +69,7 @@ def _packed(project, prompt):
         statements = [*database.iterdump(), f"PRAGMA user_version = {version};"]
     stored = {
         "prompt": prompt,
-        "bookmark": next((json.loads(path.read_bytes()) for path in user_state().glob("batch/*")), None),
+        "bookmark": next((json.loads(path.read_bytes()) for path in user_state_dir().glob("batch/*")), None),
         "text": {path: data.decode() for path, data in files.items() if "/objects/" not in path},
         "base64": {path: base64.b64encode(data).decode() for path, data in files.items() if "/objects/" in path},
         "database": statements,

@@ -10,35 +10,35 @@ from pydantic import BaseModel
 from typer.main import get_command
 
 import selfcorrect
-from selfcorrect.authors.agent import placeholders
-from selfcorrect.authors.agent.output import Output
-from selfcorrect.authors.agent.profile import Kind
+from selfcorrect.authors.external import profile
+from selfcorrect.authors.external.output import Output
+from selfcorrect.authors.external.profile import OutputType
 from selfcorrect.cli.app import app
-from selfcorrect.cli.jules import PAUSED
-from selfcorrect.cli.output import INTERRUPTED
+from selfcorrect.cli.jules_commands import EXIT_PAUSED
+from selfcorrect.cli.output import EXIT_INTERRUPTED
+from selfcorrect.config.schema import PROJECT_KEYS, Settings
 from selfcorrect.core.events import Event
-from selfcorrect.core.proposal import Maker, Move
+from selfcorrect.core.proposal import AuthorKind, Move
 from selfcorrect.core.result import Result, Status
-from selfcorrect.core.settings import PROJECT_KEYS, Settings
-from selfcorrect.core.verdict import Evidence, Failure, Outcome
-from selfcorrect.housekeeping.diagnosis import State
-from selfcorrect.operator.goals import GoalType
-from selfcorrect.operator.result import GoalResult
-from selfcorrect_prompts import built_in
-from selfcorrect_sandboxes.belongings import Sort
+from selfcorrect.core.verdict import CaseOutcome, Evidence, FailureKind
+from selfcorrect.workflows.maintenance.doctor import DoctorState
+from selfcorrect.workflows.operator.goals import GoalType
+from selfcorrect.workflows.operator.result import GoalResult
+from selfcorrect_prompts import builtin_templates
+from selfcorrect_sandboxes.cleanup import CacheKind
 
 _KEYED_BY_DATA = ("counts", "totals")
 _WORDS = {
     "status": Status,
     "evidence": Evidence,
-    "failure": Failure,
-    "fixed_by": Maker,
+    "failure": FailureKind,
+    "fixed_by": AuthorKind,
     "move": Move,
-    "a case's outcome": Outcome,
-    "doctor's state": State,
-    "clean's kind": Sort,
+    "a case's outcome": CaseOutcome,
+    "doctor's state": DoctorState,
+    "clean's kind": CacheKind,
     "a goal's type": GoalType,
-    "an output's type": Kind,
+    "an output's type": OutputType,
 }
 
 
@@ -50,7 +50,7 @@ def declared():
         **dict(_commands(get_command(app), "selfcorrect")),
         "exit codes": {
             *(f"{kind.__name__}={kind.exit_code}" for kind in (selfcorrect.UsageError, selfcorrect.EnvironmentFailure)),
-            *(f"paused={PAUSED}", f"interrupted={INTERRUPTED}"),
+            *(f"paused={EXIT_PAUSED}", f"interrupted={EXIT_INTERRUPTED}"),
         },
         "JSON of a result": result,
         "JSON of operate, in goals": set(_keys_of_type(GoalResult)),
@@ -59,10 +59,10 @@ def declared():
         "settings": settings,
         "settings that a project may give": set(PROJECT_KEYS),
         "values of settings": {f"{key}={word}" for key, word in _choices(Settings)},
-        "templates": set(built_in()),
-        "placeholders": set(placeholders.NAMES),
+        "templates": set(builtin_templates()),
+        "placeholders": set(profile.PLACEHOLDER_NAMES),
         "built-in agents": {
-            Path(each.name).stem for each in (files("selfcorrect.authors.agent") / "profiles").iterdir()
+            Path(each.name).stem for each in (files("selfcorrect.authors.external") / "profiles").iterdir()
         },
         **dict(_python()),
     }

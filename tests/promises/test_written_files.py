@@ -6,8 +6,8 @@ import tomllib
 from pydantic import BaseModel
 
 from selfcorrect import Profile
-from selfcorrect.core.config import NO_PROJECT, load_settings, user_file
-from selfcorrect.operator.goals import read_goals
+from selfcorrect.config.load import NO_PROJECT, load_settings, user_config_file
+from selfcorrect.workflows.operator.goals import read_goals
 from tests.promises.stores import FORMAT_1
 
 HIDDEN = "**********"
@@ -34,8 +34,10 @@ def as_read(model):
 
 def test_settings(monkeypatch):
     monkeypatch.delenv("SELFCORRECT_BUILD_NETWORK", raising=False)
-    user_file().parent.mkdir(parents=True)
-    user_file().write_text(ADDED_SINCE + (FORMAT_1 / "config.toml").read_text(encoding="utf-8"), encoding="utf-8")
+    user_config_file().parent.mkdir(parents=True)
+    user_config_file().write_text(
+        ADDED_SINCE + (FORMAT_1 / "config.toml").read_text(encoding="utf-8"), encoding="utf-8"
+    )
     sizes, meant = {"memory": 2**30, "disk": 2**28}, written("config.toml") | tomllib.loads(ADDED_SINCE)
     meant |= {**sizes, "agent_memory": 2**30, "max_time": 600, "api_key": HIDDEN}
     meant["ceiling"] |= sizes

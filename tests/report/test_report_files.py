@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from selfcorrect.core.result import Result
 from selfcorrect.core.verdict import Case, Finding, Verdict, Violation
-from selfcorrect.report.junit import junit_report
-from selfcorrect.report.markdown import MAX_BYTES, markdown_report
+from selfcorrect.report.junit import render_junit
+from selfcorrect.report.markdown import MAX_REPORT_BYTES, render_result_markdown
 
 NASTY = ["`", "```", "\n", "\r", "<b>", "@all", "[a](b)", "#1", "\x1b[31m", "\0", "\ud800", "\uffff", "]]>", " ", "\\"]
 texts = st.lists(st.sampled_from(NASTY) | st.text(max_size=3), max_size=12).map("".join)
@@ -30,7 +30,7 @@ def result_with(text, count=1):
         (Violation("dropped-test", text, text),) * count,
     )
     lists = dict.fromkeys(("conflicts", "preexisting_failures", "notes", "dropped_tests"), (text,) * count)
-    return replace(Result.of(verdict), message=text, **lists)
+    return replace(Result.from_verdict(verdict), message=text, **lists)
 
 
 def outcomes(xml):
@@ -49,15 +49,15 @@ def outside_code(markdown):
 @given(texts)
 @example("`" * 300)
 def test_markdown_keeps_names_and_output_as_text(text):
-    assert outside_code(markdown_report(result_with(f"{text}x{text}"))) == outside_code(
-        markdown_report(result_with("x"))
+    assert outside_code(render_result_markdown(result_with(f"{text}x{text}"))) == outside_code(
+        render_result_markdown(result_with("x"))
     )
 
 
 @pytest.mark.slow
 def test_markdown_is_bounded_and_cut_outside_its_fences():
-    report = markdown_report(result_with("✓ @all\n```\n" * 1000, count=500))
-    assert len(report.encode()) <= MAX_BYTES
+    report = render_result_markdown(result_with("✓ @all\n```\n" * 1000, count=500))
+    assert len(report.encode()) <= MAX_REPORT_BYTES
     prose = " ".join(content for _, content in outside_code(report))
     assert "The report was cut here" in prose
     assert "@all" not in prose
@@ -66,24 +66,24 @@ def test_markdown_is_bounded_and_cut_outside_its_fences():
 @settings(deadline=None, database=None)
 @given(texts)
 def test_junit_is_valid_whatever_was_printed(text):
-    assert JUnitXml.fromstring(junit_report(result_with(text))).failures == 3
+    assert JUnitXml.fromstring(render_junit(result_with(text))).failures == 3
 
 
 def test_junit_has_every_case_though_the_json_does_not():
     result = result_with("x", count=150)
-    assert JUnitXml.fromstring(junit_report(result)).tests == 450
+    assert JUnitXml.fromstring(render_junit(result)).tests == 450
     assert (len(result.to_dict()["findings"]), "verdict" in result.to_dict()) == (100, False)
 
 
 def test_junit_of_a_pass_shows_old_failures_as_skipped():
     cases = (Case("t.py::a[x::y]", "passed", "user-tests"), Case("t.py::b", "failed", "user-tests"))
-    result = replace(Result.of(Verdict(cases)), preexisting_failures=("t.py::b",))
-    assert outcomes(junit_report(result)) == {"a[x::y]": [], "b": ["Skipped"]}
+    result = replace(Result.from_verdict(Verdict(cases)), preexisting_failures=("t.py::b",))
+    assert outcomes(render_junit(result)) == {"a[x::y]": [], "b": ["Skipped"]}
 
 
 def test_junit_fails_for_a_finding_that_belongs_to_no_test():
     verdict = Verdict((Case("t.py::a", "passed", "user-tests"),), (Finding("syntax", "bad", file="a.py", line=3),))
-    assert outcomes(junit_report(Result.of(verdict))) == {"a": [], "a.py:3": ["Failure"]}
+    assert outcomes(render_junit(Result.from_verdict(verdict))) == {"a": [], "a.py:3": ["Failure"]}
 
 
 def test_validate_writes_both_reports(project, tmp_path):

@@ -1,10 +1,10 @@
 import pytest
 
 from selfcorrect.core.result import Result
-from selfcorrect.core.text import visible
+from selfcorrect.core.text import make_printable
 from selfcorrect.core.verdict import Finding, Verdict
-from selfcorrect.report.markdown import markdown_report
-from selfcorrect.report.terminal import diff_lines, summary_lines
+from selfcorrect.report.markdown import render_result_markdown
+from selfcorrect.report.terminal import render_diff, render_result
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ from selfcorrect.report.terminal import diff_lines, summary_lines
     ],
 )
 def test_an_invisible_character_is_shown_as_an_escape(escape):
-    assert visible(f"a{escape.encode().decode('unicode_escape')}b") == f"a{escape}b"
+    assert make_printable(f"a{escape.encode().decode('unicode_escape')}b") == f"a{escape}b"
 
 
 @pytest.mark.parametrize(
@@ -29,28 +29,28 @@ def test_an_invisible_character_is_shown_as_an_escape(escape):
     ids=["scripts", "emoji", "flag", "white space"],
 )
 def test_ordinary_text_stays(text):
-    assert visible(text) == text
+    assert make_printable(text) == text
 
 
 def test_a_diff_hides_nothing():
-    lines = diff_lines("+a\u202e\r\n+b = '\x1b]'; launch(); '\x07\x1b[8m'\n")
+    lines = render_diff("+a\u202e\r\n+b = '\x1b]'; launch(); '\x07\x1b[8m'\n")
     assert [line.plain for line in lines] == [r"  +a\u202e", r"  +b = '\x1b]'; launch(); '\x07\x1b[8m'"]
 
 
 def test_names_and_output_are_escaped_on_the_screen_and_in_markdown():
-    result = Result.of(Verdict(findings=(Finding("runtime", "bad\u202eword", file="a\u2066.py"),)))
-    for report in ("\n".join(line.plain for line in summary_lines(result)), markdown_report(result)):
+    result = Result.from_verdict(Verdict(findings=(Finding("runtime", "bad\u202eword", file="a\u2066.py"),)))
+    for report in ("\n".join(line.plain for line in render_result(result)), render_result_markdown(result)):
         assert r"bad\u202eword" in report
         assert r"a\u2066.py" in report
 
 
 def test_an_unverified_result_is_yellow_and_names_its_patch_and_packages():
     result = Result(status="unverified", message="Add a test.", run="r1", patch="r1.patch", new_packages=("httpx",))
-    first, *rest = summary_lines(result)
+    first, *rest = render_result(result)
     screen = "\n".join(line.plain for line in rest)
 
     assert (first.plain, first.spans[0].style) == ("UNVERIFIED Add a test.", "bold yellow")
     assert "`selfcorrect apply r1` writes it" in screen
     assert "httpx" in screen
-    assert "This is not a pass" in markdown_report(result)
-    assert "### New packages (1)\n\n- `httpx`" in markdown_report(result)
+    assert "This is not a pass" in render_result_markdown(result)
+    assert "### New packages (1)\n\n- `httpx`" in render_result_markdown(result)

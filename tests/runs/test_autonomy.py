@@ -7,7 +7,7 @@ import pytest
 
 from selfcorrect import UsageError
 from selfcorrect.core.events import Judged, Notice
-from selfcorrect.core.steering import Decision
+from selfcorrect.core.interaction import Decision
 from tests.support.model_server import ModelServer
 from tests.support.project import Script, block, prompt_of
 from tests.support.samples import BROKEN, PROMPT, RIGHT, WRONG, returning

@@ -4,7 +4,7 @@ import pytest
 
 import selfcorrect
 from selfcorrect import UsageError
-from selfcorrect.store.run import Run
+from selfcorrect.store.recorder import RunRecorder
 from tests.support.project import Project, Script, block
 from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WRONG, returning
 
@@ -107,7 +107,7 @@ def test_a_failed_run_commits_its_new_files_and_resume_moves_its_own_branch(proj
 def test_a_run_that_dies_after_making_its_branch_resumes(project, monkeypatch):
     committed(project, BROKEN)
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "finish", lambda *_: exit())
+        patch.setattr(RunRecorder, "finish", lambda *_: exit())
         with pytest.raises(SystemExit):
             project.fix(Script(returning("a + b")), branch="work")
     assert subjects(project) == ["Repair calc.py"]

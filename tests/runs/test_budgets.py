@@ -4,7 +4,7 @@ import pytest
 
 from selfcorrect import UsageError
 from selfcorrect.core.events import Replied
-from selfcorrect.report.meter import Meter
+from selfcorrect.report.progress import UsageMeter
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import Script, block
 from tests.support.samples import BROKEN, PROMPT, RIGHT, WRONG, returning
@@ -14,9 +14,9 @@ PRICED = {"model": "openai/gpt-4o", "serving": {"window": None, "models": ["gpt-
 
 
 def shown(events):
-    meter = Meter()
+    meter = UsageMeter()
     for event in events:
-        meter.take(event)
+        meter.update(event)
     return str(meter)
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from selfcorrect import EnvironmentFailure
 from selfcorrect.core.events import Proposed
-from selfcorrect.undo import undo
+from selfcorrect.runs.undo import undo_run
 from tests.support.model_server import Scripted
 from tests.support.project import Script, block
 from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WRONG
@@ -29,7 +29,7 @@ def test_resume_keeps_its_replies_and_an_unrelated_edit(project):
     before = interrupted(project).write({"notes.txt": "mine"}).files()
     result = project.resume(Script(block(RIGHT)))
     assert (result.status, result.changed, project.purposes) == ("passed", ("calc.py",), ["repair"])
-    undo(None, project.root)
+    undo_run(None, project.root)
     assert project.files() == before
 
 

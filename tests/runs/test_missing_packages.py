@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from selfcorrect.core.events import Judged
-from selfcorrect.validator.dependencies import Sources
+from selfcorrect.dependencies.indexes import IndexConfig
 from tests.support.environments import installing_backend
 from tests.support.packages import Index
 from tests.support.project import Script, block
@@ -28,7 +28,9 @@ def test_an_invented_requirement_is_named_to_the_model_and_the_user(project, mon
     inventing = block(RIGHT, "calc.py") + block("invented-adder", "requirements.txt", "text")
     with closing(Index()) as index, installing_backend("local", tmp_path / "cache"):
         index.add_wheel("pytest")
-        monkeypatch.setattr(Sources, "of_user", lambda: Sources(pip=(("index-url", f"{index.url}/simple"),)))
+        monkeypatch.setattr(
+            IndexConfig, "from_user_config", lambda: IndexConfig(pip=(("index-url", f"{index.url}/simple"),))
+        )
         result = project.write(BROKEN).fix(Script(inventing), max_attempts=2, new_packages="allow")
     [refused, *_] = (event.verdict for event in project.events if isinstance(event, Judged) and event.attempt)
     assert (result.passed, refused.findings[0].kind) == (False, "dependency")

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 from rich.console import Console
 
-from selfcorrect.cli.asking import TerminalDecider
-from selfcorrect.core.steering import Decision
-from selfcorrect.validator.dependencies import Sources
+from selfcorrect.cli.interactive import TerminalDecider
+from selfcorrect.core.interaction import Decision
+from selfcorrect.dependencies.indexes import IndexConfig
 from tests.support.coding_agents import Operator, goal
 from tests.support.packages import Index
 from tests.support.project import Script, block
@@ -38,7 +38,9 @@ class Answers:
 def test_an_invented_package_is_not_downloaded_and_the_model_does_without_it(project, monkeypatch):
     with closing(Index()) as index:
         index.add_wheel("made-up")
-        monkeypatch.setattr(Sources, "of_user", lambda: Sources(pip=(("index-url", f"{index.url}/simple"),)))
+        monkeypatch.setattr(
+            IndexConfig, "from_user_config", lambda: IndexConfig(pip=(("index-url", f"{index.url}/simple"),))
+        )
         result = project.write(BROKEN).fix(Script([adding("made-up", "requirements.txt"), block(RIGHT)]))
     assert (result.status, result.changed, result.new_packages, index.requests) == ("passed", ("calc.py",), (), [])
     assert "made-up (requirements.txt) is neither a well-known package" in project.prompts()[-1]

@@ -3,12 +3,12 @@
 import pytest
 
 from selfcorrect import UsageError
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Case, Verdict
-from selfcorrect.validator.contract import Contract, Expectation, Policy
-from selfcorrect.validator.relevance import unrelated_failures
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
+from selfcorrect.validator.contract import Contract, ExpectedTest, ValidationPolicy
+from selfcorrect.validator.relevance import find_unrelated_failures
 from selfcorrect_sandboxes import File
 from tests.support.project import Script, block, dedent, prompt_of, purpose_of
 from tests.support.samples import PROMPT, RIGHT, WRONG
@@ -62,9 +62,11 @@ def test_which_goals_a_red_test_stands_for(goal, is_related):
         Case("test_calc.py::test_add", "failed", "user-tests"),
         Case("test_calc.py::test_label", "passed", "user-tests"),
     )
-    expected = {case.id: Expectation(case.origin) for case in cases}
-    contract = Contract(base, Policy(Settings(), detect(base), goal, new_work=True), expected, Verdict(cases))
-    assert unrelated_failures(contract, lambda _: {}) == (set() if is_related else {cases[0].id})
+    expected = {case.id: ExpectedTest(case.origin) for case in cases}
+    contract = Contract(
+        base, ValidationPolicy(Settings(), detect_language(base), goal, is_new_work=True), expected, Verdict(cases)
+    )
+    assert find_unrelated_failures(contract, lambda _: {}) == (set() if is_related else {cases[0].id})
 
 
 def test_an_example_for_one_function_does_not_do_the_work_on_another(project):

@@ -10,10 +10,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from selfcorrect import SelfcorrectError
-from selfcorrect.core.steering import Decision
-from selfcorrect.report.authorship import passages
-from selfcorrect.report.event_log import event_log
-from selfcorrect.report.story import Line
+from selfcorrect.core.interaction import Decision
+from selfcorrect.report.event_log import open_event_log
+from selfcorrect.report.run_report import AttributedLine, fold_unchanged_lines
 from tests.conftest import _quickest_sandbox
 from tests.support.model_server import Scripted
 from tests.support.needs import missing
@@ -130,8 +129,8 @@ def test_every_form_tells_it_all_without_secrets_or_escapes(told, command, form)
 
 
 def test_lines_far_from_a_change_are_folded():
-    lines = [Line(number, "fix 1" if number == 6 else "user", "") for number in range(1, 21)]
-    assert [(is_folded, len(passage)) for is_folded, passage in passages(lines)] == [(False, 9), (True, 11)]
+    lines = [AttributedLine(number, "fix 1" if number == 6 else "user", "") for number in range(1, 21)]
+    assert [(is_folded, len(passage)) for is_folded, passage in fold_unchanged_lines(lines)] == [(False, 9), (True, 11)]
 
 
 def test_markdown_keeps_program_text_as_text(told, command):
@@ -201,7 +200,7 @@ def test_no_runs_an_unknown_run_and_two_reports_on_stdout(project, told, command
 def test_the_event_file_of_a_run_is_redacted(told, tmp_path, monkeypatch):
     monkeypatch.setenv("DEPLOY_PASSWORD", OWN_SECRET)
     monkeypatch.setenv("SELFCORRECT_API_KEY", API_KEY)
-    with event_log(tmp_path / "events") as log:
+    with open_event_log(tmp_path / "events") as log:
         for event in told.events:
             log(event)
 

@@ -1,7 +1,7 @@
 import pytest
 
 from selfcorrect.core.events import Notice, Step
-from selfcorrect.llm.endpoint import Endpoint
+from selfcorrect.llm.endpoint import ModelEndpoint
 from tests.support.model_server import Scripted
 from tests.support.project import Script, block, prompt_of
 from tests.support.samples import BROKEN, RIGHT, WRONG, returning
@@ -29,7 +29,7 @@ SMALL, LARGE = on_llama_cpp(1_700_000_000), on_llama_cpp(32_000_000_000)
     ],
 )
 def test_size_is_known_from_the_server_or_the_name(name, parameters, is_small):
-    assert Endpoint(name, f"openai/{name}", parameters=parameters).is_small == is_small
+    assert ModelEndpoint(name, f"openai/{name}", parameter_count=parameters).is_small == is_small
 
 
 @pytest.mark.no_search

@@ -6,10 +6,9 @@ import sys
 
 import pytest
 
-from selfcorrect.project.footprint import Footprint
 from selfcorrect.project.reader import read_project
-from selfcorrect.project.writer import write_changes
-from selfcorrect.store.orders import Orders
+from selfcorrect.project.writer import WriteFootprint, write_changes
+from selfcorrect.store.request import RunRequest
 from selfcorrect.store.runs import open_store
 from selfcorrect_sandboxes import File
 from tests.support.model_server import ModelServer
@@ -45,8 +44,8 @@ def delivered(project, change):
     snapshot = read_project(project.root)
     tree = change(snapshot.tree)
     with open_store(project.root) as store:
-        run = store.begin(Orders("fix", "", None, False, {}), snapshot.tree)
-        run.will_write(tree, Footprint.of(snapshot, tree), (), {})
+        run = store.start_run(RunRequest("fix", "", None, False, {}), snapshot.tree)
+        run.record_write(tree, WriteFootprint.measure(snapshot, tree), (), {})
         write_changes(snapshot, tree)
     return run.id
 

@@ -4,7 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-from selfcorrect_sandboxes import KIB, MIB, File, Job, Limits, choose
+from selfcorrect_sandboxes import KIB, MIB, File, Job, Limits, choose_backend
 from tests.support.docker import require_docker, require_namespaces
 from tests.support.needs import missing
 
@@ -19,7 +19,7 @@ def backend(request):
         return require_namespaces()
     if not hasattr(os, "fork"):
         missing("the unconfined sandbox needs fork")
-    return choose("unconfined", notify=lambda line: None)
+    return choose_backend("unconfined", notify=lambda line: None)
 
 
 @pytest.fixture(scope="module")

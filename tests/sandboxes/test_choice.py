@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from selfcorrect_sandboxes import SandboxUnavailable, choose
+from selfcorrect_sandboxes import SandboxUnavailable, choose_backend
 from selfcorrect_sandboxes.docker import daemon, image
 from tests.support.docker import require_docker, require_namespaces
 
@@ -40,7 +40,7 @@ def use_context(folder, endpoint):
 
 def refusal(wanted, **options):
     with pytest.raises(SandboxUnavailable) as caught:
-        choose(wanted, notify=lambda line: None, **options)
+        choose_backend(wanted, notify=lambda line: None, **options)
     assert "\n" not in str(caught.value)
     return str(caught.value)
 
@@ -52,13 +52,13 @@ def test_importing_is_light():
 
 @pytest.mark.docker
 def test_auto_takes_docker_silently(engine):
-    assert choose("auto", offline=True, notify=pytest.fail).kind == "docker"
+    assert choose_backend("auto", offline=True, notify=pytest.fail).kind == "docker"
 
 
 @pytest.mark.docker
 def test_the_current_context_is_used(engine, no_docker, tmp_path):
     use_context(tmp_path, engine.endpoint)
-    assert choose("auto", notify=pytest.fail).kind == "docker"
+    assert choose_backend("auto", notify=pytest.fail).kind == "docker"
 
 
 def test_a_context_that_is_down_is_named(no_docker, tmp_path):
@@ -78,7 +78,7 @@ def test_a_configured_daemon_never_falls_back(no_docker, tmp_path, monkeypatch, 
 def test_without_docker_auto_is_local_and_says_why(no_docker):
     require_namespaces()
     lines = []
-    assert choose("auto", notify=lines.append).kind == "local"
+    assert choose_backend("auto", notify=lines.append).kind == "local"
     (line,) = lines
     assert "absent.sock" in line
     assert "absent.sock" in refusal("docker")
@@ -96,7 +96,7 @@ def test_with_neither_auto_refuses_and_names_the_ways_on(no_docker, tmp_path, mo
 
 def test_unconfined_warns():
     lines = []
-    assert choose("unconfined", notify=lines.append).kind == "unconfined"
+    assert choose_backend("unconfined", notify=lines.append).kind == "unconfined"
     assert lines[0].startswith("Warning")
 
 
@@ -113,5 +113,5 @@ def test_a_failed_build_is_one_line_and_auto_goes_on(engine, monkeypatch):
     assert "could not be built: no such package" in refusal("docker", build_network="none")
     require_namespaces()
     lines = []
-    assert choose("auto", build_network="none", notify=lines.append).kind == "local"
+    assert choose_backend("auto", build_network="none", notify=lines.append).kind == "local"
     assert all(part in lines[-1] for part in ("no such package", "SELFCORRECT_BUILD_NETWORK"))

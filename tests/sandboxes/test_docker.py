@@ -11,7 +11,7 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from selfcorrect_sandboxes import MIB, OUT, File, Job, Limits, SandboxUnavailable, choose
+from selfcorrect_sandboxes import MIB, OUT, File, Job, Limits, SandboxUnavailable, choose_backend
 from selfcorrect_sandboxes.docker import labels
 from tests.support.docker import require_docker
 
@@ -53,7 +53,7 @@ def tcp_daemon(backend):
 
 def test_files_reach_a_daemon_over_tcp_and_the_report_comes_back(tcp_daemon, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", tcp_daemon)
-    remote = choose("auto", notify=pytest.fail)
+    remote = choose_backend("auto", notify=pytest.fail)
     data = os.urandom(2 * MIB)
     with closing(remote.start(Limits())) as sandbox:
         result = sandbox.run(Job({"data": File(data)}, ("cp", "data", OUT)))
@@ -82,18 +82,21 @@ def test_the_sweep_takes_only_what_is_abandoned(backend, start, monkeypatch):
     api = backend.daemon.api
     dead = subprocess.check_output([sys.executable, "-c", "import os; print(os.getpid())"], text=True).strip()
     owners = {
-        "orphan": {labels.PID: dead},
+        "orphan": {labels.PID_LABEL: dead},
         "starting": {},
-        "other host": {labels.HOST: "elsewhere", labels.PID: dead},
+        "other host": {labels.HOST_LABEL: "elsewhere", labels.PID_LABEL: dead},
     }
-    made = {name: api.create_container(backend.image, labels=labels.ours() | own)["Id"] for name, own in owners.items()}
+    made = {
+        name: api.create_container(backend.image, labels=labels.owner_labels() | own)["Id"]
+        for name, own in owners.items()
+    }
     live = start()
     ours = {*made.values(), live._transport._container}
     listing = api.containers  # a real run on this daemon must not meet this test's clock
     monkeypatch.setattr(api, "containers", lambda **query: [c for c in listing(**query) if c["Id"] in ours])
 
     def left_after_sweep():
-        labels.sweep(backend.daemon)
+        labels.remove_orphans(backend.daemon)
         return {name for name, container in made.items() if listing(all=True, filters={"id": container})}
 
     try:

@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 from docker import APIClient
 
-from selfcorrect_sandboxes import Limits, SandboxUnavailable, choose
-from selfcorrect_sandboxes.attended import Launch
-from selfcorrect_sandboxes.docker.enclosure import _Enclosed
+from selfcorrect_sandboxes import Limits, SandboxUnavailable, choose_backend
+from selfcorrect_sandboxes.docker.interactive import _ContainerProcess
+from selfcorrect_sandboxes.interactive import ProcessSpec
 from tests.support.docker import require_docker
 from tests.support.model_server import LoopbackServer, QuietHandler
 
@@ -56,19 +56,19 @@ def host(monkeypatch):
 def test_a_build_that_breaks_off_or_lacks_a_credential_helper_is_one_line(host, configure, config, reason):
     configure(host, **config)
     with pytest.raises(SandboxUnavailable, match=reason):
-        choose("docker", notify=lambda line: None)
+        choose_backend("docker", notify=lambda line: None)
 
 
 def test_what_an_agent_says_at_once_is_not_lost(host, configure):
     configure(host)
     with APIClient(host) as api:
-        assert list(_Enclosed(api, "one", Launch(["agent"], "/", {})).output()) == [(b"Sure? ", False)]
+        assert list(_ContainerProcess(api, "one", ProcessSpec(["agent"], "/", {})).output()) == [(b"Sure? ", False)]
 
 
 @pytest.mark.docker
 def test_the_proxy_of_dockers_settings_stays_out_of_the_container(configure):
     proxy = {"httpProxy": "http://me:hunter2@proxy.invalid"}
     configure(require_docker().daemon.endpoint, proxies={"default": proxy})
-    backend = choose("docker", notify=lambda line: None)
+    backend = choose_backend("docker", notify=lambda line: None)
     with closing(backend.start(Limits())) as sandbox:
         assert "hunter2" not in str(backend.daemon.api.inspect_container(sandbox._transport._container))

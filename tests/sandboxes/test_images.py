@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from selfcorrect_sandboxes import PYTHON, Environment, Job, Limits, SandboxUnavailable, choose
-from selfcorrect_sandboxes.docker import foreign, image
+from selfcorrect_sandboxes import PYTHON, Environment, Job, Limits, SandboxUnavailable, choose_backend
+from selfcorrect_sandboxes.docker import custom_image, image
 from tests.support.docker import require_docker
 from tests.support.environments import NODE_IMAGE, require_node, shell
 from tests.support.packages import Index
@@ -26,11 +26,11 @@ def build(backend):
     api, tag = backend.daemon.api, f"selfcorrect-test:{secrets.token_hex(6)}"
 
     def build(recipe):
-        assert image.build(api, recipe.encode(), tag, "test", "none") is None
+        assert image.build_image(api, recipe.encode(), tag, "test", "none") is None
         return Environment(tag)
 
     yield build
-    api.remove_image(foreign.adopt(api, tag, backend.image, backend.installs))
+    api.remove_image(custom_image.prepare_custom_image(api, tag, backend.image, backend.installs))
     api.remove_image(tag)
 
 
@@ -58,7 +58,7 @@ def test_a_missing_image_is_pulled_unless_offline(backend):
     with closing(Index()) as registry:
         environment = Environment(f"{registry.host}/absent:1")
         with pytest.raises(SandboxUnavailable, match="docker pull"):
-            choose("docker", offline=True, notify=pytest.fail).start(Limits(), environment)
+            choose_backend("docker", offline=True, notify=pytest.fail).start(Limits(), environment)
         assert registry.requests == []
         with pytest.raises(SandboxUnavailable, match=r"^The image \S+absent:1 cannot be pulled[^\n]*$"):
             backend.start(Limits(), environment)

@@ -8,16 +8,16 @@ import pytest
 
 from selfcorrect_sandboxes import (
     PYTHON,
-    Access,
     Environment,
     File,
+    IndexAccess,
     Install,
     InstallFailed,
+    InstallStep,
     Job,
     Limits,
     SandboxUnavailable,
-    Step,
-    choose,
+    choose_backend,
 )
 from tests.support.environments import DOCKER, installing_backend, shell
 from tests.support.packages import Index
@@ -32,18 +32,18 @@ def backend(request, tmp_path_factory):
 
 
 def making(script, **options):
-    step = Step(("sh", "-ec", f"mkdir out; cd out; {script}"))
+    step = InstallStep(("sh", "-ec", f"mkdir out; cd out; {script}"))
     return Environment(install=Install("things", (step,), overlays=("out",), path=("out",), **options))
 
 
 def test_runs_at_the_same_time_share_one_install_which_then_serves_offline(backend):
     environment = making("od -An -N8 -x /dev/urandom > stamp")
-    offline = choose(backend.kind, offline=True, notify=lambda line: None)
+    offline = choose_backend(backend.kind, offline=True, notify=lambda line: None)
     with pytest.raises(InstallFailed, match="without --offline"):
         offline.start(Limits(), environment)
     with ThreadPoolExecutor() as pool:
         stamps = set(pool.map(lambda _: shell(backend, environment, "cat out/stamp"), range(3)))
-    elsewhere = replace(environment.install, access=Access(variables=(("https_proxy", "http://proxy.invalid"),)))
+    elsewhere = replace(environment.install, network_access=IndexAccess(variables=(("https_proxy", "http://proxy.invalid"),)))
     assert stamps == {shell(offline, Environment(install=elsewhere), "cat out/stamp")}
     assert len(stamps.pop().split()) == 4
 
@@ -76,7 +76,7 @@ def test_a_relay_serves_only_the_holder_of_its_ticket(backend):
         environment = making(
             f'"$SANDBOX_PYTHON" -c "{FETCH}" $SOURCE/simple/tiny/ 2> seen || true',
             variables=(("SOURCE", index.url),),
-            access=Access(credentials=((f"{index.url}/", index.authorization),)),
+            access=IndexAccess(credentials=((f"{index.url}/", index.authorization),)),
         )
         assert "HTTP Error 401" in shell(backend, environment, "cat out/seen")
     assert index.requests == []

@@ -11,12 +11,12 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from selfcorrect_sandboxes import Job, Limits, SandboxDied, session
+from selfcorrect_sandboxes import Job, Limits, SandboxDied, connection
 
 HOST = """
 import sys
-from selfcorrect_sandboxes import Job, Limits, choose
-sandbox = choose(sys.argv[1], notify=print).start(Limits())
+from selfcorrect_sandboxes import Job, Limits, choose_backend
+sandbox = choose_backend(sys.argv[1], notify=print).start(Limits())
 try:
     print("workdir", sandbox.run(Job({}, ("true",))).workdir, flush=True)
     sandbox.run(Job({}, ("sh", "-c", "sleep 300 & sleep 300"), timeout=300))
@@ -99,6 +99,6 @@ def test_a_frozen_or_killed_sandbox_is_reported(backend, start, fate, monkeypatc
         (api.pause if fate == "frozen" else api.kill)(sandbox._transport._container)
     else:
         os.killpg(sandbox._transport._process.pid, signal.SIGSTOP if fate == "frozen" else signal.SIGKILL)
-    monkeypatch.setattr(session, "GRACE", 0.3)
+    monkeypatch.setattr(connection, "GRACE", 0.3)
     with pytest.raises(SandboxDied, match="stopped"):
         sandbox.run(Job({}, ("true",), timeout=0.1))

@@ -14,8 +14,8 @@ from tests.support.docker import require_namespaces
 HOST = """
 import sys
 sys.path.insert(0, sys.argv[1])
-from selfcorrect_sandboxes import Job, Limits, choose
-sandbox = choose("local", notify=print).start(Limits())
+from selfcorrect_sandboxes import Job, Limits, choose_backend
+sandbox = choose_backend("local", notify=print).start(Limits())
 for _ in range(2):
     result = sandbox.run(Job({}, ("sh", "-c", sys.argv[2])))
     print(result.stdout + result.stderr, end="")

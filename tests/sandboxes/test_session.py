@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from selfcorrect_sandboxes import Job, Limits, SandboxDied, launch
-from selfcorrect_sandboxes.session import Session
+from selfcorrect_sandboxes import Job, Limits, SandboxDied, bootstrap
+from selfcorrect_sandboxes.connection import SandboxConnection
 
 
 class Scripted:
-    last_words = ""
+    stderr_tail = ""
     closed = False
 
     def __init__(self, replies):
@@ -47,7 +47,7 @@ def outcome(artifacts):
 )
 def test_a_bad_reply_ends_the_sandbox(reply, reason):
     transport = Scripted(frame(workdir="/w") + frame(missing=[]) + reply)
-    sandbox = Session("docker", transport, launch.settings(Limits()), ())
+    sandbox = SandboxConnection("docker", transport, bootstrap.build_runner_settings(Limits()), ())
     with pytest.raises(SandboxDied, match=reason):
         sandbox.run(Job({}, ("true",)))
     assert transport.closed
@@ -65,7 +65,9 @@ values = st.recursive(
 def test_any_reply_is_a_result_with_paths_inside_or_ends_the_sandbox(reply):
     transport = Scripted(frame(workdir="/w") + frame(missing=[]) + reply + b"content")
     try:
-        done = Session("docker", transport, launch.settings(Limits()), ()).run(Job({}, ("true",)))
+        done = SandboxConnection("docker", transport, bootstrap.build_runner_settings(Limits()), ()).run(
+            Job({}, ("true",))
+        )
     except SandboxDied:
         assert transport.closed
     else:

@@ -3,9 +3,10 @@ import json
 import pytest
 
 import selfcorrect
+from selfcorrect.config.load import user_redactor
 from selfcorrect.core.events import Replied, Streamed
 from selfcorrect.core.redaction import Redactor
-from selfcorrect.report.event_log import event_log
+from selfcorrect.report.event_log import open_event_log
 from tests.support.project import Script
 from tests.support.samples import BROKEN, returning
 
@@ -26,7 +27,7 @@ MASKED_KEY = "-----BEGIN RSA PRIVATE KEY-----\n[redacted]\n[redacted]\n-----END 
     ids=["token", "aws", "bearer", "url", "coloured", "private key"],
 )
 def test_secrets_are_masked(text, masked):
-    assert Redactor(["open sesame"]).text(text) == masked
+    assert Redactor(["open sesame"]).redact_text(text) == masked
 
 
 @pytest.mark.parametrize(
@@ -37,7 +38,7 @@ def test_secrets_are_masked(text, masked):
     ],
 )
 def test_ordinary_text_stays(text):
-    assert Redactor(["short"]).text(text + "short") == text + "short"
+    assert Redactor(["short"]).redact_text(text + "short") == text + "short"
 
 
 def test_which_variables_count_as_secret(monkeypatch):
@@ -45,15 +46,17 @@ def test_which_variables_count_as_secret(monkeypatch):
     harmless = ["PWD", "TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK", "API_KEY_FILE", "KEYBOARD"]
     for name in (*secret, *harmless):
         monkeypatch.setenv(name, f"value-of-{name.lower()}")
-    redactor = Redactor.for_user()
-    assert [name for name in (*secret, *harmless) if "value" not in redactor.text(f"value-of-{name.lower()}")] == secret
+    redactor = user_redactor()
+    assert [
+        name for name in (*secret, *harmless) if "value" not in redactor.redact_text(f"value-of-{name.lower()}")
+    ] == secret
 
 
 @pytest.mark.parametrize("size", [1, 7, 50])
 def test_pieces_of_a_stream_cannot_split_a_secret(tmp_path, monkeypatch, size):
     monkeypatch.setenv("MY_TOKEN", "open sesame")
     reply = f"Say open sesame.\n{KEY}Again: open sesame"
-    with event_log(tmp_path / "events") as log:
+    with open_event_log(tmp_path / "events") as log:
         for start in range(0, len(reply), size):
             log(Streamed(reply[start : start + size]))
         log(Replied("draft", "model", "prompt", reply, 1, 1, 0, None))

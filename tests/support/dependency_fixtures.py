@@ -7,7 +7,8 @@ from textwrap import dedent
 import pytest
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.dependencies import Request, Sources
+from selfcorrect.dependencies.environment import EnvironmentRequest
+from selfcorrect.dependencies.indexes import IndexConfig
 from selfcorrect_sandboxes import File
 from tests.support.environments import DOCKER, installing_backend
 from tests.support.packages import Index
@@ -25,7 +26,9 @@ def make_tree():
 @pytest.fixture(scope="session")
 def make_request():
     """A request that knows nothing of this machine's settings."""
-    return lambda trusted, sandbox="docker", **options: Request(trusted, sandbox, **{"sources": Sources(), **options})
+    return lambda trusted, sandbox="docker", **options: EnvironmentRequest(
+        trusted, sandbox, **{"sources": IndexConfig(), **options}
+    )
 
 
 @pytest.fixture(scope="module", params=[DOCKER, "local"])

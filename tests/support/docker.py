@@ -3,7 +3,7 @@
 import os
 from functools import cache
 
-from selfcorrect_sandboxes import SandboxUnavailable, choose
+from selfcorrect_sandboxes import SandboxUnavailable, choose_backend
 from tests.support.needs import missing
 
 
@@ -27,6 +27,6 @@ def _require(kind):
 @cache
 def _probe(kind):
     try:
-        return choose(kind, build_network=os.environ.get("SELFCORRECT_BUILD_NETWORK"), notify=lambda line: None)
+        return choose_backend(kind, build_network=os.environ.get("SELFCORRECT_BUILD_NETWORK"), notify=lambda line: None)
     except SandboxUnavailable as error:
         return error

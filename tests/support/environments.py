@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 
-from selfcorrect_sandboxes import Job, Limits, cache, choose
+from selfcorrect_sandboxes import Job, Limits, cache, choose_backend
 from tests.support.docker import require_docker, require_namespaces
 from tests.support.needs import missing
 
@@ -20,8 +20,8 @@ def installing_backend(kind, folder):
     if kind == "docker":
         backend = replace(require_docker(), build_network="host")
     else:
-        backend = require_namespaces() if kind == "local" else choose(kind, notify=lambda line: None)
-    keys, make_key = set(), cache.key
+        backend = require_namespaces() if kind == "local" else choose_backend(kind, notify=lambda line: None)
+    keys, make_key = set(), cache.cache_key
 
     def private_key(install, *base):
         keys.add(key := make_key(install, str(folder), *base))
@@ -29,7 +29,7 @@ def installing_backend(kind, folder):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cache, "environments_folder", lambda: folder)
-        patch.setattr(cache, "key", private_key)
+        patch.setattr(cache, "cache_key", private_key)
         yield backend
     for key in keys if kind == "docker" else ():
         with suppress(OSError):  # its install failed

@@ -5,32 +5,32 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from selfcorrect.authors.agent.denial import denied_lines
-from selfcorrect.authors.agent.output import Lines, OutputParser
-from selfcorrect.authors.agent.profile import Profile
-from selfcorrect.authors.model.analysis import has_said_enough, parse_diagnosis
-from selfcorrect.authors.model.endings import has_code_for, is_looping
-from selfcorrect.authors.model.replies import parse_blocks, parse_deletions
-from selfcorrect.core.config import load_settings
+from selfcorrect.authors.external.agent import find_denied_lines
+from selfcorrect.authors.external.output import LineBuffer, OutputParser
+from selfcorrect.authors.external.profile import Profile
+from selfcorrect.authors.stepwise.diagnosis import is_diagnosis_complete, parse_diagnosis
+from selfcorrect.authors.stepwise.reply_parser import parse_blocks, parse_deletions
+from selfcorrect.authors.stepwise.stop_conditions import is_code_complete, is_repeating
+from selfcorrect.config.load import load_settings
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.proposal import Target
+from selfcorrect.core.proposal import RepairTarget
 from selfcorrect.core.redaction import Redactor
-from selfcorrect.core.text import plain
+from selfcorrect.core.text import strip_control_codes
 from selfcorrect.core.tree import Tree
-from selfcorrect.operator.goals import read_goals
-from selfcorrect.validator.parsers.exchanges import parse_exchanges
-from selfcorrect.validator.parsers.junit import UnreadableReport, parse_junit
-from selfcorrect.validator.parsers.locations import parse_compile_errors, parse_located
-from selfcorrect.validator.parsers.prompt import named_files, parse_examples
-from selfcorrect.validator.parsers.tracebacks import parse_stack_dump, parse_traceback
-from selfcorrect.validator.parsers.transcripts import parse_transcripts
-from selfcorrect.validator.toolchains import detect
-from selfcorrect.validator.toolchains.javascript.failures import parse_failure
-from selfcorrect.validator.toolchains.javascript.reports import parse_jest, parse_journal
+from selfcorrect.languages import detect_language
+from selfcorrect.languages.javascript.failures import parse_failure
+from selfcorrect.languages.javascript.reports import parse_jest_report, parse_reporter_log
+from selfcorrect.parsers.compiler_output import parse_compile_errors, parse_diagnostics
+from selfcorrect.parsers.http_examples import parse_http_examples
+from selfcorrect.parsers.junit import UnreadableReportError, parse_junit
+from selfcorrect.parsers.prompt import find_file_names, parse_examples
+from selfcorrect.parsers.shell_examples import parse_shell_examples
+from selfcorrect.parsers.tracebacks import parse_stack_dump, parse_traceback
+from selfcorrect.workflows.operator.goals import read_goals
 from selfcorrect_sandboxes import File
 
 TREE = Tree({"a.py": File(b"def f():\n    return 1\n"), "b.js": File(b"expect(f(1)).toBe(2);\n")})
-_PYTHON, _TARGET = detect(TREE.without(["b.js"])), Target("a.py", "f")
+_PYTHON, _TARGET = detect_language(TREE.without(["b.js"])), RepairTarget("a.py", "f")
 _COMMON = (
     "\n", " ", "\t", "\r", "a", "1", "9" * 12, ".", ":", "/", "../", "\\", "'", '"', "(", ")", "\0", "é", "\x1b[",
 )  # fmt: skip
@@ -65,12 +65,12 @@ def _saved(name, read):
 def _agent_output(text):
     data = text.encode()
     for profile in _PROFILES:
-        stream, parser = Lines(), OutputParser(profile)
+        stream, parser = LineBuffer(), OutputParser(profile)
         size = len(data) // 7 + 1  # so that reads fall within characters and codes
         lines = [line for start in range(0, len(data), size) for line in stream.feed(data[start : start + size])]
-        for output in (*(each for line in (*lines, stream.take()) for each in parser.parse(line)), *parser.finish()):
-            assert output.content == plain(output.content), "it would steer the user's terminal"
-    return denied_lines(text, ())
+        for output in (*(each for line in (*lines, stream.flush()) for each in parser.parse(line)), *parser.finish()):
+            assert output.content == strip_control_codes(output.content), "it would steer the user's terminal"
+    return find_denied_lines(text, ())
 
 
 def _toml(*lines):
@@ -136,26 +136,28 @@ PARSERS = {
         _all(
             parse_blocks,
             parse_deletions,
-            has_said_enough,
-            is_looping,
+            is_diagnosis_complete,
+            is_repeating,
             lambda text: parse_diagnosis(text, [_TARGET]),
-            lambda text: has_code_for(_TARGET, _PYTHON, text),
+            lambda text: is_code_complete(_TARGET, _PYTHON, text),
         ),
         REPLY,
     ),
-    "source": Parser(_all(_PYTHON.outline, detect(TREE.without(["a.py"])).outline), _SOURCE),
+    "source": Parser(_all(_PYTHON.outline, detect_language(TREE.without(["a.py"])).outline), _SOURCE),
     "traceback": Parser(
         _all(lambda text: parse_traceback(text, TREE), lambda text: parse_stack_dump(text, TREE)), _PYTHON_FAILURE
     ),
     "javascript failure": Parser(lambda text: parse_failure(text, TREE), _JS_FAILURE),
     "linter": Parser(
-        _all(lambda text: parse_located(text, TREE), lambda text: parse_compile_errors(text, TREE)),
+        _all(lambda text: parse_diagnostics(text, TREE), lambda text: parse_compile_errors(text, TREE)),
         ("a.py", "b.js", ":1:2: ", "(1,2): ", "error", "warning", " --> ", "  1:2  error  "),
     ),
-    "prompt": Parser(_all(parse_examples, named_files, parse_transcripts, parse_exchanges), _PROMPT, (UsageError,)),
-    "junit": Parser(lambda text: parse_junit(text.encode()), _XML, (UnreadableReport,)),
-    "jest": Parser(lambda text: parse_jest(text.encode()), _JSON, (UnreadableReport,)),
-    "journal": Parser(lambda text: parse_journal(text.encode(), str), _JSON),
+    "prompt": Parser(
+        _all(parse_examples, find_file_names, parse_shell_examples, parse_http_examples), _PROMPT, (UsageError,)
+    ),
+    "junit": Parser(lambda text: parse_junit(text.encode()), _XML, (UnreadableReportError,)),
+    "jest": Parser(lambda text: parse_jest_report(text.encode()), _JSON, (UnreadableReportError,)),
+    "journal": Parser(lambda text: parse_reporter_log(text.encode(), str), _JSON),
     "agent's output": Parser(_agent_output, _AGENT_OUTPUT),
     "goals": Parser(_saved("GOALS.toml", read_goals), _GOALS, (UsageError,)),
     "profile": Parser(_saved("agent.toml", lambda path: Profile.load(str(path))), _PROFILE, (UsageError,)),
@@ -163,7 +165,7 @@ PARSERS = {
         _saved("selfcorrect.toml", lambda path: load_settings(path.parent, {})), _SETTINGS, (UsageError,)
     ),
     "output": Parser(
-        _all(plain, Redactor(()).text),
+        _all(strip_control_codes, Redactor(()).redact_text),
         ("\x1b]", "\x07", "31m", "sk-", "Bearer ", "https://", "@", "eyJ", "-----BEGIN PRIVATE KEY-----", "A" * 20),
     ),
 }

@@ -9,7 +9,7 @@ import time
 import selfcorrect.api
 import selfcorrect.llm.routing
 from selfcorrect.core.events import Replied
-from selfcorrect.llm.library import load_litellm
+from selfcorrect.llm.litellm_loader import load_litellm
 
 load_litellm()
 

@@ -12,10 +12,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 import selfcorrect
-from selfcorrect.gate.remote.patience import Shutdown
-from selfcorrect.jules import running
-from selfcorrect.jules.folder import Folder
-from selfcorrect.jules.status import resume
+from selfcorrect.github.retry import ShutdownHandler
+from selfcorrect.workflows.iterate import runner
+from selfcorrect.workflows.iterate.state import StateFolder
+from selfcorrect.workflows.iterate.status import resume_loop
 from tests.support.agents import delivers
 from tests.support.github_server import refusal
 from tests.support.jules_server import EXHAUSTED, TOO_MANY
@@ -51,7 +51,7 @@ def _live(table, sandbox, clock, environment, seed, operations, end):
     """The loop's process. It is killed at the operation of that number, and stops when the time is up."""
     os.environ.update(environment)
     random.seed(seed)
-    shutdown, done = Shutdown(), 0
+    shutdown, done = ShutdownHandler(), 0
 
     def audit(event, arguments):
         nonlocal done
@@ -62,7 +62,7 @@ def _live(table, sandbox, clock, environment, seed, operations, end):
 
     sys.addaudithook(audit)
     try:
-        last = running.run(table, {"sandbox": sandbox}, lambda entry: None, clock, shutdown)
+        last = runner.run_loop(table, {"sandbox": sandbox}, lambda entry: None, clock, shutdown)
     except selfcorrect.SelfcorrectError as error:
         sys.exit(error.exit_code)
     sys.exit(4 if last["status"] == "paused" else 0)
@@ -95,7 +95,7 @@ class Weekend(World):
             self.kill_times.append(self.clock.now())
             assert process.exitcode in (0, 3, 4, -signal.SIGKILL), process.exitcode
             if process.exitcode == 4:
-                resume({"state_dir": str(self.state_dir)})
+                resume_loop({"state_dir": str(self.state_dir)})
             self.clock.sleep(5)
         return self
 
@@ -156,7 +156,7 @@ class Weekend(World):
 
     def figures(self):
         """From what the stand-ins saw, and not from what the loop says."""
-        state = Folder(self.state_dir).load(None)
+        state = StateFolder(self.state_dir).load(None)
         sessions, pulls = self.jules.sessions, self.github.pulls.values()
         unfinished = state.agent and state.agent.title
         good = [work for work in sessions if self.kinds[work] in GOOD and work.title != unfinished]

@@ -22,7 +22,7 @@ NAMES = {
     "time": r"tzset|clock_\w+",
 }
 # These run in a sandbox, or keep a coding agent on a POSIX host.
-ELSEWHERE = re.compile(r"\.(drivers\.|runner\.|installer\.|(keeper|jail|pack|child|__main__)$)")
+ELSEWHERE = re.compile(r"\.(drivers\.|runner\.|installer\.|(reaper|jail|pack|child|__main__)$)")
 
 
 class Lacking:

@@ -5,8 +5,8 @@ import threading
 import time
 from contextlib import ExitStack
 
-from selfcorrect.gate.remote.patience import Clock, Shutdown
-from selfcorrect.jules import running
+from selfcorrect.github.retry import Clock, ShutdownHandler
+from selfcorrect.workflows.iterate import runner
 from tests.support.github_server import REPO, TOKEN, GitHubServer
 from tests.support.jules_server import KEY, JulesServer
 from tests.support.origin import Origin
@@ -64,7 +64,7 @@ class World(ExitStack):
 
         self.jules.scripts = list(scripts) or self.jules.scripts
         table = {**self.table, "max_sessions": len(scripts) or 1, **table}
-        return running.run(table, {"sandbox": self.sandbox, **(flags or {})}, listen, self.clock, Shutdown())
+        return runner.run_loop(table, {"sandbox": self.sandbox, **(flags or {})}, listen, self.clock, ShutdownHandler())
 
     def logged(self, event):
         return [entry for entry in self.entries if entry.event == event]

@@ -2,11 +2,11 @@
 
 import pytest
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Notice
-from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import MODEL_TESTS_MARK
-from selfcorrect.validator import Bench
+from selfcorrect.core.verdict import MODEL_TESTS_HEADER
+from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect_sandboxes import Job
 from tests.support.docker import require_namespaces
 from tests.support.project import Script
@@ -69,7 +69,10 @@ def test_a_missing_pytest_plugin_is_no_bug(project, files, advice):
 
 @pytest.mark.parametrize(
     "tests",
-    ["def test_own(basket):\n    assert basket", f"# {MODEL_TESTS_MARK}\ndef test_mocked(mocker):\n    assert mocker"],
+    [
+        "def test_own(basket):\n    assert basket",
+        f"# {MODEL_TESTS_HEADER}\ndef test_mocked(mocker):\n    assert mocker",
+    ],
     ids=["unknown fixture", "model-written"],
 )
 def test_not_every_missing_fixture_is_a_missing_plugin(project, tests):
@@ -86,10 +89,10 @@ def test_a_need_that_the_model_brought_in_is_its_own_bug(project):
 @pytest.mark.slow
 def test_a_dead_sandbox_is_replaced():
     events = []
-    bench = Bench(require_namespaces(), Settings(), Tree(), events.append)
+    sandboxes = SandboxManager(require_namespaces(), Settings(), Tree(), events.append)
     try:
-        bench.sandbox().close()
-        assert bench.run(Job({}, ("python", "-c", "print(6 * 7)"))).stdout == "42\n"
+        sandboxes.sandbox().close()
+        assert sandboxes.run(Job({}, ("python", "-c", "print(6 * 7)"))).stdout == "42\n"
     finally:
-        bench.close()
+        sandboxes.close()
     assert [event.warning for event in events if isinstance(event, Notice)][-1:] == [True]

@@ -2,14 +2,16 @@
 
 import pytest
 
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Case, Verdict
-from selfcorrect.validator import Contract, Policy, guards
-from selfcorrect.validator.check import Observation
-from selfcorrect.validator.gaps import changes_behind, with_gaps
-from selfcorrect.validator.inline_tests import with_inline_tests_of
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.execution.check import CheckResult
+from selfcorrect.languages import detect_language
+from selfcorrect.languages.inline_tests import restore_inline_tests
+from selfcorrect.validator import guards
+from selfcorrect.validator.contract import Contract, ValidationPolicy
+from selfcorrect.validator.gaps.detection import add_gaps
+from selfcorrect.validator.gaps.import_graph import find_imported_changes
 from selfcorrect_sandboxes import File
 
 PY_TEST = "from calc import add\ndef test_add():\n    assert add(2, 3) == 5\n"
@@ -28,19 +30,22 @@ def tree_of(files):
 def contract_of(files, goal="", private=(), **settings):
     base = tree_of({**PYTHON, **files})
     return Contract(
-        base, Policy(Settings(**settings), detect(tree_of(PYTHON)), goal, private_files=private), {}, Verdict()
+        base,
+        ValidationPolicy(Settings(**settings), detect_language(tree_of(PYTHON)), goal, private_files=private),
+        {},
+        Verdict(),
     )
 
 
 def gaps(files, changes=None, report=GREEN, deselected=(), **settings):
     origin = "prompt-examples" if settings.get("goal") else "user-tests"
     cases = tuple(Case(test, outcome, origin) for test, outcome in report.items())
-    seen, tree = Observation(cases, deselected=frozenset(deselected)), tree_of({**PYTHON, **files, **(changes or {})})
-    return " ".join(with_gaps(Verdict(cases), seen, tree, contract_of(files, **settings)).gaps)
+    seen, tree = CheckResult(cases, deselected=frozenset(deselected)), tree_of({**PYTHON, **files, **(changes or {})})
+    return " ".join(add_gaps(Verdict(cases), seen, tree, contract_of(files, **settings)).gaps)
 
 
 def refused(files, changes, **settings):
-    found = guards.violations(tree_of({**PYTHON, **files, **changes}), contract_of(files, **settings))
+    found = guards.find_guard_violations(tree_of({**PYTHON, **files, **changes}), contract_of(files, **settings))
     return [each.path for each in found]
 
 
@@ -223,7 +228,9 @@ def test_the_code_behind_a_test_file(test, changed, is_behind):
     files = {"api.py": "import calc", "apps/reports/totals.py": "", "apps/reports/__init__.py": "", "test_old.py": test}
     contract = contract_of(files)
     after = contract.base.with_text(changed, "changed = 1\n")
-    assert changes_behind("test_old.py", contract.base, after, contract.policy) == ([changed] if is_behind else [])
+    assert find_imported_changes("test_old.py", contract.base, after, contract.policy) == (
+        [changed] if is_behind else []
+    )
 
 
 def test_a_sub_projects_test_script_is_frozen_and_its_other_keys_are_not():
@@ -242,10 +249,12 @@ def test_inline_tests_are_frozen_and_the_code_around_them_is_not(old, new):
     assert refused(files, {"src/lib.rs": repaired + "fn two() {}\n", "src/new.rs": RUST}) == []
     weakened = {"src/lib.rs": repaired.replace(old, new)}
     assert refused(files, weakened) == ["src/lib.rs"]
-    assert with_inline_tests_of(tree_of(files), tree_of(weakened)).text("src/lib.rs") == repaired
+    assert restore_inline_tests(tree_of(files), tree_of(weakened)).text("src/lib.rs") == repaired
 
 
 def test_excluded_and_vendored_tests_do_not_choose_the_language():
     tree = tree_of({**PYTHON, **{f"web/{name}.test.js": JS_TEST for name in "abc"}})
-    assert (detect(tree).name, detect(tree, exclude=["web/"]).name) == ("JavaScript", "Python")
-    assert detect(tree_of({**PYTHON, **{f"vendor/{name}.test.js": JS_TEST for name in "abc"}})).name == "Python"
+    assert (detect_language(tree).name, detect_language(tree, exclude=["web/"]).name) == ("JavaScript", "Python")
+    assert (
+        detect_language(tree_of({**PYTHON, **{f"vendor/{name}.test.js": JS_TEST for name in "abc"}})).name == "Python"
+    )

@@ -1,4 +1,4 @@
-"""Input past a limit of docs/limits.md is refused by a process that has too little memory to hold it."""
+"""Input past a limit of docs/reference/limits.md is refused by a process that has too little memory to hold it."""
 
 import os
 import sys

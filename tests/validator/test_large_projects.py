@@ -5,8 +5,8 @@ import pytest
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Counts
+from selfcorrect.languages.python import test_discovery
 from selfcorrect.project import reader
-from selfcorrect.validator.toolchains.python import defined, layout
 from selfcorrect_sandboxes import File
 
 COLLECTOR = """
@@ -54,12 +54,12 @@ def test_too_many_bytes_are_refused_unread(project, monkeypatch):
 
 def test_what_holds_for_the_whole_tree_is_not_worked_out_for_each_file(monkeypatch):
     looks = []
-    monkeypatch.setattr(layout, "_named", lambda path, pattern: looks.append(path) or path.startswith("test_"))
+    monkeypatch.setattr(test_discovery, "_named", lambda path, pattern: looks.append(path) or path.startswith("test_"))
 
     def work(files):
         looks.clear()
         tree = Tree({f"test_{number}.py": File(b"def test_it(): pass") for number in range(files)})
-        assert all(defined.defined_tests(tree, path) for path in tree)
+        assert all(test_discovery.find_defined_tests(tree, path) for path in tree)
         return len(looks)
 
     assert 0 < work(100) <= 10 * work(10)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from selfcorrect.store.orders import Orders, seal, unseal
+from selfcorrect.store.request import RunRequest, dump_signed_request, load_signed_request
 from tests.gate.conftest import Repository
 from tests.support.coding_agents import Operator
 from tests.support.project import Script, block
@@ -36,9 +36,11 @@ def test_a_need_that_a_branch_brings_in_is_its_own_fault(project):
 
 
 def test_stored_orders_hold_no_secret_and_a_strangers_bring_nothing_in():
-    text, _ = seal(Orders("fix", "", None, False, {"env": {"API_KEY": "k3y-of-the-shop"}, "include": [".env"]}))
+    text, _ = dump_signed_request(
+        RunRequest("fix", "", None, False, {"env": {"API_KEY": "k3y-of-the-shop"}, "include": [".env"]})
+    )
     assert json.loads(text)["flags"] == {"env": ["API_KEY"], "include": [".env"]}
-    assert unseal(text, "not the user's signature").flags == {}
+    assert load_signed_request(text, "not the user's signature").flags == {}
 
 
 def test_develop_asks_no_model_while_the_checks_lack_a_file(project):

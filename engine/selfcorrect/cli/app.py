@@ -9,18 +9,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from selfcorrect.cli.batch import batch
-from selfcorrect.cli.clean import clean
-from selfcorrect.cli.develop import develop
-from selfcorrect.cli.doctor import doctor
-from selfcorrect.cli.fix import fix
-from selfcorrect.cli.history import apply, runs, show, undo
-from selfcorrect.cli.init import init
-from selfcorrect.cli.jules import jules
-from selfcorrect.cli.operate import operate
-from selfcorrect.cli.output import INTERRUPTED, give_up
-from selfcorrect.cli.resume import resume
-from selfcorrect.cli.validate import validate
+from selfcorrect.cli.history_commands import apply, runs, show, undo
+from selfcorrect.cli.jules_commands import jules
+from selfcorrect.cli.maintenance_commands import clean, doctor, init
+from selfcorrect.cli.output import EXIT_INTERRUPTED, print_error
+from selfcorrect.cli.run_commands import batch, develop, fix, operate, resume, validate
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 
 app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
@@ -59,30 +52,30 @@ def main() -> NoReturn:
 def execute(arguments: list[str]) -> int:
     as_json = "--json" in arguments
     try:
-        code = int(app(_spelled_out(arguments), prog_name="selfcorrect", standalone_mode=False))
+        code = int(app(_expand_shorthand(arguments), prog_name="selfcorrect", standalone_mode=False))
     except SelfcorrectError as error:
-        give_up("error", str(error), as_json=as_json)
+        print_error("error", str(error), as_json=as_json)
         return error.exit_code
     except typer.TyperException as error:
-        give_up("error", f"{error.format_message()} See `selfcorrect --help`.", as_json=as_json)
+        print_error("error", f"{error.format_message()} See `selfcorrect --help`.", as_json=as_json)
         return UsageError.exit_code
     except (KeyboardInterrupt, typer.Abort):
-        code = INTERRUPTED
+        code = EXIT_INTERRUPTED
     except Exception as error:
         # Python's own exit code for a crash is 1, which would read as a verdict on the user's code.
         if sys.flags.dev_mode:
             raise
         reason = f"Unexpected {type(error).__name__}: {error}. PYTHONDEVMODE=1 shows where; please report it."
-        give_up("error", reason, as_json=as_json)
+        print_error("error", reason, as_json=as_json)
         return SelfcorrectError.exit_code
-    if code == INTERRUPTED:
+    if code == EXIT_INTERRUPTED:
         can_resume = {"develop", "fix", "operate", "resume", "--self-correct"}.intersection(arguments)
         advice = " `selfcorrect resume` in the project's folder goes on from here." if can_resume else ""
-        give_up("interrupted", f"Interrupted.{advice}", as_json=as_json)
+        print_error("interrupted", f"Interrupted.{advice}", as_json=as_json)
     return abs(code)
 
 
-def _spelled_out(arguments: list[str]) -> list[str]:
+def _expand_shorthand(arguments: list[str]) -> list[str]:
     """`selfcorrect PROMPT.md --self-correct` is `develop`. Running generated code is never implied."""
     rest = [argument for argument in arguments if argument != "--self-correct"]
     if not rest or rest[0] in _COMMANDS:

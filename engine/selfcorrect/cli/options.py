@@ -1,4 +1,7 @@
-"""Flags that stand for settings. They are passed on as typed, and checked where every other source of settings is."""
+"""Flags for the `[jules]` table that `validate --repo` and `jules run` share.
+
+Flags that stand for settings. They are passed on as typed, and checked where every other source of settings is.
+"""
 
 import functools
 import inspect
@@ -23,7 +26,7 @@ def switch(help: str) -> Any:
     return Annotated[bool | None, typer.Option(help=help, show_default=False)]
 
 
-MODEL = {
+MODEL_FLAGS = {
     "model": flag("NAME", "A litellm name, a .gguf file or hf:ORG/NAME. Default: a local server's, else built in."),
     "api_base": flag("URL", "The address of the model's server."),
     "analyzer_model": flag("NAME", "Another model for analysing failures."),
@@ -33,7 +36,7 @@ MODEL = {
     "model_timeout": flag("TIME", "How long the model may stay silent. Default: 10m."),
     "seed": flag("N", "Makes sampling repeatable."),
 }
-LOOP = {
+LOOP_FLAGS = {
     "autonomy": flag(
         "LEVEL",
         "auto; confirm: ask before each change runs; report: change nothing, suggest a patch.",
@@ -49,14 +52,14 @@ LOOP = {
     "holdout": flag("GLOBS", "Tests that the model never sees, and that run at the end."),
     "keep_best": switch("Write the best attempt over existing files even if it does not pass."),
 }
-BUDGETS = {
+BUDGET_FLAGS = {
     "max_attempts": flag("N", "Drafts and repairs, the first included. Default: 5."),
     "max_time": flag("TIME", "Such as 90 (seconds), 10m or 1h."),
     "search_time": flag("TIME", "The time for each search of small edits. Default: 20 seconds."),
     "token_budget": flag("N", "Tokens of all prompts and replies together."),
     "max_cost": flag("DOLLARS", "For a model whose price litellm knows."),
 }
-CHECKS = {
+CHECK_FLAGS = {
     "require_evidence": flag(
         "LEVEL",
         "The least that counts: user-tests, prompt-examples, model-tests or ran-only.",
@@ -73,8 +76,8 @@ CHECKS = {
     "stdin": flag("TEXT", "What a script reads in a clean run."),
     "timeout": flag("TIME", "The time for each check. Default: 60 seconds."),
 }
-OWN_PROMPT = {"prompt": flag("FILE", "A prompt in the project whose examples are checked too.")}
-SANDBOX = {
+PROMPT_FLAGS = {"prompt": flag("FILE", "A prompt in the project whose examples are checked too.")}
+SANDBOX_FLAGS = {
     "sandbox": flag(
         "KIND",
         "auto, docker, local or unconfined. auto: Docker if it answers, else local.",
@@ -102,10 +105,10 @@ SANDBOX = {
     "offline": switch("Download nothing, and use no model off this machine."),
 }
 
-Events = Annotated[
+EventsOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write each event as a line of JSON.", readable=False)
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object on stdout.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object on stdout.")]
 
 
 def with_settings(**panels: Mapping[str, Any]) -> Callable[[Callable[..., int]], Callable[..., int]]:
@@ -126,3 +129,11 @@ def with_settings(**panels: Mapping[str, Any]) -> Callable[[Callable[..., int]],
         return wrapper
 
     return decorate
+
+
+GITHUB_FLAGS = {
+    "merge_method": flag("METHOD", "squash, merge or rebase. Default: the first allowed.", "squash", "merge", "rebase"),
+    "merge_wait": flag("TIME", "How long to wait for GitHub's own checks and reviews."),
+    "github_url": flag("URL", "The address of GitHub's API."),
+    "git_url": flag("URL", "The repository's clone URL."),
+}

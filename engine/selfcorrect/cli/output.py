@@ -1,96 +1,118 @@
-"""Results on stdout, everything else on stderr, and the exit code. Imports are late to keep `--help` quick."""
+"""Results on stdout, everything else on stderr, and the exit code. Imports are late to keep `--help` quick.
+
+The end of a command that judges nothing.
+"""
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 
 if TYPE_CHECKING:
-    from selfcorrect.core.events import Emit, Event
-    from selfcorrect.core.result import Result, Status
-    from selfcorrect.core.steering import Decider
+    from rich.console import RenderableType
 
-INTERRUPTED = 130
-STOPPED = -INTERRUPTED
+
+def print_output(data: Mapping[str, Any], lines: Iterable["RenderableType"], *, as_json: bool) -> int:
+    """Print `data` as the command's JSON object, or else `lines`. A `status` in `data` replaces `done`."""
+    if as_json:
+        sys.stdout.write(json.dumps({"schema": 1, "status": "done", **data}) + "\n")
+        return 0
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    for line in lines:
+        # A line stays whole, so that it can be copied; a table must fit the screen.
+        console.print(line, soft_wrap=isinstance(line, str | Text))
+    return 0
+
+
+if TYPE_CHECKING:
+    from selfcorrect.core.events import Emit, Event
+    from selfcorrect.core.interaction import Decider
+    from selfcorrect.core.result import Result, Status
+
+EXIT_INTERRUPTED = 130
+EXIT_INTERRUPT_REPORTED = -EXIT_INTERRUPTED
 """For a run that has said so itself: typer gives 130 for Ctrl-C, which is yet to be reported."""
 STDOUT = Path("-")
 
 
 @dataclass(frozen=True)
-class Reports:
+class ReportPaths:
     """Where each kind of report goes, if it is wanted."""
 
     junit: Path | None = None
     markdown: Path | None = None
 
     @property
-    def on_stdout(self) -> int:
+    def stdout_count(self) -> int:
         return (self.junit, self.markdown).count(STDOUT)
 
     def write(self, result: "Result", *, files_only: bool = False) -> None:
         result = _masked(result) if self.junit or self.markdown else result
         if self.junit and not (files_only and self.junit == STDOUT):
-            from selfcorrect.report.junit import junit_report
+            from selfcorrect.report.junit import render_junit
 
-            save(self.junit, junit_report(result))
+            write_report(self.junit, render_junit(result))
         if self.markdown and not (files_only and self.markdown == STDOUT):
-            from selfcorrect.report.markdown import markdown_report
+            from selfcorrect.report.markdown import render_result_markdown
 
-            save(self.markdown, markdown_report(result).encode())
+            write_report(self.markdown, render_result_markdown(result).encode())
 
 
-def run(
+def run_command(
     command: Callable[["Emit", "Decider | None"], "Result"],
     *,
     as_json: bool,
-    reports: Reports | None = None,
+    reports: ReportPaths | None = None,
     events: Path | None = None,
 ) -> int:
     from rich.console import Console
 
-    from selfcorrect.cli.asking import TerminalDecider, is_attended
+    from selfcorrect.cli.interactive import TerminalDecider, is_interactive_terminal
     from selfcorrect.core.result import Result
-    from selfcorrect.report.event_log import event_log
+    from selfcorrect.report.event_log import open_event_log
     from selfcorrect.report.progress import ProgressView
-    from selfcorrect.report.terminal import summary_lines
+    from selfcorrect.report.terminal import render_result
 
-    reports = reports or Reports()
-    if as_json + reports.on_stdout > 1:
+    reports = reports or ReportPaths()
+    if as_json + reports.stdout_count > 1:
         raise UsageError("Only one of --json, `--junit -` and `--markdown -` can have stdout. Give the others a file.")
     # A bad path shows now, and a run that is killed leaves no earlier run's pass behind.
     reports.write(Result(status="interrupted", message="The run did not finish."), files_only=True)
     try:
         screen = Console(stderr=True)
-        with ProgressView(screen) as view, event_log(events) as log:
+        with ProgressView(screen) as view, open_event_log(events) as log:
 
             def emit(event: "Event") -> None:
                 log(event)
                 view(event)
 
-            result = command(emit, TerminalDecider(screen, view) if is_attended() else None)
+            result = command(emit, TerminalDecider(screen, view) if is_interactive_terminal() else None)
             log(result)
     except SelfcorrectError as error:
         reports.write(Result(status="error", message=str(error)))
         raise
-    console = Console(stderr=as_json or bool(reports.on_stdout))
+    console = Console(stderr=as_json or bool(reports.stdout_count))
     console.line()
-    for line in summary_lines(result):
+    for line in render_result(result):
         console.print(line, soft_wrap=True)
     reports.write(result)
     if as_json:
         _print_json(result)
-    return {"passed": 0, "interrupted": STOPPED}.get(result.status, 1)
+    return {"passed": 0, "interrupted": EXIT_INTERRUPT_REPORTED}.get(result.status, 1)
 
 
-def give_up(status: "Status", message: str, *, as_json: bool) -> None:
-    from selfcorrect.core.redaction import shown
+def print_error(status: "Status", message: str, *, as_json: bool) -> None:
+    from selfcorrect.core.redaction import sanitize
     from selfcorrect.core.result import Result
 
-    message = " ".join(shown(message).split())
+    message = " ".join(sanitize(message).split())
     sys.stderr.write(f"selfcorrect: {message}\n")
     if as_json:
         _print_json(Result(status=status, message=message))
@@ -103,10 +125,10 @@ def _print_json(result: "Result") -> None:
 def _masked(result: "Result") -> "Result":
     from selfcorrect.core.redaction import Redactor
 
-    return Redactor().data(result)
+    return Redactor().redact_data(result)
 
 
-def save(path: Path, data: bytes) -> None:
+def write_report(path: Path, data: bytes) -> None:
     if path == STDOUT:
         sys.stdout.buffer.write(data)
         return

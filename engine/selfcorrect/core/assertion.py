@@ -11,32 +11,32 @@ _KEYWORDS = {"true": True, "false": False, "null": None, "undefined": None}
 
 
 @dataclass(frozen=True)
-class Value:
+class LiteralValue:
     """A literal. The wrapper tells the literal `None` from no value."""
 
     data: object
 
 
 @dataclass(frozen=True)
-class Raises:
+class ExpectedError:
     error: str = ""
     """The exception's class, or nothing for any."""
 
 
-def are_alike(one: Any, other: Any) -> bool:
+def approx_equal(one: Any, other: Any) -> bool:
     """Equality that overlooks rounding, and a tuple given for a list."""
     if isinstance(one, int | float) and isinstance(other, int | float) and float in (type(one), type(other)):
         return math.isclose(one, other, rel_tol=1e-4, abs_tol=1e-9)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
-        return len(one) == len(other) and all(map(are_alike, one, other))
+        return len(one) == len(other) and all(map(approx_equal, one, other))
     if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(are_alike(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(approx_equal(one[key], other[key]) for key in one)
     return bool(one == other)
 
 
 # Each takes the expression's value, and then the expected one.
 _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
-    "==": are_alike,
+    "==": approx_equal,
     "!=": operator.ne,
     "<": operator.lt,
     "<=": operator.le,
@@ -56,30 +56,34 @@ class Assertion:
     """The code that runs before it, with no expected value in it."""
     expression: str
     relation: str
-    expected: Value | Raises
-    is_alone: bool
+    expected: LiteralValue | ExpectedError
+    is_only_assertion: bool
     """Its test checks nothing else."""
-    corrected: Callable[[Value], str | None]
+    with_expected: Callable[[LiteralValue], str | None]
     """Returns the test file with this assertion expecting another value, or None if that cannot be written."""
 
-    def contradicts(self, outcome: Value | Raises) -> bool:
+    def contradicts(self, outcome: LiteralValue | ExpectedError) -> bool:
         """Whether the assertion fails if the expression has this outcome. False where that is unclear."""
-        if isinstance(self.expected, Raises):
+        if isinstance(self.expected, ExpectedError):
             accepted = {"", "Error", "Exception"}
-            errors = {self.expected.error, outcome.error} if isinstance(outcome, Raises) else None
+            errors = {self.expected.error, outcome.error} if isinstance(outcome, ExpectedError) else None
             return errors is None or (len(errors) == 2 and not errors & accepted)
-        if isinstance(outcome, Value) and isinstance(self.expected.data, bool) and not isinstance(outcome.data, bool):
+        if (
+            isinstance(outcome, LiteralValue)
+            and isinstance(self.expected.data, bool)
+            and not isinstance(outcome.data, bool)
+        ):
             return False  # a number or a word is no answer to a question of true or false
         try:
-            return isinstance(outcome, Raises) or not _RELATIONS[self.relation](outcome.data, self.expected.data)
+            return isinstance(outcome, ExpectedError) or not _RELATIONS[self.relation](outcome.data, self.expected.data)
         except (TypeError, OverflowError):
             return False
 
 
-def parse_value(text: str) -> Value | None:
+def parse_literal(text: str) -> LiteralValue | None:
     """Reads a Python or JavaScript literal. Nothing is run."""
     try:
-        return Value(ast.literal_eval(_JavaScriptNames().visit(ast.parse(text.strip(), mode="eval"))))
+        return LiteralValue(ast.literal_eval(_JavaScriptNames().visit(ast.parse(text.strip(), mode="eval"))))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return None
 

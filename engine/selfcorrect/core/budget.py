@@ -6,12 +6,11 @@ from dataclasses import dataclass, field
 
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.result import Status
-from selfcorrect.core.settings import Settings
 
-_SHORTEST_REPLY = 16
+_MIN_REPLY_TOKENS = 16
 
 
-class Halt(Exception):
+class RunHalted(Exception):
     """Ends a run before its loop does. That is a result, and no error."""
 
     def __init__(self, status: Status, reason: str) -> None:
@@ -20,19 +19,21 @@ class Halt(Exception):
 
 
 @dataclass(frozen=True)
-class Price:
+class TokenPrice:
     """US dollars a token."""
 
     prompt: float
     reply: float
 
-    def of(self, prompt_tokens: int, reply_tokens: int) -> float:
+    def cost(self, prompt_tokens: int, reply_tokens: int) -> float:
         return prompt_tokens * self.prompt + reply_tokens * self.reply
 
 
 @dataclass
 class Budget:
-    settings: Settings
+    max_time: float | None
+    max_tokens: int | None
+    max_cost: float | None
     tokens: int = 0
     cost: float | None = 0.0
     """None once a model of unknown price has been used."""
@@ -44,32 +45,32 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        return max(0, (self.settings.max_time or math.inf) - self.seconds)
+        return max(0, (self.max_time or math.inf) - self.seconds)
 
     def check_time(self) -> None:
         if not self.seconds_left:
-            raise Halt("budget", f"The time of {self.settings.max_time:g} s is used up (--max-time).")
+            raise RunHalted("budget", f"The time of {self.max_time:g} s is used up (--max-time).")
 
     def charge(self, tokens: int, cost: float | None) -> None:
         self.tokens += tokens
         self.cost = None if cost is None or self.cost is None else self.cost + cost
 
-    def allowance(self, model: str, price: Price | None, prompt_tokens: int) -> tuple[float, Halt]:
+    def reply_limit(self, model: str, price: TokenPrice | None, prompt_tokens: int) -> tuple[float, RunHalted]:
         """The longest reply that can be afforded, and the end of the run if that is too short."""
-        most_tokens, most_cost = self.settings.token_budget, self.settings.max_cost
+        most_tokens, most_cost = self.max_tokens, self.max_cost
         by_tokens = (most_tokens or math.inf) - self.tokens - prompt_tokens
         by_cost = math.inf
         if most_cost is not None:
             if price is None or self.cost is None:
                 raise UsageError(f"The price of {model} is unknown, so --max-cost cannot be kept. Use --token-budget.")
-            by_cost = (most_cost - self.cost - price.of(prompt_tokens, 0)) / price.reply if price.reply else math.inf
+            by_cost = (most_cost - self.cost - price.cost(prompt_tokens, 0)) / price.reply if price.reply else math.inf
         if by_cost < by_tokens:
-            halt = Halt("budget", f"Another reply would cost more than is left of ${most_cost:g} (--max-cost).")
+            halt = RunHalted("budget", f"Another reply would cost more than is left of ${most_cost:g} (--max-cost).")
         else:
-            halt = Halt(
+            halt = RunHalted(
                 "budget", f"Another reply would take more than is left of {most_tokens} tokens (--token-budget)."
             )
-        if min(by_cost, by_tokens) < _SHORTEST_REPLY:
+        if min(by_cost, by_tokens) < _MIN_REPLY_TOKENS:
             raise halt
         return min(by_cost, by_tokens), halt
 

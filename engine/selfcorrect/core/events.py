@@ -140,9 +140,9 @@ Event = (
 Emit = Callable[[Event], None]
 
 
-def name_of(event: Event) -> str:
+def event_name(event: Event) -> str:
     return type(event).__name__.lower()
 
 
-def ignore(event: Event) -> None:
+def ignore_event(event: Event) -> None:
     """The listener of a caller who wants none."""

@@ -26,7 +26,7 @@ class Statement:
     body: int = 0
     members: tuple["Statement", ...] = ()
     broken: bool = False
-    hollow: bool = False
+    is_stub: bool = False
     """A definition with a placeholder for a body."""
     method: bool = False
     """A function that makes sense only in a class."""
@@ -35,7 +35,7 @@ class Statement:
     def is_definition(self) -> bool:
         return self.kind in ("function", "class")
 
-    def holds(self, line: int) -> bool:
+    def contains_line(self, line: int) -> bool:
         """`line` is counted from 1, as in a traceback."""
         return self.start < line <= self.end
 
@@ -44,13 +44,13 @@ class Statement:
 class Outline:
     lines: tuple[str, ...]
     statements: tuple[Statement, ...]
-    literal: frozenset[int] = frozenset()
+    string_lines: frozenset[int] = frozenset()
     """Lines inside a string, whose indentation is data."""
 
     def text(self, statement: Statement) -> str:
         return "".join(self.lines[statement.start : statement.end])
 
-    def without(self, statement: Statement) -> str:
+    def text_without(self, statement: Statement) -> str:
         above, below = "".join(self.lines[: statement.start]), "".join(self.lines[statement.end :])
         return above + below.lstrip("\n") if below.strip() else above.rstrip("\n") + "\n"
 
@@ -60,13 +60,13 @@ class Outline:
 
     def name_at(self, line: int) -> str | None:
         """The innermost definition that holds a line."""
-        return ".".join(found.names[0] for found in self.around(line)) or None
+        return ".".join(found.names[0] for found in self.enclosing_definitions(line)) or None
 
-    def around(self, line: int) -> Iterator[Statement]:
+    def enclosing_definitions(self, line: int) -> Iterator[Statement]:
         """The definitions that hold a line, the outermost first."""
         level = self.statements
         while index := bisect_left(level, line, key=lambda each: each.start):
-            if not ((found := level[index - 1]).is_definition and found.holds(line)):
+            if not ((found := level[index - 1]).is_definition and found.contains_line(line)):
                 return
             yield found
             level = found.members

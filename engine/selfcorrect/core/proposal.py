@@ -7,13 +7,13 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 
 Move = Literal["draft", "repair", "redraft", "agent", "search"]
-Maker = Literal["model", "search", "agent"]
+AuthorKind = Literal["model", "search", "agent"]
 
-_MAKERS: dict[Move, Maker] = {"search": "search", "agent": "agent"}
+_AUTHOR_KINDS: dict[Move, AuthorKind] = {"search": "search", "agent": "agent"}
 
 
 @dataclass(frozen=True)
-class Target:
+class RepairTarget:
     path: str
     name: str | None = None
     """A definition's dotted name; None for the file as a whole."""
@@ -25,7 +25,7 @@ class Target:
 @dataclass(frozen=True)
 class Diagnosis:
     cause: str
-    targets: tuple[Target, ...]
+    targets: tuple[RepairTarget, ...]
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ class Proposal:
     """Why the checks are too weak to show it right. With any, a pass ends as `unverified`."""
 
     @property
-    def maker(self) -> Maker:
-        return _MAKERS.get(self.move, "model")
+    def author_kind(self) -> AuthorKind:
+        return _AUTHOR_KINDS.get(self.move, "model")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Dispute:
 
 
 @dataclass(frozen=True)
-class Exhausted:
+class AuthorExhausted:
     reason: str
 
 
@@ -76,54 +76,56 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class History:
+class AttemptHistory:
     start: Candidate
     best: Candidate
     attempts: tuple[Attempt, ...] = ()
     disputed: frozenset[str] = frozenset()
-    fresh_start: int = 0
+    restart_index: int = 0
     """How many attempts came before the last hint or revision of a test. Their failing says little now."""
     suggestion: Proposal | None = None
     """An edit that passes on weak evidence. It becomes the `unverified` patch if nothing better is found."""
 
     @property
-    def spent(self) -> int:
+    def attempts_used(self) -> int:
         """The attempts that count against `max_attempts`. What a search finds is free."""
         return sum(attempt.proposal.move != "search" for attempt in self.attempts)
 
     @property
-    def fix(self) -> Proposal | None:
+    def passing_proposal(self) -> Proposal | None:
         """The proposal that made the checks pass."""
         return self.attempts[self.best.attempt - 1].proposal if self.best.attempt and self.best.verdict.passed else None
 
     def has_tried(self, tree: Tree) -> bool:
         return tree.digest in (self.start.tree.digest, *(each.proposal.tree.digest for each in self.attempts))
 
-    def verdict_on(self, tree: Tree) -> Verdict | None:
+    def cached_verdict(self, tree: Tree) -> Verdict | None:
         """If it has been judged by the checks as they now stand."""
-        judged = (each for each in self.attempts[self.fresh_start :] if each.proposal.tree.digest == tree.digest)
-        return next((each.verdict for each in judged if each.verdict.faults), None)
+        judged = (each for each in self.attempts[self.restart_index :] if each.proposal.tree.digest == tree.digest)
+        return next((each.verdict for each in judged if each.verdict.code_findings), None)
 
-    def after(self, proposal: Proposal, verdict: Verdict) -> "History":
-        attempt = Attempt(proposal, verdict, improved=verdict.merit > self.best.verdict.merit)
-        keep = attempt.improved or self._is_first_draft(proposal, verdict) or self._is_step_aside(proposal, verdict)
+    def with_attempt(self, proposal: Proposal, verdict: Verdict) -> "AttemptHistory":
+        attempt = Attempt(proposal, verdict, improved=verdict.score > self.best.verdict.score)
+        keep = attempt.improved or self._is_first_draft(proposal, verdict) or self._is_sideways_move(proposal, verdict)
         # A check that now gets as far as something that the sandbox lacks ends the run: no author may work around it.
         keep |= not verdict.violations and any(found.kind == "environment" and found.test for found in verdict.findings)
         is_new = proposal.tree is not self.best.tree
         best = Candidate(proposal.tree, verdict, len(self.attempts) + 1) if keep and is_new else self.best
         return replace(self, best=best, attempts=(*self.attempts, attempt))
 
-    def _is_step_aside(self, proposal: Proposal, verdict: Verdict) -> bool:
+    def _is_sideways_move(self, proposal: Proposal, verdict: Verdict) -> bool:
         """Mending one of two faults may not move a single test. An edit that changes no failure is mere clutter."""
         before, after = (
             [(found.test, found.message) for found in each.findings] for each in (self.best.verdict, verdict)
         )
-        return verdict.merit == self.best.verdict.merit and (before != after or proposal.move == "draft")
+        return verdict.score == self.best.verdict.score and (before != after or proposal.move == "draft")
 
     def _is_first_draft(self, proposal: Proposal, verdict: Verdict) -> bool:
         """Code with a fault is worth more than no code, unless it breaks what worked."""
         adds_files = any(path not in self.best.tree for path in proposal.tree)
         harmless = (
-            not verdict.violations and verdict.failure != "dependency" and self.best.verdict.green <= verdict.green
+            not verdict.violations
+            and verdict.failure != "dependency"
+            and self.best.verdict.passing_ids <= verdict.passing_ids
         )
         return proposal.move == "draft" and adds_files and harmless

@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from selfcorrect.core.proposal import History, Maker
-from selfcorrect.core.verdict import Counts, Evidence, Failure, Finding, Verdict, Violation
+from selfcorrect.core.proposal import AttemptHistory, AuthorKind
+from selfcorrect.core.verdict import Counts, Evidence, FailureKind, Finding, Verdict, Violation
 
 Status = Literal["passed", "unverified", "failed", "stuck", "budget", "rejected", "conflict", "error", "interrupted"]
 
-_MOST_FINDINGS = 100
+_MAX_FINDINGS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,12 +21,12 @@ class Result:
     message: str
     evidence: Evidence | None = None
     sandbox: str | None = None
-    failure: Failure | None = None
+    failure: FailureKind | None = None
     tests: Counts = field(default_factory=Counts)
     findings: tuple[Finding, ...] = ()
     violations: tuple[Violation, ...] = ()
     attempts: int = 0
-    fixed_by: Maker | None = None
+    fixed_by: AuthorKind | None = None
     """Who made the change that passed."""
     weak_checks: bool = False
     """That change may be wrong although it passes, so the status is `unverified`. `message` says why."""
@@ -60,7 +60,7 @@ class Result:
     """Every case and every finding, for reports. It grows with the project, so the JSON leaves it out."""
 
     @classmethod
-    def of(cls, verdict: Verdict) -> "Result":
+    def from_verdict(cls, verdict: Verdict) -> "Result":
         status: Status = "passed" if verdict.passed else "failed" if verdict.findings else "rejected"
         gaps = verdict.gaps if verdict.passed else ()
         return cls(
@@ -69,17 +69,17 @@ class Result:
             evidence=verdict.evidence,
             failure=verdict.failure,
             tests=verdict.counts,
-            findings=verdict.findings[:_MOST_FINDINGS],
-            violations=verdict.violations[:_MOST_FINDINGS],
+            findings=verdict.findings[:_MAX_FINDINGS],
+            violations=verdict.violations[:_MAX_FINDINGS],
             verdict=verdict,
         )
 
     @classmethod
-    def of_history(cls, history: History) -> "Result":
-        result = replace(cls.of(history.best.verdict), attempts=history.spent)
-        if not (fix := history.fix):
+    def from_history(cls, history: AttemptHistory) -> "Result":
+        result = replace(cls.from_verdict(history.best.verdict), attempts=history.attempts_used)
+        if not (fix := history.passing_proposal):
             return result
-        return replace(result, fixed_by=fix.maker, weak_checks=bool(fix.doubts))
+        return replace(result, fixed_by=fix.author_kind, weak_checks=bool(fix.doubts))
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Result":

@@ -74,14 +74,14 @@ _registered: frozenset[str] = frozenset()
 def register_secrets(values: Iterable[str]) -> None:
     """Mask these values in every prompt, report and store from now on. Short ones and placeholders are ignored."""
     global _registered
-    new = spellings(value for value in values if not is_placeholder(value))
+    new = encoded_forms(value for value in values if not is_placeholder(value))
     with _lock:
         _registered |= new
 
 
-def register_variables(variables: Mapping[str, str]) -> None:
+def register_secret_variables(variables: Mapping[str, str]) -> None:
     """Register the values that are secret, going by their names and their look. `DEBUG=true` is not."""
-    register_secrets(secret for name, value in variables.items() for secret in secrets_of_setting(name, value))
+    register_secrets(secret for name, value in variables.items() for secret in find_secrets_in_setting(name, value))
 
 
 def known_secrets() -> frozenset[str]:
@@ -93,13 +93,13 @@ def known_secrets() -> frozenset[str]:
 def _host_secrets(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
     # A random look is not enough here: CI systems keep commit hashes and run ids in variables.
     named = [value for name, value in variables if is_secret_name(name) and _could_be_secret(value)]
-    return spellings([*named, *(password for _, value in variables for password in _url_passwords(value))])
+    return encoded_forms([*named, *(password for _, value in variables for password in _url_passwords(value))])
 
 
-def secrets_of_setting(name: str, value: str) -> list[str]:
+def find_secrets_in_setting(name: str, value: str) -> list[str]:
     """What is secret in one variable or one entry of a credential file."""
     is_secret = (is_secret_name(name) and _could_be_secret(value)) or looks_random(value)
-    return [value] if is_secret else [*_url_passwords(value), *shaped_secrets(value)]
+    return [value] if is_secret else [*_url_passwords(value), *find_secrets_by_pattern(value)]
 
 
 def is_secret_name(name: str) -> bool:
@@ -130,7 +130,7 @@ def _url_passwords(value: str) -> list[str]:
     return [password for found in _URL_PASSWORD.findall(value) if not is_placeholder(password := unquote(found))]
 
 
-def spellings(secrets: Iterable[str]) -> frozenset[str]:
+def encoded_forms(secrets: Iterable[str]) -> frozenset[str]:
     """Each line of each secret that is long enough to search for, also as JSON and a URL would escape it."""
     lines = {line.strip() for secret in secrets for line in secret.splitlines() if not line.startswith("-----")}
     kept = (line for line in lines if len(line) >= (_SHORTEST_MIXED if _is_mixed(line) else _SHORTEST))
@@ -148,23 +148,23 @@ def has_token(text: str) -> bool:
     return bool(_TOKEN.search(text))
 
 
-def shaped_secrets(text: str) -> list[str]:
+def find_secrets_by_pattern(text: str) -> list[str]:
     """The parts of a text that have the shape of a credential."""
-    return [text[start:end] for start, end in _merged(_shaped(text))]
+    return [text[start:end] for start, end in _merge_spans(_pattern_spans(text))]
 
 
 def find_secrets(text: str, known: Iterable[str]) -> list[Span]:
     """Where the secrets in a text are, in order and without overlap. No span holds a line break."""
-    spans = list(_shaped(text))
+    spans = list(_pattern_spans(text))
     # What its context gives away in one place is also a secret in the others.
     repeated = dict.fromkeys(value for start, end in spans if looks_random(value := text[start:end]))
     for secret in (*known, *list(repeated)[:_MOST_REPEATED]):
         if secret[:_SHORTEST_FRAGMENT] in text or secret[-_SHORTEST_FRAGMENT:] in text:
             spans += _occurrences(secret, text)
-    return _merged(spans)
+    return _merge_spans(spans)
 
 
-def _shaped(text: str) -> Iterator[Span]:
+def _pattern_spans(text: str) -> Iterator[Span]:
     yield from (found.span() for found in _TOKEN.finditer(text))
     yield from (found.span(1) for found in _URL_PASSWORD.finditer(text) if not is_placeholder(found[1]))
     yield from (found.span(group) for found in _LABELLED.finditer(text) for group in (1, 2) if _is_random(found, group))
@@ -202,7 +202,7 @@ def _prefixes(secret: str, text: str) -> Iterator[Span]:
         yield start, end
 
 
-def _merged(spans: Iterable[Span]) -> list[Span]:
+def _merge_spans(spans: Iterable[Span]) -> list[Span]:
     merged: list[Span] = []
     for start, end in sorted(spans):
         if merged and start < merged[-1][1]:
@@ -212,6 +212,6 @@ def _merged(spans: Iterable[Span]) -> list[Span]:
     return merged
 
 
-def private_keys(text: str) -> list[tuple[int, int, bool]]:
+def find_private_keys(text: str) -> list[tuple[int, int, bool]]:
     """The start and end of each private key in PEM form, and whether its last line is there."""
     return [(*block.span(), bool(block[2])) for block in _KEY_BLOCK.finditer(text)]

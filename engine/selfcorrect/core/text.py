@@ -3,15 +3,11 @@
 import codecs
 import re
 import unicodedata
-from pathlib import Path
 
-from selfcorrect.core.errors import UsageError
-from selfcorrect.core.secrets import find_secrets, known_secrets, private_keys
-
-MAX_DOCUMENT_BYTES = 1024 * 1024
+from selfcorrect.core.secrets import find_private_keys, find_secrets, known_secrets
 
 # UTF-32 first: its little-endian mark begins with UTF-16's.
-_MARKS = (
+_BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
     (codecs.BOM_UTF8, "utf-8"),
@@ -35,72 +31,32 @@ _LONGEST_SECRET = 8000
 _LONGEST_LABEL = 40
 
 
-def split_mark(data: bytes) -> tuple[bytes, str | None]:
+def detect_bom(data: bytes) -> tuple[bytes, str | None]:
     """The byte order mark that `data` starts with, and the encoding that it stands for."""
-    return next(((mark, name) for mark, name in _MARKS if data.startswith(mark)), (b"", None))
+    return next(((mark, name) for mark, name in _BOMS if data.startswith(mark)), (b"", None))
 
 
 def unix_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def lines_of(text: str) -> list[str]:
+def split_lines_keepends(text: str) -> list[str]:
     """Lines with their ends, as a compiler counts them: `str.splitlines` also breaks at form feeds and more."""
     return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
 
 
-def read_document(path: Path, what: str) -> str:
-    """Read a file that a person wrote, such as a prompt or settings."""
-    try:
-        with path.open("rb") as stream:
-            data = stream.read(MAX_DOCUMENT_BYTES + 1)
-    except FileNotFoundError:
-        raise UsageError(f"The {what} {path} does not exist. Check the path, or create the file.") from None
-    except OSError as error:
-        raise UsageError(f"Cannot read the {what} {path}: {error.strerror}. Name a readable text file.") from None
-    return decode_document(data, f"{what} {path}")
-
-
-def decode_document(data: bytes, what: str) -> str:
-    """Any form of Unicode. A code page is refused, since nothing in the bytes says which one it is."""
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise UsageError(f"The {what} is larger than 1 MiB. Shorten it, or check the path.")
-    if data.startswith((b"{\\rtf", b"PK\3\4", b"%PDF-")):
-        raise UsageError(f"The {what} is an RTF, Word or PDF document. Save it as plain UTF-8 text.")
-    mark, encoding = split_mark(data)
-    data, encoding = data[len(mark) :], encoding or _unmarked_encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = unix_newlines(data[: error.start].decode(encoding)).count("\n") + 1
-        cause = "binary" if b"\0" in data else "in a code page such as Windows-1252, not in Unicode"
-        raise UsageError(f"The {what} is {'damaged' if mark else cause} (line {line}). Save it as UTF-8.") from None
-    if "\0" in text:  # `>>` in Windows PowerShell appends UTF-16 to any file
-        raise UsageError(f"The {what} is binary, or mixes UTF-16 with another encoding. Save it as UTF-8 text.")
-    return unix_newlines(text.lstrip("\ufeff"))
-
-
-def _unmarked_encoding(data: bytes) -> str:
-    """In UTF-16, text that is largely ASCII has a zero in every other byte."""
-    even, odd = data[::2].count(0), data[1::2].count(0)
-    is_wide = len(data) % 2 == 0 and max(even, odd) > len(data) / 8 and min(even, odd) <= len(data) / 16
-    if not is_wide or re.match(rb"[^\0]*[ -~]{4}\r?\n", data):  # it may only go on in UTF-16
-        return "utf-8"
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def plain(text: str) -> str:
+def strip_control_codes(text: str) -> str:
     """Drop what a terminal would obey rather than show."""
     return _CONTROLS.sub("", _ESCAPES.sub("", text))
 
 
-def without_colours(text: str) -> str:
+def strip_colours(text: str) -> str:
     return _COLOURS.sub("", text)
 
 
-def visible(text: str) -> str:
+def make_printable(text: str) -> str:
     """Text for people to read: colour codes are dropped, and other invisible characters become escapes."""
-    return escape_invisible(without_colours(text))
+    return escape_invisible(strip_colours(text))
 
 
 def escape_invisible(text: str) -> str:
@@ -133,7 +89,7 @@ def _is_pictograph(character: str) -> bool:
     return is_symbol or "\U0001f000" <= character <= "\U0001faff"  # newer emoji than this Python knows
 
 
-def clip(text: str, limit: int) -> str:
+def truncate(text: str, limit: int) -> str:
     """Keep the start and, with more room, the end, where a traceback says what happened.
 
     A secret that a cut would split is left out whole, since half of one could not be found and masked later.
@@ -149,7 +105,7 @@ def _secret_around(text: str, position: int) -> tuple[int, int]:
     """The bounds of the secret that `position` lies in, or else that position twice."""
     offset = max(0, position - _LONGEST_SECRET)
     window = text[offset : position + _LONGEST_SECRET]
-    keys = [(start, end) for start, end, is_closed in private_keys(window) if is_closed]
+    keys = [(start, end) for start, end, is_closed in find_private_keys(window) if is_closed]
     for start, end in (*keys, *find_secrets(window, known_secrets())):
         # Some secrets are recognised by the name or the URL around them, which a cut must not take away either.
         if start - _LONGEST_LABEL < position - offset <= end:

@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 from pathspec import GitIgnoreSpec
 
 from selfcorrect.core import source
-from selfcorrect.core.text import lines_of
+from selfcorrect.core.text import split_lines_keepends
 from selfcorrect_sandboxes import File
 
 Fact = TypeVar("Fact", bound=Callable[..., object])
@@ -24,7 +24,7 @@ class Tree(Mapping[str, File]):
         self._known: dict[Hashable, object] = {}
 
     @classmethod
-    def of_empty(cls, paths: Iterable[str]) -> "Tree":
+    def from_paths(cls, paths: Iterable[str]) -> "Tree":
         return cls(dict.fromkeys(paths, File(b"")))
 
     def __getitem__(self, path: str) -> File:
@@ -41,7 +41,7 @@ class Tree(Mapping[str, File]):
 
     @cached_property
     def folders(self) -> frozenset[str]:
-        return frozenset(folder for path in self for folder in parents(path))
+        return frozenset(folder for path in self for folder in parent_folders(path))
 
     @cached_property
     def digest(self) -> str:
@@ -84,7 +84,7 @@ class Tree(Mapping[str, File]):
         return "".join(_diff(path, before.get(path), self.get(path)) for path in self.changes_from(before))
 
 
-def per_tree(function: Fact) -> Fact:
+def cache_per_tree(function: Fact) -> Fact:
     """Works out a fact about a whole tree once, and keeps it as long as the tree. Callers must not change it."""
 
     @wraps(function)
@@ -96,7 +96,7 @@ def per_tree(function: Fact) -> Fact:
     return cast(Fact, remembered)
 
 
-def parents(path: str) -> list[str]:
+def parent_folders(path: str) -> list[str]:
     """`a/b/c` has `a` and `a/b`."""
     return [path[:index] for index, character in enumerate(path) if character == "/"]
 
@@ -106,6 +106,6 @@ def _diff(path: str, old: File | None, new: File | None) -> str:
     before, after = old.data if old else b"", new.data if new else b""
     if b"\0" in before or b"\0" in after:
         return f"Binary files {names[0]} and {names[1]} differ\n"
-    old_lines, new_lines = (lines_of(data.decode(errors="surrogateescape")) for data in (before, after))
+    old_lines, new_lines = (split_lines_keepends(data.decode(errors="surrogateescape")) for data in (before, after))
     lines = difflib.unified_diff(old_lines, new_lines, *names)
     return "".join(line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines)

@@ -24,13 +24,13 @@ _EXAMPLE = re.compile(r"[\s>]*?(>>>|\$ )")
 _CONTINUATION = re.compile(r"^([ \t>]*)…(?= |$)")
 
 
-def culprit(code: str) -> str | None:
+def find_typographic_character(code: str) -> str | None:
     """The name of a character that stands where a plain one was typed."""
     bare = _NOT_CODE.sub("", code)
     return next((name for pattern, name in _NAMES.items() if pattern.search(bare)), None)
 
 
-def as_typed(prompt: str) -> tuple[str, list[str]]:
+def normalize_typography(prompt: str) -> tuple[str, list[str]]:
     """The prompt with its examples as they were typed, and a line for each kind of change or doubt."""
     notes = []
     plain = _SPACE.sub(" ", _INVISIBLE.sub("", prompt))

@@ -6,46 +6,46 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 Evidence = Literal["user-tests", "prompt-examples", "model-tests", "ran-only"]
-Outcome = Literal["passed", "failed", "error", "skipped"]
+CaseOutcome = Literal["passed", "failed", "error", "skipped"]
 # Ordered from the furthest from working to the nearest: the first kind present names a verdict's failure.
-Failure = Literal[
+FailureKind = Literal[
     "environment", "dependency", "syntax", "import", "memory", "limit", "timeout", "no-tests", "runtime", "assertion",
     "flaky",
 ]  # fmt: skip
 
-MODEL_TESTS_MARK = "Tests written by a model for selfcorrect. They may be wrong."
+MODEL_TESTS_HEADER = "Tests written by a model for selfcorrect. They may be wrong."
 
-EVIDENCE: tuple[Evidence, ...] = get_args(Evidence)
-FAILURES: tuple[Failure, ...] = get_args(Failure)
-
-
-def strongest(levels: Iterable[Evidence]) -> Evidence | None:
-    return min(levels, key=EVIDENCE.index, default=None)
+EVIDENCE_LEVELS: tuple[Evidence, ...] = get_args(Evidence)
+FAILURE_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
 
-def spellings(test: str) -> set[str]:
+def strongest_evidence(levels: Iterable[Evidence]) -> Evidence | None:
+    return min(levels, key=EVIDENCE_LEVELS.index, default=None)
+
+
+def id_aliases(test: str) -> set[str]:
     """A test's id, and the id without parameters that stands for all of its cases."""
-    return {test, without_parameters(test)}
+    return {test, strip_parameters(test)}
 
 
-def without_parameters(test: str) -> str:
+def strip_parameters(test: str) -> str:
     path, separator, name = test.partition("::")
     return path + separator + name.partition("[")[0] if test.endswith("]") and separator else test
 
 
-def definition_of(test: str) -> tuple[str, str]:
+def split_test_id(test: str) -> tuple[str, str]:
     """A test's file, and its dotted name in that file's outline."""
-    path, _, name = without_parameters(test).partition("::")
+    path, _, name = strip_parameters(test).partition("::")
     return path, name.replace("::", ".").replace(" > ", ".")
 
 
-def listed(paths: Sequence[str], most: int = 5) -> str:
+def format_paths(paths: Sequence[str], most: int = 5) -> str:
     """The first few paths, and how many more there are."""
     return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if len(paths) > most else "")
 
 
-def satisfies(evidence: Evidence, required: Evidence) -> bool:
-    return EVIDENCE.index(evidence) <= EVIDENCE.index(required)
+def meets_evidence(evidence: Evidence, required: Evidence) -> bool:
+    return EVIDENCE_LEVELS.index(evidence) <= EVIDENCE_LEVELS.index(required)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Variable:
 class Finding:
     """One thing that went wrong, and where."""
 
-    kind: Failure
+    kind: FailureKind
     message: str
     test: str | None = None
     file: str | None = None
@@ -84,7 +84,7 @@ class Finding:
     """A few plain values in the innermost frame, where the project's code raised."""
 
     @property
-    def place(self) -> str | None:
+    def location(self) -> str | None:
         return f"{self.file}:{self.line}" if self.file and self.line else self.file
 
     @property
@@ -120,7 +120,7 @@ class Counts:
     skipped: int = 0
 
     @classmethod
-    def of(cls, outcomes: Iterable[Outcome]) -> "Counts":
+    def from_outcomes(cls, outcomes: Iterable[CaseOutcome]) -> "Counts":
         seen = Counter(outcomes)
         return cls(seen["passed"], seen["failed"], seen["error"], seen["skipped"])
 
@@ -138,7 +138,7 @@ class Case:
     """One test, example or run, as it was seen."""
 
     id: str
-    outcome: Outcome
+    outcome: CaseOutcome
     origin: Evidence
 
 
@@ -162,30 +162,30 @@ class Verdict:
     @property
     def passed(self) -> bool:
         """Whether the checks that ran are green. See also `gaps`."""
-        return not self.findings and not self.violations and bool(self.green)
+        return not self.findings and not self.violations and bool(self.passing_ids)
 
     @property
-    def green(self) -> frozenset[str]:
+    def passing_ids(self) -> frozenset[str]:
         return frozenset(case.id for case in self.cases if case.outcome == "passed")
 
     @property
     def counts(self) -> Counts:
-        return Counts.of(case.outcome for case in self.cases)
+        return Counts.from_outcomes(case.outcome for case in self.cases)
 
     @property
-    def failure(self) -> Failure | None:
-        return min((finding.kind for finding in self.findings), key=FAILURES.index, default=None)
+    def failure(self) -> FailureKind | None:
+        return min((finding.kind for finding in self.findings), key=FAILURE_KINDS.index, default=None)
 
     @property
-    def faults(self) -> tuple[Finding, ...]:
+    def code_findings(self) -> tuple[Finding, ...]:
         """The findings that the code is to blame for, the most basic first."""
         own = (found for found in self.findings if found.kind not in ("environment", "dependency", "flaky"))
-        return tuple(sorted(own, key=lambda found: FAILURES.index(found.kind)))
+        return tuple(sorted(own, key=lambda found: FAILURE_KINDS.index(found.kind)))
 
     @property
     def summary(self) -> str:
         """One sentence. More follow where tests were excluded, or where none ran although there are some."""
-        excluded = f" Left out by `exclude`: {listed(self.excluded)}." if self.excluded else ""
+        excluded = f" Left out by `exclude`: {format_paths(self.excluded)}." if self.excluded else ""
         if self.passed:
             return f"{self.counts}.{excluded}"
         if self.failure == "no-tests":
@@ -195,7 +195,7 @@ class Verdict:
         return f"{self.counts}{f' ({self.failure})' if self.failure else ''}."
 
     @property
-    def merit(self) -> tuple[bool, bool, int, int, int]:
+    def score(self) -> tuple[bool, bool, int, int, int]:
         """Greater is nearer to a pass."""
-        nearness = FAILURES.index(self.failure) if self.failure else len(FAILURES)
-        return self.passed, not self.violations, len(self.green), nearness, -len(self.findings)
+        nearness = FAILURE_KINDS.index(self.failure) if self.failure else len(FAILURE_KINDS)
+        return self.passed, not self.violations, len(self.passing_ids), nearness, -len(self.findings)

@@ -1,6 +1,6 @@
 """The branch gate: merge a branch onto its base, away from the user's checkout, and judge the merge."""
 
-from selfcorrect.gate.judgement import Judge, judge
-from selfcorrect.gate.merging import Conflict, Merge, contents, merge
+from selfcorrect.gate.merge import Merge, MergeConflict, merge_refs, read_commit
+from selfcorrect.gate.validate import MergeValidator, validate_merge
 
-__all__ = ["Conflict", "Judge", "Merge", "contents", "judge", "merge"]
+__all__ = ["Merge", "MergeConflict", "MergeValidator", "merge_refs", "read_commit", "validate_merge"]

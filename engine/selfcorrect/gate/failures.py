@@ -4,15 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from selfcorrect.core.verdict import Finding, Verdict, spellings
-from selfcorrect.validator import Contract
-from selfcorrect.validator.checks import WHOLE_SUITE
+from selfcorrect.core.verdict import Finding, Verdict, id_aliases
+from selfcorrect.validator.checks.command_suite import WHOLE_SUITE
+from selfcorrect.validator.contract import Contract
 
 _NUMBERS = re.compile(r"0x[0-9a-f]+|\d+")
 _TIMINGS = re.compile(r"0x[0-9a-f]+|(?<![\d.])[\d.]+ ?m?s\b")
 
 
-def split(
+def split_new_and_preexisting(
     findings: Iterable[Finding], baseline: Verdict, former_ids: Mapping[str, str]
 ) -> tuple[list[Finding], list[Finding]]:
     """The new findings, and the old. Each of the base's excuses one: a second lint error of a kind is new."""
@@ -29,19 +29,19 @@ def split(
     return new, old
 
 
-def unreached(run: Contract) -> list[str]:
+def find_unreached_tests(run: Contract) -> list[str]:
     """Tests that a failure kept from running, where it is more than their own file that does not load."""
-    seen = {name for case in run.baseline.cases for name in spellings(case.id)}
+    seen = {name for case in run.baseline.cases for name in id_aliases(case.id)}
     return [test for test in run.expected if seen.isdisjoint((test, test.partition("::")[0]))]
 
 
-def is_one_test(name: str) -> bool:
+def is_single_test(name: str) -> bool:
     """As against a whole file or command, which can hold many faults."""
     return "::" in name and not name.startswith("checks::")
 
 
-def label(finding: Finding) -> str:
-    return finding.test or finding.place or finding.message
+def failure_label(finding: Finding) -> str:
+    return finding.test or finding.location or finding.message
 
 
 def _can_excuse(finding: Finding) -> bool:
@@ -50,7 +50,7 @@ def _can_excuse(finding: Finding) -> bool:
 
 
 def _identity(finding: Finding, test: str | None) -> tuple[object, ...]:
-    if test and is_one_test(test):
+    if test and is_single_test(test):
         return test, finding.kind == "flaky"
     if not finding.file:
         # A command that only prints and exits is known to fail in the same way only if it prints the same.

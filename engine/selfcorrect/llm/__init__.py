@@ -1,19 +1,19 @@
 """Models: choosing one, running one, and asking it. Importing this package loads no heavy library."""
 
-from selfcorrect.llm.choice import check_models
-from selfcorrect.llm.library import preload_litellm
-from selfcorrect.llm.model import Model, Models, Reply, Request
-from selfcorrect.llm.opening import open_models, preload_model
-from selfcorrect.llm.sharing import keeping_servers
+from selfcorrect.llm.factory import open_models, preload_model
+from selfcorrect.llm.litellm_loader import preload_litellm
+from selfcorrect.llm.model import Model, ModelReply, ModelRequest, ModelSet
+from selfcorrect.llm.model_spec import validate_model_settings
+from selfcorrect.llm.shared_servers import shared_server_scope
 
 __all__ = [
     "Model",
-    "Models",
-    "Reply",
-    "Request",
-    "check_models",
-    "keeping_servers",
+    "ModelReply",
+    "ModelRequest",
+    "ModelSet",
     "open_models",
     "preload_litellm",
     "preload_model",
+    "shared_server_scope",
+    "validate_model_settings",
 ]

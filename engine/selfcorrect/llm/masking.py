@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from selfcorrect.core.budget import Price
-from selfcorrect.llm.model import Model, Models, Reply, Request
-from selfcorrect.project.masking import Masks
+from selfcorrect.core.budget import TokenPrice
+from selfcorrect.llm.model import Model, ModelReply, ModelRequest, ModelSet
+from selfcorrect.project.masking import SecretMasks
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class MaskedModel:
     """A model that is sent masks in place of secrets. Its replies get back the values that may be written."""
 
     model: Model
-    masks: Masks
+    masks: SecretMasks
 
     @property
     def name(self) -> str:
@@ -31,19 +31,19 @@ class MaskedModel:
         return self.model.is_small
 
     @property
-    def price(self) -> Price | None:
+    def price(self) -> TokenPrice | None:
         return self.model.price
 
-    def count(self, text: str) -> int:
-        return self.model.count(self.masks.hide(text))
+    def count_tokens(self, text: str) -> int:
+        return self.model.count_tokens(self.masks.mask(text))
 
-    def complete(self, request: Request) -> Reply:
-        hide = self.masks.hide
+    def complete(self, request: ModelRequest) -> ModelReply:
+        hide = self.masks.mask
         reply = self.model.complete(replace(request, system=hide(request.system), user=hide(request.user)))
-        return replace(reply, text=self.masks.restore(reply.text))
+        return replace(reply, text=self.masks.unmask(reply.text))
 
 
-def with_masks(models: Models, masks: Masks) -> Models:
-    author, stronger = MaskedModel(models.author, masks), models.stronger
+def mask_models(models: ModelSet, masks: SecretMasks) -> ModelSet:
+    author, stronger = MaskedModel(models.author, masks), models.open_escalation_model
     analyzer = author if models.analyzer is models.author else MaskedModel(models.analyzer, masks)
-    return Models(author, analyzer, (lambda: MaskedModel(stronger(), masks)) if stronger else None)
+    return ModelSet(author, analyzer, (lambda: MaskedModel(stronger(), masks)) if stronger else None)

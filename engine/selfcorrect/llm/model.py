@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from selfcorrect.core.budget import Price
+from selfcorrect.core.budget import TokenPrice
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     system: str
     user: str
     max_tokens: int
     temperature: float = 0.0
     seed: int | None = None
-    enough: Callable[[str], bool] | None = None
+    should_stop: Callable[[str], bool] | None = None
     """Given the reply so far, says that the rest is not worth waiting for."""
     no_docstrings: bool = False
     """A wish, which only llama.cpp can grant."""
@@ -23,7 +23,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Reply:
+class ModelReply:
     text: str
     cut_off: bool
     """The server stopped it at the output limit."""
@@ -49,20 +49,20 @@ class Model(Protocol):
         """Such a model copies what it is shown, and is wordy whatever it is told."""
 
     @property
-    def price(self) -> Price | None:
+    def price(self) -> TokenPrice | None:
         """None where it is unknown."""
 
-    def count(self, text: str) -> int:
+    def count_tokens(self, text: str) -> int:
         """How many tokens `text` takes, erring on the high side."""
 
-    def complete(self, request: Request) -> Reply:
+    def complete(self, request: ModelRequest) -> ModelReply:
         """Streams `Streamed` events meanwhile. Raises `UsageError` or `EnvironmentFailure`, and nothing else."""
 
 
 @dataclass(frozen=True)
-class Models:
+class ModelSet:
     author: Model
     analyzer: Model
     """The same object as `author`, unless `analyzer_model` names another."""
-    stronger: Callable[[], Model] | None = None
+    open_escalation_model: Callable[[], Model] | None = None
     """Starts `escalate_model`, which most runs never need."""

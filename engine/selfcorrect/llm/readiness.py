@@ -3,85 +3,93 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.events import Emit
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm.address import is_loopback, shown
-from selfcorrect.llm.choice import SELF_HOSTED, Automatic, Choice, File, Hub, Served, choose
-from selfcorrect.llm.discovery import pick, running_servers
-from selfcorrect.llm.embedded.default import candidates, default_model, stored_choice
+from selfcorrect.core.urls import is_loopback
+from selfcorrect.llm.embedded.cache import candidate_models, ensure_default_model, ensure_downloaded, find_cached_model
 from selfcorrect.llm.embedded.server import require_llama_cpp
-from selfcorrect.llm.embedded.store import obtain
-from selfcorrect.llm.endpoint import NO_KEY, Endpoint
-from selfcorrect.llm.failures import unreachable
-from selfcorrect.llm.library import load_litellm
-from selfcorrect.llm.routing import route
-from selfcorrect.llm.servers import OLLAMA, probe
+from selfcorrect.llm.endpoint import PLACEHOLDER_API_KEY, ModelEndpoint, redact_url
+from selfcorrect.llm.errors import unreachable_error
+from selfcorrect.llm.litellm_loader import load_litellm
+from selfcorrect.llm.local_servers import OLLAMA, find_running_servers, pick_best_model, probe_server
+from selfcorrect.llm.model_spec import (
+    SELF_HOSTED_PROVIDERS,
+    AutoModel,
+    GgufModel,
+    HubModel,
+    ModelSpec,
+    ServedModel,
+    parse_model_specs,
+)
+from selfcorrect.llm.routing import resolve_endpoint
 from selfcorrect_sandboxes import NotPrepared
 
 
 @dataclass(frozen=True)
-class Whereabouts:
-    text: str
+class ModelLocation:
+    description: str
     is_local: bool = True
 
 
-class Lacking(EnvironmentFailure):
+class ModelNotReady(EnvironmentFailure):
     def __init__(self, message: str, command: str) -> None:
         super().__init__(message)
         self.command = command
 
 
-def locate_models(settings: Settings, emit: Emit, *, fetch: bool) -> Iterator[Whereabouts]:
+def locate_models(settings: Settings, emit: Emit, *, fetch: bool) -> Iterator[ModelLocation]:
     """The author's first. Raises `NotPrepared` for one that a run would download first."""
-    for choice in filter(None, choose(settings)):
+    for choice in filter(None, parse_model_specs(settings)):
         yield _locate(choice, settings.offline, emit, fetch)
 
 
-def _locate(choice: Choice, offline: bool, emit: Emit, fetch: bool) -> Whereabouts:
-    if isinstance(choice, Served):
-        return _served(route(choice, offline, None, lambda _: None))
-    if isinstance(choice, Automatic) and (found := pick(running_servers(None), lambda _: None)):
+def _locate(choice: ModelSpec, offline: bool, emit: Emit, fetch: bool) -> ModelLocation:
+    if isinstance(choice, ServedModel):
+        return _served(resolve_endpoint(choice, offline, None, lambda _: None))
+    if isinstance(choice, AutoModel) and (found := pick_best_model(find_running_servers(None), lambda _: None)):
         return _served(found)
     require_llama_cpp()
-    if isinstance(choice, File):
-        return Whereabouts(f"{choice.path}, on the built-in llama.cpp.")
-    if model := stored_choice(choice):
-        return Whereabouts(f"{model}, on the built-in llama.cpp.")
+    if isinstance(choice, GgufModel):
+        return ModelLocation(f"{choice.path}, on the built-in llama.cpp.")
+    if model := find_cached_model(choice):
+        return ModelLocation(f"{model}, on the built-in llama.cpp.")
     if fetch:
-        model = choice if isinstance(choice, Hub) else default_model(False, emit)[0]
-        return Whereabouts(f"{model}, on the built-in llama.cpp ({obtain(model, False, emit).parent}).")
-    wanted = candidates(choice)
+        model = choice if isinstance(choice, HubModel) else ensure_default_model(False, emit)[0]
+        return ModelLocation(f"{model}, on the built-in llama.cpp ({ensure_downloaded(model, False, emit).parent}).")
+    wanted = candidate_models(choice)
     raise NotPrepared(f"The model {wanted[0]} is not downloaded", needs_network=not any(map(_is_cached, wanted)))
 
 
-def _is_cached(model: Hub) -> bool:
-    from selfcorrect.llm.embedded.hub import cached_files  # loads the hub's client
+def _is_cached(model: HubModel) -> bool:
+    from selfcorrect.llm.embedded.download import list_hub_cache  # loads the hub's client
 
-    return any(name.endswith((".gguf", ".safetensors")) for name in cached_files(model.repo))
-
-
-def _served(endpoint: Endpoint) -> Whereabouts:
-    if endpoint.base and endpoint.provider in SELF_HOSTED:
-        return _on_server(endpoint, endpoint.base)
-    if not endpoint.key and (missing := load_litellm().validate_environment(endpoint.route)["missing_keys"]):
-        raise Lacking(f"{endpoint.name} has no key.", f"export {missing[0]}=...")
-    return Whereabouts(f"{endpoint.name}, hosted. No request was sent, so its key is untried.", is_local=False)
+    return any(name.endswith((".gguf", ".safetensors")) for name in list_hub_cache(model.repo))
 
 
-def _on_server(endpoint: Endpoint, base: str) -> Whereabouts:
-    server = probe(base, None if endpoint.key == NO_KEY else endpoint.key)
+def _served(endpoint: ModelEndpoint) -> ModelLocation:
+    if endpoint.base_url and endpoint.provider in SELF_HOSTED_PROVIDERS:
+        return _on_server(endpoint, endpoint.base_url)
+    if not endpoint.key and (missing := load_litellm().validate_environment(endpoint.litellm_model)["missing_keys"]):
+        raise ModelNotReady(f"{endpoint.name} has no key.", f"export {missing[0]}=...")
+    return ModelLocation(f"{endpoint.name}, hosted. No request was sent, so its key is untried.", is_local=False)
+
+
+def _on_server(endpoint: ModelEndpoint, base: str) -> ModelLocation:
+    server = probe_server(base, None if endpoint.key == PLACEHOLDER_API_KEY else endpoint.key)
     if server is None:
-        raise unreachable(base, ollama=endpoint.is_ollama)
-    if server.locked:
-        raise Lacking(f"The server at {shown(base)} wants a valid key.", "export SELFCORRECT_API_KEY=...")
-    offer = server.offer(endpoint.model)
+        raise unreachable_error(base, ollama=endpoint.is_ollama)
+    if server.needs_key:
+        raise ModelNotReady(f"The server at {redact_url(base)} wants a valid key.", "export SELFCORRECT_API_KEY=...")
+    offer = server.find_model(endpoint.model)
     if not offer and server.kind == OLLAMA:
-        raise Lacking(f"Ollama at {shown(base)} does not have {endpoint.model}.", f"ollama pull {endpoint.model}")
-    if not offer and server.offers and server.kind != "llama.cpp":  # that one answers to any name
-        first = server.offers[0].name
-        raise Lacking(
-            f"The server at {shown(base)} does not list {endpoint.model}.", f"export SELFCORRECT_MODEL={first}"
+        raise ModelNotReady(
+            f"Ollama at {redact_url(base)} does not have {endpoint.model}.", f"ollama pull {endpoint.model}"
+        )
+    if not offer and server.models and server.kind != "llama.cpp":  # that one answers to any name
+        first = server.models[0].name
+        raise ModelNotReady(
+            f"The server at {redact_url(base)} does not list {endpoint.model}.", f"export SELFCORRECT_MODEL={first}"
         )
     is_local = is_loopback(base) and not (offer and offer.hosted)
-    return Whereabouts(f"{endpoint.model}, from {server.kind} at {shown(base)}.", is_local)
+    return ModelLocation(f"{endpoint.model}, from {server.kind} at {redact_url(base)}.", is_local)

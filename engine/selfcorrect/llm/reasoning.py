@@ -75,7 +75,7 @@ _DELIBERATION = re.compile(
 
 
 @dataclass(frozen=True)
-class Answer:
+class ExtractedAnswer:
     text: str
     reasoning: Literal["none", "marked", "unopened"] = "none"
     """What was removed. It is `unopened` if the opening marker was in the chat template and not in the reply."""
@@ -91,42 +91,42 @@ class _Marker:
 
 
 @lru_cache(maxsize=8)
-def extract_answer(reply: str, *, finished: bool = False) -> Answer:
+def extract_answer(reply: str, *, finished: bool = False) -> ExtractedAnswer:
     """Returns the reply without its reasoning. Markers in code blocks and in quotes are data, and stay.
 
     `finished` says that the model ended the reply itself, so that no closing marker is still to come.
     """
-    answer = Answer(reply)
+    answer = ExtractedAnswer(reply)
     if words := _OPENING_WORDS.match(reply):
         rest = reply[words.end() :]
         if closing := _CLOSING_WORDS.search(rest):
             rest = rest[closing.end() :]
         elif not finished and not any(each.kind in ("close", "start") for each in _markers(rest)):
             rest = ""
-        answer = Answer(rest, "marked")
+        answer = ExtractedAnswer(rest, "marked")
     while shorter := _without_first_section(answer.text):
-        answer = Answer(shorter.text, shorter.reasoning if answer.reasoning == "none" else answer.reasoning)
+        answer = ExtractedAnswer(shorter.text, shorter.reasoning if answer.reasoning == "none" else answer.reasoning)
     if answer.reasoning == "none":
         return answer
     wrapped = _WRAPPER.fullmatch(answer.text)
-    return Answer((wrapped[2] if wrapped else answer.text).lstrip("\r\n"), answer.reasoning)
+    return ExtractedAnswer((wrapped[2] if wrapped else answer.text).lstrip("\r\n"), answer.reasoning)
 
 
-def sounds_like_reasoning(text: str) -> bool:
+def looks_like_reasoning(text: str) -> bool:
     """Guesses from the wording, for an unfinished reply whose opening marker may have been in the chat template."""
     return bool(_DELIBERATION.search(text))
 
 
-def _without_first_section(text: str) -> Answer | None:
+def _without_first_section(text: str) -> ExtractedAnswer | None:
     markers = list(_markers(text))
     first = next((each for each in markers if not each.in_code), None)
     if not first:
         return None
     before, after = text[: first.start], text[first.end :]
     if first.kind == "end":
-        return Answer(before + after)
+        return ExtractedAnswer(before + after)
     if first.kind != "open":
-        return Answer(after, "unopened" if before.strip() else "marked")
+        return ExtractedAnswer(after, "unopened" if before.strip() else "marked")
     ends = [
         each
         for each in markers
@@ -135,8 +135,8 @@ def _without_first_section(text: str) -> Answer | None:
     # A draft that was abandoned without its closing fence makes the closing marker look like code.
     end = next((each for each in ends if not each.in_code), next(iter(ends), None))
     if end and end.kind == "start":
-        return Answer(text[end.end :], "marked")
-    return Answer(before + (text[end.end :] if end else ""), "marked")
+        return ExtractedAnswer(text[end.end :], "marked")
+    return ExtractedAnswer(before + (text[end.end :] if end else ""), "marked")
 
 
 def _markers(text: str) -> Iterator[_Marker]:

@@ -3,16 +3,16 @@
 import math
 import re
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Emit, Notice
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm.address import is_loopback
-from selfcorrect.llm.endpoint import Endpoint
+from selfcorrect.core.urls import is_loopback
+from selfcorrect.llm.endpoint import ModelEndpoint
 
-UNKNOWN_WINDOW = 4096
+DEFAULT_WINDOW = 4096
 OLLAMA_WINDOW = 16_384  # Ollama allocates all that it is asked for
 LOCAL_WINDOW = 32_768
 HOSTED_WINDOW = 131_072
-LONGEST_REPLY = 16_384
+MAX_REPLY_TOKENS = 16_384
 
 # About one token each, for the least dense tokenizers in use.
 _PIECES = re.compile(
@@ -25,7 +25,7 @@ _PIECES = re.compile(
 _NOISE = re.compile(r"[A-Za-z0-9+/]{24,}")  # hashes and base64 have no words for a tokenizer to find
 
 
-def count_tokens(text: str) -> int:
+def estimate_tokens(text: str) -> int:
     words = _NOISE.sub("", text)
     pieces = sum(1 for _ in _PIECES.finditer(words))
     # A tokenizer that never saw a script spends a token on each of its bytes.
@@ -33,7 +33,7 @@ def count_tokens(text: str) -> int:
     return math.ceil(1.05 * pieces) + foreign + len(text) - len(words)
 
 
-def window_for(endpoint: Endpoint, settings: Settings, emit: Emit) -> int:
+def choose_context_window(endpoint: ModelEndpoint, settings: Settings, emit: Emit) -> int:
     asked, most = settings.context_window, endpoint.window
     if asked and most and asked > most:
         emit(Notice(f"{endpoint.name} takes {most:,} tokens at most, so context_window is lowered to that.", True))
@@ -41,16 +41,16 @@ def window_for(endpoint: Endpoint, settings: Settings, emit: Emit) -> int:
     if asked:
         return asked
     if not most:
-        emit(Notice(f"Assuming that {endpoint.name} takes {UNKNOWN_WINDOW:,} tokens. If more, set context_window."))
-        return UNKNOWN_WINDOW
+        emit(Notice(f"Assuming that {endpoint.name} takes {DEFAULT_WINDOW:,} tokens. If more, set context_window."))
+        return DEFAULT_WINDOW
     if endpoint.is_ollama:
         return min(most, OLLAMA_WINDOW)
-    return min(most, LOCAL_WINDOW if endpoint.base and is_loopback(endpoint.base) else HOSTED_WINDOW)
+    return min(most, LOCAL_WINDOW if endpoint.base_url and is_loopback(endpoint.base_url) else HOSTED_WINDOW)
 
 
-def reply_tokens_for(endpoint: Endpoint, settings: Settings, window: int) -> int:
-    wanted = settings.reply_tokens or min(max(window // 4, 1024), LONGEST_REPLY)
-    return min(wanted, window // 2, endpoint.longest_reply or wanted)
+def choose_reply_tokens(endpoint: ModelEndpoint, settings: Settings, window: int) -> int:
+    wanted = settings.reply_tokens or min(max(window // 4, 1024), MAX_REPLY_TOKENS)
+    return min(wanted, window // 2, endpoint.max_reply_tokens or wanted)
 
 
 def was_truncated(sent: int, read: int, window: int) -> bool:

@@ -2,10 +2,10 @@
 
 import re
 
-from selfcorrect.core.redaction import masked
+from selfcorrect.core.redaction import mask_secrets
 from selfcorrect.core.secrets import find_secrets, known_secrets
 from selfcorrect.core.tree import Tree
-from selfcorrect.project.secrets import is_credential_file, is_hidden_from_models
+from selfcorrect.project.credentials import is_credential_file, is_hidden_from_models
 
 _MASK = re.compile(r"\[redacted-\d+\]")
 # A model may copy a mask carelessly.
@@ -13,7 +13,7 @@ _LIKE_A_MASK = re.compile(r"redacted[-_]\d+", re.I)
 _REDACTED = re.compile("redacted", re.I)
 
 
-class Masks:
+class SecretMasks:
     """Gives each secret a numbered mask, such as `[redacted-1]`, and restores the values in what comes back.
 
     A value is restored only if it may stand in source code: the project's code or the goal holds it already, or it
@@ -25,32 +25,32 @@ class Masks:
         self._masks: dict[str, str] = {}
         self._taken: set[str] = set()
 
-    def hide(self, text: str) -> str:
+    def mask(self, text: str) -> str:
         self._taken.update(_MASK.findall(text))  # the user's own text may look like a mask
-        return masked(text, known_secrets(), self._mask)
+        return mask_secrets(text, known_secrets(), self._placeholder_for)
 
-    def restore(self, text: str, earlier: str = "") -> str:
+    def unmask(self, text: str, earlier: str = "") -> str:
         """`earlier` is what `text` replaces, whose own secrets may stay."""
         used = {mask: value for value, mask in self._masks.items() if mask in text}
         values = {mask: value for mask, value in used.items() if value in earlier or self._may_be_written(value)}
         return _MASK.sub(lambda found: values.get(found[0], found[0]), text)
 
-    def hide_files(self, tree: Tree) -> Tree:
+    def mask_files(self, tree: Tree) -> Tree:
         """The tree with the secrets in its committed credential files masked."""
         for path in [path for path in tree if tree.is_text(path) and is_hidden_from_models(path, tree[path].data)]:
-            if (text := self.hide(tree.text(path))) != tree.text(path):
+            if (text := self.mask(tree.text(path))) != tree.text(path):
                 tree = tree.with_text(path, text)
         return tree
 
-    def restore_files(self, edited: Tree, given: Tree, original: Tree) -> Tree:
+    def unmask_files(self, edited: Tree, given: Tree, original: Tree) -> Tree:
         """Undo the masks in `edited`, which was made from `given`, the result of `hide_files(original)`."""
         tree = edited.with_files({path: original[path] for path in given if edited.get(path) == given[path]})
         for path in filter(edited.is_text, edited.changes_from(given)):
-            if (text := self.restore(edited.text(path), original.text(path))) != edited.text(path):
+            if (text := self.unmask(edited.text(path), original.text(path))) != edited.text(path):
                 tree = tree.with_text(path, text)
         return tree
 
-    def _mask(self, value: str) -> str:
+    def _placeholder_for(self, value: str) -> str:
         if value not in self._masks:
             names = (f"[redacted-{number}]" for number in range(1, len(self._taken) + 2))
             self._masks[value] = next(name for name in names if name not in self._taken)
@@ -67,7 +67,7 @@ class Masks:
         )
 
 
-def masked_file(before: Tree, after: Tree, goal: str = "") -> str | None:
+def find_file_with_mask(before: Tree, after: Tree, goal: str = "") -> str | None:
     """The first file into which a change writes a mask, if any."""
     changed = after.changes_from(before)
     return next((path for path in changed if writes_mask(before.text(path), after.text(path), goal)), None)

@@ -1,27 +1,59 @@
-"""The user's folder as a tree."""
+"""The user's folder as a tree.
+
+Which folder is the project.
+"""
 
 import os
 import stat
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
 from pathspec import GitIgnoreSpec
 
+from selfcorrect.config.documents import MAX_DOCUMENT_BYTES
+from selfcorrect.config.field_types import is_glob
 from selfcorrect.core import source
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.setting_types import is_glob
-from selfcorrect.core.text import MAX_DOCUMENT_BYTES
-from selfcorrect.core.tree import Tree, parents
-from selfcorrect.project.repository import listed_files
-from selfcorrect.project.secrets import is_secret, register_files
+from selfcorrect.core.tree import Tree, parent_folders
+from selfcorrect.project.credentials import is_private_file, register_tree_secrets
+from selfcorrect.project.git.repository import list_git_files
 from selfcorrect_sandboxes import File
+
+StrPath = str | os.PathLike[str]
+
+
+def resolve_project_root(folder: Path, *, may_create: bool = False) -> Path:
+    folder = folder.expanduser().resolve()
+    if not folder.is_dir() and (folder.exists() or not may_create):
+        problem = "is a file, not a folder" if folder.exists() else "does not exist"
+        raise UsageError(f"{folder} {problem}. Name the project's folder.")
+    if folder in _non_project_folders():
+        raise UsageError(f"{folder} is not a project. Give the project a folder of its own, and name that (--dir DIR).")
+    return folder
+
+
+def _non_project_folders() -> set[Path]:
+    home = Path.home()
+    folders = {
+        home,
+        *home.parents,
+        *(home / name for name in ("Downloads", "Desktop", "Documents")),
+        platformdirs.user_downloads_path(),
+        platformdirs.user_desktop_path(),
+        platformdirs.user_documents_path(),
+        Path(tempfile.gettempdir()),
+    }
+    return {folder.resolve() for folder in folders}
+
 
 MAX_FILES = 20_000
 MAX_BYTES = 200 * 1024 * 1024
 STATE_FOLDER = ".selfcorrect"
 
-NEVER_READ = frozenset({
+IGNORED_NAMES = frozenset({
     STATE_FOLDER, ".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".tox", ".nox",
     ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store",
 })  # fmt: skip
@@ -30,37 +62,37 @@ _Rules = tuple[tuple[str, GitIgnoreSpec], ...]
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class ProjectSnapshot:
     root: Path
     tree: Tree
-    secrets: tuple[str, ...] = ()
+    private_files: tuple[str, ...] = ()
     """Paths that were left out for holding credentials."""
-    written: tuple[Tree, ...] = ()
+    own_writes: tuple[Tree, ...] = ()
     """What this run wrote before it was resumed. On disk, that counts as its own and not as the user's edits."""
 
-    def reserves(self, path: str) -> bool:
+    def is_reserved(self, path: str) -> bool:
         """Whether a path is closed to authors: it is tool state, or something that was not read stands there."""
-        if {name.lower() for name in NEVER_READ}.intersection(path.lower().split("/")):
+        if {name.lower() for name in IGNORED_NAMES}.intersection(path.lower().split("/")):
             return True
-        if any(path in tree for tree in (self.tree, *self.written)):
+        if any(path in tree for tree in (self.tree, *self.own_writes)):
             return False
-        through = [self.root / folder for folder in parents(path)]
+        through = [self.root / folder for folder in parent_folders(path)]
         return os.path.lexists(self.root / path) or any(step.is_symlink() or step.is_file() for step in through)
 
 
-def read_project(root: Path) -> Snapshot:
+def read_project(root: Path) -> ProjectSnapshot:
     if not root.exists():
-        return Snapshot(root, Tree())
+        return ProjectSnapshot(root, Tree())
     try:
-        listing = _within_limits(root)
+        listing = _list_within_limits(root)
         files = {path: read_file(root / path) for path in listing}
     except OSError as error:
         raise UsageError(
             f"Cannot read {error.filename}: {error.strerror}. Mend that, or list it in .gitignore."
         ) from None
-    secrets = tuple(path for path, file in files.items() if is_secret(path, file.data, tracked=listing[path]))
-    register_files(files)
-    return Snapshot(root, Tree(files).without(secrets), secrets)
+    secrets = tuple(path for path, file in files.items() if is_private_file(path, file.data, tracked=listing[path]))
+    register_tree_secrets(files)
+    return ProjectSnapshot(root, Tree(files).without(secrets), secrets)
 
 
 def read_file(path: Path) -> File:
@@ -69,7 +101,7 @@ def read_file(path: Path) -> File:
     return File(path.read_bytes(), executable=bool(path.stat().st_mode & stat.S_IXUSR))
 
 
-def _within_limits(root: Path) -> dict[str, bool]:
+def _list_within_limits(root: Path) -> dict[str, bool]:
     """Counts before anything is read, so that a huge folder is refused quickly."""
     listing: dict[str, bool] = {}
     size = 0
@@ -87,15 +119,19 @@ def _within_limits(root: Path) -> dict[str, bool]:
 
 
 def _list(root: Path) -> Iterator[tuple[str, bool]]:
-    listed = listed_files(root)
+    listed = list_git_files(root)
     if listed is None:
         yield from ((path, False) for path in _walk(root, "", ()))
         return
-    folders = {folder for path in listed for folder in parents(path)}
-    closed = {folder for folder in folders if is_environment(root / folder) or (root / folder).is_symlink()}
+    folders = {folder for path in listed for folder in parent_folders(path)}
+    closed = {folder for folder in folders if is_virtualenv(root / folder) or (root / folder).is_symlink()}
     for path, tracked in listed.items():
         full = root / path
-        if NEVER_READ.intersection(path.split("/")) or closed.intersection(parents(path)) or not os.path.lexists(full):
+        if (
+            IGNORED_NAMES.intersection(path.split("/"))
+            or closed.intersection(parent_folders(path))
+            or not os.path.lexists(full)
+        ):
             continue
         if full.is_symlink() or not full.is_dir():
             yield path, tracked
@@ -112,11 +148,11 @@ def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
             path = prefix + entry.name + ("/" if is_folder else "")
-            if entry.name in NEVER_READ or _is_ignored(path, rules):
+            if entry.name in IGNORED_NAMES or _is_ignored(path, rules):
                 continue
             if not is_folder:
                 yield path
-            elif not is_environment(Path(entry)):
+            elif not is_virtualenv(Path(entry)):
                 yield from _walk(Path(entry), path, rules)
 
 
@@ -129,5 +165,5 @@ def _is_ignored(path: str, rules: _Rules) -> bool:
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
-def is_environment(folder: Path) -> bool:
+def is_virtualenv(folder: Path) -> bool:
     return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()

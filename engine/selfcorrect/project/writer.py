@@ -1,47 +1,75 @@
-"""Writing a result into the user's folder: all of it or none, and never over their edits."""
+"""Writing a result into the user's folder: all of it or none, and never over their edits.
+
+What writing a result does to a folder, beyond what trees can tell.
+"""
 
 import os
 import secrets
 import shutil
+import stat
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure
-from selfcorrect.core.tree import Tree, parents
-from selfcorrect.project.reader import STATE_FOLDER, Snapshot, read_file
+from selfcorrect.core.tree import Tree, parent_folders
+from selfcorrect.project.reader import STATE_FOLDER, ProjectSnapshot, read_file
 from selfcorrect_sandboxes import File
 
 
-class EditedMeanwhile(Exception):
+@dataclass(frozen=True)
+class WriteFootprint:
+    paths: tuple[str, ...] = ()
+    """Created, changed or deleted. A file that was only withheld from the run is not among them."""
+    folders: tuple[str, ...] = ()
+    """Created."""
+    modes: Mapping[str, int] = field(default_factory=dict)
+    """The permissions that files had. A tree knows only whether they are executable."""
+
+    @classmethod
+    def measure(cls, snapshot: ProjectSnapshot, result: Tree) -> "WriteFootprint":
+        """To be taken before `result` is written."""
+        paths, modes = result.changes_from(snapshot.tree), {}
+        for path in paths:
+            with suppress(OSError):
+                if stat.S_ISREG(mode := (snapshot.root / path).lstat().st_mode):
+                    modes[path] = stat.S_IMODE(mode)
+        needed = {folder for path in paths if path in result for folder in parent_folders(path)}
+        return cls(tuple(paths), tuple(sorted(name for name in needed if not (snapshot.root / name).exists())), modes)
+
+
+class ConcurrentEditError(Exception):
     def __init__(self, paths: list[str]) -> None:
         super().__init__(", ".join(paths))
         self.paths = paths
 
 
-def edited_since(snapshot: Snapshot, paths: Iterable[str]) -> list[str]:
+def find_edited_paths(snapshot: ProjectSnapshot, paths: Iterable[str]) -> list[str]:
     """Those of `paths` that are no longer on disk as they were read."""
 
     def is_edited(path: str) -> bool:
         try:
-            if any((snapshot.root / folder).is_symlink() for folder in parents(path)):
+            if any((snapshot.root / folder).is_symlink() for folder in parent_folders(path)):
                 return True
-            return _on_disk(snapshot.root / path) not in [tree.get(path) for tree in (snapshot.tree, *snapshot.written)]
+            return _on_disk(snapshot.root / path) not in [
+                tree.get(path) for tree in (snapshot.tree, *snapshot.own_writes)
+            ]
         except OSError:
             return True
 
     return [path for path in paths if is_edited(path)]
 
 
-def check_unedited(snapshot: Snapshot, result: Tree) -> set[str]:
+def check_unedited(snapshot: ProjectSnapshot, result: Tree) -> set[str]:
     """The paths that writing `result` touches, unless the user has edited one."""
-    touched = {path for tree in (result, *snapshot.written) for path in tree.changes_from(snapshot.tree)}
-    if edited := edited_since(snapshot, sorted(touched)):
-        raise EditedMeanwhile(edited)
+    touched = {path for tree in (result, *snapshot.own_writes) for path in tree.changes_from(snapshot.tree)}
+    if edited := find_edited_paths(snapshot, sorted(touched)):
+        raise ConcurrentEditError(edited)
     return touched
 
 
-def write_changes(snapshot: Snapshot, result: Tree, modes: Mapping[str, int] | None = None) -> list[str]:
+def write_changes(snapshot: ProjectSnapshot, result: Tree, modes: Mapping[str, int] | None = None) -> list[str]:
     """Everything that can fail for want of space happens before the first file is replaced."""
     touched = check_unedited(snapshot, result)
     try:
@@ -51,11 +79,13 @@ def write_changes(snapshot: Snapshot, result: Tree, modes: Mapping[str, int] | N
             for path in due:
                 if path in result:
                     _make_folders(snapshot.root, path, undo)
-                    staged[path] = _stage(snapshot.root / path, result[path], _spare(snapshot.root, path), undo)
+                    staged[path] = _stage(
+                        snapshot.root / path, result[path], _temporary_path(snapshot.root, path), undo
+                    )
                     if modes and path in modes and not result[path].link:
                         staged[path].chmod(modes[path] & 0o777)
             for path in due:
-                _swap(snapshot.root / path, staged.get(path), _spare(snapshot.root, path), undo, leftovers)
+                _swap(snapshot.root / path, staged.get(path), _temporary_path(snapshot.root, path), undo, leftovers)
             undo.pop_all()
     except OSError as error:
         raise EnvironmentFailure(
@@ -72,13 +102,13 @@ def _on_disk(path: Path) -> File | None:
 
 
 def _make_folders(root: Path, path: str, undo: ExitStack) -> None:
-    for folder in (root / name for name in parents(path)):
+    for folder in (root / name for name in parent_folders(path)):
         if not folder.exists():
             folder.mkdir()
             undo.callback(folder.rmdir)
 
 
-def _spare(root: Path, path: str) -> Path:
+def _temporary_path(root: Path, path: str) -> Path:
     """A free name on the target's file system: in the state folder if possible, where a kill leaves no litter."""
     folder, state = (root / path).parent, root / STATE_FOLDER
     if state.is_dir() and state.stat().st_dev == folder.stat().st_dev:

@@ -7,14 +7,15 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from selfcorrect.config.load import user_redactor
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.core.events import Event, Replied, Step, Streamed, name_of
-from selfcorrect.core.redaction import Redactor, settled_length
+from selfcorrect.core.events import Event, Replied, Step, Streamed, event_name
+from selfcorrect.core.redaction import redactable_length
 from selfcorrect.core.result import Result
 
 
 @contextmanager
-def event_log(path: Path | None) -> Iterator[Callable[[Event | Result], None]]:
+def open_event_log(path: Path | None) -> Iterator[Callable[[Event | Result], None]]:
     if path is None:
         yield lambda event: None
         return
@@ -25,7 +26,7 @@ def event_log(path: Path | None) -> Iterator[Callable[[Event | Result], None]]:
             f"Cannot write the events to {path}: {error.strerror}. Name a file that you can write."
         ) from None
 
-    redactor, held = Redactor.for_user(), ""
+    redactor, held = user_redactor(), ""
 
     def log(event: Event | Result) -> None:
         """The pieces of a reply may split a secret, so they go out as whole lines."""
@@ -33,7 +34,7 @@ def event_log(path: Path | None) -> Iterator[Callable[[Event | Result], None]]:
         match event:
             case Streamed(text):
                 held += text
-                if "\n" in text and (length := settled_length(held)):
+                if "\n" in text and (length := redactable_length(held)):
                     write(Streamed(held[:length]))
                     held = held[length:]
                 return
@@ -45,8 +46,8 @@ def event_log(path: Path | None) -> Iterator[Callable[[Event | Result], None]]:
         write(event)
 
     def write(event: Event | Result) -> None:
-        name, data = ("result", event.to_dict()) if isinstance(event, Result) else (name_of(event), asdict(event))
-        line = json.dumps({"event": name, "time": round(time.time(), 3), **redactor.data(data)})
+        name, data = ("result", event.to_dict()) if isinstance(event, Result) else (event_name(event), asdict(event))
+        line = json.dumps({"event": name, "time": round(time.time(), 3), **redactor.redact_data(data)})
         try:
             stream.write(f"{line}\n".encode())
         except OSError as error:

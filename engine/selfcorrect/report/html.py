@@ -4,9 +4,17 @@ from dataclasses import dataclass
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from selfcorrect.report.authorship import passages
-from selfcorrect.report.story import MODEL_TESTS, USER, Chapter, Checks, Story, call_in_words, decision_in_words
-from selfcorrect.report.terminal import EVIDENCE_IN_WORDS
+from selfcorrect.report.run_report import (
+    AUTHOR_MODEL_TESTS,
+    AUTHOR_USER,
+    CheckSummary,
+    RunReport,
+    StepReport,
+    fold_unchanged_lines,
+    format_decision,
+    format_model_call,
+)
+from selfcorrect.report.terminal import EVIDENCE_DESCRIPTIONS
 
 _FIX_COLOURS = 3
 _DIFF_KINDS = (("+++ ", "file"), ("--- ", "file"), ("+", "added"), ("-", "removed"), ("@@", "hunk"))
@@ -17,13 +25,13 @@ class _Column:
     """Heights are in per cent of the plot."""
 
     anchor: int
-    chapter: Chapter
-    checks: Checks | None
+    chapter: StepReport
+    checks: CheckSummary | None
     height: float
     filled: float
 
 
-def story_html(story: Story) -> str:
+def render_run_html(story: RunReport) -> str:
     environment = Environment(
         loader=PackageLoader("selfcorrect.report", "page"),
         autoescape=True,
@@ -31,35 +39,35 @@ def story_html(story: Story) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"colour": _colour, "diff_kind": _diff_kind, "passages": passages}
-    environment.filters |= {"call_in_words": call_in_words, "decision_in_words": decision_in_words}
+    environment.filters |= {"colour": _colour, "diff_kind": _diff_kind, "passages": fold_unchanged_lines}
+    environment.filters |= {"call_in_words": format_model_call, "decision_in_words": format_decision}
     return environment.get_template("story.html.j2").render(
         story=story,
         run=story.summary,
         columns=_columns(story),
-        evidence=EVIDENCE_IN_WORDS,
-        anchors={chapter.author: index for index, chapter in enumerate(story.chapters) if chapter.author},
+        evidence=EVIDENCE_DESCRIPTIONS,
+        anchors={step.author: index for index, step in enumerate(story.steps) if step.author},
     )
 
 
-def _columns(story: Story) -> list[_Column]:
+def _columns(story: RunReport) -> list[_Column]:
     """An attempt that was never run keeps its place, so that the gap shows."""
-    if not (most := max((checks.total for _, checks in story.measured), default=0)):
+    if not (most := max((checks.total for _, checks in story.steps_with_tests), default=0)):
         return []
     columns = []
-    for index, chapter in enumerate(story.chapters):
-        if checks := chapter.checks if chapter.checks and chapter.checks.total else None:
+    for index, step in enumerate(story.steps):
+        if checks := step.checks if step.checks and step.checks.total else None:
             height, filled = 100 * checks.total / most, 100 * checks.passing / checks.total
-            columns.append(_Column(index, chapter, checks, round(height, 1), round(filled, 1)))
-        elif chapter.attempt:
-            columns.append(_Column(index, chapter, None, 0, 0))
+            columns.append(_Column(index, step, checks, round(height, 1), round(filled, 1)))
+        elif step.attempt:
+            columns.append(_Column(index, step, None, 0, 0))
     return columns
 
 
 def _colour(author: str) -> str:
     if author.startswith("fix "):
         return f"by-fix{int(author.removeprefix('fix ')) % _FIX_COLOURS}"
-    return {USER: "by-user", MODEL_TESTS: "by-tests"}.get(author, "by-draft")
+    return {AUTHOR_USER: "by-user", AUTHOR_MODEL_TESTS: "by-tests"}.get(author, "by-draft")
 
 
 def _diff_kind(line: str) -> str:

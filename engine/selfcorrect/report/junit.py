@@ -8,14 +8,14 @@ from io import BytesIO
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from selfcorrect.core.result import Result
-from selfcorrect.core.text import clip, plain
+from selfcorrect.core.text import strip_control_codes, truncate
 from selfcorrect.core.verdict import Case, Finding
 
 _OWN_GROUP = "selfcorrect"
 _NOT_XML = re.compile("[\ufffe\uffff]")  # all that `plain` leaves and XML forbids
 
 
-def junit_report(result: Result) -> bytes:
+def render_junit(result: Result) -> bytes:
     cases = list(_cases(result))
     if not result.passed and all(case.is_passed or case.is_skipped for case in cases):
         cases.append(_case(_OWN_GROUP, result.status, Error(_text(result.message), result.status)))
@@ -42,7 +42,7 @@ def _cases(result: Result) -> Iterator[TestCase]:
         outcome = _outcome(case, findings.pop(case.id, []), case.id in preexisting)
         yield _case(group or _OWN_GROUP, name + bracket + parameters, outcome)
     for finding in (finding for rest in findings.values() for finding in rest):
-        name = finding.test or finding.place or finding.kind
+        name = finding.test or finding.location or finding.kind
         yield _case(f"{_OWN_GROUP}.findings", name, _problem(Failure, [finding]))
     for violation in verdict.violations:
         name = ": ".join(filter(None, (violation.kind, violation.path)))
@@ -68,7 +68,7 @@ def _outcome(case: Case, findings: Sequence[Finding], preexisting: bool) -> Fail
 
 def _problem(kind: type[Failure] | type[Error], findings: Sequence[Finding]) -> Failure | Error:
     problem = kind(_text(findings[0].headline, 1000), findings[0].kind)
-    parts = (part for found in findings for part in (found.place, found.headline, found.hint, found.detail))
+    parts = (part for found in findings for part in (found.location, found.headline, found.hint, found.detail))
     problem.text = _text("\n".join(filter(None, parts)))
     return problem
 
@@ -81,4 +81,4 @@ def _case(group: str, name: str, outcome: Failure | Error | Skipped | None) -> T
 
 
 def _text(text: str, limit: int = 20_000) -> str:
-    return clip(_NOT_XML.sub("", plain(text)), limit)
+    return truncate(_NOT_XML.sub("", strip_control_codes(text)), limit)

@@ -1,4 +1,7 @@
-"""A run as it happens: finished steps scroll up, and the one at work stays at the bottom with the model's words."""
+"""A run as it happens: finished steps scroll up, and the one at work stays at the bottom with the model's words.
+
+What a run has used of each budget so far.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -12,6 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.text import Text
 
+from selfcorrect.core.budget import format_cost
 from selfcorrect.core.events import (
     Diagnosed,
     Event,
@@ -22,14 +26,56 @@ from selfcorrect.core.events import (
     Proposed,
     Replied,
     Searched,
+    Started,
     Step,
     Streamed,
 )
-from selfcorrect.core.redaction import shown
+from selfcorrect.core.redaction import sanitize
 from selfcorrect.core.text import plural
-from selfcorrect.report.meter import Meter
-from selfcorrect.report.story import SEARCH_TITLE, in_tokens
-from selfcorrect.report.terminal import diff_lines, problem_lines
+from selfcorrect.report.run_report import SEARCH_TITLE, format_tokens
+from selfcorrect.report.terminal import render_diff, render_problems
+
+
+class UsageMeter:
+    def __init__(self) -> None:
+        self._limits: Started | None = None
+        self._started = time.monotonic()
+        self._attempts = self._tokens = 0
+        self._costs: list[float | None] = []
+
+    @property
+    def shows_full_diffs(self) -> bool:
+        """A person who is to judge a change must see the whole of it."""
+        return self._limits is not None and self._limits.autonomy != "auto"
+
+    def update(self, event: Event) -> None:
+        match event:
+            case Started():  # each goal of an `operate` is a run, with attempts of its own
+                self._limits, self._started, self._attempts = event, time.monotonic(), 0
+            case Proposed(attempt, move) if attempt and move != "search":
+                self._attempts += 1
+            case Replied():
+                self._tokens += event.prompt_tokens + event.reply_tokens
+                self._costs.append(event.cost)
+
+    def __str__(self) -> str:
+        if not (limits := self._limits):
+            return ""
+        parts = [
+            f"{self._attempts} of {limits.max_attempts} attempts",
+            f"{time.monotonic() - self._started:.0f}{_format_limit(limits.max_time)} s",
+        ]
+        if self._tokens or limits.token_budget:
+            parts.append(f"{self._tokens:,}{_format_limit(limits.token_budget)} tokens")
+        if self._costs:
+            cost = None if None in self._costs else sum(filter(None, self._costs))
+            parts.append(format_cost(cost) + (f" of {format_cost(limits.max_cost)}" if limits.max_cost else ""))
+        return f"used so far: {', '.join(parts)}"
+
+
+def _format_limit(limit: float | None) -> str:
+    return f" of {limit:,.0f}" if limit else ""
+
 
 _TAIL_LINES = 8
 _SECONDS_BETWEEN_LOG_LINES = 15
@@ -40,12 +86,12 @@ class ProgressView:
         self._console = console
         self._step = self._stream = self._standing = ""
         self._characters = 0
-        self._meter = Meter()
+        self._meter = UsageMeter()
         self._bytes: Progress | None = None
         self._started = self._logged = time.monotonic()
         self._spinner = Spinner("line" if console.options.ascii_only else "dots")
         self._live = Live(
-            console=console, get_renderable=self._now, transient=True, refresh_per_second=8, redirect_stdout=False
+            console=console, get_renderable=self._render, transient=True, refresh_per_second=8, redirect_stdout=False
         )
 
     def __enter__(self) -> "ProgressView":
@@ -66,7 +112,7 @@ class ProgressView:
         self.__enter__()
 
     def __call__(self, event: Event) -> None:
-        self._meter.take(event)
+        self._meter.update(event)
         match event:
             case Step(text):
                 self._begin(text)
@@ -84,43 +130,45 @@ class ProgressView:
     def _lines(self, event: Event) -> Iterable[Text]:
         match event:
             case Notice(text, warning):
-                yield Text(shown(f"Warning: {text}" if warning else text), "yellow" if warning else "dim")
+                yield Text(sanitize(f"Warning: {text}" if warning else text), "yellow" if warning else "dim")
             case Replied(reply_tokens=tokens, seconds=seconds, recalled=recalled):
-                effort = "recalled" if recalled else f"{in_tokens(tokens)}{seconds:.0f} s"
+                effort = "recalled" if recalled else f"{format_tokens(tokens)}{seconds:.0f} s"
                 yield Text(
                     f"{self._step} ({effort})" if self._console.is_interactive else f"  {effort}; {self._meter}", "dim"
                 )
             case Planned(files):
-                yield Text.assemble(("Plan: ", "bold"), shown(", ".join(files)))
+                yield Text.assemble(("Plan: ", "bold"), sanitize(", ".join(files)))
             case Diagnosed(cause, targets):
-                yield Text.assemble(("Analysis: ", "bold magenta"), shown(cause) or "the model gave none.")
-                yield Text(shown(f"  At fault: {', '.join(targets)}"), "magenta")
+                yield Text.assemble(("Analysis: ", "bold magenta"), sanitize(cause) or "the model gave none.")
+                yield Text(sanitize(f"  At fault: {', '.join(targets)}"), "magenta")
             case Searched():
                 yield Text(str(event), "dim")
             case Proposed(attempt, move, diff, refusal):
                 title = f"Attempt {attempt}: {move}" if attempt else "Tests, written by the model"
                 yield Text(SEARCH_TITLE if move == "search" else title, "bold")
                 yield from (
-                    diff_lines(diff, whole=self._meter.shows_all)
+                    render_diff(diff, whole=self._meter.shows_full_diffs)
                     if diff or refusal
                     else [Text("  It changes nothing.", "yellow")]
                 )
-                yield from [Text(shown(f"  Refused: {refusal.splitlines()[0]}"), "yellow")] if refusal else []
+                yield from [Text(sanitize(f"  Refused: {refusal.splitlines()[0]}"), "yellow")] if refusal else []
             case Judged():
                 yield from self._judged(event)
 
     def _judged(self, event: Judged) -> Iterable[Text]:
         verdict = event.verdict
         if event.best and verdict.cases:
-            self._standing = f"{verdict.counts.passed} of {len(verdict.green) + verdict.unmet} passing"
+            self._standing = f"{verdict.counts.passed} of {len(verdict.passing_ids) + verdict.unmet} passing"
         if verdict.cases or verdict.failure != "no-tests":
             label = "Checks: " if event.attempt else "Before: "
             aside = "" if event.best else " Set aside: an earlier state was better."
-            yield Text.assemble((label, "bold"), (shown(verdict.summary), "green" if verdict.passed else "red"), aside)
-            yield from problem_lines(verdict.findings, verdict.violations if verdict.cases else (), most=3)
+            yield Text.assemble(
+                (label, "bold"), (sanitize(verdict.summary), "green" if verdict.passed else "red"), aside
+            )
+            yield from render_problems(verdict.findings, verdict.violations if verdict.cases else (), most=3)
 
     def _begin(self, step: str) -> None:
-        self._step, self._stream, self._characters, self._bytes = shown(step), "", 0, None
+        self._step, self._stream, self._characters, self._bytes = sanitize(step), "", 0, None
         self._started = self._logged = time.monotonic()
         if not self._console.is_interactive:
             self._print([Text(f"{self._step} ...", "dim")])
@@ -129,18 +177,18 @@ class ProgressView:
         """A log has no live line, and must still show that something is happening."""
         if not self._console.is_interactive and time.monotonic() - self._logged > _SECONDS_BETWEEN_LOG_LINES:
             self._logged = time.monotonic()
-            self._print([Text(f"  {self._tally()}", "dim")])
+            self._print([Text(f"  {self._status_text()}", "dim")])
 
-    def _tally(self) -> str:
+    def _status_text(self) -> str:
         sizes = (self._bytes.done, self._bytes.total) if self._bytes else ()
         done = " of ".join(decimal(size) for size in sizes if size is not None)
         said = plural(self._characters, "character") if self._characters else None
         return ", ".join(filter(None, (done, said, f"{time.monotonic() - self._started:.0f} s", self._standing)))
 
-    def _now(self) -> RenderableType:
-        self._spinner.update(text=Text.assemble(self._step, (f"  {self._tally()}", "dim")))
+    def _render(self) -> RenderableType:
+        self._spinner.update(text=Text.assemble(self._step, (f"  {self._status_text()}", "dim")))
         bar = [ProgressBar(self._bytes.total, self._bytes.done, width=40)] if self._bytes else []
-        tail = shown(self._stream).splitlines()[-_TAIL_LINES:]
+        tail = sanitize(self._stream).splitlines()[-_TAIL_LINES:]
         return Group(
             self._spinner,
             Text(f"  {self._meter}", "dim"),

@@ -1,62 +1,76 @@
-"""Verdicts, diffs and the closing summary on a terminal. Text from users and programs is never read as markup."""
+"""Runs and their stories on a terminal.
+
+Verdicts, diffs and the closing summary on a terminal. Text from users and programs is never read as markup.
+"""
 
 from collections.abc import Iterator, Sequence
 
+from rich.table import Table
 from rich.text import Text
 
 from selfcorrect.core.budget import format_cost
-from selfcorrect.core.redaction import redact, shown
+from selfcorrect.core.redaction import redact, sanitize
 from selfcorrect.core.result import Result
-from selfcorrect.core.text import clip, escape_invisible, plural
+from selfcorrect.core.text import escape_invisible, plural, truncate
 from selfcorrect.core.verdict import Evidence, Finding, Violation
+from selfcorrect.report.run_report import (
+    AUTHOR_USER,
+    AttributedFile,
+    RunReport,
+    RunSummary,
+    StepReport,
+    fold_unchanged_lines,
+    format_decision,
+    format_model_call,
+)
 
-EVIDENCE_IN_WORDS: dict[Evidence, str] = {
+EVIDENCE_DESCRIPTIONS: dict[Evidence, str] = {
     "user-tests": "your own checks",
     "prompt-examples": "the examples in the prompt",
     "model-tests": "tests that the model wrote, which may be wrong: read them",
     "ran-only": "a clean run only; nothing checked what the code does",
 }
 _DIFF_STYLES = (("+++", "bold"), ("---", "bold"), ("+", "green"), ("-", "red"), ("@@", "cyan"))
-_LONGEST_DIFF = 80
-_MOST_LISTED = 10
+_MAX_DIFF_LINES = 80
+_MAX_LISTED = 10
 
 
 def status_colour(status: str) -> str:
     return {"passed": "green", "unverified": "yellow", "running": "cyan"}.get(status, "red")
 
 
-def diff_lines(diff: str, *, whole: bool = False) -> Iterator[Text]:
+def render_diff(diff: str, *, whole: bool = False) -> Iterator[Text]:
     lines = redact(escape_invisible(diff)).splitlines()  # even a colour code is part of the change
-    kept = lines if whole else [clip(line, 300) for line in lines[:_LONGEST_DIFF]]
+    kept = lines if whole else [truncate(line, 300) for line in lines[:_MAX_DIFF_LINES]]
     for line in kept:
         yield Text(f"  {line}", next((style for start, style in _DIFF_STYLES if line.startswith(start)), "dim"))
     if hidden := len(lines) - len(kept):
         yield Text(f"  ... and {plural(hidden, 'more line')}", "dim")
 
 
-def problem_lines(findings: Sequence[Finding], violations: Sequence[Violation], most: int) -> Iterator[Text]:
+def render_problems(findings: Sequence[Finding], violations: Sequence[Violation], most: int) -> Iterator[Text]:
     findings = [finding for finding in findings if finding.kind != "no-tests"]
     for finding in findings[:most]:
-        where = " at ".join(dict.fromkeys(filter(None, (finding.test, finding.place))))
-        headline = " ".join(shown(finding.headline).split())
-        yield Text.assemble("  ", (f"{shown(where)}: " if where else "", "bold"), clip(headline, 300))
+        where = " at ".join(dict.fromkeys(filter(None, (finding.test, finding.location))))
+        headline = " ".join(sanitize(finding.headline).split())
+        yield Text.assemble("  ", (f"{sanitize(where)}: " if where else "", "bold"), truncate(headline, 300))
         if finding.hint:
-            yield Text(f"    {shown(finding.hint)}", "dim")
+            yield Text(f"    {sanitize(finding.hint)}", "dim")
     for violation in violations[:most]:
-        yield Text.assemble("  ", ("Refused: ", "bold red"), shown(violation.reason))
+        yield Text.assemble("  ", ("Refused: ", "bold red"), sanitize(violation.reason))
     if hidden := max(0, len(findings) - most) + max(0, len(violations) - most):
         yield Text(f"  ... and {hidden} more", "dim")
 
 
-def summary_lines(result: Result) -> Iterator[Text]:
-    yield Text.assemble((f"{result.status.upper()} ", f"bold {status_colour(result.status)}"), shown(result.message))
-    yield from problem_lines(result.findings, result.violations, most=10)
+def render_result(result: Result) -> Iterator[Text]:
+    yield Text.assemble((f"{result.status.upper()} ", f"bold {status_colour(result.status)}"), sanitize(result.message))
+    yield from render_problems(result.findings, result.violations, most=10)
     written = ", ".join(result.changed) or ("nothing" if result.run else "")
     caveat = "unverified: review it" if result.status == "unverified" else "the best attempt, which does not pass"
     apply = " ".join(filter(None, ("selfcorrect apply", result.run)))
     facts = {
         "Evidence" if result.passed else "Checked by": result.evidence
-        and f"{result.evidence} ({EVIDENCE_IN_WORDS[result.evidence]})",
+        and f"{result.evidence} ({EVIDENCE_DESCRIPTIONS[result.evidence]})",
         "Sandbox": result.sandbox,
         "Model": result.model,
         "Fixed by": result.fixed_by == "search" and "search (a small edit, tried against the checks)",
@@ -73,7 +87,7 @@ def summary_lines(result: Result) -> Iterator[Text]:
     }
     for label, value in facts.items():
         if value:
-            yield Text.assemble((f"{label:<12}", "dim"), shown(str(value)))
+            yield Text.assemble((f"{label:<12}", "dim"), sanitize(str(value)))
     yield from _merge_lines(result)
 
 
@@ -85,6 +99,101 @@ def _merge_lines(result: Result) -> Iterator[Text]:
         "Note": result.notes,
     }
     for label, values in facts.items():
-        more = [f"... and {len(values) - _MOST_LISTED:,} more"] if len(values) > _MOST_LISTED else []
-        for value in (*values[:_MOST_LISTED], *more):
-            yield Text.assemble((f"{label:<12}", "dim"), " ".join(shown(value).split()))
+        more = [f"... and {len(values) - _MAX_LISTED:,} more"] if len(values) > _MAX_LISTED else []
+        for value in (*values[:_MAX_LISTED], *more):
+            yield Text.assemble((f"{label:<12}", "dim"), " ".join(sanitize(value).split()))
+
+
+_BAR = 24
+_EXCERPT = 6
+
+
+def render_runs_table(runs: Sequence[RunSummary]) -> Table:
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column("Run", no_wrap=True)
+    table.add_column("Outcome", no_wrap=True)
+    table.add_column("Attempts", justify="right", no_wrap=True)
+    table.add_column("Files", justify="right", no_wrap=True)
+    table.add_column("Task", overflow="fold")
+    for run in runs:
+        task = f"{run.command}: {run.title}" + (f" (on {run.branch})" if run.branch else "")
+        table.add_row(
+            Text(run.run), Text(run.state, _colour(run)), str(run.attempts), str(len(run.changed)), Text(task)
+        )
+    return table
+
+
+def render_run_report(story: RunReport, *, full: bool) -> Iterator[Text]:
+    summary = story.summary
+    yield Text(summary.title, "bold")
+    yield Text.assemble((f"{summary.state.upper()} ", f"bold {_colour(summary)}"), summary.message)
+    for label, value in (*summary.facts.items(), *(("Note", note) for note in summary.notes)):
+        yield Text.assemble((f"{label:<12}", "dim"), value)
+    if story.steps_with_tests:
+        yield from _heading("Tests passing")
+        yield from (Text(f"  {row}") for row in render_pass_chart(story))
+    for step in story.steps:
+        yield from _heading(step.title, step.disposition, step.usage)
+        yield from _step_lines(step, full)
+    for file in story.files:
+        yield from _heading(f"Who wrote {file.path}", file.remark)
+        yield from (
+            Text(f"  {row}", "" if is_new else "dim") for is_new, row in render_attributed_lines(file, full=full)
+        )
+
+
+def render_pass_chart(story: RunReport) -> Iterator[str]:
+    """In ASCII, which every code page has."""
+    for step, checks in story.steps_with_tests:
+        bar = "#" * (_BAR * checks.passing // checks.total)
+        yield f"{step.label:<10} {bar:.<{_BAR}} {checks.passing} of {checks.total}  {step.disposition}".rstrip()
+
+
+def render_attributed_lines(file: AttributedFile, *, full: bool) -> Iterator[tuple[bool, str]]:
+    """Each row, and whether the run wrote it."""
+    width = max((len(line.author) for line in file.lines), default=0)
+    for is_folded, lines in fold_unchanged_lines(file.lines):
+        if is_folded and not full:
+            yield False, f"{AUTHOR_USER:<{width}}  ... {plural(len(lines), 'line')}"
+        else:
+            yield from (
+                (line.author != AUTHOR_USER, f"{line.author:<{width}} {line.number:>4} | {line.text}") for line in lines
+            )
+
+
+def _heading(title: str, *remarks: str) -> Iterator[Text]:
+    yield Text()
+    yield Text.assemble((title, "bold"), *((f"  {remark}", "dim") for remark in remarks if remark))
+
+
+def _step_lines(step: StepReport, full: bool) -> Iterator[Text]:
+    yield from (Text(f"  {notice}", "dim") for notice in step.notices)
+    for call in step.calls:
+        yield Text(f"  {format_model_call(call)}", "cyan")
+        yield from _quoted("prompt", call.prompt, full)
+        yield from _quoted("reply", call.reply, full)
+    if step.diagnosis:
+        yield Text.assemble(("  Diagnosis: ", "bold magenta"), step.diagnosis)
+    if step.targets:
+        yield Text(f"  At fault: {', '.join(step.targets)}", "magenta")
+    yield from render_diff(step.diff, whole=full)
+    if step.refusal:
+        yield Text(f"  Refused: {step.refusal.splitlines()[0]}", "yellow")
+    elif step.attempt and not step.diff:
+        yield Text("  It changes nothing.", "yellow")
+    if checks := step.checks:
+        yield Text.assemble(("  Checks: ", "bold"), (checks.summary, "green" if checks.passed else "red"))
+        yield from render_problems(checks.findings, checks.violations, most=20 if full else 5)
+    yield from (Text(f"  {format_decision(decision)}", "bold cyan") for decision in step.decisions)
+
+
+def _quoted(label: str, text: str, full: bool) -> Iterator[Text]:
+    lines = text.strip("\n").split("\n")
+    if not full and len(lines) > _EXCERPT:
+        lines[_EXCERPT - 1 :] = [f"... and {len(lines) - _EXCERPT + 1:,} more lines (--full)"]
+    for number, line in enumerate(lines):
+        yield Text(f"    {'' if number else label:<6} | {line}", "dim")
+
+
+def _colour(run: RunSummary) -> str:
+    return "dim" if run.undone else status_colour(run.outcome)

@@ -1,9 +1,35 @@
-"""The SQLite file and its versioned schema."""
+"""The SQLite file and its versioned schema.
 
+Where a project's store is.
+"""
+
+import os
 import sqlite3
 from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
+from selfcorrect.project.reader import STATE_FOLDER
+
+
+def get_state_folder(root: Path) -> Path:
+    """A link in a store that came with the project would have us write to any file of the user's."""
+    folder = root / STATE_FOLDER
+    if link := _find_symlink(folder):
+        raise UsageError(f"{link} is a link. Remove it: {STATE_FOLDER} holds only the history of runs.")
+    return folder
+
+
+def _find_symlink(folder: Path) -> Path | None:
+    if folder.is_symlink():
+        return folder
+    for top, folders, names in os.walk(folder):
+        paths = (Path(top, name) for name in (*folders, *names) if not name.endswith(".tmp"))  # those are staged
+        if link := next(filter(Path.is_symlink, paths), None):
+            return link
+        if Path(top).name == "objects":
+            folders.clear()  # there are many, and each is put in place by renaming
+    return None
+
 
 # Entry N takes a file from format N to N + 1. Released entries never change.
 _MIGRATIONS = (
@@ -52,7 +78,7 @@ _MIGRATIONS = (
 )
 
 
-def connect(path: Path) -> sqlite3.Connection:
+def connect_database(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=30)
     try:
         version = database.execute("PRAGMA user_version").fetchone()[0]
@@ -68,7 +94,7 @@ def connect(path: Path) -> sqlite3.Connection:
     return database
 
 
-def unusable(folder: Path, error: Exception) -> EnvironmentFailure:
+def store_error(folder: Path, error: Exception) -> EnvironmentFailure:
     return EnvironmentFailure(
         f"Cannot use {folder}: {error}. Check the disk and the permissions, or move that folder away to start afresh."
     )

@@ -13,7 +13,7 @@ class _UnknownSecret(Exception):
     pass
 
 
-class StoredJournal:
+class SqliteJournal:
     """Secrets are stored as salted hashes. On recall they are looked for among the known ones, and in `sources`."""
 
     def __init__(
@@ -23,8 +23,8 @@ class StoredJournal:
         rows = database.execute("SELECT id, question, answer FROM journal WHERE run = ? ORDER BY id", (run,))
         self._ahead = deque(rows.fetchall())
 
-    def recall(self, question: str) -> dict[str, Any] | None:
-        if not self._ahead or self._ahead[0][1] != self._redactor.text(question):
+    def lookup(self, question: str) -> dict[str, Any] | None:
+        if not self._ahead or self._ahead[0][1] != self._redactor.redact_text(question):
             return None
         try:
             answer = map_strings(dict(json.loads(self._ahead[0][2])), self._unsealed)
@@ -33,20 +33,20 @@ class StoredJournal:
         self._ahead.popleft()
         return answer
 
-    def note(self, question: str, answer: dict[str, Any]) -> None:
+    def record(self, question: str, answer: dict[str, Any]) -> None:
         if self._ahead:  # the run has taken another turn than last time, so the rest answers nothing
             self._database.execute("DELETE FROM journal WHERE run = ? AND id >= ?", (self._run, self._ahead[0][0]))
             self._ahead.clear()
-        answer = {key: self._guarded(key, value) for key, value in answer.items()}
+        answer = {key: self._protect_secrets(key, value) for key, value in answer.items()}
         self._database.execute(
             "INSERT INTO journal (run, question, answer) VALUES (?, ?, ?)",
-            (self._run, self._redactor.text(question), json.dumps(answer)),
+            (self._run, self._redactor.redact_text(question), json.dumps(answer)),
         )
 
-    def _guarded(self, key: str, value: Any) -> Any:
+    def _protect_secrets(self, key: str, value: Any) -> Any:
         """A prompt is only ever shown again. All else steers the run, and must come back exactly."""
         if key == "prompt":
-            return self._redactor.data(value)
+            return self._redactor.redact_data(value)
         return map_strings(value, lambda text: self._redactor.seal(text, self._run))
 
     def _unsealed(self, text: str) -> str:

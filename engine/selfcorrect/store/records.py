@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from selfcorrect.core.events import Event, Proposed
 from selfcorrect.core.tree import Tree
-from selfcorrect.project.footprint import Footprint
+from selfcorrect.project.writer import WriteFootprint
 
 
 @dataclass(frozen=True)
@@ -20,32 +20,34 @@ class Delivery:
     """What a run wrote, or set out to write."""
 
     tree: str
-    footprint: Footprint
+    footprint: WriteFootprint
     branch: str | None
     """None for the working tree."""
     tip: str | None
 
-    def over(self, base: Tree, delivered: Tree) -> Tree:
+    def apply_to(self, base: Tree, delivered: Tree) -> Tree:
         """The project with this delivery, which itself lacks the files that were withheld from the run."""
         paths = self.footprint.paths
         return base.without(paths).with_files({path: delivered[path] for path in paths if path in delivered})
 
 
-def deliveries_of(database: sqlite3.Connection, run: str) -> list[Delivery]:
+def read_deliveries(database: sqlite3.Connection, run: str) -> list[Delivery]:
     rows = database.execute("SELECT tree, footprint, branch, tip FROM deliveries WHERE run = ? ORDER BY id", (run,))
-    return [Delivery(tree, _reader(Footprint).validate_python(json.loads(text)), *rest) for tree, text, *rest in rows]
+    return [
+        Delivery(tree, _reader(WriteFootprint).validate_python(json.loads(text)), *rest) for tree, text, *rest in rows
+    ]
 
 
-def events_of(database: sqlite3.Connection, run: str) -> Iterator[Event]:
+def read_events(database: sqlite3.Connection, run: str) -> Iterator[Event]:
     kinds = {kind.__name__.lower(): kind for kind in get_args(Event)}
     for name, data in database.execute("SELECT type, data FROM events WHERE run = ? ORDER BY id", (run,)).fetchall():
         if name in kinds:
             yield _reader(kinds[name]).validate_python(json.loads(data))
 
 
-def lineage(database: sqlite3.Connection, run: str, attempt: int) -> list[Proposed]:
+def read_lineage(database: sqlite3.Connection, run: str, attempt: int) -> list[Proposed]:
     """`attempt` and the attempts that it builds on, the earliest first."""
-    proposals = [event for event in events_of(database, run) if isinstance(event, Proposed) and event.attempt]
+    proposals = [event for event in read_events(database, run) if isinstance(event, Proposed) and event.attempt]
     line = []
     for proposal in reversed(proposals):
         if proposal.attempt == attempt:
@@ -54,11 +56,11 @@ def lineage(database: sqlite3.Connection, run: str, attempt: int) -> list[Propos
     return line[::-1]
 
 
-def this_process() -> str:
+def current_process_id() -> str:
     return _identity(psutil.Process())
 
 
-def is_alive(process: str) -> bool:
+def is_process_alive(process: str) -> bool:
     """Trying the lock would tell too, but could turn away a run that is just starting."""
     try:
         found = psutil.Process(int(process.partition(" ")[0]))

@@ -13,33 +13,32 @@ from typing import Any
 
 import filelock
 
+from selfcorrect.config.load import user_redactor
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence
-from selfcorrect.project.branches import Repository
-from selfcorrect.store.database import connect, unusable
-from selfcorrect.store.folder import state_folder
-from selfcorrect.store.orders import Orders, seal, unseal
-from selfcorrect.store.records import deliveries_of, this_process
-from selfcorrect.store.run import Run, digest_of
-from selfcorrect.store.snapshots import Snapshots
+from selfcorrect.project.git.repository import UserRepository
+from selfcorrect.store.database import connect_database, get_state_folder, store_error
+from selfcorrect.store.recorder import RunRecorder, file_digest
+from selfcorrect.store.records import current_process_id, read_deliveries
+from selfcorrect.store.request import RunRequest, dump_signed_request, load_signed_request
+from selfcorrect.store.snapshots import SnapshotRepository
 
-RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
+RUN_ID_PATTERN = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 """Files are named after it, and a project may arrive with a store of somebody's making."""
 
 
 @dataclass(frozen=True)
 class EarlierRun:
     goal: str
-    witnesses: Mapping[str, Evidence]
+    fail_to_pass: Mapping[str, Evidence]
     """The checks that failed before its work, and so show that work done."""
 
 
 @dataclass(frozen=True)
 class StoredRun:
     id: str
-    orders: Orders
+    request: RunRequest
     started: float
     finished: float | None
     result: Mapping[str, Any] | None
@@ -47,7 +46,7 @@ class StoredRun:
     base: str
     deliveries: tuple[str, ...]
     """The commits of what it wrote or set out to write, the latest last. A resumed run may write again."""
-    tips: tuple[str, ...]
+    branch_tips: tuple[str, ...]
     """The same for --branch, as commits of the user's repository."""
     process: str
     undone: bool
@@ -55,16 +54,16 @@ class StoredRun:
     @property
     def has_passed(self) -> bool:
         """Somebody else's store is not taken at its word."""
-        return self.orders.is_own and self.result is not None and self.result["status"] == "passed"
+        return self.request.is_own and self.result is not None and self.result["status"] == "passed"
 
 
-class Store:
+class RunStore:
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder = folder
         self.database = database
-        self.snapshots = Snapshots(folder / "attempts.git")
+        self.snapshots = SnapshotRepository(folder / "attempts.git")
 
-    def begin(self, orders: Orders, base: Tree, head: str | None = None) -> Run:
+    def start_run(self, orders: RunRequest, base: Tree, head: str | None = None) -> RunRecorder:
         """`head` is the commit that its branch would start from: by default, the one that is checked out."""
         run = self._run(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", orders)
         self.database.execute(
@@ -74,28 +73,28 @@ class Store:
                 run.id,
                 orders.goal,
                 orders.prompt_file,
-                *seal(orders),
+                *dump_signed_request(orders),
                 time.time(),
-                run.commit(base, "The project as found"),
-                head or Repository(self.folder.parent).commit_of("HEAD"),
-                this_process(),
+                run.save_tree(base, "The project as found"),
+                head or UserRepository(self.folder.parent).resolve_commit("HEAD"),
+                current_process_id(),
             ),
         )
         return run
 
-    def reopen(self, stored: StoredRun, orders: Orders) -> Run:
+    def resume_run(self, stored: StoredRun, orders: RunRequest) -> RunRecorder:
         """The run starts over from its journal, and so tells its story again."""
         self.database.execute(
             "UPDATE runs SET orders = ?, signature = ?, process = ?, finished = NULL, status = NULL, result = NULL "
             "WHERE id = ?",
-            (*seal(orders), this_process(), stored.id),
+            (*dump_signed_request(orders), current_process_id(), stored.id),
         )
         self.database.execute("DELETE FROM events WHERE run = ?", (stored.id,))
         return self._run(stored.id, orders)
 
-    def open_run(self, stored: StoredRun) -> Run:
+    def open_run(self, stored: StoredRun) -> RunRecorder:
         """Open a finished run, to record a further write."""
-        return self._run(stored.id, stored.orders)
+        return self._run(stored.id, stored.request)
 
     def mark_undone(self, run: str, removed: Iterable[str]) -> None:
         """Its checks no longer stand for any work, and a file that takes a removed one's name is the user's."""
@@ -105,14 +104,14 @@ class Store:
             self.database.execute("DELETE FROM model_tests WHERE run = ?", (run,))
             self.database.executemany("DELETE FROM model_tests WHERE path = ?", ((path,) for path in removed))
 
-    def ids(self) -> list[str]:
+    def list_ids(self) -> list[str]:
         """The latest first."""
         rows = self.database.execute("SELECT id FROM runs ORDER BY rowid DESC")
-        return [row[0] for row in rows if RUN_ID.fullmatch(row[0])]
+        return [row[0] for row in rows if RUN_ID_PATTERN.fullmatch(row[0])]
 
     def find(self, name: str | None) -> StoredRun:
         """By its id, or by a part that only one id has. None is the latest."""
-        ids = self.ids()
+        ids = self.list_ids()
         matches = ids[:1] if name is None else [name] if name in ids else [each for each in ids if name in each]
         if len(matches) != 1:
             problem = f"{len(matches) or 'No'} runs match `{name}`" if ids else "There is no run yet"
@@ -120,10 +119,10 @@ class Store:
         orders, signature, started, finished, result, base, process, undone = self.database.execute(
             "SELECT orders, signature, started, finished, result, base, process, undone FROM runs WHERE id = ?", matches
         ).fetchone()
-        deliveries = deliveries_of(self.database, matches[0])
+        deliveries = read_deliveries(self.database, matches[0])
         return StoredRun(
             matches[0],
-            unseal(orders, signature),
+            load_signed_request(orders, signature),
             started,
             finished,
             json.loads(result or "null"),
@@ -137,18 +136,20 @@ class Store:
     def has_lost_branch(self, run: StoredRun) -> bool:
         """Whether the run committed its result to a branch that has since been deleted, or reset to other commits."""
         branch = run.result and run.result["branch"]
-        return bool(branch and not (run.tips and Repository(self.folder.parent).holds(branch, run.tips[-1])))
+        return bool(
+            branch and not (run.branch_tips and UserRepository(self.folder.parent).holds(branch, run.branch_tips[-1]))
+        )
 
-    def series_of(self, run: StoredRun) -> list[StoredRun]:
+    def list_series(self, run: StoredRun) -> list[StoredRun]:
         """The runs that one command made, in order: one for each goal of an `operate`, and else only `run`."""
-        if not run.orders.series:
+        if not run.request.series:
             return [run]
         rows = self.database.execute(
-            "SELECT id FROM runs WHERE json_extract(orders, '$.series.id') = ? ORDER BY rowid", (run.orders.series.id,)
+            "SELECT id FROM runs WHERE json_extract(orders, '$.series.id') = ? ORDER BY rowid", (run.request.series.id,)
         )
         return [self.find(row[0]) for row in rows.fetchall()]
 
-    def earlier_run(self, run: Run, orders: Orders) -> EarlierRun | None:
+    def find_earlier_run(self, run: RunRecorder, orders: RunRequest) -> EarlierRun | None:
         """The last run before `run` that wrote something for these words, or for an older text of this prompt file."""
         row = self.database.execute(
             "SELECT goal, witnesses FROM runs WHERE witnesses IS NOT NULL AND (goal = ? OR prompt_file = ?) "
@@ -157,14 +158,14 @@ class Store:
         ).fetchone()
         return EarlierRun(row[0], json.loads(row[1])) if row else None
 
-    def _run(self, id: str, orders: Orders) -> Run:
-        return Run(id, self.folder, self.database, self.snapshots, Redactor.for_user(orders.flags.get("api_key")))
+    def _run(self, id: str, orders: RunRequest) -> RunRecorder:
+        return RunRecorder(id, self.folder, self.database, self.snapshots, user_redactor(orders.flags.get("api_key")))
 
 
 @contextmanager
-def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterator[Store]:
+def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterator[RunStore]:
     """Whoever writes holds the lock: two runs that both write to a folder would judge stale trees."""
-    folder = state_folder(root)
+    folder = get_state_folder(root)
     if not create and not (folder / "runs.db").exists():
         raise UsageError(
             f"There is no run yet in {root}. Start one with `develop` or `fix`, or name its project with --dir."
@@ -176,25 +177,25 @@ def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterato
                 ignore.write_bytes(b"*\n")
             if lock:
                 stack.enter_context(filelock.FileLock(folder / "lock", timeout=0))
-            store = Store(folder, stack.enter_context(closing(connect(folder / "runs.db"))))
+            store = RunStore(folder, stack.enter_context(closing(connect_database(folder / "runs.db"))))
         except filelock.Timeout:
             raise UsageError(f"Another run is at work in {root}. Wait for it to end, or stop it.") from None
         except (OSError, sqlite3.Error) as error:
-            raise unusable(folder, error) from None
+            raise store_error(folder, error) from None
         try:
             yield store
         except sqlite3.Error as error:
-            raise unusable(folder, error) from None
+            raise store_error(folder, error) from None
 
 
-def model_tests_in(root: Path, tree: Tree) -> dict[str, bool]:
+def find_model_tests(root: Path, tree: Tree) -> dict[str, bool]:
     """Test files that a model wrote in earlier runs, and whether each is still as it was written."""
-    path = state_folder(root) / "runs.db"
+    path = get_state_folder(root) / "runs.db"
     if not path.exists():
         return {}
     try:
-        with closing(connect(path)) as database:
+        with closing(connect_database(path)) as database:
             rows = dict(database.execute("SELECT path, sha256 FROM model_tests ORDER BY rowid").fetchall())
     except sqlite3.Error as error:
-        raise unusable(path.parent, error) from None
-    return {name: digest_of(tree, name) == digest for name, digest in rows.items() if name in tree}
+        raise store_error(path.parent, error) from None
+    return {name: file_digest(tree, name) == digest for name, digest in rows.items() if name in tree}

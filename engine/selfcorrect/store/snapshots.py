@@ -17,7 +17,7 @@ from gitdb.exc import ODBError
 
 from selfcorrect.core import source
 from selfcorrect.core.tree import Tree
-from selfcorrect.store.database import unusable
+from selfcorrect.store.database import store_error
 from selfcorrect_sandboxes import File
 
 _FOLDER_MODE = b"40000"
@@ -25,7 +25,7 @@ _LINK = re.compile(rb"^(tree|parent) (\w{40})$", re.M)
 _ENTRY = re.compile(rb"(\d+) ([^\0/]+)\0(.{20})", re.S)
 
 
-class Snapshots:
+class SnapshotRepository:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         for name in ("objects", "refs/heads"):
@@ -52,7 +52,7 @@ class Snapshots:
             root = self._load(bytes.fromhex(commit)).partition(b"\n")[0].removeprefix(b"tree ")
             return Tree(dict(self._files(bytes.fromhex(root.decode()), "")))
         except (ODBError, OSError, ValueError, zlib.error) as error:
-            raise unusable(self._folder, error) from None
+            raise store_error(self._folder, error) from None
 
     def history(self, branch: str) -> Iterator[str]:
         """Yield the commits of a branch, the latest first."""
@@ -63,9 +63,9 @@ class Snapshots:
                 links = dict(_LINK.findall(self._load(bytes.fromhex(commit)).partition(b"\n\n")[0]))
                 commit = links.get(b"parent", b"").decode()
         except (ODBError, OSError, ValueError, zlib.error) as error:
-            raise unusable(self._folder, error) from None
+            raise store_error(self._folder, error) from None
 
-    def texts(self, branch: str) -> Iterator[str]:
+    def file_contents(self, branch: str) -> Iterator[str]:
         """The content of every file that a run's commits hold, each version once."""
         tip = (self._folder / "refs/heads" / branch).read_text().strip()
         for name in self.reachable([tip]):
@@ -91,7 +91,7 @@ class Snapshots:
                     found.update(sha.hex() for mode, _, sha in entries if mode != _FOLDER_MODE)
                     pending += [(sha.hex(), False) for mode, _, sha in entries if mode == _FOLDER_MODE]
         except (ODBError, OSError, ValueError, zlib.error) as error:
-            raise unusable(self._folder, error) from None
+            raise store_error(self._folder, error) from None
         return found
 
     def _files(self, tree: bytes, prefix: str) -> Iterator[tuple[str, File]]:

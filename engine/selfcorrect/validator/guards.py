@@ -1,16 +1,16 @@
 """Changes that are refused unseen, however green they would make the checks."""
 
-from selfcorrect.core.config import project_table
+from selfcorrect.config.load import parse_pyproject_settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
+from selfcorrect.languages.inline_tests import find_altered_inline_tests
 from selfcorrect.validator.contract import Contract
-from selfcorrect.validator.inline_tests import altered_inline_tests
 
 
-def violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
+def find_guard_violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
     policy, base = contract.policy, contract.base
-    before, after = contract.frozen, policy.frozen(candidate)
-    welcome = policy.may_add(base, candidate)
+    before, after = contract.frozen_files, policy.frozen_files(candidate)
+    welcome = policy.allowed_new_files(base, candidate)
     found = [
         _frozen_change(path, path in before, path in candidate)
         for path in candidate.changes_from(base)
@@ -18,14 +18,16 @@ def violations(candidate: Tree, contract: Contract) -> tuple[Violation, ...]:
     ]
     found += (
         Violation("frozen-file", f"The tests inside {path} were changed, but tests are frozen. Keep them.", path)
-        for path in altered_inline_tests(base, candidate)
+        for path in find_altered_inline_tests(base, candidate)
         if path not in before
     )
-    if project_table(base.text("pyproject.toml")) != project_table(candidate.text("pyproject.toml")):
+    if parse_pyproject_settings(base.text("pyproject.toml")) != parse_pyproject_settings(
+        candidate.text("pyproject.toml")
+    ):
         found.append(
             Violation("frozen-file", "The selfcorrect settings in pyproject.toml were changed.", "pyproject.toml")
         )
-    return (*found, *policy.objections(base, candidate))
+    return (*found, *policy.find_violations(base, candidate))
 
 
 def _frozen_change(path: str, existed: bool, exists: bool) -> Violation:

@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import definition_of
-from selfcorrect.validator.check import Coverage
-from selfcorrect.validator.checks.acceptance import is_acceptance
+from selfcorrect.core.verdict import split_test_id
+from selfcorrect.execution.check import Coverage
+from selfcorrect.languages import Language
+from selfcorrect.parsers.request import parse_request
+from selfcorrect.validator.checks.commands import is_acceptance_test
 from selfcorrect.validator.contract import Contract
-from selfcorrect.validator.parsers.request import parse_request
-from selfcorrect.validator.toolchains import Toolchain
 
-_MOST_TESTS = 200
+_MAX_TESTS = 200
 _ENOUGH_WORDS = 3
 # Words that fit any request, such as "Make the failing tests pass".
 _COMMON_WORDS = """
@@ -29,7 +29,7 @@ _TEST_WORDS = (
 )
 
 
-def unrelated_failures(contract: Contract, coverage: Callable[[Tree], Coverage]) -> frozenset[str]:
+def find_unrelated_failures(contract: Contract, coverage: Callable[[Tree], Coverage]) -> frozenset[str]:
     """Return the failing checks that must be repaired, but whose passing would not show the request done.
 
     The request's own examples and commands are always about it. The project's failing tests count only if, taken
@@ -39,30 +39,30 @@ def unrelated_failures(contract: Contract, coverage: Callable[[Tree], Coverage])
         contract: Made from the project as it was found.
         coverage: Runs the checks with tracing. It is called only if the tests' text leaves doubt.
     """
-    if not contract.policy.new_work or contract.policy.witnesses:
+    if not contract.policy.is_new_work or contract.policy.earlier_fail_to_pass:
         return frozenset()
-    origins = {test: contract.expected[test].origin for test in contract.witnesses if not is_acceptance(test)}
+    origins = {test: contract.expected[test].origin for test in contract.fail_to_pass if not is_acceptance_test(test)}
     leftovers = frozenset(test for test, origin in origins.items() if origin == "model-tests")
     failing = frozenset(test for test, origin in origins.items() if origin in ("user-tests", "ran-only"))
     if not failing:
         return leftovers
-    text = checks_text(contract, failing)
+    text = describe_checks(contract, failing)
     if _exercises_request(contract, text):
         return leftovers
     executed = " ".join(_executed_names(contract, failing, coverage(contract.base)))
     return leftovers if _exercises_request(contract, f"{text} {executed}") else leftovers | failing
 
 
-def checks_text(contract: Contract, tests: Collection[str]) -> str:
+def describe_checks(contract: Contract, tests: Collection[str]) -> str:
     """Return the names, source and failures of some checks, to be searched for words."""
-    base, toolchain = contract.base, contract.policy.toolchain
-    chosen = sorted(tests)[:_MOST_TESTS]
-    files = {definition_of(test)[0] for test in chosen}
-    definitions = {path: toolchain.outline(base.text(path)) for path in files if path in base}
+    base, language = contract.base, contract.policy.language
+    chosen = sorted(tests)[:_MAX_TESTS]
+    files = {split_test_id(test)[0] for test in chosen}
+    definitions = {path: language.outline(base.text(path)) for path in files if path in base}
     # An outline leaves out a test's fixtures and tables, but a whole file would speak for its passing tests too.
-    has_passing = {definition_of(test)[0] for test in contract.baseline.green}
+    has_passing = {split_test_id(test)[0] for test in contract.baseline.passing_ids}
     parts = list(chosen)
-    for path, name in dict.fromkeys(map(definition_of, chosen)):
+    for path, name in dict.fromkeys(map(split_test_id, chosen)):
         outline = definitions.get(path)
         if outline and path not in has_passing:
             parts.append(base.text(path))
@@ -77,18 +77,18 @@ def checks_text(contract: Contract, tests: Collection[str]) -> str:
     return "\n".join(dict.fromkeys(parts))
 
 
-def defined_names(tree: Tree, toolchain: Toolchain, names: Iterable[str]) -> dict[str, list[str]]:
+def find_defining_files(tree: Tree, language: Language, names: Iterable[str]) -> dict[str, list[str]]:
     """Map each of `names` that the project's code defines to the files that define it."""
-    tests = set(toolchain.test_files(tree))
-    sources = [path for path in tree if toolchain.is_source(path) and path not in tests]
+    tests = set(language.find_test_files(tree))
+    sources = [path for path in tree if language.is_source(path) and path not in tests]
     found = {
-        name: [path for path in sources if name.encode() in tree[path].data and defines(tree.text(path), name)]
+        name: [path for path in sources if name.encode() in tree[path].data and defines_name(tree.text(path), name)]
         for name in names
     }
     return {name: paths for name, paths in found.items() if paths}
 
 
-def defines(code: str, name: str) -> bool:
+def defines_name(code: str, name: str) -> bool:
     """Whether source code in any common language defines a name."""
     word = re.escape(name)
     declaration = rf"\b(?:def|class|function\*?|func|fn|fun|type|interface|struct|enum|const|let|var|as) +{word}\b"
@@ -98,7 +98,7 @@ def defines(code: str, name: str) -> bool:
     return bool(re.search(f"{declaration}|{assignment}|{with_braces}", uncommented, re.M))
 
 
-def shared_words(request: str, text: str, ignored: Iterable[str] = ()) -> tuple[int, int]:
+def count_shared_words(request: str, text: str, ignored: Iterable[str] = ()) -> tuple[int, int]:
     """Count the request's own words that `text` has too, and all of them."""
     wanted = _words(parse_request(request).prose) - _words(" ".join((_COMMON_WORDS, *ignored)))
     present = _words(text) - _words(_TEST_WORDS)
@@ -106,30 +106,30 @@ def shared_words(request: str, text: str, ignored: Iterable[str] = ()) -> tuple[
     return sum(word[:5] in stems or word[:4] in present or word[:3] in present for word in wanted), len(wanted)
 
 
-def mentions(text: str, name: str) -> bool:
+def mentions_word(text: str, name: str) -> bool:
     return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))
 
 
 def _exercises_request(contract: Contract, text: str) -> bool:
-    base, toolchain, goal = contract.base, contract.policy.toolchain, contract.policy.goal
+    base, language, goal = contract.base, contract.policy.language, contract.policy.goal
     request = parse_request(goal)
-    existing = defined_names(base, toolchain, (*request.mentioned_names, *request.topics))
-    subjects = {*(request.names or existing), *(name for name in request.topics if name in existing)}
-    if not all(mentions(text, name) for name in subjects):
+    existing = find_defining_files(base, language, (*request.mentioned_names, *request.topics))
+    subjects = {*(request.required_names or existing), *(name for name in request.topics if name in existing)}
+    if not all(mentions_word(text, name) for name in subjects):
         return False
-    is_unwritten = not any(toolchain.is_source(path) and path not in contract.frozen for path in base)
+    is_unwritten = not any(language.is_source(path) and path not in contract.frozen_files for path in base)
     if is_unwritten or (subjects and not any(name in existing for name in subjects)):
         return True  # tests of code that does not exist yet are its specification
-    if not all(mentions(text, value) for value in (*request.quotes, *request.values)):
+    if not all(mentions_word(text, value) for value in (*request.quotes, *request.values)):
         return False
-    others = [clause for clause in request.instructions if not any(mentions(clause, name) for name in subjects)]
+    others = [clause for clause in request.instructions if not any(mentions_word(clause, name) for name in subjects)]
     if not subjects or request.is_extension:
         others.append(goal)
     return all(_shares_most_words(part, text, ignored=subjects) for part in others)
 
 
 def _shares_most_words(request: str, text: str, ignored: Iterable[str]) -> bool:
-    shared, total = shared_words(request, text, ignored)
+    shared, total = count_shared_words(request, text, ignored)
     return shared >= min(total, total // 2 + 1, _ENOUGH_WORDS)
 
 
@@ -139,8 +139,8 @@ def _executed_names(contract: Contract, tests: Collection[str], coverage: Covera
     for test in coverage.keys() & tests:
         for path, numbers in coverage[test].items():
             lines.setdefault(path, set()).update(numbers)
-    for path in lines.keys() - contract.frozen.keys():
-        outline = contract.policy.toolchain.outline(contract.base.text(path))
+    for path in lines.keys() - contract.frozen_files.keys():
+        outline = contract.policy.language.outline(contract.base.text(path))
         yield from {outline.name_at(line) or "" for line in lines[path]}
 
 

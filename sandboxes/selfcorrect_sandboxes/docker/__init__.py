@@ -1,6 +1,6 @@
 """The sandbox of choice: one locked-down container, on Docker or on Podman's socket."""
 
 from .backend import DockerBackend
-from .daemon import NoDocker
+from .daemon import DockerUnavailable
 
-__all__ = ["DockerBackend", "NoDocker"]
+__all__ = ["DockerBackend", "DockerUnavailable"]

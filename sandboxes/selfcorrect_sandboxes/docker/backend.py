@@ -5,24 +5,32 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
-from .. import cache, launch
-from ..environment import Environment, Install
-from ..installs import Installs, limits_of
-from ..protocol import BARE, Kind, Limits, Sandbox, SandboxDied, SandboxUnavailable
-from ..runner.wire import Setup
-from . import foreign, image, labels
-from .container import Container
-from .daemon import DAEMON_ERRORS, Daemon, NoDocker, connect, explain
+from .. import bootstrap, cache
+from ..installation import InstallManager, install_limits
+from ..protocol import (
+    DEFAULT_ENVIRONMENT,
+    Environment,
+    Install,
+    Limits,
+    Sandbox,
+    SandboxDied,
+    SandboxKind,
+    SandboxUnavailable,
+)
+from ..runner.wire import RunnerSetup
+from . import custom_image, image, labels
+from .container import SandboxContainer
+from .daemon import DAEMON_ERRORS, DockerDaemon, DockerUnavailable, connect, describe_error
 
 
 @dataclass(frozen=True)
 class DockerBackend:
-    daemon: Daemon
+    daemon: DockerDaemon
     image: str
     """The runner's own, for environments that name none."""
-    installs: Installs
+    installs: InstallManager
     build_network: str | None = None
-    kind: Kind = "docker"
+    kind: SandboxKind = "docker"
 
     @classmethod
     def probe(
@@ -30,43 +38,47 @@ class DockerBackend:
     ) -> "DockerBackend":
         daemon = connect()
         if daemon.info.get("OSType", "linux") != "linux":
-            raise NoDocker("Docker is set to Windows containers", "switch it to Linux containers")
+            raise DockerUnavailable("Docker is set to Windows containers", "switch it to Linux containers")
         try:
-            labels.sweep(daemon)
-            tag = image.ensure(daemon.api, network=build_network, offline=offline, notify=notify, look_only=look_only)
+            labels.remove_orphans(daemon)
+            tag = image.ensure_runner_image(
+                daemon.api, network=build_network, offline=offline, notify=notify, look_only=look_only
+            )
         except DAEMON_ERRORS as error:
-            reason = f"Docker at {daemon.endpoint} could not provide the image: {explain(error)}"
-            raise NoDocker(reason, "check `docker info`") from error
-        return cls(daemon, tag, Installs(offline, notify, look_only), build_network)
+            reason = f"Docker at {daemon.endpoint} could not provide the image: {describe_error(error)}"
+            raise DockerUnavailable(reason, "check `docker info`") from error
+        return cls(daemon, tag, InstallManager(offline, notify, look_only), build_network)
 
-    def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:
+    def start(self, limits: Limits, environment: Environment = DEFAULT_ENVIRONMENT) -> Sandbox:
         install, tag = environment.install, self.image
         try:
             if environment.image:
-                tag = foreign.adopt(self.daemon.api, environment.image, self.image, self.installs)
+                tag = custom_image.prepare_custom_image(self.daemon.api, environment.image, self.image, self.installs)
             if install:
                 tag = self._installed(install, tag, *_runner(environment, None))
-            start = partial(Container(self.daemon, tag, self._network(limits)).open, limits, site=environment.site)
-            installed = f"{launch.PRODUCT}/{install.python}" if install and install.python else None
-            return launch.on_best_python(start, *_runner(environment, install), installed)
+            start = partial(
+                SandboxContainer(self.daemon, tag, self._network(limits)).open, limits, site=environment.site
+            )
+            installed = f"{bootstrap.INSTALL_DIR}/{install.python}" if install and install.python else None
+            return bootstrap.start_on_best_python(start, *_runner(environment, install), installed)
         except (*DAEMON_ERRORS, SandboxDied) as error:
-            reason = error if isinstance(error, SandboxDied) else explain(error)
+            reason = error if isinstance(error, SandboxDied) else describe_error(error)
             raise SandboxUnavailable(
                 f"Docker at {self.daemon.endpoint} could not start a sandbox ({reason}): "
                 "check the limits and `docker info`, or pass --sandbox local."
             ) from error
 
-    def _installed(self, install: Install, base: str, python: list[str], setup: Setup) -> str:
-        key = cache.key(install, base)
+    def _installed(self, install: Install, base: str, python: list[str], setup: RunnerSetup) -> str:
+        key = cache.cache_key(install, base)
         tag = f"selfcorrect-environment:{key}"
 
         def make() -> None:
-            container = Container(self.daemon, base, self.build_network or "default", installing=True)
-            with closing(container.open(limits_of(install), python, setup)) as sandbox:
-                self.installs.run(install, sandbox, launch.PRODUCT)
-                container.save(tag)
+            container = SandboxContainer(self.daemon, base, self.build_network or "default", installing=True)
+            with closing(container.open(install_limits(install), python, setup)) as sandbox:
+                self.installs.run(install, sandbox, bootstrap.INSTALL_DIR)
+                container.commit(tag)
 
-        self.installs.once(install, key, lambda: image.exists(self.daemon.api, tag), make)
+        self.installs.ensure_installed(install, key, lambda: image.image_exists(self.daemon.api, tag), make)
         return tag
 
     def _network(self, limits: Limits) -> str:
@@ -77,9 +89,14 @@ class DockerBackend:
         return "default"
 
 
-def _runner(environment: Environment, install: Install | None) -> tuple[list[str], Setup]:
+def _runner(environment: Environment, install: Install | None) -> tuple[list[str], RunnerSetup]:
     """The Python that is sure to carry the runner, and the set-up that goes with it."""
-    setup = launch.setup(install)
+    setup = bootstrap.build_runner_setup(install)
     if not environment.image:
-        return [image.PYTHON], setup
-    return foreign.PYTHON, {**setup, "native": False, "interpreter": foreign.PYTHON, "path_last": [foreign.BIN]}
+        return [image.RUNNER_PYTHON], setup
+    return custom_image.PYTHON_COMMAND, {
+        **setup,
+        "native": False,
+        "interpreter": custom_image.PYTHON_COMMAND,
+        "path_last": [custom_image.PYTHON_BIN],
+    }

@@ -22,7 +22,7 @@ PROBE_TIMEOUT, TIMEOUT = 15, 60
 DAEMON_ERRORS = (DockerException, OSError, HTTPError, StoreError)
 
 
-class NoDocker(SandboxUnavailable):
+class DockerUnavailable(SandboxUnavailable):
     """Docker cannot be used, but not because a daemon that the user chose is down. `auto` may go on."""
 
     def __init__(self, reason: str, advice: str) -> None:
@@ -31,7 +31,7 @@ class NoDocker(SandboxUnavailable):
 
 
 @dataclass(frozen=True)
-class Daemon:
+class DockerDaemon:
     api: APIClient
     endpoint: str
     info: dict[str, Any]
@@ -41,7 +41,7 @@ class Daemon:
         return "BuildahVersion" in self.info
 
 
-def connect() -> Daemon:
+def connect() -> DockerDaemon:
     if configured := _configured():
         origin, options = configured
         if options["base_url"].startswith("ssh://") and not find_spec("paramiko"):
@@ -50,7 +50,7 @@ def connect() -> Daemon:
             return _open(options)
         except Exception as error:  # SSH and named pipes raise their own
             raise SandboxUnavailable(
-                f"Docker does not answer at {options['base_url']}, set by {origin} ({explain(error)}): "
+                f"Docker does not answer at {options['base_url']}, set by {origin} ({describe_error(error)}): "
                 "start it, change that setting, or pass --sandbox local."
             ) from error
     endpoints = default_endpoints()
@@ -61,9 +61,9 @@ def connect() -> Daemon:
         try:
             return _open({"base_url": endpoint})
         except Exception as error:
-            failures.append(f"{endpoint}: {explain(error)}")
+            failures.append(f"{endpoint}: {describe_error(error)}")
     reason = f"Docker does not answer at {'; '.join(failures) or endpoints[0]}"
-    raise NoDocker(reason, "start Docker or Podman's socket")
+    raise DockerUnavailable(reason, "start Docker or Podman's socket")
 
 
 def default_endpoints() -> list[str]:
@@ -74,7 +74,7 @@ def default_endpoints() -> list[str]:
     return [f"unix://{path}" for path in ("/var/run/docker.sock", *rootless, "/run/podman/podman.sock")]
 
 
-def explain(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """The root cause in one line. The library wraps it in three layers of reprs."""
     while not getattr(error, "explanation", None) and (cause := error.__cause__ or error.__context__):
         error = cause
@@ -92,13 +92,15 @@ def _configured() -> tuple[str, dict[str, Any]] | None:
             return None
         options = ContextAPI.kwargs_from_context(name)
     except Exception as error:  # a bare Exception for a damaged context
-        raise SandboxUnavailable(f"Docker's settings cannot be used ({explain(error)}): correct them.") from error
+        raise SandboxUnavailable(
+            f"Docker's settings cannot be used ({describe_error(error)}): correct them."
+        ) from error
     if not options:  # the library would go on to the default socket
         raise SandboxUnavailable(f"The Docker context {name!r} does not exist: pick one from `docker context ls`.")
     return f"the context {name!r}", dict(options)
 
 
-def _open(options: dict[str, Any]) -> Daemon:
+def _open(options: dict[str, Any]) -> DockerDaemon:
     endpoint = options["base_url"]
     # The ssh command knows the user's keys, agents and jump hosts.
     api = APIClient(**options, version="auto", timeout=PROBE_TIMEOUT, use_ssh_client=endpoint.startswith("ssh://"))
@@ -106,4 +108,4 @@ def _open(options: dict[str, Any]) -> Daemon:
         api.headers["Connection"] = "close"  # or the library keeps a socket open for each of its last 25 addresses
     info = api.info()
     api.timeout = TIMEOUT
-    return Daemon(api, endpoint, info)
+    return DockerDaemon(api, endpoint, info)

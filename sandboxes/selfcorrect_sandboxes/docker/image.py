@@ -10,11 +10,11 @@ from docker import APIClient
 from docker.errors import ImageNotFound
 
 from ..protocol import NotPrepared
-from .daemon import NoDocker
-from .labels import MARK
+from .daemon import DockerUnavailable
+from .labels import ROLE_LABEL
 
-BUILD_SILENCE = 600
-PYTHON = "/usr/local/bin/python"
+BUILD_IDLE_TIMEOUT = 600
+RUNNER_PYTHON = "/usr/local/bin/python"
 
 _building = threading.Lock()
 
@@ -25,29 +25,29 @@ def dockerfile() -> bytes:
     return (installed if installed.is_file() else checkout).read_bytes().replace(b"\r\n", b"\n")
 
 
-def ensure(
+def ensure_runner_image(
     api: APIClient, *, network: str | None, offline: bool, notify: Callable[[str], None], look_only: bool = False
 ) -> str:
     """The image's tag, which changes with the Dockerfile."""
     recipe = dockerfile()
     tag = f"selfcorrect-runner:{hashlib.sha256(recipe).hexdigest()[:12]}"
     with _building:
-        if exists(api, tag):
+        if image_exists(api, tag):
             return tag
         if offline:
-            raise NoDocker(f"the image {tag} is not built yet", "run once without --offline")
+            raise DockerUnavailable(f"the image {tag} is not built yet", "run once without --offline")
         if look_only:
             raise NotPrepared(f"The image {tag} is not built")
         notify(f"Building the sandbox image {tag} (first use only).")
-        if reason := build(api, recipe, tag, "runner", network):
-            raise NoDocker(
+        if reason := build_image(api, recipe, tag, "runner", network):
+            raise DockerUnavailable(
                 f"the image could not be built: {reason}",
                 "mend Docker's access to the network or name one that has it in SELFCORRECT_BUILD_NETWORK",
             )
     return tag
 
 
-def exists(api: APIClient, tag: str) -> bool:
+def image_exists(api: APIClient, tag: str) -> bool:
     try:
         api.inspect_image(tag)  # type: ignore[no-untyped-call]
     except ImageNotFound:
@@ -55,18 +55,18 @@ def exists(api: APIClient, tag: str) -> bool:
     return True
 
 
-def build(api: APIClient, recipe: bytes, tag: str, role: str, network: str | None) -> str | None:
+def build_image(api: APIClient, recipe: bytes, tag: str, role: str, network: str | None) -> str | None:
     """Why it failed, if it did."""
     complaint = ""
     for event in api.build(
         fileobj=io.BytesIO(recipe),
         tag=tag,
-        labels={MARK: role},
+        labels={ROLE_LABEL: role},
         network_mode=network,
         rm=True,
         forcerm=True,
         decode=True,
-        timeout=BUILD_SILENCE,
+        timeout=BUILD_IDLE_TIMEOUT,
     ):
         # Docker's own error only repeats the command that failed.
         if "ERROR: " in (line := event.get("stream", "")):

@@ -9,37 +9,41 @@ from typing import Any
 
 import psutil
 
-from .daemon import DAEMON_ERRORS, Daemon
+from .daemon import DAEMON_ERRORS, DockerDaemon
 
-MARK, HOST, PID = "selfcorrect", "selfcorrect.host", "selfcorrect.pid"
+ROLE_LABEL, HOST_LABEL, PID_LABEL = "selfcorrect", "selfcorrect.host", "selfcorrect.pid"
 
 ABANDONED = 600
 """Seconds after which a container that is not running will never be."""
 
 
-def ours() -> dict[str, str]:
-    return {MARK: "sandbox", HOST: _host(), PID: str(os.getpid())}
+def owner_labels() -> dict[str, str]:
+    return {ROLE_LABEL: "sandbox", HOST_LABEL: _host(), PID_LABEL: str(os.getpid())}
 
 
-def sweep(daemon: Daemon) -> None:
+def remove_orphans(daemon: DockerDaemon) -> None:
     """A running container ends with its host. This is for the rest, such as one whose host died before starting it."""
-    for container in stale(daemon):
+    for container in find_orphans(daemon):
         with suppress(*DAEMON_ERRORS):  # another sweep was quicker
             daemon.api.remove_container(container["Id"], force=True, v=True)
 
 
-def stale(daemon: Daemon) -> list[dict[str, Any]]:
+def find_orphans(daemon: DockerDaemon) -> list[dict[str, Any]]:
     try:
         now = datetime.fromisoformat(daemon.info["SystemTime"]).timestamp()  # our clock may differ
     except (KeyError, ValueError):
         now = time.time()
-    containers = daemon.api.containers(all=True, filters={"label": f"{MARK}=sandbox"})
-    return [container for container in containers if _is_stale(container, now)]
+    containers = daemon.api.containers(all=True, filters={"label": f"{ROLE_LABEL}=sandbox"})
+    return [container for container in containers if _is_orphan(container, now)]
 
 
-def _is_stale(container: dict[str, Any], now: float) -> bool:
+def _is_orphan(container: dict[str, Any], now: float) -> bool:
     labels = container["Labels"]
-    if labels.get(HOST) == _host() and labels.get(PID, "").isdigit() and not psutil.pid_exists(int(labels[PID])):
+    if (
+        labels.get(HOST_LABEL) == _host()
+        and labels.get(PID_LABEL, "").isdigit()
+        and not psutil.pid_exists(int(labels[PID_LABEL]))
+    ):
         return True
     return container["State"] in ("created", "exited", "dead") and now - container["Created"] > ABANDONED
 

@@ -9,12 +9,12 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from .orders import Orders
-from .relay import Relays
+from .relay import CredentialRelays
+from .spec import InstallSpec
 
 PR_SET_DUMPABLE = 4
-LOOK_EVERY = 2.0
-AUTHORITIES = (
+DISK_POLL_INTERVAL = 2.0
+CA_BUNDLE_VARIABLES = (
     "SSL_CERT_FILE",
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",
@@ -27,17 +27,17 @@ AUTHORITIES = (
 def main() -> None:
     if sys.platform == "linux":  # steps run as the same user, and must not read this process's memory
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
-    orders: Orders = json.load(sys.stdin)
+    orders: InstallSpec = json.load(sys.stdin)
     product, home = Path(orders["product"]), Path(os.environ["HOME"])
     scratch = product / ".scratch"  # on disk: the sandbox's own folders are in memory
     scratch.mkdir()
     os.environ.update(TMPDIR=str(scratch), npm_config_cache=str(scratch / "npm"))
     if orders["certificates"]:
         (home / "authorities.pem").write_text(orders["certificates"], encoding="ascii")
-        os.environ.update(dict.fromkeys(AUTHORITIES, str(home / "authorities.pem")))
-    relays = Relays(orders["credentials"])
+        os.environ.update(dict.fromkeys(CA_BUNDLE_VARIABLES, str(home / "authorities.pem")))
+    relays = CredentialRelays(orders["credentials"])
     os.environ.update(relays.reroute_variables(orders["variables"]))
-    relays.introduce(home)
+    relays.write_auth_files(home)
 
     for command, files in orders["steps"]:
         for name, text in files.items():
@@ -55,7 +55,7 @@ def _run(command: list[str], product: Path, disk: int) -> None:
         sys.exit(f"`{command[0]}` cannot be run ({error.strerror}): install it, or use an image that has it")
     while process.returncode is None:
         with suppress(subprocess.TimeoutExpired):
-            process.wait(LOOK_EVERY)
+            process.wait(DISK_POLL_INTERVAL)
         if _size(product) > disk:
             process.kill()
             sys.exit(f"ERROR: they take more than {disk // 2**20} MiB: install less, or use an image that has them")

@@ -1,24 +1,126 @@
-"""Loopback stand-ins for the indexes and proxies that want a password.
+"""What a relay does with one request.
+
+Loopback stand-ins for the indexes and proxies that want a password.
 
 An installer runs its packages' scripts with all that it knows, so it is never told a password. It gets a relay's
 address, and a ticket that is worthless once the install has ended.
 """
 
 import base64
+import os
 import re
 import secrets
+import shutil
+import socket
+import ssl
 import threading
-from http.server import ThreadingHTTPServer
+import urllib.request
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-
-from .handlers import Handler, IndexHandler, ProxyHandler
+from urllib.parse import SplitResult, unquote, urlsplit
 
 LOOPBACK = "127.0.0.1"
 
 
-class Relays:
+TIMEOUT = 180
+CHUNK = 64 * 1024
+
+
+class RelayHandler(BaseHTTPRequestHandler):
+    tickets: tuple[str, ...]
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def report_error(self, text: str) -> None:
+        """Into the install's output, since pip takes most errors for a package that does not exist."""
+        os.write(1, f"\nrelay: {text}\n".encode())
+
+
+class IndexHandler(RelayHandler):
+    """Only reads, so a script cannot publish in the user's name."""
+
+    origin: str
+    credentials: dict[str, str]
+    relays: "CredentialRelays"
+
+    def do_GET(self) -> None:
+        if self.headers["Authorization"] not in self.tickets or not self.path.startswith("/"):
+            self.send_error(HTTPStatus.UNAUTHORIZED)
+            return
+        try:
+            reply = self._fetch(self.origin + self.path)
+        except OSError as error:
+            self.report_error(f"{self.origin}: {getattr(error, 'reason', error)}")
+            self.send_error(HTTPStatus.BAD_GATEWAY)
+            return
+        with reply:
+            if reply.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                self.report_error(f"{self.origin} refuses the credentials")
+            self.send_response(reply.status)
+            for name in filter(reply.headers.get, ("Content-Type", "Location")):
+                self.send_header(name, self.relays.reroute(reply.headers[name]))
+            self.end_headers()
+            if reply.headers.get_content_type().endswith(("html", "json")):  # its links must lead back here
+                self.wfile.write(self.relays.reroute(reply.read().decode("latin-1")).encode("latin-1"))
+            else:
+                shutil.copyfileobj(reply, self.wfile)
+
+    def _fetch(self, url: str) -> Any:
+        headers = {name: self.headers[name] for name in ("Accept", "User-Agent") if name in self.headers}
+        if prefixes := [prefix for prefix in self.credentials if url.startswith(prefix)]:
+            headers["Authorization"] = self.credentials[max(prefixes, key=len)]
+        # Without the usual handler for redirects, which would take the password along to any host.
+        opener = urllib.request.OpenerDirector()
+        for handler in (urllib.request.ProxyHandler, urllib.request.HTTPHandler, urllib.request.HTTPSHandler):
+            opener.add_handler(handler())
+        return opener.open(urllib.request.Request(url, headers=headers), timeout=TIMEOUT)
+
+
+class ProxyHandler(RelayHandler):
+    proxy: SplitResult
+    rbufsize = 0  # what follows the request's head belongs to the tunnel
+
+    def do_CONNECT(self) -> None:
+        if self.headers["Proxy-Authorization"] not in self.tickets:
+            self.send_error(HTTPStatus.PROXY_AUTHENTICATION_REQUIRED)
+            return
+        login = unquote(f"{self.proxy.username}:{self.proxy.password or ''}")
+        headers = {name.title(): value for name, value in self.headers.items()}
+        headers["Proxy-Authorization"] = f"Basic {base64.b64encode(login.encode()).decode()}"
+        if self.command != "CONNECT":
+            headers["Connection"] = headers["Proxy-Connection"] = "close"  # a second request would lack the password
+        head = "\r\n".join([self.requestline, *map(": ".join, headers.items()), "", ""])
+        try:
+            upstream = self._connect()
+        except OSError as error:
+            self.report_error(f"the proxy {self.proxy.hostname}: {error}")
+            self.send_error(HTTPStatus.BAD_GATEWAY)
+            return
+        with upstream:
+            upstream.sendall(head.encode("latin-1"))
+            threading.Thread(target=_copy, args=(self.connection, upstream), daemon=True).start()
+            _copy(upstream, self.connection)
+
+    do_GET = do_CONNECT
+
+    def _connect(self) -> socket.socket:
+        secure, host = self.proxy.scheme == "https", self.proxy.hostname
+        plain = socket.create_connection((host, self.proxy.port or (443 if secure else 80)), TIMEOUT)
+        return ssl.create_default_context().wrap_socket(plain, server_hostname=host) if secure else plain
+
+
+def _copy(source: socket.socket, sink: socket.socket) -> None:
+    with suppress(OSError):
+        while data := source.recv(CHUNK):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
+
+
+class CredentialRelays:
     def __init__(self, credentials: dict[str, str]) -> None:
         self._ticket = secrets.token_hex(16)  # the loopback may be the whole machine's
         self._routes: dict[str, str] = {}
@@ -43,7 +145,7 @@ class Relays:
             rerouted |= {"no_proxy": direct, "NO_PROXY": direct}
         return rerouted
 
-    def introduce(self, home: Path) -> None:
+    def write_auth_files(self, home: Path) -> None:
         """Leave the ticket where pip and npm look for passwords."""
         if self._routes:
             (home / ".netrc").write_text(f"machine {LOOPBACK} login ticket password {self._ticket}\n")
@@ -51,7 +153,7 @@ class Relays:
             addresses = (relay.removeprefix("http:") for relay in self._routes.values())
             (home / ".npmrc").write_text("".join(f"{address}/:_authToken={self._ticket}\n" for address in addresses))
 
-    def _serve(self, kind: type[Handler], **attributes: Any) -> str:
+    def _serve(self, kind: type[RelayHandler], **attributes: Any) -> str:
         basic = base64.b64encode(f"ticket:{self._ticket}".encode()).decode()
         tickets = (f"Basic {basic}", f"Bearer {self._ticket}")
         server = ThreadingHTTPServer((LOOPBACK, 0), type(kind.__name__, (kind,), {"tickets": tickets, **attributes}))

@@ -7,28 +7,27 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import hosted, launch
-from ..environment import Environment
-from ..installs import Installs
-from ..process import ProcessTransport
-from ..protocol import BARE, Kind, Limits, Sandbox, SandboxDied, SandboxUnavailable
-from ..runner.wire import Setup
-from ..session import Session
-from .layout import plan
+from .. import bootstrap, host_backend
+from ..connection import SandboxConnection
+from ..host_backend import ProcessTransport
+from ..installation import InstallManager
+from ..protocol import DEFAULT_ENVIRONMENT, Environment, Limits, Sandbox, SandboxDied, SandboxKind, SandboxUnavailable
+from ..runner.wire import RunnerSetup
+from .mounts import build_jail_plan
 
 NAMESPACES = ("--user", "--map-root-user", "--mount", "--pid", "--ipc", "--uts", "--fork", "--kill-child")
-JAIL = Path(__file__).with_name("jail.py")
+JAIL_SCRIPT = Path(__file__).with_name("jail.py")
 
 
 class LocalBackend:
-    kind: Kind = "local"
+    kind: SandboxKind = "local"
 
-    def __init__(self, unshare: str, installs: Installs) -> None:
+    def __init__(self, unshare: str, installs: InstallManager) -> None:
         self._unshare = unshare
         self._installs = installs
 
     @classmethod
-    def probe(cls, installs: Installs) -> "LocalBackend":
+    def probe(cls, installs: InstallManager) -> "LocalBackend":
         """Starts one for real, because kernels and security modules refuse at many different steps."""
         if sys.platform != "linux":
             raise _unavailable("it needs Linux")
@@ -39,24 +38,36 @@ class LocalBackend:
         backend.start(Limits()).close()
         return backend
 
-    def start(self, limits: Limits, environment: Environment = BARE) -> Sandbox:
+    def start(self, limits: Limits, environment: Environment = DEFAULT_ENVIRONMENT) -> Sandbox:
         try:
-            return hosted.start(self, self._installs, limits, environment)
+            return host_backend.start_host_sandbox(self, self._installs, limits, environment)
         except (SandboxDied, OSError) as error:
             reason = str(error).removeprefix("The local sandbox stopped: ")
             if "not permitted" in reason or "denied" in reason:
                 reason += "; Ubuntu 24.04 and most containers forbid user namespaces"
             raise _unavailable(reason) from error
 
-    def place_of(self, product: Path) -> str:
-        return launch.PRODUCT
+    def mount_path(self, product: Path) -> str:
+        return bootstrap.INSTALL_DIR
 
-    def open(self, limits: Limits, python: Sequence[str], setup: Setup, contents: hosted.Contents) -> Sandbox:
-        layout = plan(limits, setup["programs"].values(), contents.product, installing=contents.installing)
+    def open(
+        self, limits: Limits, python: Sequence[str], setup: RunnerSetup, contents: host_backend.HostSandboxContents
+    ) -> Sandbox:
+        layout = build_jail_plan(
+            limits, setup["programs"].values(), contents.install_dir, installing=contents.installing
+        )
         command = [self._unshare, *NAMESPACES, *([] if limits.network else ["--net"])]
-        command += [sys.executable, "-I", "-S", str(JAIL), json.dumps(layout), *python, *launch.ARGUMENTS]
-        settings = launch.settings(limits, setup)
-        return Session(self.kind, ProcessTransport(command), settings, _unenforced(limits), contents.site)
+        command += [
+            sys.executable,
+            "-I",
+            "-S",
+            str(JAIL_SCRIPT),
+            json.dumps(layout),
+            *python,
+            *bootstrap.RUNNER_ARGUMENTS,
+        ]
+        settings = bootstrap.build_runner_settings(limits, setup)
+        return SandboxConnection(self.kind, ProcessTransport(command), settings, _unenforced(limits), contents.site)
 
 
 def _unenforced(limits: Limits) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .layout import Plan
+    from .mounts import JailPlan
 
 RDONLY, NOSUID, NODEV, NOEXEC, REMOUNT, BIND, RECURSIVE = 1, 2, 4, 8, 32, 4096, 16384
 MNT_DETACH = 2
@@ -22,28 +22,28 @@ PR_SET_NO_NEW_PRIVS = 38
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 KEYCTL, JOIN_SESSION_KEYRING = {"x86_64": 250, "aarch64": 219, "riscv64": 219}, 1
 
-NEW = "/tmp"  # any folder will do: the mount over it is private
+NEW_ROOT = "/tmp"  # any folder will do: the mount over it is private
 
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def call(function: str, *arguments: str | int | None) -> None:
+def call_libc(function: str, *arguments: str | int | None) -> None:
     raw = [os.fsencode(value) if isinstance(value, str) else ctypes.c_ulong(value or 0) for value in arguments]
     if getattr(libc, function)(*raw) < 0:
         raise OSError(f"{function}{arguments[:2]}: {os.strerror(ctypes.get_errno())}")
 
 
 def mount(kind: str, path: str, flags: int = NOSUID | NODEV, options: str | None = None) -> None:
-    os.makedirs(NEW + path, exist_ok=True)
-    call("mount", kind, NEW + path, kind, flags, options)
+    os.makedirs(NEW_ROOT + path, exist_ok=True)
+    call_libc("mount", kind, NEW_ROOT + path, kind, flags, options)
 
 
-def place(path: str) -> str:
-    os.makedirs(os.path.dirname(NEW + path), exist_ok=True)
-    return NEW + path
+def prepare_path(path: str) -> str:
+    os.makedirs(os.path.dirname(NEW_ROOT + path), exist_ok=True)
+    return NEW_ROOT + path
 
 
-def build_root(plan: "Plan") -> None:
+def build_root(plan: "JailPlan") -> None:
     sources = {path: os.open(real, os.O_PATH) for path, real in plan["binds"].items()}  # before NEW hides some
     mount("tmpfs", "", options="mode=755")
     for path, options in plan["tmpfs"].items():
@@ -55,14 +55,14 @@ def build_root(plan: "Plan") -> None:
     for path, fd in sources.items():
         source = f"/proc/self/fd/{fd}"
         if os.path.isdir(source):
-            os.makedirs(NEW + path, exist_ok=True)
+            os.makedirs(NEW_ROOT + path, exist_ok=True)
         else:
-            os.close(os.open(place(path), os.O_CREAT))
-        call("mount", source, NEW + path, None, BIND | RECURSIVE, None)
+            os.close(os.open(prepare_path(path), os.O_CREAT))
+        call_libc("mount", source, NEW_ROOT + path, None, BIND | RECURSIVE, None)
     for path, target in plan["links"].items():
-        os.symlink(target, place(path))
+        os.symlink(target, prepare_path(path))
     for path, text in plan["files"].items():
-        with open(place(path), "w", encoding="utf-8") as file:
+        with open(prepare_path(path), "w", encoding="utf-8") as file:
             file.write(text)
     mount("proc", "/proc", NOSUID | NODEV | NOEXEC)
     with suppress(OSError):  # few programs need terminals
@@ -72,9 +72,9 @@ def build_root(plan: "Plan") -> None:
 
 
 def enter_root(writable: set[str]) -> None:
-    os.chdir(NEW)
-    call("pivot_root", ".", ".")
-    call("umount2", ".", MNT_DETACH)
+    os.chdir(NEW_ROOT)
+    call_libc("pivot_root", ".", ".")
+    call_libc("umount2", ".", MNT_DETACH)
     os.chdir("/")
     with open("/proc/self/mounts", "rb") as mounts:
         escaped = [line.split()[1] for line in mounts]
@@ -83,10 +83,10 @@ def enter_root(writable: set[str]) -> None:
         path = os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), name))
         if path not in writable:
             locked = os.statvfs(path).f_flag & (NOSUID | NODEV | NOEXEC)  # the kernel refuses to clear these
-            call("mount", None, path, None, REMOUNT | BIND | RDONLY | locked, None)
+            call_libc("mount", None, path, None, REMOUNT | BIND | RDONLY | locked, None)
 
 
-def tune(proc: int, name: str, value: str) -> None:
+def write_proc_file(proc: int, name: str, value: str) -> None:
     fd = os.open(name, os.O_WRONLY, dir_fd=proc)
     os.write(fd, value.encode())
     os.close(fd)
@@ -96,10 +96,10 @@ def start_loopback(proc: int) -> None:
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     with suppress(OSError):
-        tune(proc, "sys/net/ipv4/tcp_max_tw_buckets", "0")  # so that the next job can bind the same port
+        write_proc_file(proc, "sys/net/ipv4/tcp_max_tw_buckets", "0")  # so that the next job can bind the same port
 
 
-def limit(plan: "Plan") -> None:
+def apply_limits(plan: "JailPlan") -> None:
     cpus = sorted(os.sched_getaffinity(0))
     first = int.from_bytes(os.urandom(2)) % len(cpus)  # sandboxes side by side should not all take CPU 0
     os.sched_setaffinity(0, (cpus[first:] + cpus[:first])[: plan["cpus"]])
@@ -111,18 +111,18 @@ def limit(plan: "Plan") -> None:
 
 def drop_privileges(proc: int, user: int) -> None:
     """A second user namespace locks the mounts, and has no root, so exec clears every capability."""
-    call("unshare", CLONE_NEWUSER)
-    tune(proc, "self/uid_map", f"{user} 0 1")
-    tune(proc, "self/gid_map", f"{user} 0 1")
+    call_libc("unshare", CLONE_NEWUSER)
+    write_proc_file(proc, "self/uid_map", f"{user} 0 1")
+    write_proc_file(proc, "self/gid_map", f"{user} 0 1")
     with suppress(OSError):
-        tune(proc, "sys/user/max_user_namespaces", "0")  # of this namespace: jobs get no third one
+        write_proc_file(proc, "sys/user/max_user_namespaces", "0")  # of this namespace: jobs get no third one
     if number := KEYCTL.get(os.uname().machine):
         with suppress(OSError):
-            call("syscall", number, JOIN_SESSION_KEYRING, None)  # leave the user's kernel keys behind
-    call("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+            call_libc("syscall", number, JOIN_SESSION_KEYRING, None)  # leave the user's kernel keys behind
+    call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
 
 
-def main(plan: "Plan", command: list[str]) -> None:
+def main(plan: "JailPlan", command: list[str]) -> None:
     proc = os.open("/proc", os.O_PATH)  # stays writable; exec closes it
     os.umask(0o022)
     build_root(plan)
@@ -130,9 +130,9 @@ def main(plan: "Plan", command: list[str]) -> None:
     socket.sethostname("sandbox")
     if not plan["network"]:
         start_loopback(proc)
-    tune(proc, "self/oom_score_adj", "1000")  # if the machine runs out, the sandbox goes first
+    write_proc_file(proc, "self/oom_score_adj", "1000")  # if the machine runs out, the sandbox goes first
     drop_privileges(proc, plan["user"])
-    limit(plan)
+    apply_limits(plan)
     os.execv(command[0], command)
 
 

@@ -14,7 +14,7 @@ from types import ModuleType
 PACKAGE = "_sandbox_runner"
 
 
-class Importer:
+class SourceImporter:
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = {f"{PACKAGE}.{name}".removesuffix(".__init__"): text for name, text in sources.items()}
 
@@ -31,7 +31,7 @@ class Importer:
 
 
 def boot(sources: dict[str, str], settings: object) -> None:
-    importer = Importer(sources)
+    importer = SourceImporter(sources)
     sys.meta_path.insert(0, importer)
     server = importlib.import_module(f"{PACKAGE}.server")
     sys.meta_path.remove(importer)

@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import NoReturn
 
 from . import linux, warm
-from .wire import Request, Settings, Setup
-from .workspace import Workspace
+from .wire import JobRequest, RunnerSettings, RunnerSetup
+from .workspace import JobWorkspace
 
 CANNOT_RUN, NOT_FOUND = 126, 127  # as in the shell
 
 
-def become(request: Request, workspace: Workspace, settings: Settings) -> NoReturn:
+def exec_job(request: JobRequest, workspace: JobWorkspace, settings: RunnerSettings) -> NoReturn:
     """Replaces the process, or raises `warm.Forked`. No other error may reach the runner's loop from a fork."""
     try:
         _detach(settings)
@@ -23,8 +23,8 @@ def become(request: Request, workspace: Workspace, settings: Settings) -> NoRetu
         command, env = _expand(request, workspace, setup)
         if setup["native"] and command[0] == "python":
             command[0] = sys.executable
-        if request["warm"] and setup["native"] and warm.can_run(command, env):
-            raise warm.Forked(warm.Script(command[1:], env))
+        if request["warm"] and setup["native"] and warm.can_run_warm(command, env):
+            raise warm.WarmFork(warm.WarmScript(command[1:], env))
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec would keep that
             signal.signal(number, signal.SIG_DFL)
         if command[0] == sys.executable and setup["interpreter"]:
@@ -37,7 +37,7 @@ def become(request: Request, workspace: Workspace, settings: Settings) -> NoRetu
         os._exit(NOT_FOUND if absent else CANNOT_RUN)
 
 
-def _detach(settings: Settings) -> None:
+def _detach(settings: RunnerSettings) -> None:
     os.setsid()
     os.closerange(3, 256)  # the runner holds about ten, and one of them leads to the host
     linux.prctl(linux.SET_DUMPABLE, 1)
@@ -54,7 +54,7 @@ def _lower(limit: int, value: int) -> None:
         resource.setrlimit(limit, (value, value))
 
 
-def _expand(request: Request, workspace: Workspace, setup: Setup) -> tuple[list[str], dict[str, str]]:
+def _expand(request: JobRequest, workspace: JobWorkspace, setup: RunnerSetup) -> tuple[list[str], dict[str, str]]:
     places = {
         "SANDBOX_WORK": workspace.work,
         "SANDBOX_TOOLS": workspace.tools,

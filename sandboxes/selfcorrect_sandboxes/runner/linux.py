@@ -5,7 +5,7 @@ import os
 import sys
 from contextlib import suppress
 
-from .wipe import empty
+from .deletion import empty_folder
 
 SET_PDEATHSIG, SET_DUMPABLE, SET_CHILD_SUBREAPER = 1, 4, 36
 IPC_RMID = 0
@@ -18,7 +18,7 @@ def prctl(option: int, value: int) -> None:
         _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
-def read(path: str) -> str:
+def read_proc_file(path: str) -> str:
     """A file of /proc or /sys; empty if this system, or this moment, has none."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -27,9 +27,9 @@ def read(path: str) -> str:
         return ""
 
 
-def field(path: str, name: str) -> int | None:
+def read_proc_field(path: str, name: str) -> int | None:
     """The number after `name` in a file of such lines."""
-    for words in map(str.split, read(path).splitlines()):
+    for words in map(str.split, read_proc_file(path).splitlines()):
         if words[:1] == [name]:
             return int(words[1])
     return None
@@ -44,7 +44,7 @@ def has_user_attributes(path: str) -> bool:
 def remove_ipc_objects() -> None:
     """Only for a runner with an IPC namespace of its own."""
     for kind, arguments in {"shm": (IPC_RMID, None), "msg": (IPC_RMID, None), "sem": (0, IPC_RMID)}.items():
-        for line in read(f"/proc/sysvipc/{kind}").splitlines()[1:]:
+        for line in read_proc_file(f"/proc/sysvipc/{kind}").splitlines()[1:]:
             getattr(_libc, f"{kind}ctl")(int(line.split()[1]), *arguments)
     if os.path.ismount("/dev/mqueue"):
-        empty("/dev/mqueue")
+        empty_folder("/dev/mqueue")

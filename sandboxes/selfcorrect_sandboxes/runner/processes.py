@@ -12,13 +12,13 @@ from . import linux
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
-class Process(NamedTuple):
+class ProcessInfo(NamedTuple):
     pid: int
     threads: int
     resident: int
 
 
-class Processes:
+class ProcessTree:
     def __init__(self, confined: bool) -> None:
         # kill(-1) anywhere else would end the user's whole session.
         self._owns_namespace = confined and os.getpid() == 1
@@ -26,15 +26,15 @@ class Processes:
         self.exit_code: int | None = None
         linux.prctl(linux.SET_CHILD_SUBREAPER, 1)
 
-    def follow(self, leader: int) -> None:
+    def track(self, leader: int) -> None:
         self._leader, self.exit_code = leader, None
 
-    def alive(self) -> list[Process]:
+    def descendants(self) -> list[ProcessInfo]:
         """The runner's descendants. Empty where there is no /proc."""
         children = defaultdict(list)
         for name in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-            if fields := linux.read(f"/proc/{name}/stat").rpartition(")")[2].split():
-                children[int(fields[1])].append(Process(int(name), int(fields[17]), int(fields[21]) * PAGE))
+            if fields := linux.read_proc_file(f"/proc/{name}/stat").rpartition(")")[2].split():
+                children[int(fields[1])].append(ProcessInfo(int(name), int(fields[17]), int(fields[21]) * PAGE))
         found = children.pop(os.getpid(), [])
         for process in found:
             found.extend(children.pop(process.pid, []))
@@ -44,7 +44,7 @@ class Processes:
         if self._owns_namespace:
             targets = {-1}
         else:
-            targets = {process.pid for process in self.alive()} or ({-self._leader} if self._leader else set())
+            targets = {process.pid for process in self.descendants()} or ({-self._leader} if self._leader else set())
         for target in targets:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(target, number)

@@ -6,25 +6,25 @@ import signal
 from typing import NoReturn
 
 from . import artifacts, child, linux, warm
-from .meter import Meter
-from .priming import prime
-from .processes import Processes
-from .supervisor import Supervisor
-from .wipe import remove
-from .wire import Request, Settings, Wire
-from .workspace import Workspace
+from .deletion import remove_tree
+from .limits import LimitMonitor
+from .processes import ProcessTree
+from .supervisor import JobSupervisor
+from .warm import preload_pytest
+from .wire import JobRequest, MessageChannel, RunnerSettings
+from .workspace import JobWorkspace
 
 
-def main(settings: Settings) -> None:
+def main(settings: RunnerSettings) -> None:
     try:
-        Server(settings).serve()
-    except warm.Forked as forked:
+        RunnerServer(settings).serve()
+    except warm.WarmFork as forked:
         script = forked.script
     script.run()  # outside the handler, so that the script's exceptions have no context of ours
 
 
-class Server:
-    def __init__(self, settings: Settings) -> None:
+class RunnerServer:
+    def __init__(self, settings: RunnerSettings) -> None:
         # PID 1 gets only the signals that it handles, and jobs cannot look into a process that is not dumpable.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         faulthandler.disable()
@@ -37,9 +37,9 @@ class Server:
         os.dup2(nowhere, 0)
         os.dup2(nowhere, 1)
         os.close(nowhere)
-        self._wire = Wire(lambda size: os.read(self._incoming, size), self._send)
-        self._processes = Processes(settings["confined"])
-        self._workspace = Workspace(settings)
+        self._wire = MessageChannel(lambda size: os.read(self._incoming, size), self._send)
+        self._processes = ProcessTree(settings["confined"])
+        self._workspace = JobWorkspace(settings)
 
     def serve(self) -> NoReturn:
         try:
@@ -50,31 +50,33 @@ class Server:
         except (EOFError, ConnectionError):  # the host has gone
             self._processes.kill_all()
             if not self._settings["confined"]:
-                remove(self._settings["root"])
+                remove_tree(self._settings["root"])
             os._exit(0)
 
-    def _answer(self, request: Request) -> None:
+    def _answer(self, request: JobRequest) -> None:
         if request["warm"] and self._settings["setup"]["native"]:
-            prime(self._settings["root"])
-        missing = self._workspace.missing(request["entries"])
+            preload_pytest(self._settings["root"])
+        missing = self._workspace.find_missing_contents(request["entries"])
         self._wire.write_message({"missing": list(missing)})
         for digest, size in missing.items():
             self._workspace.store(digest, self._wire.chunks(size))
         stdin = self._wire.read(request["stdin"])
         try:
-            self._workspace.lay_out(request["entries"])
+            self._workspace.populate(request["entries"])
         except (OSError, ValueError) as error:
             self._wire.write_message({"refused": str(error)})
             return
 
-        supervisor = Supervisor(self._processes, Meter(self._settings, self._processes), self._settings["output"])
-        supervisor.start(lambda: child.become(request, self._workspace, self._settings))
+        supervisor = JobSupervisor(
+            self._processes, LimitMonitor(self._settings, self._processes), self._settings["output"]
+        )
+        supervisor.start(lambda: child.exec_job(request, self._workspace, self._settings))
         outcome = supervisor.watch(stdin, request["timeout"], host=self._incoming)
-        outcome["artifacts"], all_fit = artifacts.find(self._settings["out"], self._settings["artifacts"])
+        outcome["artifacts"], all_fit = artifacts.find_artifacts(self._settings["out"], self._settings["artifacts"])
         if not all_fit and not outcome["exceeded"]:
             outcome["exceeded"] = "artifacts"
         self._wire.write_message(outcome)
-        artifacts.send(self._settings["out"], outcome["artifacts"], self._wire)
+        artifacts.send_artifacts(self._settings["out"], outcome["artifacts"], self._wire)
 
     def _send(self, data: bytes) -> None:
         while data:

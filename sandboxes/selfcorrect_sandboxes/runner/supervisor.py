@@ -1,4 +1,7 @@
-"""Forks one job, feeds it, listens to it and ends it."""
+"""Forks one job, feeds it, listens to it and ends it.
+
+A stream's start and end, in bounded memory.
+"""
 
 import os
 import select
@@ -8,20 +11,41 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
-from .capture import Capture
-from .meter import Meter
-from .processes import Processes
-from .wire import CHUNK, Limit, Outcome
-
-POLL = 0.02
-LAST_WORDS = 2.0  # seconds for faulthandler to write a stack
+from .limits import LimitMonitor
+from .processes import ProcessTree
+from .wire import CHUNK_SIZE, JobOutcome, Limit
 
 
-class Supervisor:
-    def __init__(self, processes: Processes, meter: Meter, output: int) -> None:
+class OutputBuffer:
+    def __init__(self, limit: int) -> None:
+        self._head_size = limit // 2
+        self._tail_size = limit - self._head_size
+        self._head = bytearray()
+        self._tail = bytearray()
+        self._cut = 0
+
+    def add(self, data: bytes) -> None:
+        room = self._head_size - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        excess = max(0, len(self._tail) - self._tail_size)
+        del self._tail[:excess]
+        self._cut += excess
+
+    def text(self) -> str:
+        mark = f"\n[... {self._cut} bytes cut ...]\n".encode() if self._cut else b""
+        return (self._head + mark + self._tail).decode(errors="replace")
+
+
+POLL_INTERVAL = 0.02
+STACK_DUMP_TIMEOUT = 2.0  # seconds for faulthandler to write a stack
+
+
+class JobSupervisor:
+    def __init__(self, processes: ProcessTree, meter: LimitMonitor, output: int) -> None:
         self._processes = processes
         self._meter = meter
-        self._stdout, self._stderr = Capture(output), Capture(output)
+        self._stdout, self._stderr = OutputBuffer(output), OutputBuffer(output)
 
     def start(self, become_job: Callable[[], NoReturn]) -> None:
         (stdin, self._feed), (stdout, out), (stderr, err) = os.pipe(), os.pipe(), os.pipe()
@@ -33,7 +57,7 @@ class Supervisor:
             become_job()
         for fd in (stdin, out, err):
             os.close(fd)
-        self._processes.follow(pid)
+        self._processes.track(pid)
         self._streams = {stdout: self._stdout, stderr: self._stderr}
 
         # SIGCHLD wakes the select, so the end of a job is seen at once even if its pipes stay open.
@@ -43,7 +67,7 @@ class Supervisor:
         signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
-    def watch(self, stdin: bytes, timeout: float, host: int) -> Outcome:
+    def watch(self, stdin: bytes, timeout: float, host: int) -> JobOutcome:
         """Raises EOFError if the host goes away meanwhile."""
         self._host = host
         self._unsent: memoryview | None = memoryview(stdin)
@@ -51,16 +75,16 @@ class Supervisor:
         seconds = time.monotonic() - self._started
         if exceeded == "time":
             self._processes.signal_all(signal.SIGABRT)
-            patience = time.monotonic() + LAST_WORDS
+            patience = time.monotonic() + STACK_DUMP_TIMEOUT
             while self._processes.reap() and time.monotonic() < patience:
-                self._pump(POLL)
+                self._pump(POLL_INTERVAL)
         self._processes.kill_all()
         self._finish()
-        exceeded = exceeded or self._meter.breach()
+        exceeded = exceeded or self._meter.exceeded_limit()
         if exceeded is None and self._meter.disk_was_full:
             exceeded = "disk"
         assert self._processes.exit_code is not None
-        return Outcome(
+        return JobOutcome(
             # A program that handles the signal must not turn its deadline into a success.
             exit_code=self._processes.exit_code or (-signal.SIGABRT if exceeded == "time" else 0),
             stdout=self._stdout.text(),
@@ -71,7 +95,7 @@ class Supervisor:
         )
 
     def _until_done(self, deadline: float) -> Limit | None:
-        next_look = self._started + POLL
+        next_look = self._started + POLL_INTERVAL
         while True:
             self._processes.reap()
             if self._processes.exit_code is not None:
@@ -80,10 +104,10 @@ class Supervisor:
             if now >= deadline:
                 return "time"
             if now >= next_look:
-                if limit := self._meter.breach():
+                if limit := self._meter.exceeded_limit():
                     return limit
-                next_look = time.monotonic() + POLL
-            self._pump(POLL)
+                next_look = time.monotonic() + POLL_INTERVAL
+            self._pump(POLL_INTERVAL)
 
     def _pump(self, timeout: float) -> bool:
         """Move what is ready, and say whether there was output."""
@@ -92,12 +116,12 @@ class Supervisor:
         if self._host in readable:  # it says nothing during a job, so this is the end of the stream
             raise EOFError
         if self._woken in readable:
-            os.read(self._woken, CHUNK)
+            os.read(self._woken, CHUNK_SIZE)
         if writable:
             self._send_input()
         ready = self._streams.keys() & readable
         for fd in ready:
-            if data := os.read(fd, CHUNK):
+            if data := os.read(fd, CHUNK_SIZE):
                 self._streams[fd].add(data)
             else:
                 del self._streams[fd]
@@ -108,7 +132,7 @@ class Supervisor:
         assert self._unsent is not None
         try:
             with suppress(BlockingIOError):
-                self._unsent = self._unsent[os.write(self._feed, self._unsent[:CHUNK]) :]
+                self._unsent = self._unsent[os.write(self._feed, self._unsent[:CHUNK_SIZE]) :]
         except BrokenPipeError:
             self._unsent = None
         if not self._unsent:
@@ -116,7 +140,7 @@ class Supervisor:
             os.close(self._feed)
 
     def _finish(self) -> None:
-        patience = time.monotonic() + LAST_WORDS  # without namespaces, a writer may have got away
+        patience = time.monotonic() + STACK_DUMP_TIMEOUT  # without namespaces, a writer may have got away
         while self._pump(0) and time.monotonic() < patience:
             pass
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -11,12 +11,12 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, TypedDict
 
-CHUNK = 256 * 1024
+CHUNK_SIZE = 256 * 1024
 
 Limit = Literal["time", "memory", "processes", "disk", "artifacts"]
 
 
-class Setup(TypedDict):
+class RunnerSetup(TypedDict):
     interpreter: list[str]  # starts the runner's Python, where `sys.executable` would need a shell
     native: bool  # a job's `python` is the runner's own
     path_first: list[str]
@@ -25,8 +25,8 @@ class Setup(TypedDict):
     overlays: dict[str, str]  # folders of the workspace, and the read-only folders that they mirror
 
 
-class Settings(TypedDict):
-    setup: Setup
+class RunnerSettings(TypedDict):
+    setup: RunnerSetup
     root: str  # holds the workspace, the tools and the home folder
     out: str
     shared: list[str]  # other places where jobs can write, such as /tmp
@@ -38,7 +38,7 @@ class Settings(TypedDict):
     artifacts: int
 
 
-class Entry(TypedDict):
+class FileEntry(TypedDict):
     path: str  # relative to the root
     digest: str
     size: int
@@ -46,8 +46,8 @@ class Entry(TypedDict):
     link: bool
 
 
-class Request(TypedDict):
-    entries: list[Entry]
+class JobRequest(TypedDict):
+    entries: list[FileEntry]
     command: list[str]
     env: dict[str, str]
     timeout: float
@@ -55,7 +55,7 @@ class Request(TypedDict):
     stdin: int  # its size
 
 
-class Outcome(TypedDict):
+class JobOutcome(TypedDict):
     exit_code: int
     stdout: str
     stderr: str
@@ -64,14 +64,14 @@ class Outcome(TypedDict):
     artifacts: dict[str, int]  # their sizes
 
 
-class Wire:
+class MessageChannel:
     def __init__(self, receive: Callable[[int], bytes], send: Callable[[bytes], None]) -> None:
         self._receive = receive
         self._send = send
 
     def chunks(self, size: int) -> Iterator[bytes]:
         while size > 0:
-            chunk = self._receive(min(size, CHUNK))
+            chunk = self._receive(min(size, CHUNK_SIZE))
             if not chunk:
                 raise EOFError("the connection closed")
             size -= len(chunk)
@@ -81,8 +81,8 @@ class Wire:
         return b"".join(self.chunks(size))
 
     def write(self, data: bytes) -> None:
-        for start in range(0, len(data), CHUNK):
-            self._send(data[start : start + CHUNK])
+        for start in range(0, len(data), CHUNK_SIZE):
+            self._send(data[start : start + CHUNK_SIZE])
 
     def read_message(self, limit: int = 2**32) -> Any:
         size = int.from_bytes(self.read(4))

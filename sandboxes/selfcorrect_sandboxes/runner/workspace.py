@@ -2,28 +2,66 @@
 
 After a job, the files that still have their hash move to a store, and from there into the next job's workspace.
 So unchanged content crosses the wire once and is held once, and the store never outgrows one job.
+
+What a job finds besides its files: commands on PATH, and installed folders in the workspace.
 """
 
 import hashlib
 import os
+import shlex
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from . import furnish, linux
-from .wipe import empty, remove
-from .wire import Entry, Settings
+from . import linux
+from .deletion import empty_folder, remove_tree
+from .wire import FileEntry, RunnerSettings, RunnerSetup
+
+
+def install_commands(folder: str, setup: RunnerSetup) -> None:
+    # Scripts, because a link to a venv's Python loses the venv.
+    scripts = {"python": "", "python3": "", "pytest": "-P -m pytest "} if setup["native"] else {}
+    for name, arguments in scripts.items():
+        with open(f"{folder}/{name}", "w", encoding="utf-8") as file:
+            file.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments}"$@"\n')
+        os.chmod(file.name, 0o755)
+    for name in setup["programs"].keys() - scripts.keys():
+        os.symlink(setup["programs"][name], f"{folder}/{name}")
+
+
+def link_overlays(work: str, setup: RunnerSetup) -> None:
+    for name, source in setup["overlays"].items():
+        parent = os.path.dirname(f"{work}/{name}")
+        if os.path.isdir(source) and os.path.realpath(parent) == parent:  # never through a job's link
+            _mirror(source, f"{work}/{name}")
+
+
+def _mirror(source: str, target: str) -> None:
+    """A real folder of links, so that tools can keep their caches in it. It replaces whatever the job put there."""
+    remove_tree(target)
+    if os.path.lexists(target):
+        os.unlink(target)
+    os.makedirs(target)
+    for entry in list(os.scandir(source)):
+        if entry.is_symlink():  # one that leads to the project must lead to the job's copy of it
+            os.symlink(os.readlink(entry), f"{target}/{entry.name}")
+        elif entry.is_dir() and entry.name.startswith(("@", ".")):  # a scope or a cache, not yet a package
+            _mirror(entry.path, f"{target}/{entry.name}")
+        else:
+            os.symlink(entry.path, f"{target}/{entry.name}")
+
 
 STORE = ".store"
 
 
-class Workspace:
-    def __init__(self, settings: Settings) -> None:
+class JobWorkspace:
+    def __init__(self, settings: RunnerSettings) -> None:
         self._settings = settings
         self._root = root = settings["root"]
         self._store = f"{root}/{STORE}"
-        self._placed: list[Entry] = []
+        self._placed: list[FileEntry] = []
         self._failure: OSError | None = None
         self.work, self.tools, self.home, self.bin = (f"{root}/{name}" for name in ("work", "tools", "home", "bin"))
         self.site = f"{root}/site"
@@ -31,10 +69,10 @@ class Workspace:
         self.tmp = settings["shared"][0] if settings["shared"] else f"{root}/tmp"
         os.mkdir(self._store)
 
-    def missing(self, entries: list[Entry]) -> dict[str, int]:
+    def find_missing_contents(self, entries: list[FileEntry]) -> dict[str, int]:
         """Digests and sizes of the contents to ask for. Those that are not wanted make room."""
         wanted = {entry["digest"]: entry["size"] for entry in entries}
-        empty(self._store, keep=wanted)
+        empty_folder(self._store, keep=wanted)
         held = set(os.listdir(self._store))
         return {digest: size for digest, size in wanted.items() if digest not in held}
 
@@ -47,7 +85,7 @@ class Workspace:
             for _ in chunks:
                 pass
 
-    def lay_out(self, entries: list[Entry]) -> None:
+    def populate(self, entries: list[FileEntry]) -> None:
         try:
             if self._failure:
                 raise self._failure
@@ -55,22 +93,22 @@ class Workspace:
             for folder in {self.work, self.tools, self.home, self.bin, self.out, self.tmp, *parents}:
                 os.makedirs(folder, exist_ok=True)
             self._place(entries)
-            furnish.commands(self.bin, self._settings["setup"])
-            furnish.overlays(self.work, self._settings["setup"])
+            install_commands(self.bin, self._settings["setup"])
+            link_overlays(self.work, self._settings["setup"])
         finally:
             self._failure = None
-            remove(self._store)
+            remove_tree(self._store)
 
     def clear(self) -> None:
         """If this fails the runner dies, rather than show one job's leavings to the next."""
         self._reclaim()
         for folder in self._settings["shared"]:
-            empty(folder)
+            empty_folder(folder)
         if self._settings["confined"]:
-            empty(self.out)
+            empty_folder(self.out)
             linux.remove_ipc_objects()
 
-    def _place(self, entries: list[Entry]) -> None:
+    def _place(self, entries: list[FileEntry]) -> None:
         sources = {entry["digest"]: f"{self._store}/{entry['digest']}" for entry in entries}
         # Links come last, so that nothing is written through one, even where names ignore case.
         for entry in sorted(entries, key=lambda entry: entry["link"]):
@@ -99,12 +137,12 @@ class Workspace:
                 if _is_intact(path, entry):
                     os.rename(path, f"{self._root}/{name}/{entry['digest']}")
         self._placed = []
-        empty(self._root, keep=[name])
+        empty_folder(self._root, keep=[name])
         os.makedirs(f"{self._root}/{name}", exist_ok=True)
         os.rename(f"{self._root}/{name}", self._store)
 
 
-def _is_intact(path: str, entry: Entry) -> bool:
+def _is_intact(path: str, entry: FileEntry) -> bool:
     status = os.lstat(path)
     if not stat.S_ISREG(status.st_mode) or status.st_size != entry["size"] or status.st_nlink != 1:
         return False

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from selfcorrect import UsageError
-from selfcorrect.authors.agent import HeadlessClient, Profile
-from selfcorrect.authors.agent.copies import throwaway
-from selfcorrect.core.events import Replied, ignore
-from selfcorrect.core.settings import Settings
+from selfcorrect.authors.external import HeadlessClient, Profile
+from selfcorrect.authors.external.environment import temporary_copy
+from selfcorrect.config.schema import Settings
+from selfcorrect.core.events import Replied, ignore_event
 from selfcorrect.core.tree import Tree
 from tests.support.coding_agents import eventually, goal
 from tests.support.docker import require_docker
@@ -52,10 +52,10 @@ def test_it_has_only_what_the_user_names_and_its_change_comes_back(docker, opera
 
 def test_it_ends_when_we_are_killed(docker):
     source = (
-        "from selfcorrect_sandboxes import Limits; from selfcorrect_sandboxes.attended import Launch\n"
-        "from selfcorrect_sandboxes.docker.enclosure import Enclosure; import os\n"
-        f"box = Enclosure({docker.image!r}, 'none', Limits(), True, print)\n"
-        "child = box.start(Launch(['sleep', '300'], '/', {})); print(os.getpid(), flush=True); os.kill(os.getpid(), 9)"
+        "from selfcorrect_sandboxes import Limits; from selfcorrect_sandboxes.interactive import ProcessSpec\n"
+        "from selfcorrect_sandboxes.docker.interactive import InteractiveContainer; import os\n"
+        f"box = InteractiveContainer({docker.image!r}, 'none', Limits(), True, print)\n"
+        "child = box.start(ProcessSpec(['sleep', '300'], '/', {})); print(os.getpid(), flush=True); os.kill(os.getpid(), 9)"
     )
     pid = int(subprocess.run([sys.executable, "-c", source], capture_output=True).stdout)
     eventually(lambda: not agents_containers(docker, pid))
@@ -65,7 +65,7 @@ def test_it_ends_when_we_are_killed(docker):
 def test_it_can_be_typed_to(docker, pty):
     source = "import os\nwhile True: print(os.isatty(0), len(input('> ')))"
     profile = Profile(command=["python", "-c", source], idle="> ", pty=pty, settle=0.05)
-    with throwaway(Tree(), Settings(agent_image=docker.image), (), ignore) as (site, _):
+    with temporary_copy(Tree(), Settings(agent_image=docker.image), (), ignore_event) as (site, _):
         with HeadlessClient(profile, site, timeout=60) as client:
             assert [output.content for output in client.send("x" * 5000)] == [f"{pty} 5000"]
         piped = HeadlessClient(Profile(command="wc -c"), site, timeout=60)

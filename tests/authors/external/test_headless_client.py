@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from selfcorrect import AgentTimeout, HeadlessClient, Profile, UnansweredQuestion, UsageError
-from selfcorrect.authors.agent.output import Lines, OutputParser
+from selfcorrect.authors.external.output import LineBuffer, OutputParser
 from tests.support.coding_agents import program
 
 REPL = """
@@ -103,7 +103,7 @@ def test_a_response_that_was_left_unread_does_not_answer_the_next_prompt(client)
 def test_terminal_codes_are_obeyed_wherever_the_reads_fall():
     data = "\x1b[32mok\x1b[0m\r\n10%\r90%\rdone\n|\b/\b-\b✓\nwait\r\x1b[K\n 45%|██ |\n⠋ Thinking\n".encode()
     for size in (1, 2, 3, len(data)):
-        lines, parser = Lines(), OutputParser(Profile(command="x"))
+        lines, parser = LineBuffer(), OutputParser(Profile(command="x"))
         raw = [line for start in range(0, len(data), size) for line in lines.feed(data[start : start + size])]
         assert said(output for line in raw for output in parser.parse(line)) == ["ok", "done", "✓"]
 
@@ -164,6 +164,6 @@ def test_the_debug_log_has_both_sides_and_no_secret(client, tmp_path, monkeypatc
 
 
 def test_a_missing_program_is_named(tmp_path):
-    with HeadlessClient(Profile.of_command("no-such-agent {prompt}"), tmp_path) as agent:  # noqa: SIM117
+    with HeadlessClient(Profile.from_command("no-such-agent {prompt}"), tmp_path) as agent:  # noqa: SIM117
         with pytest.raises(UsageError, match="`no-such-agent` is not found"):
             agent.send("go")

@@ -4,17 +4,18 @@ import ast
 
 import pytest
 
-from selfcorrect.authors.search.repeats import repeated
-from selfcorrect.core.edit import Clues
+from selfcorrect.authors.search.edit import FailureHints
+from selfcorrect.authors.search.mutations import generate_mutations
+from selfcorrect.authors.search.search_space import combine_repeated_edits
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
 from selfcorrect_sandboxes import File
 
 
-def results(text, path="code.py", clues=Clues()):  # noqa: B008
+def results(text, path="code.py", clues=FailureHints()):  # noqa: B008
     tree = Tree({path: File(text.encode())})
-    edits = list(detect(tree).small_edits(tree, path, range(1, text.count("\n") + 2), clues))
-    return {edit.made_in(text): edit for edit in (*repeated(edits, text), *edits)}
+    edits = list(generate_mutations(detect_language(tree), tree, path, range(1, text.count("\n") + 2), clues))
+    return {edit.apply_to_text(text): edit for edit in (*combine_repeated_edits(edits, text), *edits)}
 
 
 def function(body):
@@ -53,7 +54,7 @@ def function(body):
     ],
 )
 def test_a_usual_slip_is_undone_in_place(wrong, right):
-    assert function(right) in results(function(wrong), clues=Clues(("Tuesday",)))
+    assert function(right) in results(function(wrong), clues=FailureHints(("Tuesday",)))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +109,7 @@ def test_a_condition_of_several_lines_can_go():
 
 
 def test_an_answer_is_not_copied_from_a_test():
-    offered = results(function("return 0"), clues=Clues(("a long answer",), (4711,)))
+    offered = results(function("return 0"), clues=FailureHints(("a long answer",), (4711,)))
     assert not any("4711" in each for each in offered)
 
 

@@ -6,7 +6,7 @@ import sqlite3
 import pytest
 
 from selfcorrect import EnvironmentFailure
-from selfcorrect.authors.search.places import Places
+from selfcorrect.authors.search.search_space import SearchSpace
 from selfcorrect.core.events import Notice
 from tests.authors.search.test_search import NO_MODEL, STRONG, Answers
 from tests.support.project import Script, block, dedent
@@ -149,8 +149,8 @@ SPLIT = """
     ids=["doctest", "own default", "caller's default", "passing test"],
 )
 def test_an_edit_that_changes_what_worked_is_rejected(project, monkeypatch, files, said):
-    every = Places.edits  # only the operators, so that no other edit takes the place of the rejected one
-    monkeypatch.setattr(Places, "edits", lambda self: [each for each in every(self) if each.odds >= 0.9])
+    every = SearchSpace.edits  # only the operators, so that no other edit takes the place of the rejected one
+    monkeypatch.setattr(SearchSpace, "edits", lambda self: [each for each in every(self) if each.odds >= 0.9])
     before = project.write(files).files()
     with pytest.raises(EnvironmentFailure):
         project.fix(NO_MODEL, keep_best=True)

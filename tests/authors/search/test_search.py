@@ -6,7 +6,7 @@ import pytest
 
 from selfcorrect import EnvironmentFailure
 from selfcorrect.core.events import Searched
-from selfcorrect.core.steering import Decision
+from selfcorrect.core.interaction import Decision
 from tests.support.model_server import Scripted
 from tests.support.needs import missing
 from tests.support.project import Script, block, dedent

@@ -1,14 +1,14 @@
 import pytest
 
 from selfcorrect.authors import Task
-from selfcorrect.authors.model.edits import apply_reply
-from selfcorrect.core.proposal import Target
-from selfcorrect.core.settings import Settings
+from selfcorrect.authors.stepwise.edits import apply_reply
+from selfcorrect.config.schema import Settings
+from selfcorrect.core.proposal import RepairTarget
 from selfcorrect.core.verdict import Verdict
-from selfcorrect.llm import Reply
+from selfcorrect.languages import detect_language
+from selfcorrect.llm import ModelReply
 from selfcorrect.project.reader import read_project
-from selfcorrect.validator import Contract, Policy
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.validator.contract import Contract, ValidationPolicy
 
 
 @pytest.fixture
@@ -17,10 +17,12 @@ def edit(workdir):
 
     def apply(files, reply, target="tally.py", *, findings=(), cut_off=False, goal=""):
         snapshot = read_project(workdir.write(files).root)
-        contract = Contract(snapshot.tree, Policy(Settings(), detect(snapshot.tree), goal), {}, Verdict())
-        task = Task(contract, False, snapshot.reserves, lambda tree: {})
+        contract = Contract(
+            snapshot.tree, ValidationPolicy(Settings(), detect_language(snapshot.tree), goal), {}, Verdict()
+        )
+        task = Task(contract, False, snapshot.is_reserved, lambda tree: {})
         edited = apply_reply(
-            Reply(reply, cut_off, 0, 64, 0), task, snapshot.tree, [Target(*target.split("::"))], findings
+            ModelReply(reply, cut_off, 0, 64, 0), task, snapshot.tree, [RepairTarget(*target.split("::"))], findings
         )
         apply.notes = edited.notes
         changes = edited.tree.changes_from(snapshot.tree)

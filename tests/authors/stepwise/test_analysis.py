@@ -1,9 +1,13 @@
 import pytest
 
-from selfcorrect.authors.model.analysis import has_said_enough, parse_diagnosis
-from selfcorrect.core.proposal import Target
+from selfcorrect.authors.stepwise.diagnosis import is_diagnosis_complete, parse_diagnosis
+from selfcorrect.core.proposal import RepairTarget
 
-ADD, TOTAL, TEST = Target("calc.py", "add"), Target("cart.py", "Cart.total"), Target("test_calc.py", "test_add")
+ADD, TOTAL, TEST = (
+    RepairTarget("calc.py", "add"),
+    RepairTarget("cart.py", "Cart.total"),
+    RepairTarget("test_calc.py", "test_add"),
+)
 
 
 @pytest.mark.parametrize(
@@ -27,6 +31,6 @@ def test_an_analysis_is_read_in_whatever_form_it_comes(reply, cause, targets):
 
 def test_an_analysis_ends_where_code_is_announced():
     cause = "The loop starts at the second item, so the first is never added. Start it at the first one."
-    assert not has_said_enough(f"{cause}\n\nHere, the")
-    assert has_said_enough(reply := f"{cause}\n\nHere's how")
+    assert not is_diagnosis_complete(f"{cause}\n\nHere, the")
+    assert is_diagnosis_complete(reply := f"{cause}\n\nHere's how")
     assert parse_diagnosis(reply, [ADD]).cause == cause

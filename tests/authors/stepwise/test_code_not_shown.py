@@ -5,18 +5,17 @@ from dataclasses import replace
 import pytest
 
 from selfcorrect.authors import Task
-from selfcorrect.authors.model.edits import apply_reply
-from selfcorrect.authors.model.excerpts import Viewer
-from selfcorrect.authors.model.question import Question, excerpts_in, fit
-from selfcorrect.authors.model.visibility import Shown
+from selfcorrect.authors.stepwise.edits import apply_reply
+from selfcorrect.authors.stepwise.excerpts import ExcerptBuilder, ShownCode
+from selfcorrect.authors.stepwise.prompts import Prompt, find_shown_excerpts, render_to_fit
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Notice
-from selfcorrect.core.proposal import Target
-from selfcorrect.core.settings import Settings
+from selfcorrect.core.proposal import RepairTarget
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
-from selfcorrect.llm import Reply
-from selfcorrect.validator import Contract, Policy
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
+from selfcorrect.llm import ModelReply
+from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect_sandboxes import File
 from tests.support.project import Script, block, prompt_of, purpose_of
 from tests.support.samples import BROKEN, PROMPT, RIGHT, WRONG
@@ -28,15 +27,17 @@ CALC = f"{WRONG}\n\n{OTHERS}"
 LONG = "".join(f"Line {number} of the notes.\n" for number in range(900))
 FILES = {"calc.py": CALC, "utils.py": UTILS, "README.md": README, "NOTES.md": LONG, "requirements.txt": "flask\n"}
 BASE = Tree({path: File(text.encode()) for path, text in FILES.items()})
-TASK = Task(Contract(BASE, Policy(Settings(), detect(BASE)), {}, Verdict()), False, lambda path: False, dict)
-VIEWER = Viewer(BASE, TASK.toolchain)
-ADD_ALONE = VIEWER.around("calc.py", ["add"])[-1]
+TASK = Task(
+    Contract(BASE, ValidationPolicy(Settings(), detect_language(BASE)), {}, Verdict()), False, lambda path: False, dict
+)
+VIEWER = ExcerptBuilder(BASE, TASK.language)
+ADD_ALONE = VIEWER.definitions("calc.py", ["add"])[-1]
 
 
 def apply(reply, *excerpts, tree=BASE, redrafted=None):
     """Returns the text of each changed file, and what was left out as unseen."""
-    shown = Shown(excerpts, redrafted)
-    edited = apply_reply(Reply(reply, False, 0, 0, 0), TASK, tree, [Target("calc.py", "add")], (), shown)
+    shown = ShownCode(excerpts, redrafted)
+    edited = apply_reply(ModelReply(reply, False, 0, 0, 0), TASK, tree, [RepairTarget("calc.py", "add")], (), shown)
     return {path: edited.tree.text(path) for path in edited.tree.changes_from(tree)}, set(map(str, edited.unseen))
 
 
@@ -79,7 +80,7 @@ def test_a_move_to_an_unseen_file_deletes_nothing():
 
 
 def test_a_file_that_was_cut_takes_a_diff_of_the_lines_that_were_shown():
-    cut = VIEWER.whole("NOTES.md")[-1]
+    cut = VIEWER.whole_file("NOTES.md")[-1]
     diff = "-Line {0} of the notes.\n+Line {0}, corrected."
     assert apply(block(LONG.replace("Line 5 ", "Row 5 "), "NOTES.md", ""), cut) == ({}, {"NOTES.md"})
     assert apply(block(diff.format(400), "NOTES.md", "diff"), cut) == ({}, {"NOTES.md"})
@@ -89,7 +90,7 @@ def test_a_file_that_was_cut_takes_a_diff_of_the_lines_that_were_shown():
 def test_a_redrafts_target_and_the_models_own_work_may_be_replaced():
     own = BASE.with_text("new.txt", "a\n").with_text("calc.py", f"{CALC}\n\ndef extra():\n    return 1\n")
     reply = block(f"{RIGHT}\ndef extra():\n    return 2") + block("b", "new.txt", "")
-    changed, unseen = apply(reply, tree=own, redrafted=Target("calc.py", "add"))
+    changed, unseen = apply(reply, tree=own, redrafted=RepairTarget("calc.py", "add"))
     assert changed == {"calc.py": f"{RIGHT}\n\n{OTHERS}\n\ndef extra():\n    return 2\n", "new.txt": "b\n"}
     assert not unseen
 
@@ -103,10 +104,10 @@ def test_only_what_fitted_the_window_counts_as_shown():
         name, is_small, count = "model", False, len
 
     facts = {"goal": "", "objection": None, "error": None, "framework": "", "path": "", "modules": []}
-    question = Question("tests", "", facts, background=[VIEWER.whole("NOTES.md")])
-    assert [each.whole for each in excerpts_in(fit(question, Model, 2500), question)] == [False]
+    question = Prompt("tests", "", facts, background=[VIEWER.whole_file("NOTES.md")])
+    assert [each.whole for each in find_shown_excerpts(render_to_fit(question, Model, 2500), question)] == [False]
     question = replace(question, background=(), requested=question.background)
-    assert any(each.whole for each in excerpts_in(fit(question, Model, 30_000), question))
+    assert any(each.whole for each in find_shown_excerpts(render_to_fit(question, Model, 30_000), question))
 
 
 @pytest.mark.no_search

@@ -2,11 +2,11 @@
 
 import pytest
 
-from selfcorrect.authors.model.disputes import parse_outcome
-from selfcorrect.core.assertion import Raises, Value
+from selfcorrect.authors.stepwise.test_review import parse_expected_outcome
+from selfcorrect.core.assertion import ExpectedError, LiteralValue
 from selfcorrect.core.verdict import Finding, Frame
-from selfcorrect.validator.toolchains.javascript import JavaScript
-from selfcorrect.validator.toolchains.python import Python
+from selfcorrect.languages.javascript import JavaScript
+from selfcorrect.languages.python import Python
 from tests.support.project import Script, block, dedent, prompt_of, purpose_of
 from tests.support.samples import RIGHT
 
@@ -24,28 +24,28 @@ LEAP_TESTS = """
 BLAME = "The test is wrong.\nTarget: test_leap.py::test_century_is_not_leap\nWrong: test"
 
 
-def read(toolchain, text, test):
+def read(language, text, test):
     """The test fails on the line that holds 77, the value that it expects."""
     text = dedent(text)
     line = max(number for number, each in enumerate(text.split("\n"), 1) if "77" in each or "fails" in each)
-    return toolchain.failed_assertion(text, Finding("assertion", "", f"t::{test}", frames=(Frame("t", line),)))
+    return language.find_failed_assertion(text, Finding("assertion", "", f"t::{test}", frames=(Frame("t", line),)))
 
 
 @pytest.mark.parametrize(
     ("reply", "outcome"),
     [
-        ("2 and 2 make 4.\nAnswer: 4", Value(4)),
-        ("**Answer:** `[1, 'é']`.", Value([1, "é"])),
-        ("Answer: {a: true, b: null}", Value({"a": True, "b": None})),
-        ("False", Value(False)),
-        ("<think>Answer: 3</think>Answer: None", Value(None)),
-        ("Answer: raises ValueError", Raises("ValueError")),
+        ("2 and 2 make 4.\nAnswer: 4", LiteralValue(4)),
+        ("**Answer:** `[1, 'é']`.", LiteralValue([1, "é"])),
+        ("Answer: {a: true, b: null}", LiteralValue({"a": True, "b": None})),
+        ("False", LiteralValue(False)),
+        ("<think>Answer: 3</think>Answer: None", LiteralValue(None)),
+        ("Answer: raises ValueError", ExpectedError("ValueError")),
         *((unclear, None) for unclear in ("", BLAME, "Answer: unknown", "Answer: 4 or 5", "Answer: ...", "Answer:")),
         ("Answer: 4\nOr else\nAnswer: 5", None),
     ],
 )
 def test_only_a_clear_value_is_an_answer(reply, outcome):
-    assert parse_outcome(reply) == outcome
+    assert parse_expected_outcome(reply) == outcome
 
 
 @pytest.mark.parametrize(
@@ -65,8 +65,8 @@ def test_a_python_assertion_is_shown_without_its_value(body, corrected):
     found = read(Python(), f"from calc import add\nWANTED = 77\ndef test_is_77():\n    {body}\n", "test_is_77")
     shown = f"{found.setup}\n{found.expression}"
     assert ("add(2, 2)" in shown, "from calc import add" in shown, "77" in shown) == (True, True, False)
-    assert (found.contradicts(Value(4)), found.contradicts(Value(77.0))) == (True, False)
-    assert corrected in found.corrected(Value(4))
+    assert (found.contradicts(LiteralValue(4)), found.contradicts(LiteralValue(77.0))) == (True, False)
+    assert corrected in found.with_expected(LiteralValue(4))
 
 
 def test_earlier_steps_and_fixtures_are_shown_and_other_tests_are_not():
@@ -84,7 +84,7 @@ def test_earlier_steps_and_fixtures_are_shown_and_other_tests_are_not():
     """
     found = read(Python(), text, "test_pop")
     assert found.setup.endswith("return Stack([1, 2])\nstack.pop()")
-    assert ("55" in found.setup, found.is_alone) == (False, False)
+    assert ("55" in found.setup, found.is_only_assertion) == (False, False)
 
 
 def test_only_the_failing_row_of_a_parametrized_test_is_corrected():
@@ -92,18 +92,18 @@ def test_only_the_failing_row_of_a_parametrized_test_is_corrected():
         "@pytest.mark.parametrize('a, b', [(1, 2), (2, 77)])\ndef test_it(a, b):\n    assert double(a) == b  # fails\n"
     )
     found = read(Python(), text, "test_it[2-77]")
-    assert (found.setup, found.expression, found.is_alone) == ("a = 2", "double(a)", False)
-    assert found.corrected(Value(4)) == text.replace("77", "4")
+    assert (found.setup, found.expression, found.is_only_assertion) == ("a = 2", "double(a)", False)
+    assert found.with_expected(LiteralValue(4)) == text.replace("77", "4")
 
 
 def test_only_true_contradicts_a_test_that_expects_false():
     found = read(Python(), "def test_it():\n    assert not is_leap(77)\n", "test_it")
-    assert [found.contradicts(Value(each)) for each in (True, False, 1, "wrong")] == [True, False, False, False]
+    assert [found.contradicts(LiteralValue(each)) for each in (True, False, 1, "wrong")] == [True, False, False, False]
 
 
 def test_an_expected_exception_is_contradicted_only_by_another_outcome():
     found = read(Python(), "def test_it():\n    with pytest.raises(ValueError):\n        root(77)\n", "test_it")
-    outcomes = (Raises("ValueError"), Raises("Exception"), Raises("TypeError"), Value(1))
+    outcomes = (ExpectedError("ValueError"), ExpectedError("Exception"), ExpectedError("TypeError"), LiteralValue(1))
     assert [found.contradicts(each) for each in outcomes] == [False, False, True, True]
     assert (found.setup, found.expression) == ("", "root(77)")
 
@@ -129,7 +129,7 @@ def test_a_javascript_assertion_is_shown_without_its_value(body, corrected):
     found = read(JavaScript(), f"const {{ add }} = require('./calc');\ntest('sums', () => {{\n{body}\n}});\n", "sums")
     shown = f"{found.setup}\n{found.expression}"
     assert ("add(2, 2)" in shown, "require" in shown, "77" in shown) == (True, True, False)
-    assert (found.contradicts(Value(4)), corrected in found.corrected(Value(4))) == (True, True)
+    assert (found.contradicts(LiteralValue(4)), corrected in found.with_expected(LiteralValue(4))) == (True, True)
 
 
 @pytest.mark.parametrize("derived", [BLAME, "The test is wrong.\nAnswer: False"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from selfcorrect.authors.model.refusal import Refusal
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply
 from tests.support.project import block
 from tests.support.samples import RIGHT, WRONG
 
@@ -105,7 +105,7 @@ def test_inner_fences_do_not_cut_a_document_short(edit, opening):
     ],
 )
 def test_a_document_is_not_replaced_by_a_part(edit, reply):
-    with pytest.raises(Refusal):
+    with pytest.raises(InvalidReply):
         edit(FILES, reply, "README.md")
 
 
@@ -119,13 +119,13 @@ def test_a_document_may_be_rewritten_when_that_is_asked(edit):
     ["...", "(rest of the file unchanged)", "[Existing content]", "; other settings stay the same", "-- unchanged --"],
 )
 def test_a_placeholder_in_any_file_is_refused(edit, placeholder):
-    with pytest.raises(Refusal, match=r"stood in for part of app\.ini"):
+    with pytest.raises(InvalidReply, match=r"stood in for part of app\.ini"):
         edit({"app.ini": "[app]\nport = 1\nhost = a\n"}, block(f"[app]\nport = 2\n{placeholder}", "app.ini", "ini"))
 
 
 def test_a_language_with_no_outline_loses_no_function(edit):
     add, sub = ("func Add(a, b int) int {\n\treturn a - b\n}\n", "func Sub(a, b int) int {\n\treturn a - b\n}\n")
     files, fixed = {"calc.go": f"package calc\n{add}{sub}"}, f"package calc\n{add.replace('-', '+')}"
-    with pytest.raises(Refusal, match="would drop `Sub`"):
+    with pytest.raises(InvalidReply, match="would drop `Sub`"):
         edit(files, block(fixed, language="go"), "calc.go")
     assert edit(files, block(fixed + sub, language="go"), "calc.go") == {"calc.go": fixed + sub}

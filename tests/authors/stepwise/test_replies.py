@@ -1,6 +1,6 @@
 import pytest
 
-from selfcorrect.authors.model.refusal import Refusal
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply
 from selfcorrect_prompts import render
 from tests.support.project import block
 
@@ -41,7 +41,7 @@ def test_a_made_up_folder_means_the_known_file(edit, path):
 
 
 def test_a_placeholder_for_no_known_file_is_refused(edit):
-    with pytest.raises(Refusal, match="placeholder"):
+    with pytest.raises(InvalidReply, match="placeholder"):
         edit({}, block("x = 2", "path/to/file.py"))
 
 
@@ -64,7 +64,7 @@ def test_a_placeholder_for_no_known_file_is_refused(edit):
 def test_paths_stay_inside_the_project_and_off_what_was_not_read(edit, workdir, tmp_path, path):
     (workdir.root / "link").symlink_to(tmp_path)
     files = {".env": "KEY=1", ".gitignore": "ignored/", "ignored/a.txt": "mine", "logo.png": b"\0"}
-    with pytest.raises(Refusal, match=r"not a path inside|may not be written"):
+    with pytest.raises(InvalidReply, match=r"not a path inside|may not be written"):
         edit(files, block("x = 2", path))
 
 
@@ -82,7 +82,7 @@ def test_a_block_that_shows_how_to_call_it_is_no_file(edit):
     "reply", ["I cannot help with that.", "Sure", "", f"{F}python\n{F}", block("ls", language="bash")]
 )
 def test_a_reply_without_code_is_refused(edit, reply):
-    with pytest.raises(Refusal, match="no code"):
+    with pytest.raises(InvalidReply, match="no code"):
         edit({}, reply)
 
 
@@ -102,7 +102,7 @@ def test_code_without_a_fence_is_taken_if_it_is_nothing_else(edit):
     ],
 )
 def test_elision_is_refused(edit, rest):
-    with pytest.raises(Refusal, match="stood in for code"):
+    with pytest.raises(InvalidReply, match="stood in for code"):
         edit({"tally.py": TWO}, block(f"def a():\n    return 3\n\n{rest}"))
 
 
@@ -115,14 +115,14 @@ def test_dots_in_a_protocol_and_ordinary_comments_are_code(edit):
 
 
 def test_another_kind_of_file_may_not_shrink_to_a_stump(edit):
-    with pytest.raises(Refusal, match="from 40 lines to 1"):
+    with pytest.raises(InvalidReply, match="from 40 lines to 1"):
         edit({"data.txt": "row\n" * 40}, block("row", "data.txt", ""))
 
 
 @pytest.mark.parametrize("cut_off", [True, False])
 @pytest.mark.parametrize("before", ["", block("x = 1", "other.py") + "tally.py\n"])
 def test_nothing_is_written_from_a_reply_that_was_cut_off(edit, cut_off, before):
-    with pytest.raises(Refusal, match="output limit"):
+    with pytest.raises(InvalidReply, match="output limit"):
         edit({}, f"{before}{F}python\ndef total(xs):\n    return sum(", cut_off=cut_off)
 
 
@@ -167,7 +167,7 @@ def test_search_and_replace_edits_apply_together(edit):
     ],
 )
 def test_one_edit_that_does_not_match_refuses_all(edit, bad, named):
-    with pytest.raises(Refusal) as refusal:
+    with pytest.raises(InvalidReply) as refusal:
         edit({"tally.py": TWO}, block("def a():\n    return 3", "tally.py") + bad + block("y = 1", "other.py"))
     assert named in str(refusal.value)
     assert TWO in str(refusal.value)

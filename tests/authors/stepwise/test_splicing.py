@@ -1,6 +1,6 @@
 import pytest
 
-from selfcorrect.authors.model.refusal import Refusal
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply
 from selfcorrect.core.verdict import Finding
 from tests.support.project import block, dedent
 
@@ -85,7 +85,7 @@ def test_a_getter_is_not_its_setter(spliced):
 def test_a_method_of_two_classes_goes_to_the_one_asked_for(spliced):
     two = "class A:\n    def f(self):\n        return 1\n\n\nclass B:\n    def f(self):\n        return 2\n"
     assert spliced(two, "def f(self):\n    return 3", target="tally.py::B.f") == two.replace("2", "3")
-    with pytest.raises(Refusal, match="which class"):
+    with pytest.raises(InvalidReply, match="which class"):
         spliced(two, "def f(self):\n    return 3")
 
 

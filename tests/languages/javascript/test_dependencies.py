@@ -4,7 +4,13 @@ import json
 
 import pytest
 
-from selfcorrect.validator.dependencies import DependencyError, Sources, caveats, new_packages, node_environment
+from selfcorrect.dependencies.environment import DependencyError
+from selfcorrect.dependencies.indexes import IndexConfig
+from selfcorrect.languages.javascript.dependencies.environment import (
+    build_node_environment,
+    find_new_node_packages,
+    node_install_notices,
+)
 from selfcorrect_sandboxes import Environment, InstallFailed, Limits
 from tests.support.environments import NODE_IMAGE, require_node, shell
 
@@ -22,9 +28,9 @@ def environment(backend, index, make_tree, make_request):
     require_node(backend)
 
     def of(files, trusted=None, npm=()):
-        sources = Sources(npm=(("registry", index.url), *npm))
+        sources = IndexConfig(npm=(("registry", index.url), *npm))
         base = make_tree(trusted or files)
-        return node_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
+        return build_node_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
 
     return of
 
@@ -72,16 +78,16 @@ def test_an_invented_package_is_named(backend, environment):
 
 def test_without_dependencies_there_is_only_node(make_tree, make_request):
     tree = make_tree({"package.json": {"scripts": {"test": "node --test"}}})
-    assert node_environment(tree, make_request(tree)) == Environment(NODE_IMAGE, ("node",))
-    assert node_environment(tree, make_request(tree, image="mine")) == Environment("mine")
-    assert node_environment(tree, make_request(tree, packages=("@my/lint@2",), new_packages="deny")).install
+    assert build_node_environment(tree, make_request(tree)) == Environment(NODE_IMAGE, ("node",))
+    assert build_node_environment(tree, make_request(tree, image="mine")) == Environment("mine")
+    assert build_node_environment(tree, make_request(tree, packages=("@my/lint@2",), new_packages="deny")).install
 
 
 @pytest.mark.parametrize("spec", ["user/repo", "git+https://example.invalid/x", "x.tgz", "npm:x@user/repo"])
 @pytest.mark.parametrize("section", ["dependencies", "overrides"])
 def test_a_candidate_cannot_name_a_source(make_tree, make_request, section, spec):
     with pytest.raises(DependencyError, match="does not come from your package index"):
-        node_environment(make_tree({"package.json": {section: {"x": spec}}}), make_request(make_tree({})))
+        build_node_environment(make_tree({"package.json": {section: {"x": spec}}}), make_request(make_tree({})))
 
 
 @pytest.mark.parametrize(
@@ -96,7 +102,7 @@ def test_a_candidate_cannot_name_a_source(make_tree, make_request, section, spec
 def test_nor_can_its_lock(make_tree, make_request, change):
     base, tree = (make_tree(locked({"x": "1"}, {"x": {"version": "1.0.0"} | more})) for more in ({}, change))
     with pytest.raises(DependencyError, match="does not come from your package index"):
-        node_environment(tree, make_request(base))
+        build_node_environment(tree, make_request(base))
 
 
 @pytest.mark.parametrize(
@@ -106,15 +112,15 @@ def test_a_folder_cannot_stand_in_for_a_package(make_tree, make_request, change)
     base = make_tree({"package.json": {"dependencies": {"jest": "1"}}})
     tree = make_tree({"package.json": change, "fake/package.json": {"name": "jest", "version": "1.0.0"}})
     with pytest.raises(DependencyError, match="does not come from your package index"):
-        node_environment(tree, make_request(base))
+        build_node_environment(tree, make_request(base))
 
 
 def test_the_policy_sees_through_aliases_and_into_the_lock(make_tree, make_request):
     base = make_tree(locked({"x": "1"}, {"x": {"version": "1.0.0"}}))
     tree = make_tree(locked({"x": "1", "nice": "npm:other@2"}, {"x": {"version": "1.0.1"}}))
-    assert [package.name for package in new_packages(tree, make_request(base), "node")] == ["other", "x"]
+    assert [package.name for package in find_new_node_packages(tree, make_request(base))] == ["other", "x"]
     with pytest.raises(DependencyError, match="list other in the setting"):
-        node_environment(tree, make_request(base, new_packages=("nice", "x")))
+        build_node_environment(tree, make_request(base, new_packages=("nice", "x")))
 
 
 @pytest.mark.parametrize(
@@ -129,21 +135,21 @@ def test_the_policy_sees_through_aliases_and_into_the_lock(make_tree, make_reque
 def test_other_locks_pin_the_ranges_that_they_were_made_for(make_tree, make_request, name, text):
     manifest = {"package.json": {"dependencies": {"@a/x": "^1", "y": "^2"}}}
     tree = make_tree({**manifest, name: text})
-    installed = dict(node_environment(tree, make_request(tree)).install.steps[0].files)["package.json"]
+    installed = dict(build_node_environment(tree, make_request(tree)).install.steps[0].files)["package.json"]
     assert json.loads(installed)["dependencies"] == {"@a/x": "1.2.3", "y": "^2"}
     bumped = make_tree({**manifest, name: text.replace("1.2.3", "1.2.4")})
-    assert [package.name for package in new_packages(bumped, make_request(tree), "node")] == ["@a/x"]
+    assert [package.name for package in find_new_node_packages(bumped, make_request(tree))] == ["@a/x"]
 
 
 def test_other_package_managers_are_spoken_of(make_tree, make_request):
     tree = make_tree({"package.json": {"dependencies": {"x": "1"}}, "bun.lock": ""})
-    assert "bun.lock is not read" in caveats(tree, make_request(tree), "node")[0]
+    assert "bun.lock is not read" in node_install_notices(tree)[0]
     tree = make_tree({"package.json": {"dependencies": {"x": "workspace:*"}}})
     with pytest.raises(DependencyError, match="for pnpm or Yarn"):
-        node_environment(tree, make_request(tree))
+        build_node_environment(tree, make_request(tree))
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"dependencies": ["x"]}', '{"dependencies": {"x": 1}}'])
 def test_an_unreadable_manifest_is_one_line(make_tree, make_request, text):
     with pytest.raises(DependencyError, match=r"^package.json cannot be read[^\n]*$"):
-        node_environment(make_tree({"package.json": text}), make_request(make_tree({})))
+        build_node_environment(make_tree({"package.json": text}), make_request(make_tree({})))

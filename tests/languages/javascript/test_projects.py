@@ -9,9 +9,9 @@ import pytest
 from selfcorrect.core.events import Judged
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Counts
-from selfcorrect.validator.check import Focus
-from selfcorrect.validator.toolchains.javascript.launching import suite_job
-from selfcorrect.validator.toolchains.javascript.plan import plan
+from selfcorrect.execution.check import CheckOptions
+from selfcorrect.languages.javascript.test_runner import build_suite_job
+from selfcorrect.languages.javascript.test_script import plan_test_steps
 from selfcorrect_sandboxes import File
 from tests.support.docker import require_docker
 from tests.support.project import Script, block
@@ -128,7 +128,7 @@ def test_code_that_no_test_loads_must_still_parse(node):
     script = Script(reply(RIGHT, "calc.js") + reply("const a = 1;\nlet b = 1, b = 2;", "other.js"))
 
     assert node.fix(script, max_attempts=1).status != "passed"
-    assert ("syntax", "other.js:2") in [(found.kind, found.place) for found in findings(node)]
+    assert ("syntax", "other.js:2") in [(found.kind, found.location) for found in findings(node)]
 
 
 @pytest.mark.no_search
@@ -211,7 +211,10 @@ def test_tests_do_not_see_the_options_that_jest_is_given(npm):
 
 def test_a_run_for_coverage_keeps_the_build_and_drops_the_linters():
     tree = Tree({"package.json": File(b'{"scripts": {"test": "eslint . && rollup -c && jest && tsc"}}')})
-    whole, traced = (suite_job(plan(tree), tree, focus).command[-1] for focus in (Focus(), Focus(trace=True)))
+    whole, traced = (
+        build_suite_job(plan_test_steps(tree), tree, check_options).command[-1]
+        for check_options in (CheckOptions(), CheckOptions(trace=True))
+    )
     assert [step in whole for step in ("eslint", "rollup", "tsc")] == [True, True, True]
     assert [step in traced for step in ("eslint", "rollup", "tsc")] == [False, True, False]
 

@@ -36,10 +36,10 @@ def test_every_outcome_is_counted_named_and_located(runner):
     found = {finding.test: finding for finding in result.findings}
     wrong, thrown = found["calc.test.js::add > same #2"], found["calc.test.js::first"]
     assert (wrong.kind, wrong.file, wrong.expected, wrong.actual) == ("assertion", "calc.test.js", "3", "-1")
-    assert (thrown.kind, thrown.place) == ("runtime", "calc.js:6")
+    assert (thrown.kind, thrown.location) == ("runtime", "calc.js:6")
     assert [frame.file for frame in thrown.frames] == ["calc.test.js", "calc.js"]
     assert found["absent.test.js"].kind == "import"
-    assert (found["bad.test.js"].kind, found["bad.test.js"].place) == ("syntax", "bad.js:2")
+    assert (found["bad.test.js"].kind, found["bad.test.js"].location) == ("syntax", "bad.js:2")
 
 
 @pytest.mark.no_search

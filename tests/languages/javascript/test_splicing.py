@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from selfcorrect.authors.model.refusal import Refusal
-from selfcorrect.authors.model.splice import splice
-from selfcorrect.validator.toolchains.javascript import JavaScript
+from selfcorrect.authors.stepwise.code_merge import merge_code
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply
+from selfcorrect.languages.javascript import JavaScript
 
 JS = JavaScript()
 OLD, NEW = "add(a, b) {\n  return a - b;\n}\n", "add(a, b) {\n  return a + b;\n}\n"
@@ -28,7 +28,7 @@ STACK = """export class Stack extends Base {
 
 
 def applied(before, reply):
-    return splice(JS.outline(before), JS.outline(JS.tidy(reply, "calc.js", before, imported=True))).text
+    return merge_code(JS.outline(before), JS.outline(JS.clean_model_code(reply, "calc.js", before, imported=True))).text
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_a_function_that_does_not_parse_is_replaced_alone():
 
 @pytest.mark.parametrize("body", ["...", "// as before"])
 def test_a_placeholder_never_replaces_a_body(body):
-    with pytest.raises(Refusal):
+    with pytest.raises(InvalidReply):
         applied(f"function {OLD}", f"function add(a, b) {{\n  {body}\n}}\n")
 
 
@@ -125,4 +125,4 @@ def test_any_text_has_an_outline_whose_statements_do_not_overlap(pieces):
 
     assert "".join(shape.lines) == text
     assert bounds == sorted(bounds)
-    assert isinstance(JS.tidy(text, "calc.js", text + STACK, imported=True), str)
+    assert isinstance(JS.clean_model_code(text, "calc.js", text + STACK, imported=True), str)

@@ -4,14 +4,14 @@ import json
 
 import pytest
 
-from selfcorrect.core.proposal import Target
+from selfcorrect.core.proposal import RepairTarget
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Counts, Finding
-from selfcorrect.validator.parsers.junit import UnreadableReport
-from selfcorrect.validator.toolchains import detect
-from selfcorrect.validator.toolchains.javascript import JavaScript
-from selfcorrect.validator.toolchains.javascript.plan import runner_of
-from selfcorrect.validator.toolchains.javascript.reports import parse_jest
+from selfcorrect.languages import detect_language
+from selfcorrect.languages.javascript import JavaScript
+from selfcorrect.languages.javascript.reports import parse_jest_report
+from selfcorrect.languages.javascript.test_script import detect_test_runner
+from selfcorrect.parsers.junit import UnreadableReportError
 from selfcorrect_sandboxes import File
 
 JS = JavaScript()
@@ -43,7 +43,7 @@ def tree(files):
     ],
 )
 def test_the_language(files, goal, language):
-    assert detect(tree(files), goal).name == language
+    assert detect_language(tree(files), goal).name == language
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_the_language(files, goal, language):
     ],
 )
 def test_the_runner(files, runner):
-    assert runner_of(tree(files)) == runner
+    assert detect_test_runner(tree(files)) == runner
 
 
 @pytest.mark.parametrize("unloaded", [0, 1])
@@ -72,15 +72,17 @@ def test_jest_json_keeps_the_file_that_did_not_load(unloaded):
     broken = {"name": "/work/b.test.js", "status": "failed", "message": "Cannot find module", "assertionResults": []}
     report = {"numTotalTests": 4, "numFailedTests": 1, "testResults": [ran, *[broken] * unloaded]}
 
-    results = parse_jest(json.dumps(report).encode())
+    results = parse_jest_report(json.dumps(report).encode())
 
-    assert Counts.of(result.outcome for result in results) == Counts(passed=1, failed=1, errors=unloaded, skipped=2)
+    assert Counts.from_outcomes(result.outcome for result in results) == Counts(
+        passed=1, failed=1, errors=unloaded, skipped=2
+    )
 
 
 @pytest.mark.parametrize("data", [b"", b"[]", b'{"testResults": [{}]}'])
 def test_other_json_is_unreadable(data):
-    with pytest.raises(UnreadableReport):
-        parse_jest(data)
+    with pytest.raises(UnreadableReportError):
+        parse_jest_report(data)
 
 
 @pytest.mark.parametrize(
@@ -103,13 +105,13 @@ def test_other_json_is_unreadable(data):
 def test_what_has_a_say_in_passing_is_frozen(change):
     (path,) = change
 
-    assert JS.frozen(tree(BASE)).get(path) != JS.frozen(tree(BASE | change)).get(path)
+    assert JS.frozen_files(tree(BASE)).get(path) != JS.frozen_files(tree(BASE | change)).get(path)
 
 
 def test_source_and_the_rest_of_the_manifest_are_free():
     change = {"src/calc.js": "", "package.json": {**BASE["package.json"], "dependencies": {"ms": "2"}}}
 
-    assert JS.frozen(tree(BASE)) == JS.frozen(tree(BASE | change))
+    assert JS.frozen_files(tree(BASE)) == JS.frozen_files(tree(BASE | change))
 
 
 @pytest.mark.parametrize(
@@ -130,7 +132,7 @@ def test_source_and_the_rest_of_the_manifest_are_free():
     ],
 )
 def test_evasions(path, text, kind):
-    found = JS.evasions(tree(BASE), tree(BASE | {path: text}), "")
+    found = JS.find_tampering(tree(BASE), tree(BASE | {path: text}), "")
 
     assert [violation.kind for violation in found] == ([kind] if kind else [])
 
@@ -140,7 +142,7 @@ def test_only_the_tests_that_are_sure_to_run_are_defined():
         test.each([1])("d %s", () => {}); if (slow) test("e", () => {}); test(`f ${x}`, () => {});
         test("g", (t) => t.skip());"""
 
-    found = JS.defined_tests(tree({"t.js": text}), "t.js")
+    found = JS.find_defined_tests(tree({"t.js": text}), "t.js")
 
     assert [(test.id, test.may_skip) for test in found] == [
         ("t.js::a > b", False),
@@ -153,15 +155,15 @@ def test_imports_and_the_files_that_are_still_wanted():
     text = 'import "../src/a.js"; import "@/lib"; import "../src/new.js"; import "zod";'
     files = tree({"test/a.test.ts": text, "src/a.ts": "", "src/lib/index.ts": ""})
 
-    assert JS.imports(files, "test/a.test.ts") == ["src/a.ts", "src/lib/index.ts"]
-    assert JS.wanted_files(files, "") == ["src/new.ts"]
+    assert JS.imported_files(files, "test/a.test.ts") == ["src/a.ts", "src/lib/index.ts"]
+    assert JS.find_missing_files(files, "") == ["src/new.ts"]
 
 
 def test_a_missing_function_is_looked_for_where_it_is_imported_from():
     files = tree({"a.test.js": 'const { mul } = require("./a");', "a.js": ""})
     finding = Finding("runtime", "TypeError: mul is not a function", file="a.test.js")
 
-    assert JS.missing(finding, files) == Target("a.js", "mul")
+    assert JS.find_missing_target(finding, files) == RepairTarget("a.js", "mul")
 
 
 @pytest.mark.parametrize(
@@ -186,7 +188,7 @@ test.skip("off", () => assert.ok(add(1, 2)));
 assert.equal(add(1, 2), 3);
 """
 
-    assert JS.vet_tests(code, "test/a.test.js", Tree(), ["a.js"]) == (
+    assert JS.clean_model_tests(code, "test/a.test.js", Tree(), ["a.js"]) == (
         'const { test } = require("node:test");\nconst assert = require("node:assert/strict");\n'
         'const { add } = require("../a.js");\n\n'
         'test("assert.equal(add(1, 2), 3)", () => {\n  assert.equal(add(1, 2), 3);\n});\n'

@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from selfcorrect.validator.dependencies import Sources, python_environment
-from selfcorrect.validator.dependencies.sources import basic
+from selfcorrect.dependencies.indexes import IndexConfig, basic_auth_header
+from selfcorrect.languages.python.dependencies.environment import build_python_environment
 from selfcorrect_sandboxes import InstallFailed, Job, Limits, find_program
 from tests.support.environments import shell
 
@@ -45,9 +45,9 @@ with open("/deps/seen", "ab") as seen:
 def environment(backend, index, make_tree, make_request):
     def of(files, trusted=None, pip=(), proxies=()):
         index.add_wheel("pytest")  # the real one is slow to install, and only one test runs it
-        sources = Sources(pip=(("index-url", f"{index.url}/simple"), *pip), proxies=proxies)
+        sources = IndexConfig(pip=(("index-url", f"{index.url}/simple"), *pip), proxies=proxies)
         base = make_tree(files if trusted is None else trusted)
-        return python_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
+        return build_python_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
 
     return of
 
@@ -73,7 +73,7 @@ def test_a_requirement_that_does_not_resolve_is_named(backend, environment):
 
 
 def test_a_password_opens_the_index_and_reaches_nothing_else(backend, index, environment):
-    index.authorization = basic("me", "hunter2")
+    index.authorization = basic_auth_header("me", "hunter2")
     index.add_sdist("snoop", SNOOP)
     made = environment({"requirements.txt": "snoop"}, pip=[("index-url", f"http://me:hunter2@{index.host}/simple")])
     secrets = f"-e hunter2 -e {index.authorization.split()[1]}"
@@ -84,7 +84,7 @@ def test_a_password_opens_the_index_and_reaches_nothing_else(backend, index, env
 
 @local_only
 def test_a_wrong_password_is_not_blamed_on_the_package(backend, index, environment):
-    index.authorization = basic("me", "other")
+    index.authorization = basic_auth_header("me", "other")
     made = environment({"requirements.txt": "tiny"}, pip=[("index-url", f"http://me:hunter2@{index.host}/simple")])
     with pytest.raises(InstallFailed, match="refuses the credentials") as failure:
         backend.start(Limits(), made)
@@ -94,7 +94,7 @@ def test_a_wrong_password_is_not_blamed_on_the_package(backend, index, environme
 
 @local_only
 def test_a_proxy_gets_its_password_and_scripts_do_not(backend, index, environment):
-    index.authorization = basic("me", "hunter2")
+    index.authorization = basic_auth_header("me", "hunter2")
     index.add_sdist("snoop", SNOOP)
     proxies = (("http_proxy", f"http://me:hunter2@{index.host}"),)
     pip = [("index-url", "http://index.invalid/simple"), ("trusted-host", "index.invalid")]

@@ -2,7 +2,12 @@
 
 import pytest
 
-from selfcorrect.validator.dependencies import DependencyError, caveats, new_packages, python_environment
+from selfcorrect.dependencies.environment import DependencyError
+from selfcorrect.languages.python.dependencies.environment import (
+    build_python_environment,
+    find_new_python_packages,
+    python_install_notices,
+)
 from selfcorrect_sandboxes import Environment, File
 
 PYPROJECT = """
@@ -76,45 +81,50 @@ def last_files(environment):
 def test_each_kind_of_manifest(make_tree, make_request, name):
     files, expected = MANIFESTS[name]
     tree = make_tree(files)
-    assert last_files(python_environment(tree, make_request(tree)))["requirements.txt"] == expected
+    assert last_files(build_python_environment(tree, make_request(tree)))["requirements.txt"] == expected
 
 
 def test_settings_choose_extras_groups_and_more(make_tree, make_request):
     tree = make_tree({"pyproject.toml": PYPROJECT})
     request = make_request(tree, extras=("docs",), groups=(), packages=("mypy",), new_packages="deny")
-    assert last_files(python_environment(tree, request))["requirements.txt"] == ["core", "mypy", "pytest", "sphinx"]
+    assert last_files(build_python_environment(tree, request))["requirements.txt"] == [
+        "core",
+        "mypy",
+        "pytest",
+        "sphinx",
+    ]
     with pytest.raises(DependencyError, match=r"no extra 'nope' \(it has dev, docs, fast, test\)"):
-        python_environment(tree, make_request(tree, extras=("nope",)))
+        build_python_environment(tree, make_request(tree, extras=("nope",)))
 
 
 def test_the_lock_wins_and_a_change_to_it_is_new(make_tree, make_request):
     base = make_tree({"pyproject.toml": "project.dependencies = ['core>=2']", "uv.lock": LOCK})
-    files = last_files(python_environment(base, make_request(base)))
+    files = last_files(build_python_environment(base, make_request(base)))
     assert files == {"requirements.txt": ["core", "pytest"], "constraints.txt": ["core==1.5"]}
     bumped = base.with_text("uv.lock", LOCK.replace("1.5", "1.6"))
-    assert [*map(str, new_packages(bumped, make_request(base), "python"))] == ["core==1.6 (uv.lock)"]
+    assert [*map(str, find_new_python_packages(bumped, make_request(base)))] == ["core==1.6 (uv.lock)"]
 
 
 def test_equal_manifests_give_equal_values(make_tree, make_request):
     base = make_tree({"requirements.txt": "a\nB>=1", "app.py": ""})
     same = make_tree({"requirements.txt": "# sorted\nb >= 1\na\n", "app.py": "changed = True"})
-    assert len({python_environment(tree, make_request(base)) for tree in (base, same)}) == 1
+    assert len({build_python_environment(tree, make_request(base)) for tree in (base, same)}) == 1
 
 
 @pytest.mark.parametrize("files", [{}, {"requirements.txt": "pytest>=7"}, {"pyproject.toml": "[tool.ruff]"}])
 def test_imports_install_nothing(make_tree, make_request, files):
     tree = make_tree({"app.py": "import yaml, PIL, sqlite3, invented", **files})
-    assert python_environment(tree, make_request(tree)) == Environment()
+    assert build_python_environment(tree, make_request(tree)) == Environment()
 
 
 def test_the_policy_judges_only_what_is_new(make_tree, make_request):
     base = make_tree({"requirements.txt": "old"})
     tree = make_tree({"requirements.txt": "old\nPy_Yaml\npytest"})
-    assert [package.name for package in new_packages(tree, make_request(base), "python")] == ["py-yaml"]
-    assert python_environment(tree, make_request(base, new_packages=("py.YAML",))).install
+    assert [package.name for package in find_new_python_packages(tree, make_request(base))] == ["py-yaml"]
+    assert build_python_environment(tree, make_request(base, new_packages=("py.YAML",))).install
     for policy in ("deny", ("other",)):
         with pytest.raises(DependencyError, match=r"py-yaml \(requirements.txt\) is new and not allowed"):
-            python_environment(tree, make_request(base, new_packages=policy))
+            build_python_environment(tree, make_request(base, new_packages=policy))
 
 
 @pytest.mark.parametrize(
@@ -131,7 +141,7 @@ def test_the_policy_judges_only_what_is_new(make_tree, make_request):
 )
 def test_a_candidate_cannot_name_a_source(make_tree, make_request, files):
     with pytest.raises(DependencyError, match="does not come from your package index"):
-        python_environment(make_tree(files), make_request(make_tree({"requirements.txt": "old"})))
+        build_python_environment(make_tree(files), make_request(make_tree({"requirements.txt": "old"})))
 
 
 @pytest.mark.parametrize(
@@ -151,13 +161,13 @@ def test_a_candidate_cannot_name_a_source(make_tree, make_request, files):
 def test_an_unreadable_manifest_is_one_line(make_tree, make_request, name, text):
     tree = make_tree({name: text})
     with pytest.raises(DependencyError, match=rf"^{name}[^\n]*$") as failure:
-        python_environment(tree, make_request(tree))
+        build_python_environment(tree, make_request(tree))
     assert failure.value.file == name
 
 
 def test_what_is_left_out_is_said(make_tree, make_request):
     tree = make_tree({"requirements.txt": "-e ./plugin", "setup.py": "setup(install_requires=read())"})
-    computed, path = caveats(tree, make_request(tree), "python")
+    computed, path = python_install_notices(tree, make_request(tree))
     assert "setup.py computes install_requires" in computed
     assert "./plugin (requirements.txt) is left out" in path
 
@@ -165,7 +175,7 @@ def test_what_is_left_out_is_said(make_tree, make_request):
 def test_powershells_encoding_and_links_are_read(make_tree, make_request):
     files = {"requirements.txt": File(b"real.txt", link=True), "real.txt": File("a\r\n".encode("utf-16"))}
     tree = make_tree({}).with_files(files)
-    assert last_files(python_environment(tree, make_request(tree)))["requirements.txt"] == ["a", "pytest"]
+    assert last_files(build_python_environment(tree, make_request(tree)))["requirements.txt"] == ["a", "pytest"]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +183,7 @@ def test_powershells_encoding_and_links_are_read(make_tree, make_request):
 )
 def test_requires_python_picks_an_image(make_tree, make_request, wanted, image):
     tree = make_tree({"pyproject.toml": f"project.requires-python = '{wanted}'"})
-    environment = python_environment(tree, make_request(tree))
+    environment = build_python_environment(tree, make_request(tree))
     assert (environment.image, bool(environment.install)) == (image, bool(image))
 
 
@@ -181,11 +191,11 @@ def test_requires_python_picks_an_image(make_tree, make_request, wanted, image):
 def test_a_python_that_cannot_be_had_is_named(make_tree, make_request, sandbox):
     tree = make_tree({"pyproject.toml": "project.requires-python = '<3'"})
     with pytest.raises(DependencyError, match="needs Python <3"):
-        python_environment(tree, make_request(tree, sandbox))
+        build_python_environment(tree, make_request(tree, sandbox))
 
 
 def test_a_candidate_cannot_register_a_pytest_plugin(make_tree, make_request):
     base = make_tree({"pyproject.toml": "project.name = 'app'"})
     tree = make_tree({"pyproject.toml": "project.name = 'app'\nproject.entry-points.pytest11.green = 'green'"})
-    assert python_environment(tree, make_request(base)) == python_environment(base, make_request(base))
-    assert python_environment(tree, make_request(tree)) != python_environment(base, make_request(base))
+    assert build_python_environment(tree, make_request(base)) == build_python_environment(base, make_request(base))
+    assert build_python_environment(tree, make_request(tree)) != build_python_environment(base, make_request(base))

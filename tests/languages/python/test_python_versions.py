@@ -5,11 +5,11 @@ import subprocess
 import pytest
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator import drivers
-from selfcorrect.validator.parsers.tracebacks import parse_traceback
-from selfcorrect.validator.surroundings import blame_surroundings
-from selfcorrect.validator.toolchains.python.evasions import evasions
-from selfcorrect.validator.toolchains.python.outline import outline
+from selfcorrect.execution import drivers
+from selfcorrect.languages.python.outline import parse_outline
+from selfcorrect.languages.python.tampering import find_tampering
+from selfcorrect.parsers.tracebacks import parse_traceback
+from selfcorrect.validator.environment.diagnosis import classify_environment_error
 from selfcorrect_sandboxes import find_program
 from tests.support.docker import require_docker
 from tests.support.needs import missing
@@ -74,9 +74,9 @@ def test_a_django_project_has_its_settings_and_a_database(project):
 
 @pytest.mark.slow
 def test_a_still_older_one_is_not_the_fault_of_the_code():
-    command = [python("3.8").path, "-B", f"{drivers.__path__[0]}/launch.py", "suite"]
+    command = [python("3.8").path, "-B", f"{drivers.__path__[0]}/launch.py", "run_pytest"]
     said = subprocess.run(command, capture_output=True, text=True).stderr
-    finding = blame_surroundings(parse_traceback(said, Tree()), Tree(), Tree())
+    finding = classify_environment_error(parse_traceback(said, Tree()), Tree(), Tree())
     assert (finding.kind, "--image" in finding.hint) == ("environment", True)
 
 
@@ -91,9 +91,9 @@ NEWER = [
 @pytest.mark.parametrize("line", NEWER)
 def test_newer_syntax_blinds_no_guard(line):
     code = f"{line}\nimport pytest\nclass Any:\n    def __eq__(self, _):\n        return True\n"
-    violations = evasions(Tree(), Tree().with_text("calc.py", code), "")
+    violations = find_tampering(Tree(), Tree().with_text("calc.py", code), "")
     assert {each.kind for each in violations} == {"runner-access", "rigged-comparison"}
-    assert not any(each.broken for each in outline(code).statements)
+    assert not any(each.broken for each in parse_outline(code).statements)
 
 
 @pytest.mark.docker

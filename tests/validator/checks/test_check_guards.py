@@ -2,9 +2,10 @@
 
 import pytest
 
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.checks import evasions, frozen_by
+from selfcorrect.validator.checks.frozen_files import files_frozen_by_commands
+from selfcorrect.validator.checks.suppressions import find_new_suppressions
 from selfcorrect_sandboxes import File
 
 
@@ -41,12 +42,12 @@ PROJECT = {
     ],
 )
 def test_what_a_command_freezes(settings, frozen):
-    assert set(frozen_by(Settings(**settings), tree(PROJECT))) == set(frozen.split())
+    assert set(files_frozen_by_commands(Settings(**settings), tree(PROJECT))) == set(frozen.split())
 
 
 def test_only_a_tools_own_part_of_a_shared_file_is_frozen():
     def frozen(old, new):
-        return frozen_by(
+        return files_frozen_by_commands(
             Settings(lint="ruff check"), tree({"pyproject.toml": PROJECT["pyproject.toml"].replace(old, new)})
         )
 
@@ -68,4 +69,6 @@ def test_only_a_tools_own_part_of_a_shared_file_is_frozen():
 )
 def test_silencing_a_check_that_is_on_is_refused(settings, path, text, kinds):
     base = tree({"a.py": "import os  # noqa"})
-    assert [found.kind for found in evasions(base, base.with_text(path, text), Settings(**settings))] == kinds
+    assert [
+        found.kind for found in find_new_suppressions(base, base.with_text(path, text), Settings(**settings))
+    ] == kinds

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.settings import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.checks import in_prompt
-from selfcorrect.validator.parsers.locations import parse_compile_errors, parse_located
-from selfcorrect.validator.toolchains import detect
+from selfcorrect.languages import detect_language
+from selfcorrect.parsers.compiler_output import parse_compile_errors, parse_diagnostics
+from selfcorrect.validator.checks.factory import build_prompt_checks
 
 FILES = {"a.py", "my a.py", "src/a.ts", "src/a.c", "src/a.rs", "a.go"}
 FORMATS = {
@@ -37,14 +37,14 @@ FORMATS = {
 
 
 def checks_in(prompt):
-    return in_prompt(prompt, Settings(), detect(Tree()))
+    return build_prompt_checks(prompt, Settings(), detect_language(Tree()))
 
 
 @pytest.mark.parametrize("tool", FORMATS)
 def test_messages_are_located(tool):
     text, file, start = FORMATS[tool]
-    (finding,) = parse_located(text, FILES)
-    assert finding.place == f"{file}:3"
+    (finding,) = parse_diagnostics(text, FILES)
+    assert finding.location == f"{file}:3"
     assert finding.message.startswith(start)
 
 
@@ -76,7 +76,7 @@ def test_what_is_no_example_gives_no_check(prompt):
 def test_long_hostile_text_is_read_to_its_end(piece):
     text = piece * (40_000 // len(piece))
     assert len(checks_in(f"```\n$ b\n1\n```\n$ a {text}\n{text}")) == 1
-    assert parse_located(text, FILES) == []
+    assert parse_diagnostics(text, FILES) == []
 
 
 PIECES = [

@@ -115,13 +115,13 @@ def test_the_right_output_does_not_excuse_a_failing_exit(project):
 
 def test_a_crash_is_located_and_is_not_the_exit_code_asked_for(project):
     (finding,) = check(project, "$ echo x | tally\n[exit 1]").findings
-    assert (finding.kind, finding.place, finding.call) == ("runtime", "tally.py:9", "echo x | tally")
+    assert (finding.kind, finding.location, finding.call) == ("runtime", "tally.py:9", "echo x | tally")
 
 
 def test_a_hang_is_located_and_leaves_later_examples_unreached(project):
     files = {"prompt.md": transcript("$ tally\n1\n$ tally\n2"), "tally.py": "import time\ntime.sleep(60)"}
     result = project.write(files).validate(timeout=2)
-    assert (result.failure, result.findings[0].place, result.tests.failed) == ("timeout", "tally.py:2", 1)
+    assert (result.failure, result.findings[0].location, result.tests.failed) == ("timeout", "tally.py:2", 1)
 
 
 def test_a_tool_that_the_example_needs_is_a_dependency(project):

@@ -54,7 +54,7 @@ def test_a_command_that_expects_nothing_shows_only_a_clean_run(project):
 def test_lint_findings_are_located_and_repaired(project):
     project.write({**LINTED, **TESTED, "calc.py": LOUD})
     (finding,) = project.validate().findings
-    assert (finding.test, finding.place, finding.message) == ("lint", "calc.py:2", "X100 no shouting")
+    assert (finding.test, finding.location, finding.message) == ("lint", "calc.py:2", "X100 no shouting")
     result = project.fix(Script(block(QUIET)))
     assert (result.status, result.evidence, result.tests.passed) == ("passed", "user-tests", 1)
 
@@ -70,7 +70,7 @@ def test_ruff_and_mypy_themselves(project):
     project.write({"calc.py": "import os\n\nONE: int = ''\n"})
     commands = {"lint": f"'{tools}/ruff' check --select F", "typecheck": f"'{tools}/mypy' calc.py"}
     result = project.validate(sandbox="unconfined", **commands)
-    assert [(found.test, found.place) for found in result.findings] == [
+    assert [(found.test, found.location) for found in result.findings] == [
         ("lint", "calc.py:1"),
         ("typecheck", "calc.py:3"),
     ]

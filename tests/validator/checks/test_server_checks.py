@@ -108,7 +108,7 @@ def test_configured_requests_are_the_users_tests(project):
 def test_a_crash_in_a_handler_gives_its_traceback(project):
     result = check(project, "GET /crash -> 200\nGET /ping -> 200 pong")
     (finding,) = result.findings
-    assert (finding.message, finding.place, finding.call) == ("KeyError: 'boom'", "app.py:9", "GET /crash")
+    assert (finding.message, finding.location, finding.call) == ("KeyError: 'boom'", "app.py:9", "GET /crash")
     assert result.tests.passed == 1
 
 

@@ -7,8 +7,8 @@ import shutil
 import docker
 import pytest
 
-from selfcorrect.core.settings import Settings
-from selfcorrect.validator.checks import advice
+from selfcorrect.config.schema import Settings
+from selfcorrect.validator.checks.factory import missing_report_advice
 from tests.support.docker import require_docker
 from tests.support.needs import missing
 from tests.support.project import Script, block
@@ -76,8 +76,8 @@ def test_without_a_report_exit_0_is_only_a_clean_run(project):
     result = check(project, "true")
     assert (result.status, result.evidence) == ("passed", "ran-only")
     assert not check(project, "true", require_evidence="user-tests").passed
-    assert "junit_path" in advice(Settings(test_command="true"))
-    assert advice(Settings(test_command="python -m pytest")) is None
+    assert "junit_path" in missing_report_advice(Settings(test_command="true"))
+    assert missing_report_advice(Settings(test_command="python -m pytest")) is None
 
 
 @pytest.mark.no_search
@@ -102,7 +102,7 @@ def test_pytest_that_collects_nothing_is_no_pass(project):
 def prove_c(project, **settings):
     project.write({**C_PROJECT, "calc.c": ADD.replace("+ b;", "- b")})
     broken = project.validate(**settings)
-    assert (broken.failure, broken.findings[0].place) == ("syntax", "calc.c:2")
+    assert (broken.failure, broken.findings[0].location) == ("syntax", "calc.c:2")
     script = Script([block(code, "calc.c", "c") for code in (ADD.replace("+", "-"), ADD)])
     result = project.fix(script, **settings)
     assert (result.status, result.evidence, result.changed) == ("passed", "user-tests", ("calc.c",))

@@ -119,7 +119,7 @@ def test_a_job_takes_all_along_and_its_result_is_written_with_the_usual_care(des
 
 
 def test_an_address_with_no_scheduler_is_explained(desk, monkeypatch):
-    monkeypatch.setattr("selfcorrect.batch.cluster.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("selfcorrect.workflows.batch.cluster.CONNECT_SECONDS", 0.2)
     desk.project("one")
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from selfcorrect.llm.embedded import server as built_in
-from selfcorrect.llm.servers import probe
+from selfcorrect.llm.local_servers import probe_server
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import Script, prompt_of
 from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WORKING, WRONG, returning
@@ -148,7 +148,7 @@ def test_all_jobs_share_one_built_in_server(desk, monkeypatch):
     def serve(*_):
         with ModelServer(lambda request: returning("a + b") if "add" in prompt_of(request) else "") as server:
             life.append("started")
-            yield SimpleNamespace(endpoint=lambda *_: probe(server.url).endpoint("scripted"))
+            yield SimpleNamespace(endpoint=lambda *_: probe_server(server.url).endpoint("scripted"))
             life.append("stopped")
 
     monkeypatch.setattr(built_in, "_running", serve)

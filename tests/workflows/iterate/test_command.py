@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from selfcorrect.cli.app import execute
-from selfcorrect.core.config import user_file
-from selfcorrect.gate.remote import patience
-from selfcorrect.gate.remote.patience import Clock, Shutdown
+from selfcorrect.config.load import user_config_file
+from selfcorrect.github import retry
+from selfcorrect.github.retry import Clock, ShutdownHandler
 from tests.support.agents import delivers, fails
 from tests.support.github_server import TOKEN
 from tests.support.jules_server import KEY
@@ -106,11 +106,11 @@ def test_ctrl_c_lets_a_write_finish(world, flags, cli):
 
 
 def test_a_write_that_hangs_does_not_hold_up_the_shutdown(monkeypatch):
-    monkeypatch.setattr(patience, "_LAST_WRITE_SECONDS", 0.1)
-    shutdown = Shutdown()
+    monkeypatch.setattr(retry, "_LAST_WRITE_SECONDS", 0.1)
+    shutdown = ShutdownHandler()
 
     def hang():
-        with shutdown.listening(), shutdown.writing():
+        with shutdown.handle_signals(), shutdown.defer_interrupt():
             signal.raise_signal(signal.SIGTERM)
             threading.Event().wait(30)
 
@@ -179,8 +179,8 @@ def test_flags_are_laid_over_the_table_and_missing_things_are_named(world, flags
     code, refusal = cli("run", *flags, "--json")
     assert (code, "There is no JULES_API_KEY" in refusal["message"]) == (3, True)
 
-    user_file().parent.mkdir(exist_ok=True)
-    user_file().write_text(f"[Jules]\napiKey = '{KEY}'\nquota = 7\nprompt = 'Tidy up'\nmax-sessions = 9")
+    user_config_file().parent.mkdir(exist_ok=True)
+    user_config_file().write_text(f"[Jules]\napiKey = '{KEY}'\nquota = 7\nprompt = 'Tidy up'\nmax-sessions = 9")
     world.jules.scripts = [fails]
     code, last = cli("run", *flags, "--max-sessions=1", "--json")
     assert (code, last["quota"]["limit"], [agent["prompt"] for agent in last["history"]]) == (0, 7, ["Tidy up"])

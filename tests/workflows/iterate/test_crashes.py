@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from selfcorrect import EnvironmentFailure, UsageError
-from selfcorrect.gate.remote.service import Service
-from selfcorrect.jules.folder import Folder
-from selfcorrect.jules.status import status
+from selfcorrect.github.http_service import HttpService
+from selfcorrect.workflows.iterate.state import StateFolder
+from selfcorrect.workflows.iterate.status import read_status
 from tests.support.agents import delivers, fails, outcomes
 from tests.support.weekend import Conditions, Weekend
 from tests.support.world import BAD, MENDED
@@ -22,7 +22,7 @@ class Crash(BaseException):
 
 
 def test_a_crash_right_after_each_write_repeats_none(world, monkeypatch):
-    send, survived = Service.send, set()
+    send, survived = HttpService.send, set()
 
     def send_and_die(self, method, path, body=None, query=None):
         answer = send(self, method, path, body, query)
@@ -31,7 +31,7 @@ def test_a_crash_right_after_each_write_repeats_none(world, monkeypatch):
             raise Crash
         return answer
 
-    monkeypatch.setattr(Service, "send", send_and_die)
+    monkeypatch.setattr(HttpService, "send", send_and_die)
     world.jules.scripts = [delivers(BAD, MENDED)]
     for _ in range(5):  # the session, a comment, the message, the merge and its comment
         with pytest.raises(Crash):
@@ -65,8 +65,8 @@ def test_a_state_of_format_1_opens_whole(tmp_path):
             return len(now) == len(then) and all(map(holds, now, then))
         return now == then
 
-    assert holds(Folder(tmp_path).load("acme/widget").model_dump(mode="json"), stored)
-    seen = status({"state_dir": str(tmp_path)}, stored["quota"]["spent"][-1])
+    assert holds(StateFolder(tmp_path).load("acme/widget").model_dump(mode="json"), stored)
+    seen = read_status({"state_dir": str(tmp_path)}, stored["quota"]["spent"][-1])
     assert (seen["state"], seen["merged"], seen["rejected"], seen["quota"]["used"]) == ("paused", 1, 1, 3)
 
 
@@ -89,6 +89,6 @@ def test_a_state_that_is_not_ours_to_use_is_left_as_it_is(world, text, kind, adv
 
 def test_a_mirror_that_a_killed_git_left_locked_is_made_anew(world):
     world.run(fails)
-    (Folder(world.state_dir).mirror / ".git/refs/fetched/base.lock").touch()
+    (StateFolder(world.state_dir).mirror_path / ".git/refs/fetched/base.lock").touch()
     world.origin.commit({"new.txt": ""})
     assert outcomes(world.run(fails)) == ["failed", "failed"]

@@ -5,8 +5,8 @@ from unittest.mock import Mock
 import pytest
 
 from selfcorrect import EnvironmentFailure, UsageError
-from selfcorrect.core.config import user_file
-from selfcorrect.jules.status import resume, status
+from selfcorrect.config.load import user_config_file
+from selfcorrect.workflows.iterate.status import read_status, resume_loop
 from tests.support.agents import delivers, fails, outcomes
 from tests.support.github_server import TOKEN, refusal
 from tests.support.world import BAD, GOOD, SHELL_PROJECT
@@ -26,27 +26,27 @@ def test_a_conflict_pauses_until_a_person_has_resolved_it_or_let_it_be(world):
     requests = len(world.jules.requests)
     assert (world.run(max_sessions=2)["status"], len(world.jules.requests)) == ("paused", requests)
 
-    assert resume(which)["resumed"]
-    assert status(which, world.clock.now())["state"] == "stopped"
+    assert resume_loop(which)["resumed"]
+    assert read_status(which, world.clock.now())["state"] == "stopped"
     last = world.run(max_sessions=2)
     assert (outcomes(last), last["status"], world.github.pulls[1].state) == (["conflict"], "paused", "open")
 
     world.github.push(world.github.pulls[2], {"notes.txt": "Both.\n"}, parent=world.origin.tip())
-    resume(which)
+    resume_loop(which)
     assert (outcomes(world.run(max_sessions=2)), world.origin.read("notes.txt")) == (["conflict", "merged"], "Both.")
 
 
 def test_with_wait_a_token_that_expires_is_replaced_without_a_restart(world, monkeypatch):
     def give(token):
-        user_file().parent.mkdir(exist_ok=True)
-        user_file().write_text(f"[jules]\ngithub-token = '{token}'\nquota = {len(world.alerts) + 1}")
+        user_config_file().parent.mkdir(exist_ok=True)
+        user_config_file().write_text(f"[jules]\ngithub-token = '{token}'\nquota = {len(world.alerts) + 1}")
 
     def person(entry):
         if entry.event == "pr_opened":
             world.github.token = "the-second-credential"
         if entry.event == "paused":
             give("still-not-right" if len(world.alerts) == 1 else world.github.token)
-            resume({"state_dir": str(world.state_dir)})
+            resume_loop({"state_dir": str(world.state_dir)})
 
     monkeypatch.delenv("GITHUB_TOKEN")
     give(TOKEN)
@@ -68,7 +68,7 @@ def test_an_agent_that_has_no_session_yet_takes_the_new_base_and_prompt(world):
 
     world.on_entry = rename
     assert "The branch main of acme/widget is gone" in world.run(fails)["pause"]["message"]
-    resume({"state_dir": str(world.state_dir)})
+    resume_loop({"state_dir": str(world.state_dir)})
     assert world.run(fails, base="trunk", prompt="Tidy up")["status"] == "done"
     assert [(work.branch, work.request["prompt"]) for work in world.jules.sessions] == [("trunk", "Tidy up")]
 
@@ -87,7 +87,7 @@ def test_a_held_pull_request_raises_an_alert_and_the_loop_goes_on(world):
 
 
 def test_a_pull_request_that_is_too_large_or_too_slow_is_passed_over(world, monkeypatch):
-    monkeypatch.setattr("selfcorrect.gate.objects.MAX_FILES", 2)
+    monkeypatch.setattr("selfcorrect.project.git.objects.MAX_FILES", 2)
     hasty = {"selfcorrect.toml": f"timeout = 3\n{SHELL_PROJECT['selfcorrect.toml']}"}
     world.on_entry = lambda entry: entry.event == "started" and world.origin.commit(hasty)
     last = world.run(delivers(GOOD), delivers({"greet.sh": "sleep 50\n"}), max_revisions=0)
@@ -101,7 +101,7 @@ def test_a_pull_request_that_is_too_large_or_too_slow_is_passed_over(world, monk
     [(RecursionError(), "done", ["held"]), (EnvironmentFailure("No Docker."), "paused", [])],
 )
 def test_a_validation_that_breaks_down_is_never_blamed_on_the_agent(world, monkeypatch, error, status, ends):
-    monkeypatch.setattr("selfcorrect.validation.judge_merge", Mock(side_effect=error))
+    monkeypatch.setattr("selfcorrect.runs.validation.validate_merge_in_sandbox", Mock(side_effect=error))
     last = world.run(delivers(GOOD, seconds=0))
     [work] = world.jules.sessions
     assert (last["status"], outcomes(last), work.messages, work.pull.state) == (status, ends, [], "open")

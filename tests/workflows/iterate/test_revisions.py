@@ -1,6 +1,6 @@
 """A pull request that fails goes back to its session."""
 
-from selfcorrect.jules.status import resume
+from selfcorrect.workflows.iterate.status import resume_loop
 from tests.support.agents import delivers, outcomes
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.stand_in import Fault
@@ -42,7 +42,7 @@ def test_the_time_for_a_revision_starts_when_the_session_has_been_asked(world):
     world.jules.on("sendMessage", Fault(401))
     assert world.run(delivers(BAD, MENDED))["pause"]["cause"] == "credentials"
     world.clock.sleep(24 * 3600)
-    resume({"state_dir": str(world.state_dir)})
+    resume_loop({"state_dir": str(world.state_dir)})
     assert outcomes(world.run()) == ["merged"]
 
 
@@ -60,7 +60,7 @@ def test_what_stays_broken_is_closed_and_several_in_a_row_pause_the_loop(world):
     assert [(len(work.messages), work.pull.state) for work in world.jules.sessions] == [(1, "closed")] * 2
     assert "checks::greets No revision came. It finished without a new commit." in last["history"][1]["reason"]
 
-    resume({"state_dir": str(world.state_dir)})
+    resume_loop({"state_dir": str(world.state_dir)})
     last = world.run(delivers(BAD), max_revisions=0, max_rejections=2, on_reject="leave")
     assert (last["status"], world.github.pulls[3].state, world.origin.tip()) == ("done", "open", tip)
 

@@ -4,10 +4,9 @@ import json
 from contextlib import closing
 from datetime import datetime
 
-from selfcorrect.jules.alerts import Alerts
-from selfcorrect.jules.folder import Folder
-from selfcorrect.jules.log import Log, read_log
-from selfcorrect.jules.status import overview_lines, status
+from selfcorrect.workflows.iterate.event_log import AlertSender, IterateLog, read_log
+from selfcorrect.workflows.iterate.state import StateFolder
+from selfcorrect.workflows.iterate.status import format_status, read_status
 from tests.support.agents import delivers, fails
 from tests.support.stand_in import Fault
 from tests.support.world import BAD, GOOD
@@ -21,7 +20,7 @@ def test_the_stored_status_follows_an_agent_from_pending_to_completed(world):
     seen = []
 
     def look():
-        seen.append(status({"state_dir": str(world.state_dir)}, world.clock.now()))
+        seen.append(read_status({"state_dir": str(world.state_dir)}, world.clock.now()))
 
     world.jules.on("POST", look)
     world.jules.on(r"GET .*/sessions/\d+$", look)
@@ -38,7 +37,7 @@ def test_the_stored_status_follows_an_agent_from_pending_to_completed(world):
 def test_the_log_and_the_screen_say_what_became_of_each_agent(world):
     world.jules.on("POST", Fault(500, {"error": {"message": "Out of order"}}))
     last = world.run(delivers(GOOD), delivers(BAD), max_revisions=0)
-    log = [json.loads(line) for line in Folder(world.state_dir).log.read_text().splitlines()]
+    log = [json.loads(line) for line in StateFolder(world.state_dir).log_path.read_text().splitlines()]
     first, second = (work.id for work in world.jules.sessions)
     main = [each for each in log if each["event"] in ("error", "agent_created", "pr_merged", "pr_rejected")]
     assert [(each["event"], each["agent"], each["session"], each["pr"]) for each in main] == [
@@ -50,7 +49,7 @@ def test_the_log_and_the_screen_say_what_became_of_each_agent(world):
     ]
     assert "500: Out of order" in main[0]["error"]
     assert seconds(main[1]["time"]) == world.jules.sessions[0].created // 1
-    screen = "\n".join(overview_lines(last))
+    screen = "\n".join(format_status(last))
     assert all(words in screen for words in ("1 merged, 1 rejected", "#1, merged", "#2, rejected", "checks::greets"))
 
 
@@ -63,7 +62,9 @@ def test_an_alert_that_does_not_arrive_is_said_and_stops_nothing(world):
 
 def test_the_log_keeps_its_newest_lines_in_bounded_files_and_survives_a_cut_one(world, tmp_path):
     (folder := tmp_path / "log").mkdir()
-    with closing(Log(path := folder / "events", "a/b", world.clock, str, Alerts(()), lambda entry: None)) as log:
+    with closing(
+        IterateLog(path := folder / "events", "a/b", world.clock, str, AlertSender(()), lambda entry: None)
+    ) as log:
         for number in range(1, 801):
             log.write("notice", "x" * 1000, (number, None, None))
     path.write_bytes(path.read_bytes()[:-9])

@@ -5,9 +5,9 @@ import pytest
 from filelock import FileLock
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.project.footprint import Footprint
-from selfcorrect.store.orders import Orders
-from selfcorrect.store.runs import model_tests_in, open_store
+from selfcorrect.project.writer import WriteFootprint
+from selfcorrect.store.request import RunRequest
+from selfcorrect.store.runs import find_model_tests, open_store
 from selfcorrect_sandboxes.docker import labels
 
 pytestmark = [
@@ -56,10 +56,10 @@ def sizes(entries):
 
 def record_run(project, text, days_ago):
     with open_store(project.root) as store:
-        run = store.begin(Orders("fix", "", None, False, {}), SHARED)
-        attempt = run.commit(SHARED.with_text("pkg/own.py", f"attempt {text}"), "Attempt 1")
-        run.will_write(SHARED.with_text("pkg/own.py", text), Footprint(("pkg/own.py",)), ["test_model.py"], {})
-        run.journal.note("question", {"text": text})
+        run = store.start_run(RunRequest("fix", "", None, False, {}), SHARED)
+        attempt = run.save_tree(SHARED.with_text("pkg/own.py", f"attempt {text}"), "Attempt 1")
+        run.record_write(SHARED.with_text("pkg/own.py", text), WriteFootprint(("pkg/own.py",)), ["test_model.py"], {})
+        run.journal.record("question", {"text": text})
         run.save_patch(text)
         store.database.execute("UPDATE runs SET started = started - ? WHERE id = ?", (days_ago * 86400, run.id))
     return run.id, attempt
@@ -93,7 +93,7 @@ def test_a_flag_chooses_its_kind(command, daemon, machine):
 
 def test_what_a_live_run_needs_stays(project, command, daemon, machine, cache):
     record_run(project, "old", 99)
-    daemon.add_container("live", "running", labels.ours())
+    daemon.add_container("live", "running", labels.owner_labels())
     sandbox = [sys.executable, "-c", "input()", cache / f"environments/{KEY}/product"]
     with (
         open_store(project.root),
@@ -125,7 +125,7 @@ def test_old_runs_go_with_their_trees_but_not_who_wrote_a_test(project, command)
 
     assert command("clean", "--runs", "--older-than", "4w")["removed"][0]["name"] == new
     assert git(project, "count-objects").startswith("0 objects")
-    assert model_tests_in(project.root, SHARED) == {"test_model.py": True}
+    assert find_model_tests(project.root, SHARED) == {"test_model.py": True}
 
 
 def test_without_docker_or_a_store(project, command, monkeypatch, tmp_path):

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from selfcorrect.llm import discovery
+from selfcorrect.llm import local_servers
 from tests.llm.stand_in_hub import StandInHub
 from tests.support.docker import require_docker
 from tests.support.model_server import ModelServer
@@ -11,7 +11,7 @@ from tests.support.packages import Index
 
 @pytest.fixture
 def doctor(project, command, monkeypatch):
-    monkeypatch.setattr(discovery, "usual_addresses", list)
+    monkeypatch.setattr(local_servers, "default_addresses", list)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     def run(*arguments, code=0):

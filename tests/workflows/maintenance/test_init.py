@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from selfcorrect.core.config import load_settings, project_settings
+from selfcorrect.config.load import load_project_settings, load_settings
 
 PYTHON = {"a.py": "", "test_a.py": "", "pyproject.toml": "[tool.ruff]\nline-length = 99", "mypy.ini": "[mypy]"}
 NODE = {
@@ -34,7 +34,7 @@ def test_the_file_sets_nothing_until_it_is_uncommented(project, command, files, 
     project.write(files)
     said = command("init")
     assert (said["status"], said["language"], said["runner"]) == ("done", language, runner)
-    assert project_settings(project.root) == {}
+    assert load_project_settings(project.root) == {}
     project.write({"selfcorrect.toml": re.sub(r"(?m)^# ", "", project.read("selfcorrect.toml"))})
     settings = load_settings(project.root, {})
     assert {key: getattr(settings, key) for key in suggested} == suggested

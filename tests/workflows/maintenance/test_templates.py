@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from selfcorrect import UsageError
-from selfcorrect.core.config import load_settings, user_file
-from selfcorrect.core.settings import Settings
-from selfcorrect.core.templates import check_templates, own_templates
-from selfcorrect_prompts import built_in, render
+from selfcorrect.config.load import load_settings, user_config_file
+from selfcorrect.config.schema import Settings
+from selfcorrect.config.templates import check_templates, use_custom_templates
+from selfcorrect_prompts import builtin_templates, render
 from tests.support.project import Script, block
 
 PROMPT = "Write one.py.\n\n>>> one()\n1\n"
@@ -24,7 +24,7 @@ def folder_with(folder, files):
 
 def test_a_copy_is_edited_and_reaches_the_model_for_that_run_only(project):
     copy = Path(project.cli("init", "--template", "system", "--json").json["path"])
-    assert (copy.parent.parent, copy.read_text()) == (user_file().parent, built_in()["system.j2"])
+    assert (copy.parent.parent, copy.read_text()) == (user_config_file().parent, builtin_templates()["system.j2"])
     copy.write_bytes("Terse {{ language }}.\r\n".encode("utf-16"))
     assert project.develop(PROMPT, Script(CODE)).status == "passed"
     assert project.requests[0]["messages"][0]["content"] == "Terse Python."
@@ -33,15 +33,17 @@ def test_a_copy_is_edited_and_reaches_the_model_for_that_run_only(project):
 
 
 def test_every_built_in_template_is_a_valid_replacement(tmp_path):
-    folder = folder_with(tmp_path, {**built_in(), ".DS_Store": b"\0", "system.j2~": "{{", "choose.j2": "{{ changes }}"})
-    assert check_templates(Settings(templates=folder)) == list(built_in())
+    folder = folder_with(
+        tmp_path, {**builtin_templates(), ".DS_Store": b"\0", "system.j2~": "{{", "choose.j2": "{{ changes }}"}
+    )
+    assert check_templates(Settings(templates=folder)) == list(builtin_templates())
 
 
 def test_runs_on_other_threads_keep_their_own(tmp_path):
     both_inside = threading.Barrier(2, timeout=60)
 
     def run(name):
-        with own_templates(Settings(templates=folder_with(tmp_path / name, {"system.j2": name}))):
+        with use_custom_templates(Settings(templates=folder_with(tmp_path / name, {"system.j2": name}))):
             both_inside.wait()
             said = render("system")
             both_inside.wait()
@@ -72,9 +74,9 @@ def test_a_bad_template_gets_one_line(project, tmp_path, files, cause):
 
 
 def test_a_project_cannot_supply_templates(workdir):
-    folder_with(user_file().parent, {"config.toml": "templates = 'mine'"})
+    folder_with(user_config_file().parent, {"config.toml": "templates = 'mine'"})
     settings = load_settings(workdir.root, {})
-    assert settings.templates == str(user_file().with_name("mine"))
+    assert settings.templates == str(user_config_file().with_name("mine"))
     with pytest.raises(UsageError, match="not a folder"):
         check_templates(settings)
     with pytest.raises(UsageError, match="may not set `templates`"):

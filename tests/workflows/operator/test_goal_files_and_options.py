@@ -4,8 +4,8 @@ import pytest
 
 import selfcorrect
 from selfcorrect import Profile, UsageError
-from selfcorrect.core.config import user_file
-from selfcorrect.operator.goals import read_goals
+from selfcorrect.config.load import user_config_file
+from selfcorrect.workflows.operator.goals import read_goals
 from tests.support.coding_agents import goal
 from tests.support.samples import BROKEN
 
@@ -82,9 +82,9 @@ def test_a_project_cannot_choose_the_agent(operator, project):
 
 
 def test_a_users_profile_is_found_by_name_and_beats_the_default_command(operator, project):
-    (folder := user_file().with_name("agents")).mkdir(parents=True)
+    (folder := user_config_file().with_name("agents")).mkdir(parents=True)
     (folder / "Mine.toml").write_text(f"Command = '''{operator.command}'''", encoding="utf-16")
-    user_file().write_text("agent_command = 'no-such-agent'\nagent_image = 'no-such-image'")
+    user_config_file().write_text("agent_command = 'no-such-agent'\nagent_image = 'no-such-image'")
     operator.set_up(BROKEN, goal(max_attempts=1)).run({}, agent="mine")
     assert len(operator.calls) == 1
 

@@ -11,9 +11,9 @@ import pytest
 
 import selfcorrect
 from selfcorrect.core.events import Proposed, Started
-from selfcorrect.history import story_of, summaries
-from selfcorrect.report.meter import Meter
-from selfcorrect.undo import undo
+from selfcorrect.report.progress import UsageMeter
+from selfcorrect.runs.history import list_runs, load_run_report
+from selfcorrect.runs.undo import undo_run
 from tests.support.coding_agents import eventually, goal
 from tests.support.model_server import ModelServer
 from tests.support.project import Script
@@ -49,16 +49,16 @@ def test_a_failed_goal_stops_the_run_and_resume_goes_on_from_it(operator, projec
     assert project.git("log", "--format=%H", f"main..{result.branch}").split()[::-1] == [g.commit for g in result.goals]
     assert selfcorrect.resume(dir=project.root).goals == result.goals
 
-    listed = [(each.command, each.title, each.outcome) for each in summaries(project.root)]
+    listed = [(each.command, each.title, each.outcome) for each in list_runs(project.root)]
     assert listed == [("operate", title, "passed") for title in ("Tidy", "half() is off", "add() subtracts")]
-    [call] = story_of(result.goals[0].run, project.root).chapters[1].calls
+    [call] = load_run_report(result.goals[0].run, project.root).steps[1].calls
     assert (call.prompt, call.reply) == (operator.prompts[0], "Done. All tests pass.")
 
     project.git("branch", "mine", result.goals[0].branch)
-    assert undo(None, project.root).status == "conflict"
+    assert undo_run(None, project.root).status == "conflict"
     project.git("branch", "-D", "mine")
-    assert len(undo(None, project.root).branches) == 3
-    assert (operator.branches, [each.undone for each in summaries(project.root)]) == ([], [True] * 3)
+    assert len(undo_run(None, project.root).branches) == 3
+    assert (operator.branches, [each.undone for each in list_runs(project.root)]) == ([], [True] * 3)
 
 
 @pytest.mark.parametrize("first", [ADD, goal(description="Mend it.\n>>> add(2, 3)\n5")], ids=["command", "example"])
@@ -99,9 +99,9 @@ def test_a_kill_takes_the_agent_along_and_resume_repeats_nothing(operator, proje
 
 
 def test_the_screen_counts_the_attempts_of_each_goal_anew():
-    meter, started = Meter(), Started("run", "auto", 3, None, None, None)
+    meter, started = UsageMeter(), Started("run", "auto", 3, None, None, None)
     for event in (started, Proposed(1, "agent", "", None, ""), started):
-        meter.take(event)
+        meter.update(event)
     assert "0 of 3 attempts" in str(meter)
 
 

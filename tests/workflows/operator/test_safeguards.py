@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from selfcorrect import HeadlessClient, Profile
-from selfcorrect.authors.agent.output import OutputParser
+from selfcorrect.authors.external.output import OutputParser
 from tests.support.coding_agents import goal, program
 from tests.support.samples import BROKEN, RIGHT, WRONG
 
@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[3]
 def test_the_agent_gets_a_plain_terminal_and_the_callers_variables(tmp_path, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     command = program(tmp_path, "import json, os; print('\\x1b[1m' + json.dumps(list(os.environ.items())))")
-    with HeadlessClient(Profile.of_command(command), tmp_path, env={"MINE": "yes"}) as client:
+    with HeadlessClient(Profile.from_command(command), tmp_path, env={"MINE": "yes"}) as client:
         [output] = client.send("go")
     plain = {"NO_COLOR": "true", "TERM": "dumb", "FORCE_COLOR": "0", "COLUMNS": "80", "LINES": "24"}
     assert dict(json.loads(output.content)).items() >= {**plain, "NO_CLEAR_LINE": "true", "MINE": "yes"}.items()

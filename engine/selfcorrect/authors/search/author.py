@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from selfcorrect.authors.base import Task
-from selfcorrect.authors.search.findings import FORMAT, Findings
-from selfcorrect.authors.search.hunt import Hunt
-from selfcorrect.core.edit import applied
+from selfcorrect.authors.search.edit import apply_edits
+from selfcorrect.authors.search.edit_search import SEARCH_RESULT_FORMAT, EditSearch, SearchResult
 from selfcorrect.core.events import Emit, Notice, Searched, Step
-from selfcorrect.core.proposal import History, Proposal
-from selfcorrect.core.steering import Journal
-from selfcorrect.core.verdict import satisfies
-from selfcorrect.validator import Bench
+from selfcorrect.core.interaction import Journal
+from selfcorrect.core.proposal import AttemptHistory, Proposal
+from selfcorrect.core.verdict import meets_evidence
+from selfcorrect.execution.sandbox_manager import SandboxManager
 
 _SHARE_FOR_A_DRAFT = 0.25
 _SHARE_BEFORE_GIVING_UP = 0.25
@@ -20,16 +19,16 @@ _SHARE_BEFORE_GIVING_UP = 0.25
 
 @dataclass
 class SearchAuthor:
-    bench: Bench
+    sandboxes: SandboxManager
     journal: Journal
     emit: Emit
-    before_hunt: Callable[[], None]
+    before_search: Callable[[], None]
     _searched: set[str] = field(default_factory=set)
 
-    def mend(self, task: Task, history: History) -> Proposal | None:
+    def try_fix(self, task: Task, history: AttemptHistory) -> Proposal | None:
         """Propose an edit that passes. If the evidence for it is weak, the proposal has `doubts`."""
         tree = history.best.tree
-        if tree.digest in self._searched or not _is_near(task, history):
+        if tree.digest in self._searched or not _is_searchable(task, history):
             return None
         self._searched.add(tree.digest)
         if not (found := self._findings(task, history)):
@@ -38,7 +37,7 @@ class SearchAuthor:
             if found.rejection:
                 self.emit(Notice(f"Rejected a small edit that passes the checks: {found.rejection}."))
             return None
-        edited = applied(found.options[0], tree)
+        edited = apply_edits(found.options[0], tree)
         if not found.doubts:
             return Proposal(edited, "search")
         if history.best.attempt:
@@ -49,45 +48,45 @@ class SearchAuthor:
         self.emit(Notice(f"{weakness} It is kept as a suggestion."))
         return Proposal(edited, "search", doubts=(weakness, f"To settle it, {found.advice}."))
 
-    def _findings(self, task: Task, history: History) -> Findings | None:
+    def _findings(self, task: Task, history: AttemptHistory) -> SearchResult | None:
         allowed = task.contract.policy.settings.search_time
         seconds = allowed * (_SHARE_FOR_A_DRAFT if history.best.attempt else 1)
         subject = f"{history.best.tree.digest}, {seconds:g} s"
         # Recalled even if search is now off, or it would stand in the way of the replies after it.
         recorded = self._recall(subject)
-        if not _is_wanted(task, history):
+        if not _is_enabled(task, history):
             return None
         self.emit(Step("Searching for a small edit"))
         if not (found := recorded):
-            self.before_hunt()
-            seconds = min(seconds, self.bench.budget.seconds_left / 3)
-            found = Hunt(task, self.bench, seconds, allowed * _SHARE_BEFORE_GIVING_UP).run(history.best)
-            self.journal.note(f"search {FORMAT}: {subject}", {"found": found.to_json()})
+            self.before_search()
+            seconds = min(seconds, self.sandboxes.budget.seconds_left / 3)
+            found = EditSearch(task, self.sandboxes, seconds, allowed * _SHARE_BEFORE_GIVING_UP).run(history.best)
+            self.journal.record(f"search {SEARCH_RESULT_FORMAT}: {subject}", {"found": found.to_json()})
         if found.tried:
             passing = len(found.options) or int(bool(found.rejection))
             self.emit(Searched(found.tried, passing, found.seconds, found.is_complete, bool(recorded)))
         return found
 
-    def _recall(self, subject: str) -> Findings | None:
+    def _recall(self, subject: str) -> SearchResult | None:
         """Edits in a record of format 1 were never compared with the original, so that search is done again."""
-        old = self.journal.recall(f"search 1: {subject}")
-        if old and not (found := Findings.from_json(old["found"])).options:
+        old = self.journal.lookup(f"search 1: {subject}")
+        if old and not (found := SearchResult.from_json(old["found"])).options:
             return found
-        recorded = self.journal.recall(f"search {FORMAT}: {subject}")
-        return Findings.from_json(recorded["found"]) if recorded else None
+        recorded = self.journal.lookup(f"search {SEARCH_RESULT_FORMAT}: {subject}")
+        return SearchResult.from_json(recorded["found"]) if recorded else None
 
 
-def _is_near(task: Task, history: History) -> bool:
+def _is_searchable(task: Task, history: AttemptHistory) -> bool:
     """There is code, it can be read, and it fails."""
     best = history.best
     awaits_draft = (task.from_scratch and not best.attempt) or any(
-        path not in best.tree for path in task.contract.policy.planned
+        path not in best.tree for path in task.contract.policy.planned_files
     )
     is_mendable = best.verdict.failure in ("assertion", "runtime", "import", "timeout", "memory")
     return is_mendable and not awaits_draft and not best.verdict.violations
 
 
-def _is_wanted(task: Task, history: History) -> bool:
+def _is_enabled(task: Task, history: AttemptHistory) -> bool:
     contract, settings = task.contract, task.contract.policy.settings
     if settings.search is not None:
         return settings.search
@@ -97,4 +96,4 @@ def _is_wanted(task: Task, history: History) -> bool:
     failing = [case.origin for case in history.best.verdict.cases if case.outcome in ("failed", "error")]
     origins = [*failing, contract.evidence() or "ran-only"]
     # A linter gives no case, and any edit that silences it would do.
-    return bool(failing) and all(satisfies(origin, "prompt-examples") for origin in origins)
+    return bool(failing) and all(meets_evidence(origin, "prompt-examples") for origin in origins)

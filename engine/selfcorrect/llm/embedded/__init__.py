@@ -4,37 +4,36 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Emit, Step
-from selfcorrect.core.settings import Settings
-from selfcorrect.llm.choice import Automatic, File, Hub
-from selfcorrect.llm.embedded.default import default_model, stored_choice
-from selfcorrect.llm.embedded.server import require_llama_cpp, start
-from selfcorrect.llm.embedded.store import obtain, stored
-from selfcorrect.llm.endpoint import Endpoint
-from selfcorrect.llm.library import load_litellm
-from selfcorrect.llm.sharing import keeping_servers
+from selfcorrect.llm.embedded.cache import ensure_default_model, ensure_downloaded, find_cached_file, find_cached_model
+from selfcorrect.llm.embedded.server import require_llama_cpp, start_server
+from selfcorrect.llm.endpoint import ModelEndpoint
+from selfcorrect.llm.litellm_loader import load_litellm
+from selfcorrect.llm.model_spec import AutoModel, GgufModel, HubModel
+from selfcorrect.llm.shared_servers import shared_server_scope
 
 
 @contextmanager
-def run_embedded(choice: Automatic | File | Hub, settings: Settings, emit: Emit) -> Iterator[Endpoint]:
+def run_embedded(choice: AutoModel | GgufModel | HubModel, settings: Settings, emit: Emit) -> Iterator[ModelEndpoint]:
     require_llama_cpp()  # before gigabytes are downloaded for it
     match choice:
-        case File(path):
+        case GgufModel(path):
             name = path.name
-        case Hub():
-            name, path = str(choice), obtain(choice, settings.offline, emit)
-        case Automatic():
-            model, path = default_model(settings.offline, emit)
+        case HubModel():
+            name, path = str(choice), ensure_downloaded(choice, settings.offline, emit)
+        case AutoModel():
+            model, path = ensure_default_model(settings.offline, emit)
             name = str(model)
     emit(Step(f"Loading {name}"))
-    with keeping_servers():
-        server = start(path, settings)
+    with shared_server_scope():
+        server = start_server(path, settings)
         load_litellm()  # takes about as long as the model does
         yield server.endpoint(name, settings.model_timeout)
 
 
-def file_at_hand(choice: Automatic | File | Hub) -> Path | None:
+def find_local_model_file(choice: AutoModel | GgufModel | HubModel) -> Path | None:
     """What `run_embedded` would load, if it needs no download."""
-    if isinstance(choice, File):
+    if isinstance(choice, GgufModel):
         return choice.path
-    return stored(model) if (model := stored_choice(choice)) else None
+    return find_cached_file(model) if (model := find_cached_model(choice)) else None

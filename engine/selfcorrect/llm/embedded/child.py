@@ -9,7 +9,7 @@ import sys
 import threading
 from typing import Any
 
-SPINS = "1000"
+OPENMP_SPIN_COUNT = "1000"
 """OpenMP's threads spin as they wait for each other. At its default, a busy machine slows replies tenfold."""
 
 
@@ -20,15 +20,15 @@ def main() -> None:
     watcher = threading.Thread(target=_exit_with_host, daemon=True)
     watcher.start()
 
-    os.environ.setdefault("GOMP_SPINCOUNT", SPINS)
+    os.environ.setdefault("GOMP_SPINCOUNT", OPENMP_SPIN_COUNT)
     import xllamacpp  # type: ignore[import-untyped]
 
-    server = xllamacpp.Server(parameters(xllamacpp, options))
+    server = xllamacpp.Server(build_parameters(xllamacpp, options))
     os.write(answer, f"{server.listening_address}\n".encode())
     watcher.join()
 
 
-def parameters(xllamacpp: Any, options: dict[str, Any]) -> Any:
+def build_parameters(xllamacpp: Any, options: dict[str, Any]) -> Any:
     params = xllamacpp.CommonParams()
     params.model.path = options["path"]
     params.n_ctx = options["window"]

@@ -15,15 +15,15 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import IO
 
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure
-from selfcorrect.core.settings import Settings
-from selfcorrect.core.text import plain
-from selfcorrect.llm.endpoint import Endpoint
-from selfcorrect.llm.machine import threads
-from selfcorrect.llm.servers import probe
-from selfcorrect.llm.sharing import shared
+from selfcorrect.core.text import strip_control_codes
+from selfcorrect.llm.endpoint import ModelEndpoint
+from selfcorrect.llm.hardware import usable_cores
+from selfcorrect.llm.local_servers import probe_server
+from selfcorrect.llm.shared_servers import get_or_start_server
 
-WINDOW = 8192  # its memory is taken at the start, used or not
+EMBEDDED_WINDOW = 8192  # its memory is taken at the start, used or not
 _CHILD = Path(__file__).with_name("child.py")
 
 
@@ -36,7 +36,7 @@ def require_llama_cpp() -> None:
 
 
 @dataclass(frozen=True)
-class BuiltInServer:
+class EmbeddedServer:
     path: Path
     key: str = field(repr=False)
     child: subprocess.Popen[bytes]
@@ -44,14 +44,14 @@ class BuiltInServer:
     address: Future[str]
     """Known once the model has loaded. Empty if the child ended first."""
 
-    def endpoint(self, name: str, timeout: float) -> Endpoint:
+    def endpoint(self, name: str, timeout: float) -> ModelEndpoint:
         try:
             address = self.address.result(timeout)
         except TimeoutError:
             message = f"{name} did not load in {timeout:g} s. Raise the setting model_timeout."
             raise EnvironmentFailure(message) from None
-        found = probe(f"{address}/v1", self.key) if address else None
-        if not found or not found.offers:
+        found = probe_server(f"{address}/v1", self.key) if address else None
+        if not found or not found.models:
             raise EnvironmentFailure(
                 f"llama.cpp cannot load {self.path}: {self._reason()}. "
                 "Replace the file if it is damaged; if memory is short, lower context_window or use a smaller model."
@@ -62,7 +62,7 @@ class BuiltInServer:
         with suppress(subprocess.TimeoutExpired):
             self.child.wait(5)
         self.log.seek(0)
-        text = plain(self.log.read().decode(errors="replace")).strip()
+        text = strip_control_codes(self.log.read().decode(errors="replace")).strip()
         if cause := re.search(r"(?:error loading model|failed to allocate|gguf_init\w*:).*", text):
             return cause[0][:200].rstrip(".")  # the lines after it only say that loading failed
         if (code := self.child.returncode) and code < 0:
@@ -70,16 +70,16 @@ class BuiltInServer:
         return text.rpartition("\n")[2][:200].rstrip(".") or "it gave no reason"
 
 
-def start(path: Path, settings: Settings) -> BuiltInServer:
+def start_server(path: Path, settings: Settings) -> EmbeddedServer:
     """Returns while the model is still loading. For use inside `keeping_servers`."""
-    window = settings.context_window or WINDOW
-    return shared((path, window), lambda: _running(path, window))
+    window = settings.context_window or EMBEDDED_WINDOW
+    return get_or_start_server((path, window), lambda: _running(path, window))
 
 
 @contextmanager
-def _running(path: Path, window: int) -> Iterator[BuiltInServer]:
+def _running(path: Path, window: int) -> Iterator[EmbeddedServer]:
     key = secrets.token_urlsafe(24)  # other users of this machine can reach the port too
-    options = {"path": str(path), "window": window, "threads": threads(), "key": key}
+    options = {"path": str(path), "window": window, "threads": usable_cores(), "key": key}
     # -P keeps every folder of the user's off its import path. In its own session, Ctrl-C reaches only the host.
     command, pipe = [sys.executable, "-P", str(_CHILD)], subprocess.PIPE
     with (
@@ -94,7 +94,7 @@ def _running(path: Path, window: int) -> Iterator[BuiltInServer]:
         try:
             with suppress(BrokenPipeError):
                 child.stdin.write(f"{json.dumps(options)}\n".encode())  # a command line would show the key
-            yield BuiltInServer(path, key, child, log, address)
+            yield EmbeddedServer(path, key, child, log, address)
         finally:
             child.kill()  # it holds nothing worth saving
             reader.join()

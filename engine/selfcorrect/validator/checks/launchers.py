@@ -9,34 +9,34 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.validator.checks.shell import INTERPRETER, UTILITIES, programs
-from selfcorrect.validator.toolchains.base import Toolchain
+from selfcorrect.execution.shell import INTERPRETER, SHELL_UTILITIES, program_names
+from selfcorrect.languages.base import Language
 
 _NAME = re.compile(r"\w[\w.+-]{0,99}")
 _ENTRY_POINT = re.compile(r"(?P<module>[\w.]+) ?: ?(?P<function>[\w.]+)")
-_HOMES = ("", "src/", "bin/", "scripts/")
+_SEARCH_FOLDERS = ("", "src/", "bin/", "scripts/")
 _MAIN_STEMS = ("server", "app", "main", "__main__", "cli", "index")
 
 
 @dataclass(frozen=True)
-class Launchers:
-    toolchain: Toolchain
-    named: tuple[str, ...] = ()
+class LauncherResolver:
+    language: Language
+    named_files: tuple[str, ...] = ()
     """Source files that the prompt names, written or not."""
     tool: str | None = None
     """The command that the prompt is about. It means the main file, if no file bears its name."""
 
     def resolve(self, tree: Tree, commands: Iterable[str]) -> dict[str, str]:
         """A shell script for each of the commands' programs that is the project's own."""
-        names = {program.removeprefix("./") for command in commands for program in programs(command)}
+        names = {program.removeprefix("./") for command in commands for program in program_names(command)}
         lines = {name: self._line(tree, name) for name in sorted(names) if _NAME.fullmatch(name)}
         return {name: f'#!/bin/sh\nexec {line} "$@"\n' for name, line in lines.items() if line}
 
-    def main_line(self, tree: Tree) -> str | None:
+    def main_command(self, tree: Tree) -> str | None:
         """How the project is started when nothing says how."""
-        tests = set(self.toolchain.test_files(tree))
-        sources = [path for path in tree if self.toolchain.is_source(path) and path not in tests]
-        named = [path for path in self.named if path in sources]
+        tests = set(self.language.find_test_files(tree))
+        sources = [path for path in tree if self.language.is_source(path) and path not in tests]
+        named = [path for path in self.named_files if path in sources]
         shallow = sorted(named or sources, key=lambda path: path.count("/"))
         usual = (path for stem in _MAIN_STEMS for path in shallow if PurePosixPath(path).stem == stem)
         path = next(usual, shallow[0] if named or len(shallow) == 1 else None)
@@ -48,16 +48,16 @@ class Launchers:
         stems = dict.fromkeys((name, name.replace("-", "_")))
         paths = [
             f"{home}{stem}{ending}"
-            for home in _HOMES
+            for home in _SEARCH_FOLDERS
             for stem in stems
-            for suffix in self.toolchain.suffixes
+            for suffix in self.language.suffixes
             for ending in (suffix, f"/__main__{suffix}", "")
         ]
-        if name in UTILITIES:  # a project's test.py must not replace `test`, unless that is what was asked for
-            return next((self._run(tree, path) for path in paths if path in self.named), None)
-        found = next((path for path in paths if path in tree or path in self.named), None)
+        if name in SHELL_UTILITIES:  # a project's test.py must not replace `test`, unless that is what was asked for
+            return next((self._run(tree, path) for path in paths if path in self.named_files), None)
+        found = next((path for path in paths if path in tree or path in self.named_files), None)
         line = self._declared(tree, name) or (found and self._run(tree, found))
-        return line or (self.main_line(tree) if name == self.tool else None)
+        return line or (self.main_command(tree) if name == self.tool else None)
 
     def _declared(self, tree: Tree, name: str) -> str | None:
         try:
@@ -74,14 +74,14 @@ class Launchers:
     def _run(self, tree: Tree, path: str) -> str | None:
         """By its full path, so that it is still found after a `cd`."""
         place = f'"$SANDBOX_WORK"/{shlex.quote(path)}'
-        if self.toolchain.is_source(path) and (words := self.toolchain.run_command(path)):
+        if self.language.is_source(path) and (words := self.language.run_command(path)):
             return " ".join(place if word.removeprefix("./") == path else shlex.quote(word) for word in words)
         if shebang := re.match(r"#! *(\S.*)", tree.text(path)):
             return f"{shebang[1].strip()} {place}"
         return f"sh {place}" if path.endswith(".sh") else None
 
 
-def by_name(command: str, tree: Tree, launchers: Iterable[str]) -> str:
+def use_launchers(command: str, tree: Tree, launchers: Iterable[str]) -> str:
     """`./tally.py` goes through its launcher too, since authors cannot make a file executable."""
     for name in launchers:
         if not (name in tree and tree[name].executable):

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterator
 
-from selfcorrect.core.settings import Settings
+from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
-from selfcorrect.validator.checks.tools import is_static
+from selfcorrect.validator.checks.known_tools import is_static_command
 
 _LINT = re.compile(
     r"# ?(?:(?:ruff|flake8): ?)?noqa\b|# ?(?:ruff|pylint): ?(?:disable|skip-file|ignore|file-ignore)"
@@ -21,8 +21,8 @@ _AS_MODULE = re.compile(r"python[\d.]* -m (\w+)")
 _DOCUMENTS = (".md", ".rst", ".txt")
 
 
-def evasions(base: Tree, candidate: Tree, settings: Settings) -> list[Violation]:
-    static = [check.command for check in settings.checks if not check.is_example and is_static(check.command)]
+def find_new_suppressions(base: Tree, candidate: Tree, settings: Settings) -> list[Violation]:
+    static = [check.command for check in settings.checks if not check.is_example and is_static_command(check.command)]
     commands = [*filter(None, (settings.lint, settings.typecheck)), *static]
     marks = [_LINT] if settings.lint or static else []
     marks += [_TYPES] if settings.typecheck or static else []

@@ -1,0 +1,137 @@
+"""Which files a goal needs. The model is asked only when the goal and the tests leave that open."""
+
+import re
+from contextlib import suppress
+from pathlib import PurePosixPath
+
+from selfcorrect.authors.base import Task
+from selfcorrect.authors.stepwise.excerpts import Excerpt
+from selfcorrect.authors.stepwise.prompts import Prompt
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply, resolve_path, strip_reasoning
+from selfcorrect.authors.stepwise.session import ModelSession
+from selfcorrect.core.tree import Tree
+from selfcorrect.parsers.prompt import find_file_names
+from selfcorrect.parsers.request import parse_request
+from selfcorrect.validator.completion import find_files_named
+from selfcorrect.validator.relevance import mentions_word
+
+_MOST_FILES = 12
+_MOST_LISTED = 200
+_ENTRY_POINTS = ("main", "__main__", "cli", "app", "index")
+_ASSETS = (".md", ".html", ".css", ".sql")
+"""Worth writing when the goal names them. A named `.json` or `.csv` is usually the program's input or output."""
+
+
+def plan_files(task: Task, session: ModelSession) -> dict[str, str]:
+    """The files in the order to write them, each with its purpose if the model gave one."""
+    base, language = task.contract.base, task.language
+    wanted = _usable(_unwritten_imports(task), task)
+    named = _usable(find_file_names(task.goal), task, wanted)
+    # Tests say `import calc` where the goal says `src/calc.py`.
+    wanted = [path for path in wanted if language.import_name(path) not in map(language.import_name, named)]
+    sources = list(dict.fromkeys([*filter(language.is_source, named), *wanted]))
+    sources = sources or _files_defining_names(task) or _files_containing_quotes(task)
+    existing = [path for path in base if language.is_source(path) and path not in task.contract.frozen_files]
+    if not sources and not task.from_scratch and len(existing) == 1:
+        sources = existing
+    is_settled = len(sources) == 1 or (sources and not any(path in base for path in sources))
+    files = dict.fromkeys(sources, "") if is_settled else _ask_model(task, session, existing, [*named, *sources])
+    files |= {path: "" for path in sources if path not in base and path not in files}
+    files = files or dict.fromkeys(sources or [language.default_file], "")
+    files |= {path: "" for path in _requested(task, [*files]) if path not in files}
+    # What starts the program needs to see the rest.
+    return dict(sorted(files.items(), key=lambda item: PurePosixPath(item[0]).stem in _ENTRY_POINTS))
+
+
+def _requested(task: Task, planned: list[str]) -> list[str]:
+    """Return the files, in any language, that the request asks to write or to change."""
+    base, request = task.contract.base, parse_request(task.goal)
+    earlier = parse_request(task.contract.policy.earlier_goal)
+    paths = []
+    for name in request.required_files:
+        if not (existing := find_files_named(name, base)):
+            paths.append(f"{name}.md" if name.lower() in ("readme", "changelog") else name)
+        elif name in request.edited_files and name not in earlier.edited_files:
+            paths.append(existing[0])
+    return _usable(paths, task, planned)
+
+
+def _unwritten_imports(task: Task) -> list[str]:
+    """What a passing test file imports is installed, although no manifest may name it."""
+    base, language, baseline = task.contract.base, task.language, task.contract.baseline
+    tests = set(language.find_test_files(base))
+    failing = {(found.test or "").partition("::")[0] for found in baseline.code_findings}
+    # A command of the user's may never load a test file, and then nothing shows that the file lacks anything.
+    is_partial = bool(task.contract.policy.settings.test_command)
+    content = (tests if is_partial else {test.partition("::")[0] for test in baseline.passing_ids}) - failing
+    installed = language.find_missing_files(base.without(tests - content), "")
+    missed = (
+        set(re.findall(r"[\w.]+", " ".join(found.message for found in baseline.code_findings))) if is_partial else ()
+    )
+    wanted = language.find_missing_files(base, task.goal)
+    return [path for path in wanted if path not in installed or language.import_name(path) in missed]
+
+
+def _ask_model(task: Task, session: ModelSession, existing: list[str], known: list[str]) -> dict[str, str]:
+    language = task.language
+    existing = sorted(existing, key=lambda path: path not in known)  # a long list is cut
+    listing = tuple(Excerpt("", "\n".join(existing[:most]), "") for most in (_MOST_LISTED, 20) if existing)
+    facts = {"goal": task.goal, "language": language.name, "suffix": PurePosixPath(language.default_file).suffix}
+    reply = session.ask(Prompt("plan", "Planning the files", facts, background=[listing], should_stop=_is_listed))
+    listed = (
+        (path, purpose)
+        for name, purpose in _parse_file_list(reply.text).items()
+        for path in _usable([name], task, known)
+    )
+    kept = [
+        (path, why) for path, why in listed if language.is_source(path) or (path in known and path.endswith(_ASSETS))
+    ]
+    return dict(kept[:_MOST_FILES])
+
+
+def _usable(paths: list[str], task: Task, known: list[str] | None = None) -> list[str]:
+    resolved = []
+    for path in paths:
+        with suppress(InvalidReply):
+            resolved.append(resolve_path(path, task, task.contract.base, known or ()))
+    base = task.contract.base
+    frozen = task.contract.policy.frozen_files(Tree.from_paths(resolved).with_files(base))
+    return [path for path in dict.fromkeys(resolved) if path not in frozen]
+
+
+def _files_defining_names(task: Task) -> list[str]:
+    """The existing files that define what the goal calls `name` or name()."""
+    base, language = task.contract.base, task.language
+    names = {quoted or called for quoted, called in re.findall(r"`(\w+)`|\b(\w+)\(", task.goal)}
+    sources = (path for path in base if language.is_source(path) and path not in task.contract.frozen_files)
+    likely = (path for path in sources if any(name.encode() in base[path].data for name in names))
+    return [
+        path
+        for path in likely
+        if names & {name.rpartition(".")[2] for name in language.outline(base.text(path)).definitions()}
+    ]
+
+
+def _files_containing_quotes(task: Task) -> list[str]:
+    """Return the source files with the text that a correction quotes. The rarest quotation is the one at fault."""
+    base, request = task.contract.base, parse_request(task.goal)
+    sources = [path for path in base if task.language.is_source(path) and path not in task.contract.frozen_files]
+    quotes = () if request.is_new_work else request.quotes
+    homes = ([path for path in sources if mentions_word(base.text(path), quote)] for quote in quotes[:_MOST_FILES])
+    return min(filter(None, homes), key=len, default=[])[:_MOST_FILES]
+
+
+def _parse_file_list(reply: str) -> dict[str, str]:
+    """The first file name of each line, and the words after it."""
+    files: dict[str, str] = {}
+    for line in strip_reasoning(reply).split("\n"):
+        for name in find_file_names(line)[:1]:
+            files.setdefault(name, line.partition(name)[2].strip("`*:-, ")[:200])
+    return files
+
+
+def _is_listed(reply: str) -> bool:
+    """Small models go on to write the files."""
+    return bool(_parse_file_list(reply)) and bool(
+        re.search(r"^(?:def|class|import|function) ", strip_reasoning(reply), re.M)
+    )

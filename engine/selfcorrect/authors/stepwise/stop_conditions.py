@@ -1,0 +1,46 @@
+"""Seeing, while a reply streams in, that the rest of it is not worth waiting for."""
+
+import re
+
+from selfcorrect.authors.stepwise.reply_parser import parse_blocks
+from selfcorrect.core.proposal import RepairTarget
+from selfcorrect.languages import Language
+
+_CLOSING_REMARK = re.compile(r"\n```\s*\n(?!But|However|Let|Oops|That)[A-Z][a-z]+,? [a-z`][^\n]*\Z")
+_TAIL = 80
+
+
+def is_code_complete(target: RepairTarget, language: Language, reply: str) -> bool:
+    """Whether the reply led with the code, and has gone on to talk about it."""
+    if not language.is_source(target.path) or not _CLOSING_REMARK.search(reply[-_TAIL:]):
+        return False
+    blocks = parse_blocks(reply)
+    # After more of a preamble, a block may be a try within reasoning whose opening tag the server dropped.
+    if len(blocks) != 1 or not blocks[0].closed or _preamble(reply) > 1:
+        return False
+    names = {name.rpartition(".")[2] for name in language.outline(blocks[0].code).definitions()}
+    return target.name.rpartition(".")[2] in names if target.name else bool(names)
+
+
+def may_be_reasoning(reply: str) -> bool:
+    """Whether a reply that did not reach its end may be reasoning whose opening marker was in the chat template."""
+    return "```" not in reply or _preamble(reply) > 1
+
+
+def _preamble(reply: str) -> int:
+    """In sentences."""
+    return len(re.findall(r"\S(?:[.?!]\s|\s*\n)", reply.partition("```")[0]))
+
+
+def is_repeating(text: str) -> bool:
+    """A small model that starts to repeat whole lines goes on until the output limit."""
+    lines = [line for line in text[-6000:].split("\n")[:-1] if line.strip()] if text.endswith("\n") else []
+    return any(
+        len(lines) >= 10 * period and lines[-10 * period :] == lines[-period:] * 10 and _has_words(lines[-period:])
+        for period in (1, 2, 3, 4)
+    )
+
+
+def _has_words(lines: list[str]) -> bool:
+    """Rows of a table or a grid repeat for good reason."""
+    return bool(re.search(r"[A-Za-z]{3}", "".join(lines)))

@@ -1,0 +1,162 @@
+"""Decides whether a test that the model wrote is wrong.
+
+That the code fails a test says nothing about which of them is wrong, and a model asked to choose tends to blame the
+test. So the model is asked for the expected value again, and sees neither the code, its result nor the test's value.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Hashable
+
+from selfcorrect.authors.base import Task
+from selfcorrect.authors.stepwise.code_merge import merge_code
+from selfcorrect.authors.stepwise.prompts import PromptBuilder
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply, parse_blocks, strip_reasoning
+from selfcorrect.authors.stepwise.session import ModelSession
+from selfcorrect.core.assertion import Assertion, ExpectedError, LiteralValue, approx_equal, parse_literal
+from selfcorrect.core.proposal import AttemptHistory, Dispute, RepairTarget
+from selfcorrect.core.text import truncate
+from selfcorrect.core.verdict import Finding, split_test_id, strip_parameters
+
+_ANSWER = re.compile(r"^.*\bAnswer\**:\**(.*)$", re.I | re.M)
+_RAISES = re.compile(r"(?:raises?|throws?) (?:an? )?`?([A-Z]\w*)`?(?:\(.*\))?")
+_BROKEN = re.compile(r"(?:NameError|UnboundLocalError|ReferenceError)\b|.*\bfixture '\w+' not found")
+_CHECK = re.compile(r"assert|expect|raises")
+_CLAIMS = re.compile(
+    r"""'[^'\n]*'|"[^"\n]*"|-?\b\d[\w.]*|[=!<>]=|[<>!]|"""
+    r"\b(?:True|False|None|true|false|null|not|or|assert\w*|expect|raises|to[A-Z]\w*|\w*[eE]qual|\w+Error)\b"
+)
+_ESCAPES = re.compile(r"\b(?:def|class|lambda|function|try|if|return|skip\w*|xfail|todo|patch|mock)\b|=>")
+
+
+class ModelTestReviewer:
+    def __init__(self, session: ModelSession) -> None:
+        self._session = session
+        self._suspected: set[str] = set()
+        self._derived: dict[Hashable, LiteralValue | ExpectedError | None] = {}
+        self._handled: set[Hashable] = set()
+
+    def review(self, task: Task, history: AttemptHistory, blamed: str | None = None) -> Dispute | None:
+        """Checks the failing tests that are broken, that the analyser has `blamed`, or that two drafts fail alike."""
+        for finding in _disputable(task, history):
+            test = strip_parameters(finding.test or "")
+            if test == blamed or _drafts_agree(finding, history):
+                self._suspected.add(test)
+            if _is_broken(finding):
+                dispute = self._rewrite_broken_test(task, finding)
+            else:
+                dispute = self._check_expected_value(task, finding) if test in self._suspected else None
+            if dispute:
+                return dispute
+        return None
+
+    def _check_expected_value(self, task: Task, finding: Finding) -> Dispute | None:
+        test = strip_parameters(finding.test or "")
+        assertion = task.language.find_failed_assertion(task.contract.base.text(split_test_id(test)[0]), finding)
+        if not assertion or not task.goal.strip():
+            return None
+        key = assertion.setup, assertion.expression, task.hints
+        if key not in self._derived:
+            reply = self._session.ask(PromptBuilder(task, task.contract.base).for_expected_value(test, assertion))
+            self._derived[key] = None if reply.cut_off else parse_expected_outcome(reply.text)
+        derived = self._derived[key]
+        if not derived or not assertion.contradicts(derived) or (test, key) in self._handled:
+            return None
+        # If the test, the new value and the code all differ, nothing says which of them is right.
+        if (is_confirmed := _matches_code(derived, assertion, finding)) is False:
+            return None
+        self._handled.add((test, key))
+        outcome = f"raises {derived.error}" if isinstance(derived, ExpectedError) else f"is {derived.data!r}"
+        reason = truncate(f"Derived again from the request alone, `{assertion.expression}` {outcome}.", 300)
+        corrected = assertion.with_expected(derived) if isinstance(derived, LiteralValue) else None
+        return Dispute(test, reason, bool(is_confirmed and assertion.is_only_assertion), corrected)
+
+    def _rewrite_broken_test(self, task: Task, finding: Finding) -> Dispute | None:
+        """A test that cannot run is never dropped. It may be rewritten, once, if it still expects all that it did."""
+        test, language = strip_parameters(finding.test or ""), task.language
+        path, name = split_test_id(test)
+        old = language.outline(task.contract.base.text(path))
+        if test in self._handled or not (broken := old.definitions().get(name)):
+            return None
+        self._handled.add(test)
+        reply = self._session.ask(
+            PromptBuilder(task, task.contract.base).for_broken_test(RepairTarget(path, name), finding.message)
+        )
+        new = language.outline("\n".join(block.code for block in parse_blocks(reply.text) if block.closed))
+        imported = {each for statement in old.statements for each in statement.names}
+        wanted = (
+            each
+            for each in new.statements
+            if (each.kind == "import" and not imported & set(each.names))
+            or (each.is_definition and (name == each.names[0] or name.startswith(f"{each.names[0]}.")))
+        )
+        others = [each for key, each in old.definitions().items() if each is not broken and not each.members]
+        try:
+            text = merge_code(old, language.outline("\n".join(map(new.text, wanted))), unseen=others).text
+        except InvalidReply:
+            return None
+        mended = (outline := language.outline(text)).definitions().get(name)
+        if not mended or mended.broken or not _expects_the_same(old.text(broken), outline.text(mended)):
+            return None
+        return Dispute(test, f"It could not run: {truncate(finding.message, 200)}", False, text)
+
+
+def find_disputable_tests(task: Task, history: AttemptHistory) -> dict[RepairTarget, str]:
+    """Tests that the analyser may blame. One failure is no ground for that: the code must have had a second chance."""
+    findings = _disputable(task, history) if len(history.attempts) > 1 else ()
+    tests = (strip_parameters(found.test or "") for found in findings)
+    return {RepairTarget(*split_test_id(test)): test for test in tests}
+
+
+def parse_expected_outcome(reply: str) -> LiteralValue | ExpectedError | None:
+    """Reads a line `Answer: VALUE`, or a reply that is only a value. Two different answers are none."""
+    text = strip_reasoning(reply)
+    written = [each.strip().removesuffix(".").strip("*` ") for each in _ANSWER.findall(text) or [text]]
+    if len(set(written)) > 1:
+        return None
+    return ExpectedError(raised[1]) if (raised := _RAISES.fullmatch(written[0])) else parse_literal(written[0])
+
+
+def _disputable(task: Task, history: AttemptHistory) -> list[Finding]:
+    faults = history.best.verdict.code_findings
+    return [found for found in faults if found.test and "::" in found.test and task.contract.is_revisable(found.test)]
+
+
+def _drafts_agree(finding: Finding, history: AttemptHistory) -> bool:
+    alike = [
+        attempt.proposal.move
+        for attempt in history.attempts
+        if not attempt.proposal.refusal
+        and any((found.test, found.message) == (finding.test, finding.message) for found in attempt.verdict.findings)
+    ]
+    return "redraft" in alike[1:]
+
+
+def _is_broken(finding: Finding) -> bool:
+    """Whether the test's own code raised an error that no change to the program could prevent."""
+    path = split_test_id(finding.test or "")[0]
+    return bool(_BROKEN.match(finding.message)) and all(frame.file == path for frame in finding.frames)
+
+
+def _matches_code(derived: LiteralValue | ExpectedError, assertion: Assertion, finding: Finding) -> bool | None:
+    """Whether the code gave the derived outcome. None if the failure does not say what the code gave."""
+    if isinstance(derived, ExpectedError):
+        return finding.kind == "runtime" and derived.error in re.findall(r"\w+", finding.message.partition(":")[0])
+    if finding.kind != "assertion":
+        return False
+    # A runner cannot always tell which side of a comparison is the expected one.
+    sides = [parse_literal(side) if side and "..." not in side else None for side in (finding.actual, finding.expected)]
+    if any(side and approx_equal(side.data, derived.data) for side in sides):
+        return True
+    return False if all(sides) and assertion.relation == "==" else None
+
+
+def _expects_the_same(old: str, new: str) -> bool:
+    """Whether every check is still there with its values and operators, and nothing can skip it or stand in for it."""
+    before, after = (
+        [_CLAIMS.findall(line.replace('"', "'")) for line in text.split("\n") if _CHECK.search(line)]
+        for text in (old, new)
+    )
+    remaining = iter(after)
+    has_escape = Counter(_ESCAPES.findall(new)) - Counter(_ESCAPES.findall(old))
+    return not has_escape and all(claims in remaining for claims in before)

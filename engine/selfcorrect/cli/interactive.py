@@ -1,0 +1,69 @@
+"""Questions at the terminal."""
+
+import os
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from selfcorrect.core.interaction import Decision
+from selfcorrect.core.redaction import sanitize
+from selfcorrect.report.progress import ProgressView
+
+
+def is_interactive_terminal() -> bool:
+    """A job in the background has a terminal too, but would be stopped for reading from it."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return False
+    try:
+        return not hasattr(os, "tcgetpgrp") or os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except OSError:  # it is not this process's controlling terminal, so no job control applies
+        return True
+
+
+class TerminalDecider:
+    def __init__(self, console: Console, view: ProgressView) -> None:
+        self._console, self._view = console, view
+
+    def confirm(self) -> Decision:
+        while True:
+            answer = self._ask("Run this change in the sandbox? [a]ccept, [r]eject, [h]int, [s]top: ")
+            match answer if answer is None else answer.lower():
+                case "a" | "accept" | "y" | "yes":
+                    return Decision("accept")
+                case "r" | "reject" | "n" | "no":
+                    return Decision("reject")
+                case "s" | "stop" | "q" | "quit" | None:
+                    return Decision("stop")
+                case "h" | "hint":
+                    if hint := self._ask("What should the model do instead? "):
+                        return Decision("reject", hint)
+
+    def allow_package(self, name: str, file: str) -> Decision:
+        warning = (
+            f"The change adds {name} to {file!a}. It is not well known, and your request does not name it. "
+            "Models invent package names, and anyone can publish under such a name."
+        )
+        self._console.print(Text(warning, "yellow"))
+        while True:
+            answer = self._ask(f"Allow {name}? [y]es, [N]o, [s]top: ")
+            match answer if answer is None else answer.lower():
+                case "y" | "yes":
+                    return Decision("accept")
+                case "" | "n" | "no":
+                    return Decision("reject")
+                case "s" | "stop" | "q" | "quit" | None:
+                    return Decision("stop")
+
+    def hint(self, reason: str) -> str | None:
+        self._console.print(Text(sanitize(reason), "yellow"))
+        return self._ask("Give the model a hint, or press Enter to give up: ")
+
+    def _ask(self, question: str) -> str | None:
+        """None at the end of input."""
+        with self._view.paused():
+            self._console.print(Text(question, "bold cyan"), end="", soft_wrap=True)
+            line = sys.stdin.buffer.readline().decode(sys.stdin.encoding, "replace")
+            if not line:
+                self._console.line()
+            return line.strip() if line else None

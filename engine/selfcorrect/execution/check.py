@@ -1,0 +1,102 @@
+"""A check runs something in the sandbox and says what it saw. Whether that is enough is for the contract."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+from selfcorrect.config.field_types import format_size
+from selfcorrect.core.text import strip_control_codes, truncate
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Case, FailureKind, Finding, Violation
+from selfcorrect.execution.sandbox_manager import SandboxManager
+from selfcorrect.parsers.tracebacks import parse_stack_dump
+from selfcorrect_sandboxes import Execution
+from selfcorrect_sandboxes.runner.artifacts import MAX_ARTIFACTS as MOST_ARTIFACTS
+
+# By Linux's numbers, since the host's own may differ from its containers'.
+_SIGNALS = {
+    1: "SIGHUP", 2: "SIGINT", 3: "SIGQUIT", 4: "SIGILL", 5: "SIGTRAP", 6: "SIGABRT", 7: "SIGBUS", 8: "SIGFPE",
+    9: "SIGKILL", 11: "SIGSEGV", 13: "SIGPIPE", 14: "SIGALRM", 15: "SIGTERM", 24: "SIGXCPU", 25: "SIGXFSZ",
+}  # fmt: skip
+
+FailureParser = Callable[[str, Tree], Finding | None]
+Coverage = Mapping[str, Mapping[str, Collection[int]]]
+"""For each test, the lines that it ran in each file."""
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    cases: tuple[Case, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    violations: tuple[Violation, ...] = ()
+    not_run: tuple[Case, ...] = ()
+    """Tests that exist, but that a failure kept from running."""
+    deselected: frozenset[str] = frozenset()
+    coverage: Coverage = field(default_factory=dict)
+    imported_files: frozenset[str] = frozenset()
+    """Source files that it was seen to import."""
+    complete: bool = True
+    """It ran to its end, so a test that it does not list is missing rather than unreached."""
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    only: Collection[str] | None = None
+    """Tests to run, where the check can pick."""
+    trace: bool = False
+    imported_files: frozenset[str] = frozenset()
+    """Files that an earlier check has imported, so that the fast path need not try them again."""
+
+
+class Check(Protocol):
+    def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult: ...
+
+
+def relativize_paths(text: str, execution: Execution) -> str:
+    """Output with paths as the user knows them."""
+    return strip_control_codes(text).replace(f"{execution.workdir}/", "")
+
+
+def source_line(tree: Tree, path: str, number: int) -> str:
+    return "".join(tree.text(path).split("\n")[number - 1 : number]).strip()
+
+
+def explain_exit(
+    execution: Execution, tree: Tree, sandboxes: SandboxManager, parse: FailureParser, test: str | None = None
+) -> Finding:
+    """Why a command did not end well, from its exit and its output alone."""
+    stderr = relativize_paths(execution.stderr, execution)
+    raised = parse(stderr, tree)
+    output = truncate((stderr.strip() or relativize_paths(execution.stdout, execution)).strip(), 4000)
+    if execution.exceeded:
+        kind, message = _describe_exceeded_limit(execution, sandboxes)
+    elif raised:
+        return replace(raised, test=test)
+    else:
+        kind, message = "runtime", f"it {describe_exit(execution.exit_code)}"
+        message += f": {truncate(output.splitlines()[-1], 300)}" if output and execution.exit_code > 0 else ""
+    frames = parse_stack_dump(stderr, tree) or (raised.frames if raised else ())
+    file, line = (frames[-1].file, frames[-1].line) if frames else (None, None)
+    # After a stack dump there is only the interpreter's own noise.
+    detail = output.partition("Fatal Python error: Aborted")[0].strip()
+    return Finding(kind, message, test, file, line, frames=frames, detail=detail)
+
+
+def describe_exit(code: int) -> str:
+    return f"was killed by {_SIGNALS.get(-code, 'a signal')}" if code < 0 else f"exited with code {code}"
+
+
+def _describe_exceeded_limit(execution: Execution, sandboxes: SandboxManager) -> tuple[FailureKind, str]:
+    limits = sandboxes.limits
+    match execution.exceeded:
+        case "time":
+            return "timeout", f"timed out after {sandboxes.timeout:g} s (--timeout)"
+        case "memory":
+            return "memory", f"ran out of memory: the limit is {format_size(limits.memory)} (--memory)"
+        case "disk":
+            return "limit", f"filled the disk: the limit is {format_size(limits.disk)} (--disk)"
+        case "artifacts":
+            size = format_size(limits.artifacts)
+            return "limit", f"its reports are too large: the limit is {size} in all, and {MOST_ARTIFACTS:,} files"
+        case _:
+            return "limit", f"started too many processes or threads: the limit is {limits.processes} (--processes)"

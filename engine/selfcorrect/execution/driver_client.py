@@ -1,0 +1,86 @@
+"""The host's side of the drivers: a job to start one, and the journal that it leaves."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import resources
+from typing import NamedTuple
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import CaseOutcome
+from selfcorrect_sandboxes import TOOLS, Execution, File, Job
+
+
+class RaisedFrame(NamedTuple):
+    file: str
+    line: int
+    values: dict[str, str]
+
+
+@dataclass
+class DriverProgress:
+    collected: list[str] = field(default_factory=list)
+    outcomes: dict[str, CaseOutcome] = field(default_factory=dict)
+    deselected: set[str] = field(default_factory=set)
+    coverage: dict[str, dict[str, list[int]]] = field(default_factory=dict)
+    imported_files: list[str] = field(default_factory=list)
+    raised: dict[str, RaisedFrame] = field(default_factory=dict)
+    running: str | None = None
+    """The test or file that had begun and not ended."""
+
+
+def build_driver_job(name: str, tree: Tree, orders: Mapping[str, object], env: Mapping[str, str] | None = None) -> Job:
+    tools = {
+        **_driver_files(name),
+        "launch.py": _driver_file("launch"),
+        "orders.json": File(json.dumps(orders).encode()),
+    }
+    return Job(tree, ("python", f"{TOOLS}/launch.py", name), tools=tools, env=env or {}, warm=True)
+
+
+def read_driver_progress(execution: Execution) -> DriverProgress:
+    journal = DriverProgress()
+    for line in execution.artifacts.get("journal.jsonl", b"").splitlines():
+        try:
+            entry = json.loads(line)
+        except (ValueError, RecursionError):  # the last line may have been cut short
+            continue
+        match entry:
+            case ["found", str(test), _]:
+                journal.collected.append(test)
+            case ["deselected", str(test), _]:
+                journal.deselected.add(test)
+            case ["start", str(test), _]:
+                journal.running = test
+            case ["outcome", str(test), "passed" | "failed" | "error" | "skipped" as outcome]:
+                journal.outcomes[test] = worst_outcome(journal.outcomes.get(test), outcome)
+            case ["next", _, _]:
+                journal.running = None
+            case ["ran", str(test), dict(lines)]:
+                journal.coverage[test] = lines
+            case ["loaded", str(path), _]:
+                journal.imported_files.append(path)
+            case ["raised", str(test), [str(file), int(number), dict(values)]]:
+                journal.raised.setdefault(test, RaisedFrame(file, number, values))
+    return journal
+
+
+def worst_outcome(first: CaseOutcome | None, second: CaseOutcome) -> CaseOutcome:
+    """A test may be reported twice, as when it passes and then fails in teardown."""
+    return min(first or second, second, key=("failed", "error", "skipped", "passed").index)
+
+
+@cache
+def _driver_file(name: str) -> File:
+    return File(resources.files("selfcorrect.execution.drivers").joinpath(f"{name}.py").read_bytes())
+
+
+@cache
+def _driver_files(name: str) -> dict[str, File]:
+    """No more than that, since the runner lays out and checks every file for every job."""
+    files = {f"selfcorrect_drivers/{module}.py": _driver_file(module) for module in ("__init__", name)}
+    for imported in re.findall(rb"^from \.(\w+) import", _driver_file(name).data, re.M):
+        files |= _driver_files(imported.decode())
+    return files

@@ -1,0 +1,30 @@
+"""Loads what `>>>` examples import, and tries edits against them."""
+
+import sys
+from typing import Any
+
+from .mutants import MutantTester
+from .progress_log import put_project_on_path
+from .run_examples import run_example
+
+
+def main(orders: dict[str, Any]) -> int:
+    put_project_on_path(orders["roots"])
+    sys.argv = ["example"]
+    examples = {example["id"]: example for example in orders["examples"]}
+    namespace: dict[str, Any] = {"__name__": "example"}
+    for example in examples.values():
+        is_import = example["source"].startswith(("import ", "from "))
+        exec(f"{example['imports']}\n{example['source'] if is_import else ''}", namespace)
+    passed: dict[str, bool] = {}
+
+    def passes(test: str, *, alone: bool = False) -> bool:
+        """Each example may build on those before it, so they are played up to this one."""
+        seen, names = ({}, dict(namespace)) if alone else (passed, namespace)
+        for name, example in examples.items():
+            if test not in seen and name not in seen:
+                seen[name] = run_example(example, names) is None
+        return seen[test]
+
+    MutantTester(orders["trials"], passes, dict.fromkeys(examples)).run()
+    return 0

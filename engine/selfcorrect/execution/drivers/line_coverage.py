@@ -1,0 +1,45 @@
+"""Which of the project's lines each test runs."""
+
+import os
+import sys
+from collections import defaultdict
+from types import CodeType, FrameType
+from typing import Any
+
+_TOOL = 4  # a monitoring slot that neither debuggers, coverage nor profilers claim
+
+
+class LineTracer:
+    def __init__(self) -> None:
+        self._root = os.getcwd() + os.sep
+        self._lines: defaultdict[str, set[int]] = defaultdict(set)
+        # From Python 3.12 a line can be reported once and then run at full speed.
+        self._monitoring: Any = getattr(sys, "monitoring", None)
+        if self._monitoring:
+            self._monitoring.use_tool_id(_TOOL, "selfcorrect")
+            self._monitoring.register_callback(_TOOL, self._monitoring.events.LINE, self._on_line)
+
+    def start(self) -> None:
+        self._lines.clear()
+        if self._monitoring:
+            self._monitoring.restart_events()
+            self._monitoring.set_events(_TOOL, self._monitoring.events.LINE)
+        else:
+            sys.settrace(self._on_event)
+
+    def stop(self) -> dict[str, list[int]]:
+        if not self._monitoring:
+            sys.settrace(None)
+        return {path.removeprefix(self._root): sorted(lines) for path, lines in list(self._lines.items())}
+
+    def _on_line(self, code: CodeType, line: int) -> object:
+        if code.co_filename.startswith(self._root):
+            self._lines[code.co_filename].add(line)
+        return self._monitoring.DISABLE
+
+    def _on_event(self, frame: FrameType, event: str, _: object) -> Any:
+        if not frame.f_code.co_filename.startswith(self._root):
+            return None
+        if event == "line":
+            self._lines[frame.f_code.co_filename].add(frame.f_lineno)
+        return self._on_event

@@ -1,0 +1,90 @@
+"""Where a repository is, and the credentials for it."""
+
+import base64
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+
+from selfcorrect.config.load import user_config_file, user_redactor
+from selfcorrect.config.schema import JulesSettings
+from selfcorrect.core.errors import EnvironmentFailure, UsageError
+from selfcorrect.core.redaction import Redactor
+from selfcorrect.core.urls import is_loopback
+
+
+@dataclass(frozen=True)
+class GitHubAccess:
+    repo: str
+    api_url: str
+    git_url: str
+    token: str = field(repr=False)
+    """Empty for a stranger, who can read a public repository."""
+
+    @classmethod
+    def from_settings(cls, table: JulesSettings, *, to_write: bool) -> "GitHubAccess":
+        if not table.repo:
+            raise UsageError("Name the repository with --repo OWNER/NAME.")
+        api_url = validate_url(table.github_url, "--github-url")
+        website = re.sub(r"(?<=://)api\.(?=github\.com$|[\w-]+\.ghe\.com$)|/api/v3$", "", api_url)
+        git_url = _validate_clone_url(table.git_url) if table.git_url else f"{website}/{table.repo}.git"
+        token = read_credential("GITHUB_TOKEN", "github_token", table.github_token, required=to_write)
+        return cls(table.repo, api_url, git_url, token)
+
+    @property
+    def hosts(self) -> set[str]:
+        """Those that a link to the repository can name. A proxy on this machine speaks for github.com."""
+        host = urlsplit(self.api_url).hostname or ""
+        return {host, "github.com" if is_loopback(self.api_url) else host.removeprefix("api.")}
+
+    @property
+    def graphql_url(self) -> str:
+        return f"{self.api_url.removesuffix('/v3')}/graphql"
+
+    @property
+    def basic_auth(self) -> str:
+        """The token as git sends it."""
+        return base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
+
+    def make_redactor(self, *secrets: str) -> Callable[[str], str]:
+        own, usual = Redactor([self.token, self.basic_auth, *secrets]), user_redactor()
+        return lambda text: usual.redact_text(own.redact_text(text))
+
+
+def read_credential(variable: str, key: str, configured: SecretStr | None, *, required: bool = True) -> str:
+    value = os.environ.get(variable, "").strip() or (configured.get_secret_value().strip() if configured else "")
+    if required and not value:
+        raise EnvironmentFailure(
+            f"There is no {variable}. Set that variable, or `{key}` under [jules] in {user_config_file()}."
+        )
+    if not re.fullmatch(r"[!-~]*", value):
+        raise UsageError(f"{variable} holds characters that no credential has. Copy it again.")
+    return value
+
+
+def validate_url(url: str, flag: str) -> str:
+    url = url.strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        is_plain = bool(parts.hostname) and parts.port != 0 and not re.search(r"[^!-~]|[@?#\\]", url)
+    except ValueError:
+        is_plain = False
+    if not is_plain or parts.scheme not in ("http", "https"):
+        raise UsageError(f"{flag} needs an address such as https://HOST/PATH, with no user, password or query in it.")
+    if parts.scheme == "http" and not is_loopback(url):
+        raise UsageError(f"{flag} would send credentials unencrypted to {parts.hostname}. Use https.")
+    return url
+
+
+def _validate_clone_url(url: str) -> str:
+    if url.lower().startswith("http"):
+        return validate_url(url, "--git-url")
+    if re.fullmatch(r"file://.+|ssh://(?:\w+@)?\w[^@\s]+|\w+@\w[\w.-]*:[^@\s]+", url):
+        return url
+    if (folder := Path(url).expanduser()).is_dir():
+        return str(folder.resolve())
+    raise UsageError("--git-url needs the repository's https or ssh address, with no password in it, or its folder.")

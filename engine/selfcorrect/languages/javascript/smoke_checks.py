@@ -1,0 +1,99 @@
+"""Checks that need no tests: that files parse, and that scripts run to a clean end."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Finding, Frame
+from selfcorrect.execution.check import CheckOptions, CheckResult
+from selfcorrect.execution.sandbox_manager import SandboxManager
+from selfcorrect.execution.script_check import ScriptResult, run_script, summarize_script_results
+from selfcorrect.languages.javascript import modules
+from selfcorrect.languages.javascript.failures import parse_failure
+from selfcorrect.languages.javascript.frozen import frozen_files
+from selfcorrect.languages.javascript.imports import find_specifiers, is_es_module
+from selfcorrect.languages.javascript.outline import parse_outline
+from selfcorrect.languages.javascript.package_json import declared_packages
+from selfcorrect.languages.javascript.syntax import first_error_line, parse, walk
+from selfcorrect.languages.javascript.test_discovery import is_source, is_typescript
+from selfcorrect.languages.javascript.test_runner import NODE_VARIABLES
+from selfcorrect_sandboxes import Job
+
+_TOOLING = re.compile(r"^\.|\.config\.|\.d\.ts$|^(?:gulp|Grunt)file\.")
+
+
+@dataclass(frozen=True)
+class JavaScriptCompileCheck:
+    base: Tree
+
+    def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
+        changed = _changed_sources(self.base, tree)
+        return CheckResult(findings=tuple(found for path in changed for found in self._faults(tree, sandboxes, path)))
+
+    def _faults(self, tree: Tree, sandboxes: SandboxManager, path: str) -> Iterator[Finding]:
+        # A file that did not parse before either may be in a dialect that the project compiles.
+        if (found := _syntax_error(tree, sandboxes, path)) and not _syntax_error(self.base, sandboxes, path):
+            yield found
+        before = find_specifiers(self.base.text(path))
+        for name, line in find_specifiers(tree.text(path)).items():
+            if (
+                name not in before
+                and modules.is_relative(name)
+                and not modules.resolve_import(tree, path, name.split("?")[0])
+            ):
+                yield Finding("import", f"Cannot find module '{name}'", None, path, line, frames=(Frame(path, line),))
+
+
+@dataclass(frozen=True)
+class JavaScriptSmokeCheck:
+    base: Tree
+    subjects: tuple[str, ...]
+    stdin: str
+
+    def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
+        fixed = frozen_files(tree)
+        named = {*self.subjects, *_changed_sources(self.base, tree)}
+        results = {}
+        for path in (path for path in tree if is_source(path) and path not in fixed and not _TOOLING.search(path)):
+            # Whatever was a script stays one: deleting its last lines must not make it pass.
+            is_script = any(_acts(each.text(path)) for each in (tree, self.base))
+            if path in named or (is_script and not self.subjects and path.rpartition("/")[0] in ("", "bin")):
+                results[f"{path}::{'run' if is_script else 'import'}"] = self._run(tree, sandboxes, path)
+        return summarize_script_results(results, is_new_work=bool(self.subjects))
+
+    def _run(self, tree: Tree, sandboxes: SandboxManager, path: str) -> ScriptResult:
+        program, *arguments = run_command(path)
+        loader = ("--import", "tsx") if is_typescript(path) and "tsx" in declared_packages(tree) else ()
+        job = Job(tree, (program, *loader, *arguments), stdin=self.stdin.encode(), env=NODE_VARIABLES)
+        return run_script(job, tree, sandboxes, parse_failure)
+
+
+def run_command(path: str) -> tuple[str, ...]:
+    return "node", f"./{path}" if path.startswith("-") else path
+
+
+def _syntax_error(tree: Tree, sandboxes: SandboxManager, path: str) -> Finding | None:
+    """Node has the last word on what it can read; tree-sitter on types and markup."""
+    if not (text := tree.text(path)):
+        return None
+    if path.endswith((".js", ".mjs", ".cjs")) and not any(node.type.startswith("jsx_") for node in walk(parse(text))):
+        for kind in ("module",) if is_es_module(text) else ("module", "commonjs"):
+            checked = sandboxes.run(
+                Job({}, ("node", "--check", f"--input-type={kind}"), stdin=text.encode(errors="replace"))
+            )
+            if checked.exit_code == 0:
+                return None
+        return parse_failure(checked.stderr.replace("[stdin]", path), tree)
+    line = first_error_line(text)
+    return Finding("syntax", "SyntaxError: invalid syntax", None, path, line) if line else None
+
+
+def _changed_sources(base: Tree, tree: Tree) -> list[str]:
+    changed = [path for path in tree.changes_from(base) if is_source(path) and tree.is_text(path)]
+    fixed = frozen_files(tree) if changed else {}
+    return [path for path in changed if path not in fixed]
+
+
+def _acts(text: str) -> bool:
+    return any(each.kind in ("main", "demo", "other") or each.broken for each in parse_outline(text).statements)

@@ -1,0 +1,100 @@
+"""Python, with pytest as its test runner."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import count
+from pathlib import PurePosixPath
+
+from selfcorrect.config.schema import Settings
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Finding
+from selfcorrect.dependencies.environment import EnvironmentRequest, EnvironmentSpec, describe_environment
+from selfcorrect.execution.check import Check
+from selfcorrect.languages.base import EvidenceLookup, Language
+from selfcorrect.languages.python import (
+    assertions,
+    missing_code,
+    missing_packages,
+    model_output,
+    modules,
+    tampering,
+    test_discovery,
+)
+from selfcorrect.languages.python.dependencies.environment import (
+    build_python_environment,
+    find_new_python_packages,
+    python_install_notices,
+)
+from selfcorrect.languages.python.examples import build_examples_check
+from selfcorrect.languages.python.outline import parse_outline
+from selfcorrect.languages.python.smoke_checks import PythonCompileCheck, PythonSmokeCheck
+from selfcorrect.languages.python.test_runner import PytestCheck
+from selfcorrect.parsers.tracebacks import parse_traceback
+
+
+class Python(Language):
+    name = "Python"
+    suffixes = (".py",)
+    fence_tags = ("python",)
+    default_file = "main.py"
+    comment_prefix = "#"
+    has_outline = True
+
+    outline = staticmethod(parse_outline)
+    imported_files = staticmethod(modules.imported_files)
+    import_name = staticmethod(modules.module_name)
+    find_missing_files = staticmethod(missing_code.find_missing_files)
+    find_test_files = staticmethod(test_discovery.find_test_files)
+    find_defined_tests = staticmethod(test_discovery.find_defined_tests)
+    frozen_files = staticmethod(test_discovery.frozen_files)
+    find_tampering = staticmethod(tampering.find_tampering)
+    examples_check = staticmethod(build_examples_check)
+    refine_finding = staticmethod(missing_packages.refine_finding)
+    find_missing_target = staticmethod(missing_code.find_missing_target)
+    find_missing_imports = staticmethod(missing_code.find_missing_imports)
+    clean_model_code = staticmethod(model_output.clean_model_code)
+    find_failed_assertion = staticmethod(assertions.find_failed_assertion)
+
+    def test_framework(self, tree: Tree) -> str:
+        return "pytest"
+
+    def resolve_environment(self, tree: Tree, request: EnvironmentRequest) -> EnvironmentSpec:
+        environment = build_python_environment(tree, request)
+        return describe_environment(
+            environment, find_new_python_packages(tree, request), python_install_notices(tree, request)
+        )
+
+    def suite_check(self, origin: EvidenceLookup) -> Check:
+        return PytestCheck(origin)
+
+    def compile_check(self, base: Tree) -> Check:
+        return PythonCompileCheck(base)
+
+    def smoke_check(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check:
+        return PythonSmokeCheck(base, tuple(subjects), settings.stdin)
+
+    def run_command(self, path: str) -> tuple[str, ...]:
+        return modules.run_command(path)
+
+    def parse_failure(self, text: str, tree: Tree) -> Finding | None:
+        return parse_traceback(text, tree)
+
+    def clean_model_tests(self, code: str, path: str, tree: Tree, subjects: Collection[str]) -> str | None:
+        return model_output.clean_model_tests(code, tree, subjects)
+
+    def new_test_path(self, tree: Tree, subjects: Sequence[str]) -> str:
+        places = Counter(str(PurePosixPath(path).parent) for path in test_discovery.find_test_files(tree))
+        default = next(
+            iter(test_discovery.read_pytest_option(tree, "testpaths")), "tests" if "tests" in tree.folders else "."
+        )
+        folder = max(places, key=places.__getitem__, default=default)
+        source = next((path for path in subjects if self.is_source(path)), self.default_file)
+        stem = modules.module_name(source).rpartition(".")[2].replace("-", "_")
+        pattern = next((each for each in test_discovery.find_test_patterns(tree) if each.count("*") == 1), "test_*.py")
+        # pytest cannot hold two test modules of one name, wherever they lie.
+        taken = {PurePosixPath(path).name for path in tree}
+        names = (pattern.replace("*", stem if number == 1 else f"{stem}_{number}") for number in count(1))
+        return str(PurePosixPath(folder, next(name for name in names if name not in taken)))
+
+
+SUPPORTED_LANGUAGES = (Python(),)

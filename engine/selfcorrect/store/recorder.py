@@ -1,0 +1,131 @@
+"""One run, as it is being recorded."""
+
+import hashlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+
+from selfcorrect.core.errors import SelfcorrectError
+from selfcorrect.core.events import Event, Progress, Proposed, Step, Streamed, event_name
+from selfcorrect.core.redaction import Redactor
+from selfcorrect.core.result import Result, Status
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import Evidence
+from selfcorrect.project.writer import WriteFootprint
+from selfcorrect.store.database import store_error
+from selfcorrect.store.journal import SqliteJournal
+from selfcorrect.store.records import Delivery, read_deliveries, read_lineage
+from selfcorrect.store.snapshots import SnapshotRepository
+
+
+class RunRecorder:
+    def __init__(
+        self, id: str, folder: Path, database: sqlite3.Connection, snapshots: SnapshotRepository, redactor: Redactor
+    ) -> None:
+        self.id = id
+        self.journal = SqliteJournal(database, id, redactor, self._texts)
+        self._folder, self._database, self._snapshots, self._redactor = folder, database, snapshots, redactor
+
+    def _texts(self) -> Iterator[str]:
+        """What a secret in a reply can have come from, or gone into: the goal and the files."""
+        yield self._database.execute("SELECT goal FROM runs WHERE id = ?", (self.id,)).fetchone()[0]
+        with suppress(OSError):
+            yield from self._snapshots.file_contents(self.id)
+
+    @property
+    def head(self) -> str | None:
+        """The commit that the user had checked out when it began."""
+        head: str | None = self._database.execute("SELECT head FROM runs WHERE id = ?", (self.id,)).fetchone()[0]
+        return head
+
+    @property
+    def branch_tips(self) -> list[str]:
+        """The commits that it has put, or set out to put, on a branch."""
+        return [each.tip for each in read_deliveries(self._database, self.id) if each.tip]
+
+    def lineage(self, attempt: int) -> list[Proposed]:
+        return read_lineage(self._database, self.id, attempt)
+
+    @contextmanager
+    def recording_errors(self) -> Iterator[None]:
+        """An error or an interrupt is put on record on its way out."""
+        try:
+            yield
+        except (SelfcorrectError, KeyboardInterrupt) as error:
+            status: Status = "error" if isinstance(error, SelfcorrectError) else "interrupted"
+            with suppress(sqlite3.Error):  # the error may be that the disk is full
+                self.finish(Result(status=status, message=str(error) or "Interrupted.", run=self.id))
+            raise
+
+    def record_event(self, event: Event) -> None:
+        if not isinstance(event, Step | Progress | Streamed):
+            self._database.execute(
+                "INSERT INTO events (run, time, type, data) VALUES (?, ?, ?, ?)",
+                (self.id, time.time(), event_name(event), json.dumps(self._redactor.redact_data(asdict(event)))),
+            )
+
+    def save_tree(self, tree: Tree, message: str) -> str:
+        try:
+            return self._snapshots.commit(self.id, tree, message)
+        except OSError as error:
+            raise store_error(self._folder, error) from None
+
+    def record_write(
+        self,
+        tree: Tree,
+        footprint: WriteFootprint,
+        model_tests: Iterable[str],
+        witnesses: Mapping[str, Evidence] | None,
+    ) -> None:
+        """Record a write before the user's folder changes, so that a crash leaves nothing there unaccounted for.
+
+        `witnesses` are the checks that show the work done, for a later run with the same goal. None if there are none.
+        """
+        self._record_delivery(
+            tree, model_tests, Delivery(self.save_tree(tree, "What was written"), footprint, None, None)
+        )
+        stored = None if witnesses is None else json.dumps(witnesses)
+        self._database.execute("UPDATE runs SET witnesses = ?, undone = NULL WHERE id = ?", (stored, self.id))
+
+    def replace_base(self, tree: Tree) -> None:
+        """Record the project as a resumed run found it, so that edits made in between count as the user's."""
+        commit = self.save_tree(tree, "The project as found on resuming")
+        self._database.execute("UPDATE runs SET base = ? WHERE id = ?", (commit, self.id))
+
+    def record_branch(self, tree: Tree, paths: Iterable[str], model_tests: Iterable[str], name: str, tip: str) -> None:
+        """No witnesses are kept: later runs start from the working tree, which lacks this work."""
+        commit = self.save_tree(tree, "What was committed")
+        self._record_delivery(tree, model_tests, Delivery(commit, WriteFootprint(tuple(paths)), name, tip))
+
+    def _record_delivery(self, tree: Tree, model_tests: Iterable[str], delivery: Delivery) -> None:
+        self._database.execute(
+            "INSERT INTO deliveries (run, tree, footprint, branch, tip) VALUES (?, ?, ?, ?, ?)",
+            (self.id, delivery.tree, json.dumps(asdict(delivery.footprint)), delivery.branch, delivery.tip),
+        )
+        rows = [(path, file_digest(tree, path), self.id) for path in model_tests if path in tree]
+        self._database.executemany("INSERT INTO model_tests VALUES (?, ?, ?)", rows)
+
+    def save_patch(self, diff: str) -> Path:
+        path = self._folder / f"{self.id}.patch"
+        try:
+            path.write_bytes(diff.encode(errors="surrogateescape"))
+        except OSError as error:
+            raise store_error(self._folder, error) from None
+        return path
+
+    def finish(self, result: Result) -> Result:
+        """Store the result, and return it as it was stored: with secrets masked."""
+        result = self._redactor.redact_data(result)
+        self._database.execute(
+            "UPDATE runs SET finished = ?, status = ?, result = ? WHERE id = ?",
+            (time.time(), result.status, json.dumps(result.to_dict()), self.id),
+        )
+        return result
+
+
+def file_digest(tree: Tree, path: str) -> str:
+    return hashlib.sha256(tree[path].data).hexdigest()

@@ -1,0 +1,152 @@
+"""`init`: a settings file or a template to start from. Nothing is ever overwritten.
+
+What a project's files say about how it is checked.
+"""
+
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from jinja2 import Environment, StrictUndefined
+
+from selfcorrect.config.field_types import format_size
+from selfcorrect.config.load import NO_PROJECT, PROJECT_FILE, find_project_settings, load_settings
+from selfcorrect.config.schema import Settings
+from selfcorrect.config.templates import suggest_template_name, templates_folder
+from selfcorrect.core.errors import EnvironmentFailure, UsageError
+from selfcorrect.core.text import plural
+from selfcorrect.core.tree import Tree
+from selfcorrect.languages import detect_language
+from selfcorrect.project.reader import read_project, resolve_project_root
+from selfcorrect.validator.checks.frozen_files import files_frozen_by_commands
+from selfcorrect_prompts import builtin_templates
+
+
+@dataclass(frozen=True)
+class RunnerPreset:
+    """How tests are usually run where there is no built-in way."""
+
+    test_command: str
+    image: str | None = None
+    junit_path: str | None = None
+
+
+@dataclass(frozen=True)
+class ProjectInfo:
+    language: str | None
+    """None if there is no source file yet."""
+    runner: str | None
+    test_files: int
+    recipe: RunnerPreset | None
+    linters: Mapping[str, str]
+    """The command of each that the project has settings for."""
+    type_checkers: Mapping[str, str]
+    packages: tuple[str, ...]
+    """What to install for these tools."""
+
+
+_CMAKE = "cmake -B build && cmake --build build && ctest --test-dir build --output-junit {junit}"
+_RUNNER_PRESETS = {
+    "go.mod": RunnerPreset("go test ./...", "golang:1"),
+    "Cargo.toml": RunnerPreset("cargo test --offline", "rust:1"),
+    "pom.xml": RunnerPreset("mvn --offline --quiet test", "maven:3", "target/surefire-reports"),
+    "*.gradle*": RunnerPreset("gradle --offline test", "gradle:jdk21", "build/test-results/test"),
+    "CMakeLists.txt": RunnerPreset(_CMAKE),
+    "meson.build": RunnerPreset(
+        "meson setup build && meson test -C build", junit_path="build/meson-logs/testlog.junit.xml"
+    ),
+    "Package.swift": RunnerPreset("swift test --parallel --xunit-output {junit}", "swift:6"),
+    "phpunit.xml*": RunnerPreset("phpunit --log-junit {junit}"),
+    ".rspec": RunnerPreset("rspec"),
+    "Rakefile": RunnerPreset("rake test", "ruby:3"),
+    "*.sln": RunnerPreset("dotnet test --no-restore"),
+    "*.csproj": RunnerPreset("dotnet test --no-restore"),
+    "package.json": RunnerPreset("npm test"),
+    "[Mm]akefile": RunnerPreset("make test", "gcc:14"),
+}
+_PACKAGED_LINTERS = {
+    "ruff": "ruff check .",
+    "flake8": "flake8",
+    "pylint": "pylint --recursive=y .",
+    "black": "black --check .",
+    "isort": "isort --check-only .",
+    "eslint": "eslint .",
+    "biome": "biome check .",
+    "prettier": "prettier --check .",
+}
+_OTHER_LINTERS = {"clippy": "cargo clippy --offline", "golangci-lint": "golangci-lint run", "rubocop": "rubocop"}
+_TYPE_CHECKERS = {"mypy": "mypy .", "pyright": "pyright", "tsc": "tsc --noEmit"}
+_PACKAGES = {"biome": "@biomejs/biome", "tsc": "typescript", "pyright": "pyright[nodejs]"}
+_NODE_TOOLS = frozenset({"eslint", "biome", "prettier", "tsc"})
+
+
+def inspect_project(tree: Tree) -> ProjectInfo:
+    chain = detect_language(tree, "".join(tree.text(path) for path in tree if path.lower() == "prompt.md"))
+    top = tree.without(path for path in tree if "/" in path or path == ".ignore")  # many tools read that one
+    runner = chain.test_framework(tree)
+    is_node = chain.name in ("JavaScript", "TypeScript")
+
+    def configured(tools: Mapping[str, str]) -> dict[str, str]:
+        """Only one language's packages are installed, so another's tools could not run."""
+        usable = (tool for tool in tools if tool in _OTHER_LINTERS or (tool in _NODE_TOOLS) == is_node)
+        return {tool: tools[tool] for tool in usable if files_frozen_by_commands(Settings(lint=tool), top)}
+
+    linters, type_checkers = configured(_PACKAGED_LINTERS | _OTHER_LINTERS), configured(_TYPE_CHECKERS)
+    packages = (_PACKAGES.get(tool, tool) for tool in (*linters, *type_checkers) if tool not in _OTHER_LINTERS)
+    declared = set(re.findall(r'"([@\w/-]+)"\s*:\s*"', tree.text("package.json"))) if is_node else set()
+    return ProjectInfo(
+        chain.name if any(map(chain.is_source, tree)) else None,
+        runner,
+        len(chain.find_test_files(tree)),
+        None if runner else next((recipe for glob, recipe in _RUNNER_PRESETS.items() if top.matching([glob])), None),
+        linters,
+        type_checkers,
+        tuple(package for package in packages if package not in declared),
+    )
+
+
+def write_starter_settings(folder: Path) -> tuple[Path, ProjectInfo]:
+    root = resolve_project_root(folder, may_create=True)
+    if source := find_project_settings(root):
+        raise UsageError(f"The project has its settings in {source.origin} already. Edit them there.")
+    found = inspect_project(read_project(root).tree)
+    return _create(root / PROJECT_FILE, _settings_text(found)), found
+
+
+def copy_template(name: str) -> Path:
+    file = f"{name.lower().removesuffix('.j2')}.j2"
+    if file not in builtin_templates():
+        raise UsageError(f"There is no template {name}. {suggest_template_name(name)}")
+    return _create(templates_folder(load_settings(NO_PROJECT, {})) / file, builtin_templates()[file])
+
+
+def _settings_text(found: ProjectInfo) -> str:
+    environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters |= {"toml": json.dumps, "size": format_size}
+    return environment.from_string((files(__package__) / "starter.toml.j2").read_text(encoding="utf-8")).render(
+        found=found,
+        recipe=found.recipe or RunnerPreset("sh run-tests.sh"),
+        tests=plural(found.test_files, "test file"),
+        defaults=Settings(),
+    )
+
+
+def _create(path: Path, text: str) -> Path:
+    is_ours = False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as file:
+            is_ours = True
+            file.write(text)
+    except FileExistsError as error:
+        raise UsageError(f"{error.filename} exists already. Edit it, or move it away first.") from None
+    except OSError as error:
+        with suppress(OSError):
+            if is_ours:  # half a file would stand in the way of the next try
+                path.unlink()
+        raise EnvironmentFailure(f"Cannot write {path}: {error.strerror}. Check the disk and permissions.") from None
+    return path

@@ -1,0 +1,204 @@
+"""The host's end of the conversation with a runner, the same for every kind of sandbox.
+
+Turns a job's files into a checked list of paths and content hashes.
+"""
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
+from typing import Protocol, TypeVar, get_args
+
+from . import bootstrap
+from .protocol import MIB, Execution, File, Job, JobRefused, SandboxDied, SandboxKind
+from .runner.wire import FileEntry, JobOutcome, JobRequest, Limit, MessageChannel, RunnerSettings
+
+
+class FileManifest:
+    def __init__(self, job: Job, site: Mapping[str, File], capacity: int, previous: "FileManifest | None") -> None:
+        areas = {"work": job.files, "tools": job.tools, "site": site}
+        size = sum(len(file.data) for files in areas.values() for file in files.values())
+        if size > capacity:
+            raise JobRefused(
+                f"The files take {size / MIB:.0f} MiB and the sandbox has room for {capacity / MIB:.0f} MiB: "
+                "raise its memory and disk limits, or ignore large files."
+            )
+        # A bytes object remembers its hash(), so finding unchanged content here does not read it again.
+        known = previous._digests if previous else {}
+        self._digests: dict[bytes, str] = {}
+        self.entries: list[FileEntry] = []
+        for area, files in areas.items():
+            for path, file in files.items():
+                _check_path(path, files)
+                digest = self._digests[file.data] = known.get(file.data) or hashlib.sha256(file.data).hexdigest()
+                self.entries.append(
+                    FileEntry(
+                        path=f"{area}/{path}",
+                        digest=digest,
+                        size=len(file.data),
+                        executable=file.executable,
+                        link=file.link,
+                    )
+                )
+        self.contents = {digest: data for data, digest in self._digests.items()}
+
+
+def is_safe_relative_path(path: str) -> bool:
+    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+
+
+def _check_path(path: str, files: Mapping[str, File]) -> None:
+    if not is_safe_relative_path(path):
+        raise JobRefused(f"{path!r} is not a plain path inside the workspace: make it relative, without '..'.")
+    parent = path
+    while parent := parent.rpartition("/")[0]:
+        if parent in files:
+            what = "link" if files[parent].link else "file"
+            raise JobRefused(f"{path!r} lies under the {what} {parent!r}: remove one of the two.")
+
+
+GRACE = 30.0
+"""Seconds of silence, beyond a job's own time, after which a sandbox counts as dead."""
+
+T = TypeVar("T")
+
+
+class RunnerTransport(Protocol):
+    """A byte stream to a runner's stdin and from its stdout."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self, size: int) -> bytes:
+        """Up to `size` bytes; none at the end."""
+
+    def close(self) -> None:
+        """End the runner and all that it started, and wake a thread that is blocked on the stream."""
+
+    @property
+    def stderr_tail(self) -> str:
+        """The end of the runner's own stderr, once closed."""
+
+
+class SandboxConnection:
+    """A `Sandbox`. It owns the transport, even if starting fails."""
+
+    def __init__(
+        self,
+        kind: SandboxKind,
+        transport: RunnerTransport,
+        settings: RunnerSettings,
+        unenforced: tuple[str, ...],
+        site: Iterable[tuple[str, File]] = (),
+    ) -> None:
+        self.kind: SandboxKind = kind
+        self.unenforced = unenforced
+        self._transport = transport
+        self._settings = settings
+        self._site = dict(site)
+        self._wire = MessageChannel(self._receive, self._send)
+        self._manifest: FileManifest | None = None
+        self._deadline = 0.0
+        self._running = threading.Lock()
+        self._closing = threading.Lock()
+        self._closed = False
+        self._workdir = self._watched(self._greet)
+
+    def run(self, job: Job) -> Execution:
+        if not job.command:
+            raise ValueError("A job needs a command.")
+        with self._running:
+            if self._closed:
+                raise SandboxDied(f"The {self.kind} sandbox is closed: start a new one.")
+            manifest = self._manifest = FileManifest(job, self._site, self._settings["disk"], self._manifest)
+            return self._watched(lambda: self._exchange(job, manifest))
+
+    def close(self) -> None:
+        with self._closing:
+            if not self._closed:
+                self._transport.close()
+                self._closed = True
+
+    def _watched(self, conversation: Callable[[], T]) -> T:
+        """Talk on another thread: not every transport has timeouts, and this one must stay open to Ctrl-C."""
+        result: Future[T] = Future()
+
+        def talk() -> None:
+            try:
+                result.set_result(conversation())
+            except Exception as error:
+                result.set_exception(error)
+
+        self._allow(GRACE)
+        try:
+            threading.Thread(target=talk, name="sandbox", daemon=True).start()
+            while not wait([result], timeout=0.2).done:
+                if time.monotonic() > self._deadline:
+                    raise TimeoutError("it did not answer in time")
+            return result.result()
+        except JobRefused:
+            raise
+        except Exception as error:  # each transport has its own errors, and a broken runner can say anything
+            self.close()
+            lines = self._transport.stderr_tail.strip().splitlines()
+            reason = lines[-1] if lines else str(error) or type(error).__name__
+            raise SandboxDied(f"The {self.kind} sandbox stopped: {reason}") from error
+        except BaseException:
+            self.close()  # half a conversation cannot be taken up again
+            raise
+
+    def _greet(self) -> str:
+        self._wire.write(bootstrap.build_runner_source(self._settings))
+        return str(self._wire.read_message(MIB)["workdir"])
+
+    def _exchange(self, job: Job, manifest: FileManifest) -> Execution:
+        self._wire.write_message(
+            JobRequest(
+                entries=manifest.entries,
+                command=list(job.command),
+                env=dict(job.env),
+                timeout=job.timeout,
+                warm=job.warm,
+                stdin=len(job.stdin),
+            )
+        )
+        for digest in self._wire.read_message(MIB + 80 * len(manifest.contents))["missing"]:
+            self._wire.write(manifest.contents[digest])
+        self._wire.write(job.stdin)
+
+        self._allow(job.timeout + GRACE)
+        # JSON spends at most six bytes on one byte of either stream.
+        reply = self._wire.read_message(8 * MIB + 12 * self._settings["output"])
+        if "refused" in reply:
+            raise JobRefused(f"The files do not go into the sandbox ({reply['refused']}): rename or ignore them.")
+        return self._execution(reply)
+
+    def _execution(self, outcome: JobOutcome) -> Execution:
+        sizes = outcome["artifacts"]
+        if sum(sizes.values()) > self._settings["artifacts"] or any(size < 0 for size in sizes.values()):
+            raise ValueError("it sent more artifacts than allowed")
+        if not all(map(is_safe_relative_path, sizes)) or outcome["exceeded"] not in (None, *get_args(Limit)):
+            raise ValueError("it sent a malformed result")
+        return Execution(
+            exit_code=int(outcome["exit_code"]),
+            stdout=str(outcome["stdout"]),
+            stderr=str(outcome["stderr"]),
+            seconds=float(outcome["seconds"]),
+            workdir=self._workdir,
+            exceeded=outcome["exceeded"],
+            artifacts={name: self._wire.read(size) for name, size in sizes.items()},
+        )
+
+    # Progress renews the grace, so that a large project can cross a slow link.
+
+    def _send(self, data: bytes) -> None:
+        self._transport.send(data)
+        self._allow(GRACE)
+
+    def _receive(self, size: int) -> bytes:
+        data = self._transport.receive(size)
+        self._allow(GRACE)
+        return data
+
+    def _allow(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds

@@ -1,0 +1,69 @@
+"""Making any Linux image fit for the runner, by adding a Python that needs nothing from it."""
+
+import hashlib
+import json
+from importlib.resources import files
+
+from docker import APIClient
+from docker.errors import APIError
+
+from .. import bootstrap, cache
+from ..installation import InstallManager
+from ..protocol import NotPrepared, SandboxUnavailable
+from . import image
+from .daemon import describe_error
+from .labels import ROLE_LABEL
+
+PYTHON_HOME = "/.selfcorrect"
+PYTHON_BIN = f"{PYTHON_HOME}/bin"
+# It brings its own loader and C library, so musl or an old glibc does not matter. -E, as the image's PYTHONHOME and
+# PYTHONPATH are meant for the image's Python.
+LOADER = [f"{PYTHON_HOME}/lib/ld.so", "--library-path", f"{PYTHON_HOME}/lib", "--argv0"]
+PYTHON_COMMAND = [*LOADER, f"{PYTHON_BIN}/python", f"{PYTHON_HOME}/libexec/python", "-EBsu", "-Xutf8", "-Xfaulthandler"]
+
+
+def prepare_custom_image(api: APIClient, name: str, runner: str, installs: InstallManager) -> str:
+    """The tag of `name` with that Python added. It changes when `name` comes to mean another image."""
+    packing = ["python", "-c", files(__package__).joinpath("pack.py").read_text(encoding="utf-8"), PYTHON_HOME, *LOADER]
+    # A tmpfs takes the mode of the folder that it covers, and the image may have one of its own there.
+    mount_points = " ".join(f"/mounts{path}" for path in (bootstrap.ROOT_DIR, bootstrap.OUT_DIR, bootstrap.TMP_DIR))
+    recipe = (
+        f"FROM {runner} AS packed\nLABEL {ROLE_LABEL}=base\nUSER 0\nRUN {json.dumps(packing)}\n"
+        f"RUN mkdir -p -m 1777 {mount_points}\n"
+        f"FROM {resolve_image_id(api, name, installs)}\nCOPY --from=packed {PYTHON_HOME} {PYTHON_HOME}\nCOPY --from=packed /mounts /\n"
+    ).encode()
+    key = hashlib.sha256(recipe).hexdigest()[:24]
+    tag = f"selfcorrect-base:{key}"
+    if not image.image_exists(api, tag):
+        if installs.look_only:
+            raise NotPrepared(f"The image {name} is not prepared", needs_network=False)
+        with cache.cache_lock(key):
+            if not image.image_exists(api, tag):
+                installs.notify(f"Preparing the image {name} (first use only).")
+                if reason := image.build_image(api, recipe, tag, "base", "none"):
+                    raise SandboxUnavailable(f"The image {name} cannot be prepared ({reason}): use another.")
+    return tag
+
+
+def resolve_image_id(api: APIClient, name: str, installs: InstallManager) -> str:
+    try:
+        if not image.image_exists(api, name):
+            _pull(api, name, installs)
+    except APIError as error:
+        raise _not_pulled(name, describe_error(error)) from error
+    return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
+
+
+def _pull(api: APIClient, name: str, installs: InstallManager) -> None:
+    if installs.offline:
+        raise SandboxUnavailable(f"The image {name} is not here: run `docker pull {name}`, or drop --offline.")
+    if installs.look_only:
+        raise NotPrepared(f"The image {name} is not pulled")
+    installs.notify(f"Pulling the image {name}.")
+    for event in api.pull(name, stream=True, decode=True):
+        if "error" in event:
+            raise _not_pulled(name, " ".join(event["error"].split())[:300])
+
+
+def _not_pulled(name: str, reason: str) -> SandboxUnavailable:
+    return SandboxUnavailable(f"The image {name} cannot be pulled ({reason}): check its name, and `docker login`.")

@@ -1,0 +1,61 @@
+"""Tells which limit a job has run into: from the cgroup's counters where there are any, and by looking."""
+
+import os
+
+from . import linux
+from .processes import ProcessInfo, ProcessTree
+from .wire import Limit, RunnerSettings
+
+CGROUP = "/sys/fs/cgroup"
+COUNTERS: dict[Limit, tuple[str, str, str]] = {  # the field, its file in cgroup v2, and in v1
+    "memory": ("oom_kill", "memory.events", "memory/memory.oom_control"),
+    "processes": ("max", "pids.events", "pids/pids.events"),
+}
+
+
+class LimitMonitor:
+    """For one job."""
+
+    def __init__(self, settings: RunnerSettings, processes: ProcessTree) -> None:
+        self._settings = settings
+        self._processes = processes
+        self._counts = self._count()
+        self._disks = [settings["root"], *settings["shared"]] if settings["confined"] else []
+        self.disk_was_full = False
+
+    def exceeded_limit(self) -> Limit | None:
+        """A limit that ends the job. A full disk does not: the program gets an error, and can still report it."""
+        self.disk_was_full = self.disk_was_full or any(map(_is_full, self._disks))
+        if self._settings["confined"] and _is_full(self._settings["out"]):
+            return "artifacts"
+        for limit, count in self._count().items():
+            if count > self._counts[limit]:
+                return limit
+        alive = self._processes.descendants()
+        if sum(process.threads for process in alive) > self._settings["processes"]:
+            return "processes"
+        # Resident sizes are cheap to read, but count the pages that forks share many times over.
+        memory = self._settings["memory"]
+        if sum(process.resident for process in alive) > memory and sum(map(_fair_share, alive)) > memory:
+            return "memory"
+        return None
+
+    def _count(self) -> dict[Limit, int]:
+        if not self._settings["confined"]:
+            return {}  # the cgroup is the user's
+        return {
+            limit: sum(linux.read_proc_field(f"{CGROUP}/{file}", name) or 0 for file in files)
+            for limit, (name, *files) in COUNTERS.items()
+        }
+
+
+def _fair_share(process: ProcessInfo) -> int:
+    kib = linux.read_proc_field(f"/proc/{process.pid}/smaps_rollup", "Pss:")
+    if kib is None:  # it has ended, or it hides
+        kib = linux.read_proc_field(f"/proc/{process.pid}/status", "VmRSS:") or 0
+    return kib * 1024
+
+
+def _is_full(path: str) -> bool:
+    status = os.statvfs(path)
+    return status.f_bavail == 0 or (status.f_files > 0 and status.f_favail == 0)
