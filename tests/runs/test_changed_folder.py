@@ -1,8 +1,11 @@
 """A pass is about the folder as it is when the result is written."""
 
+from dataclasses import replace
+
 import pytest
 
 from selfcorrect import EnvironmentFailure
+from selfcorrect.authors.stepwise.prompts import PromptBuilder
 from selfcorrect.core.events import Proposed
 from selfcorrect.runs.undo import undo_run
 from tests.support.model_server import Scripted
@@ -31,6 +34,20 @@ def test_resume_keeps_its_replies_and_an_unrelated_edit(project):
     assert (result.status, result.changed, project.purposes) == ("passed", ("calc.py",), ["repair"])
     undo_run(None, project.root)
     assert project.files() == before
+
+
+def test_resume_keeps_its_replies_when_a_step_is_reworded(project, monkeypatch):
+    interrupted(project)
+    original = PromptBuilder.for_diagnosis
+    monkeypatch.setattr(
+        PromptBuilder, "for_diagnosis", lambda *given: replace(original(*given), description="Thinking")
+    )
+    assert (project.resume(Script(block(RIGHT))).status, project.purposes) == ("passed", ["repair"])
+
+
+def test_resume_asks_again_about_code_that_was_edited(project):
+    interrupted(project).write({"calc.py": WRONG.replace("-", "*")})
+    assert (project.resume(Script(block(RIGHT))).status, project.purposes) == ("conflict", ["analyze", "repair"])
 
 
 def test_resume_does_not_repeat_a_pass_that_no_longer_holds(project):

@@ -75,6 +75,12 @@ _MIGRATIONS = (
     CREATE INDEX events_by_run ON events (run, id);
     CREATE TABLE model_tests (path TEXT NOT NULL, sha256 TEXT NOT NULL, run TEXT NOT NULL);
     """,
+    # Format 1 keyed a model's reply by "KIND: TEXT ON SCREEN". Its inputs were not stored, so the kind alone remains.
+    """
+    UPDATE journal SET question = substr(question, 1, instr(question, ': ') - 1)
+    WHERE substr(question, 1, instr(question, ': ') - 1)
+        IN ('plan', 'tests', 'draft', 'redraft', 'analyze', 'repair', 'referee', 'choose')
+    """,
 )
 
 

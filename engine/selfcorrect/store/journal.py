@@ -24,7 +24,12 @@ class SqliteJournal:
         self._ahead = deque(rows.fetchall())
 
     def lookup(self, question: str) -> dict[str, Any] | None:
-        if not self._ahead or self._ahead[0][1] != self._redactor.redact_text(question):
+        """Return the next stored answer if it was given to `question`, and else None.
+
+        A question is its kind, a space and its subject. An entry that holds only a kind answers any of that kind.
+        """
+        kind = question.partition(" ")[0]
+        if not self._ahead or self._ahead[0][1] not in (self._redactor.redact_text(question), kind):
             return None
         try:
             answer = map_strings(dict(json.loads(self._ahead[0][2])), self._unsealed)

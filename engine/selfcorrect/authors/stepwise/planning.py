@@ -77,7 +77,16 @@ def _ask_model(task: Task, session: ModelSession, existing: list[str], known: li
     existing = sorted(existing, key=lambda path: path not in known)  # a long list is cut
     listing = tuple(Excerpt("", "\n".join(existing[:most]), "") for most in (_MOST_LISTED, 20) if existing)
     facts = {"goal": task.goal, "language": language.name, "suffix": PurePosixPath(language.default_file).suffix}
-    reply = session.ask(Prompt("plan", "Planning the files", facts, background=[listing], should_stop=_is_listed))
+    reply = session.ask(
+        Prompt(
+            "plan",
+            "Planning the files",
+            facts,
+            background=[listing],
+            should_stop=_is_listed,
+            inputs={"goal": task.goal},
+        )
+    )
     listed = (
         (path, purpose)
         for name, purpose in _parse_file_list(reply.text).items()

@@ -3,9 +3,11 @@
 A question for a model, and fitting it to the model's window.
 """
 
+import hashlib
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -48,6 +50,14 @@ class Prompt:
     """Docstrings would be half of a small model's reply, and nobody has asked for them."""
     requested: Sequence[ExcerptOptions] = ()
     """What an earlier reply tried to change unseen. It comes before the background, and may fill the window."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """What the request is about, apart from any wording: usually each target with the text of its file."""
+
+    @property
+    def journal_key(self) -> str:
+        """The kind of request and a hash of its inputs. Rewording a template or a step does not change it."""
+        digest = hashlib.sha256(json.dumps(dict(self.inputs), sort_keys=True).encode()).hexdigest()
+        return f"{self.template} {digest}"
 
 
 def find_shown_excerpts(prompt: str, question: Prompt) -> tuple[Excerpt, ...]:
@@ -117,6 +127,7 @@ class PromptBuilder:
             facts,
             background=known,
             temperature=_RETRY_TEMPERATURE if objection else 0,
+            inputs=self._inputs(RepairTarget(path)),
         )
 
     def for_draft(
@@ -148,6 +159,7 @@ class PromptBuilder:
             subject=[self._excerpt_builder.whole_file(path)] if exists else [],
             background=[*self._tests_of(path), *self._interfaces(others)],
             temperature=_RETRY_TEMPERATURE if again or facts["refusal"] else 0,
+            inputs=self._inputs(RepairTarget(path)),
         )
         question = self._for_code(question, None if exists else RepairTarget(path), path)
         # Copying out the specification is slow, but a small model that has not done so often ignores it.
@@ -165,18 +177,20 @@ class PromptBuilder:
             background,
             for_analyzer=True,
             should_stop=is_diagnosis_complete,
+            inputs=self._inputs(*suspects[:1]),
         )
 
     def for_expected_value(self, test: str, assertion: Assertion) -> Prompt:
         """Asks for an expression's value. It must not show the code, its result, or the test's name or value."""
         facts = self._variables(setup=assertion.setup, expression=assertion.expression)
         step = f"Checking the expected value of the model-written {test}"
-        return Prompt("referee", step, facts, for_analyzer=True, should_stop=_has_answer_line)
+        inputs = {"test": test, "expression": assertion.expression}
+        return Prompt("referee", step, facts, for_analyzer=True, should_stop=_has_answer_line, inputs=inputs)
 
     def for_broken_test(self, test: RepairTarget, error: str) -> Prompt:
         facts = self._variables(path=test.path, name=test.name, error=error, objection=None, modules=[], framework="")
         subject = [self._excerpt_builder.definitions(test.path, [test.name])]
-        return Prompt("tests", f"Correcting the model-written {test}", facts, subject)
+        return Prompt("tests", f"Correcting the model-written {test}", facts, subject, inputs=self._inputs(test))
 
     def for_repair(self, targets: Sequence[RepairTarget], diagnosis: Diagnosis | None) -> Prompt:
         facts = self._variables(findings=self._findings, targets=targets, diagnosis=diagnosis)
@@ -184,7 +198,15 @@ class PromptBuilder:
         subject, background = self._code(targets[:1], targets)
         is_retry = self.history is not None and any(not attempt.improved for attempt in self.history.attempts[-1:])
         step = f"Repairing {', '.join(map(str, targets))}"
-        question = Prompt("repair", step, facts, subject, background, temperature=_RETRY_TEMPERATURE if is_retry else 0)
+        question = Prompt(
+            "repair",
+            step,
+            facts,
+            subject,
+            background,
+            temperature=_RETRY_TEMPERATURE if is_retry else 0,
+            inputs=self._inputs(*targets),
+        )
         return self._for_code(question, targets[0] if len(targets) == 1 else None, targets[0].path)
 
     def for_redraft(self, target: RepairTarget, diagnosis: Diagnosis | None) -> Prompt:
@@ -194,7 +216,12 @@ class PromptBuilder:
         rest = self._excerpt_builder.definitions(target.path, [name], hidden=[name])
         background = [*self._failing_tests(self._unclear), rest]
         question = Prompt(
-            "redraft", f"Redrafting {target}", facts, background=background, temperature=_RETRY_TEMPERATURE
+            "redraft",
+            f"Redrafting {target}",
+            facts,
+            background=background,
+            temperature=_RETRY_TEMPERATURE,
+            inputs=self._inputs(target),
         )
         return self._for_code(question, target, target.path)
 
@@ -212,6 +239,10 @@ class PromptBuilder:
             should_stop=partial(is_code_complete, only, language) if only else None,
             omit_docstrings=language.is_source(path) and not _DOCUMENTATION.search(question.variables["goal"]),
         )
+
+    def _inputs(self, *targets: RepairTarget) -> dict[str, str]:
+        """Map each target to the text of its file, which is empty for a file that does not exist yet."""
+        return {str(target): self.tree.text(target.path) if target.path in self.tree else "" for target in targets}
 
     def _is_replaced(self, path: str) -> bool:
         """Whether a reply replaces the whole file, rather than single definitions."""

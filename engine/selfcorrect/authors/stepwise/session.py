@@ -41,7 +41,7 @@ class ModelSession:
 
     def ask(self, question: Prompt) -> PromptReply:
         self._calls += 1
-        key = f"{question.template}: {question.description}"
+        key = question.journal_key
         if recorded := self.journal.lookup(key):
             self.emit(Step(question.description))
             cut_off, is_small = recorded.pop("cut_off"), recorded.pop("is_small")
