@@ -1,4 +1,4 @@
-"""Text as people save it, and as programs print it."""
+"""Helpers for text: line ends, control and invisible characters, truncation and plurals."""
 
 import codecs
 import re
@@ -6,7 +6,7 @@ import unicodedata
 
 from selfcorrect.core.secrets import find_private_keys, find_secrets, known_secrets
 
-# UTF-32 first: its little-endian mark begins with UTF-16's.
+# UTF-32 first: its little-endian byte order mark begins with UTF-16's.
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32-le"),
     (codecs.BOM_UTF32_BE, "utf-32-be"),
@@ -14,7 +14,7 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
+_ESCAPE_SEQUENCES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _COLOURS = re.compile(r"\x1b\[[0-9;:?]*[A-Za-z]")  # and cursor movements
 # Control characters but tab and line ends, line and paragraph separators, and Unicode's default-ignorable code points.
@@ -32,30 +32,35 @@ _LONGEST_LABEL = 40
 
 
 def detect_bom(data: bytes) -> tuple[bytes, str | None]:
-    """The byte order mark that `data` starts with, and the encoding that it stands for."""
-    return next(((mark, name) for mark, name in _BOMS if data.startswith(mark)), (b"", None))
+    """Return the byte order mark that `data` starts with and its encoding, or `(b"", None)`."""
+    for bom, encoding in _BOMS:
+        if data.startswith(bom):
+            return bom, encoding
+    return b"", None
 
 
 def unix_newlines(text: str) -> str:
+    """Replace CRLF and CR line ends with LF."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def split_lines_keepends(text: str) -> list[str]:
-    """Lines with their ends, as a compiler counts them: `str.splitlines` also breaks at form feeds and more."""
+    """Split text into lines with their ends, as a compiler does. `str.splitlines` also breaks at form feeds."""
     return re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text)
 
 
 def strip_control_codes(text: str) -> str:
-    """Drop what a terminal would obey rather than show."""
-    return _CONTROLS.sub("", _ESCAPES.sub("", text))
+    """Remove terminal escape sequences, and control characters other than tab and newline."""
+    return _CONTROLS.sub("", _ESCAPE_SEQUENCES.sub("", text))
 
 
 def strip_colours(text: str) -> str:
+    """Remove terminal codes for colours and cursor movements."""
     return _COLOURS.sub("", text)
 
 
 def make_printable(text: str) -> str:
-    """Text for people to read: colour codes are dropped, and other invisible characters become escapes."""
+    """Return text that is safe to show: without colour codes, and with other invisible characters escaped."""
     return escape_invisible(strip_colours(text))
 
 
@@ -65,16 +70,18 @@ def escape_invisible(text: str) -> str:
     Joiners and variation selectors stay where they are part of an emoji, or of a word in a script that needs them.
     """
 
-    def escaped(found: re.Match[str]) -> str:
-        start, end = found.span()
-        if found[1] or _is_spelling(text[max(0, start - 1) : start], found[0], text[end : end + 1]):
-            return found[0]
-        return found[0].encode("unicode_escape").decode()
+    def escaped(match: re.Match[str]) -> str:
+        start, end = match.span()
+        before, after = text[max(0, start - 1) : start], text[end : end + 1]
+        is_flag = match[1] is not None
+        if is_flag or _is_part_of_emoji_or_word(before, match[0], after):
+            return match[0]
+        return match[0].encode("unicode_escape").decode()
 
     return _FLAG_OR_INVISIBLE.sub(escaped, text).replace("\r\n", "\n")
 
 
-def _is_spelling(before: str, character: str, after: str) -> bool:
+def _is_part_of_emoji_or_word(before: str, character: str, after: str) -> bool:
     if character in "\ufe0e\ufe0f":
         return _is_pictograph(before) or after == "\N{COMBINING ENCLOSING KEYCAP}"
     if character == "\N{ZERO WIDTH JOINER}" and (_is_pictograph(before) or before == "\ufe0f"):
@@ -90,19 +97,19 @@ def _is_pictograph(character: str) -> bool:
 
 
 def truncate(text: str, limit: int) -> str:
-    """Keep the start and, with more room, the end, where a traceback says what happened.
+    """Cut the middle out of text longer than `limit`. More of the end is kept, where a traceback gives its cause.
 
     A secret that a cut would split is left out whole, since half of one could not be found and masked later.
     """
     if len(text) <= limit:
         return text
-    head = _secret_around(text, limit // 3)[0]
-    tail = _secret_around(text, len(text) - limit + limit // 3)[1]
+    head = _secret_bounds(text, limit // 3)[0]
+    tail = _secret_bounds(text, len(text) - limit + limit // 3)[1]
     return f"{text[:head]} [... {tail - head:,} characters cut ...] {text[tail:]}"
 
 
-def _secret_around(text: str, position: int) -> tuple[int, int]:
-    """The bounds of the secret that `position` lies in, or else that position twice."""
+def _secret_bounds(text: str, position: int) -> tuple[int, int]:
+    """Return the start and end of the secret at `position`, or that position twice if there is none."""
     offset = max(0, position - _LONGEST_SECRET)
     window = text[offset : position + _LONGEST_SECRET]
     keys = [(start, end) for start, end, is_closed in find_private_keys(window) if is_closed]
@@ -114,4 +121,5 @@ def _secret_around(text: str, position: int) -> tuple[int, int]:
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as `1 file` or `2 files`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
