@@ -69,6 +69,19 @@ def test_litellm_is_not_imported_without_need(project, arguments):
     assert (done.code, "typer" in imported, "litellm" in imported) == (0, True, False)
 
 
+@pytest.mark.parametrize("arguments", [["--help"], ["--version"], ["jules", "--help"]])
+def test_listing_the_commands_does_not_load_the_schema(project, arguments):
+    done = project.cli(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.code, "typer" in imported, "selfcorrect.config.schema" in imported) == (0, True, False)
+
+
+def test_help_shows_the_defaults_of_the_schema(project):
+    shown = project.cli("operate", "--help", env={"COLUMNS": "200"}).stdout
+    assert "The container's memory. Default: 2g." in shown
+    assert "The agent's time for one attempt. Default: 30m." in shown
+
+
 @pytest.mark.no_search
 @pytest.mark.parametrize("files", [WORKING, BROKEN])
 def test_a_fix_that_needs_no_model_does_not_wait_for_litellm(project, tmp_path, files):

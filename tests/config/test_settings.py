@@ -50,3 +50,10 @@ def test_files_are_read_as_people_save_them(workdir, encoding, newline):
     settings = load_settings(workdir.root, {})
     assert (settings.require_evidence, settings.stdin) == ("user-tests", "naïve")
     assert read_document(workdir.root / "selfcorrect.toml", "file") == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("start", ["Add", "Напиши", "一个", "“Add”"])
+def test_utf16_without_a_mark_may_start_in_any_script(workdir, encoding, start):
+    text = f"{start} add.py\n>>> add(1, 2)\n3\n"
+    assert read_document(workdir.write({"prompt.md": text.encode(encoding)}).root / "prompt.md", "prompt") == text

@@ -35,9 +35,8 @@ def test_any_form_of_unicode(load, name, encoding):
 def test_any_spelling_of_the_heading(load, name, heading):
     text = f"[{heading}]\nmaxAttempts = 3"
     assert load({name: text}).max_attempts == 3
-    assert parse_pyproject_settings(text) != parse_pyproject_settings(
-        text.replace("3", "4")
-    )  # so that it is frozen too
+    # The guard that freezes the table must see a change under this heading too.
+    assert parse_pyproject_settings(text) != parse_pyproject_settings(text.replace("3", "4"))
 
 
 def test_nested_keys_are_respelled_but_data_is_not(load):
@@ -65,16 +64,16 @@ def test_nested_keys_are_respelled_but_data_is_not(load):
         ("lint = 'ruff “a b”'", "curly quote"),
         ("timeout\u00a0= 3", "no-break space"),
         ("test_command = 'make\u00a0test'", "no-break space"),
-        ("```toml\ntimeout = 3\n```", "Markdown fence"),
-        ("timeout: 3", "no colon"),
-        ("memory = 1g", "needs quotes"),
-        ('junit_path = "out\\junit.xml"', "backslash"),
+        ("```toml\ntimeout = 3\n```", "Invalid statement (at line 1, column 1)"),
+        ("timeout: 3", "Expected '=' after a key in a key/value pair (at line 1, column 8)"),
+        ("memory = 1g", "(at line 1, column 11). * with text in 'quotes'"),
+        ('junit_path = "out\\junit.xml"', "Unescaped '\\' in a string (at line 1"),
         ("timeout = true", "give a number"),
         ("frozen = ['[z-a]']", "give globs as in a .gitignore"),
         pytest.param("cpus = " + "[" * 3000, "too many brackets", id="deep"),
         pytest.param("cpus = " + "9" * 5000, "too long", id="long number"),
         pytest.param(f"memory = '{'9' * 400}g'", "give a size", id="long size"),
-        ("timeout = 1\ntimeout = 2", "given twice"),
+        ("timeout = 1\ntimeout = 2", "Cannot overwrite a value * Give each key once"),
         ("max-attempts = 1\nMax_Attempts = 2", "as `max-attempts` and `Max_Attempts`"),
         ("[server]\nport = 8000\nPort = 9000", "`server.port` is given twice"),
         ("[[checks]]\ncommand = 'x'\n[[checks]]\ncomand = 'y'", "`checks[2].comand` in *. Did you mean `command`?"),
@@ -82,12 +81,12 @@ def test_nested_keys_are_respelled_but_data_is_not(load):
         ("[[server.requests]]\npath = '/'\nstaus = 200", "Did you mean `status`?"),
         ("[[checks]]\nname = 'x'", "`checks[1].command` in *: it is missing"),
         ("[checks]\ncommand = 'x'", "[[checks]]"),
-        ("[server]\ntimeout = 3", "Move it above"),
-        ("[limits]\ntimeout = 3", "need no heading"),
+        ("[server]\ntimeout = 3", "`server.timeout` in * go above the first [heading]"),
+        ("[limits]\ntimeout = 3", "`limits` in * go above the first [heading]"),
         ("cpus = 1\n[tool.selfcorrect]\ntimeout = 3", "`cpus` in * is outside"),
     ],
 )
-def test_a_slip_is_named(load, text, cause):
+def test_a_mistake_is_named(load, text, cause):
     with pytest.raises(UsageError, match=re.escape(cause).replace(r"\*", ".*")):
         load({"selfcorrect.toml": text})
 
@@ -105,7 +104,7 @@ def test_a_slip_is_named(load, text, cause):
         ({"pyproject.toml": TEXT, "selfcorrect.toml": "cpus = 1"}, "both hold settings"),
     ],
 )
-def test_no_settings_are_passed_over(load, files, cause):
+def test_no_settings_are_ignored(load, files, cause):
     with pytest.raises(UsageError, match=cause):
         load(files)
 
@@ -120,7 +119,7 @@ def test_a_line_of_a_gitignore_that_is_no_glob_is_passed_over(workdir):
     assert list(read_project(workdir.root).tree) == [".gitignore"]
 
 
-def test_the_users_file_gets_the_same_care(workdir):
+def test_the_users_file_is_read_by_the_same_rules(workdir):
     user_config_file().parent.mkdir(parents=True)
     misnamed = user_config_file().with_name("config.toml.txt")
     misnamed.write_bytes("[Ceiling]\r\nMax-Attempts = 50\r\n".encode("utf-16-le"))

@@ -1,4 +1,4 @@
-"""The command line. Nothing else prints."""
+"""The command line: commands, flags and output. No other package prints."""
 
 from selfcorrect.cli.app import main
 

@@ -1,4 +1,4 @@
-"""The program's entry: its commands, and what becomes of errors and signals."""
+"""The program's entry point. It registers the commands, and turns errors and signals into exit codes."""
 
 import gc
 import io
@@ -12,13 +12,14 @@ import typer
 from selfcorrect.cli.history_commands import apply, runs, show, undo
 from selfcorrect.cli.jules_commands import jules
 from selfcorrect.cli.maintenance_commands import clean, doctor, init
-from selfcorrect.cli.output import EXIT_INTERRUPTED, print_error
+from selfcorrect.cli.options import add_command
+from selfcorrect.cli.output import EXIT_INTERRUPT_REPORTED, EXIT_INTERRUPTED, print_error
 from selfcorrect.cli.run_commands import batch, develop, fix, operate, resume, validate
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 
 app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
 for _command in (develop, fix, validate, operate, batch, resume, runs, show, apply, undo, init, doctor, clean):
-    app.command(_command.__name__)(_command)
+    add_command(app, _command)
 app.add_typer(jules, name="jules")
 _COMMANDS = {"jules", *(command.name for command in app.registered_commands)}
 
@@ -39,17 +40,19 @@ def _program(
 
 
 def main() -> NoReturn:
+    """Run the command in `sys.argv`, and exit with its code."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # a code page lacks most of Unicode
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    gc.set_threshold(50_000)  # imports make much that lasts, and little garbage
+    gc.set_threshold(50_000)  # imports create many lasting objects and little garbage, so collect less often
     code = execute(sys.argv[1:])
-    gc.freeze()  # or Python spends a second of its exit on collecting litellm
+    gc.freeze()  # otherwise Python spends a second at exit collecting litellm's objects
     sys.exit(code)
 
 
 def execute(arguments: list[str]) -> int:
+    """Run a command line, print any error as one line, and return the exit code."""
     as_json = "--json" in arguments
     try:
         code = int(app(_expand_shorthand(arguments), prog_name="selfcorrect", standalone_mode=False))
@@ -72,11 +75,11 @@ def execute(arguments: list[str]) -> int:
         can_resume = {"develop", "fix", "operate", "resume", "--self-correct"}.intersection(arguments)
         advice = " `selfcorrect resume` in the project's folder goes on from here." if can_resume else ""
         print_error("interrupted", f"Interrupted.{advice}", as_json=as_json)
-    return abs(code)
+    return EXIT_INTERRUPTED if code == EXIT_INTERRUPT_REPORTED else code
 
 
 def _expand_shorthand(arguments: list[str]) -> list[str]:
-    """`selfcorrect PROMPT.md --self-correct` is `develop`. Running generated code is never implied."""
+    """Rewrite `PROMPT.md --self-correct` as `develop PROMPT.md`. A prompt alone never runs generated code."""
     rest = [argument for argument in arguments if argument != "--self-correct"]
     if not rest or rest[0] in _COMMANDS:
         return rest or ["--help"]

@@ -1,4 +1,4 @@
-"""The commands that look back: `runs`, `show`, `apply` and `undo`. Imports are late to keep `--help` quick."""
+"""The commands for past runs: `runs`, `show`, `apply` and `undo`. Imports are late to keep `--help` quick."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -6,13 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from selfcorrect.cli.options import JsonOption
+from selfcorrect.cli.options import DirOption, JsonOption, RunArgument
 from selfcorrect.cli.output import STDOUT, print_output, write_report
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.text import make_printable
-
-RunArgument = Annotated[str | None, typer.Argument(help="A run's id, or a part of it. Default: the latest.")]
-DirOption = Annotated[Path, typer.Option(help="The project.")]
 
 
 def _file_option(help: str) -> Any:
@@ -24,9 +21,9 @@ def runs(dir: DirOption = Path(), json: JsonOption = False) -> int:
     from selfcorrect.report.terminal import render_runs_table
     from selfcorrect.runs.history import list_runs
 
-    found = list_runs(dir)
-    shown = render_runs_table(found) if found else "There is no run yet. Start one with `develop` or `fix`."
-    return print_output({"runs": [asdict(summary) for summary in found]}, [shown], as_json=json)
+    summaries = list_runs(dir)
+    listing = render_runs_table(summaries) if summaries else "There is no run yet. Start one with `develop` or `fix`."
+    return print_output({"runs": [asdict(summary) for summary in summaries]}, [listing], as_json=json)
 
 
 def show(
@@ -37,7 +34,7 @@ def show(
     html: Annotated[Path | None, _file_option("Write it as one self-contained page.")] = None,
     json: JsonOption = False,
 ) -> int:
-    """Tell the story of a run: each attempt, and who wrote each line."""
+    """Show a run: each attempt, and who wrote each line."""
     from selfcorrect.report.html import render_run_html
     from selfcorrect.report.markdown import render_run_markdown
     from selfcorrect.report.terminal import render_run_report
@@ -45,36 +42,33 @@ def show(
 
     if json + (markdown, html).count(STDOUT) > 1:
         raise UsageError("Only one of --json, `--markdown -` and `--html -` can have stdout. Give the others a file.")
-    story = load_run_report(run, dir)
-    wanted = [(path, render) for path, render in ((markdown, render_run_markdown), (html, render_run_html)) if path]
-    for path, render in wanted:
-        write_report(path, render(story).encode())
+    report = load_run_report(run, dir)
+    outputs = [(path, render) for path, render in ((markdown, render_run_markdown), (html, render_run_html)) if path]
+    for path, render in outputs:
+        write_report(path, render(report).encode())
     if STDOUT in (markdown, html):
         return 0
-    parts = asdict(story)
-    data = {**parts["summary"], "steps": parts["steps"], "files": parts["files"]}
-    lines = [make_printable(f"Wrote {path}") for path, _ in wanted] or render_run_report(story, full=full)
+    report_data = asdict(report)
+    data = {**report_data["summary"], "steps": report_data["steps"], "files": report_data["files"]}
+    lines = [make_printable(f"Wrote {path}") for path, _ in outputs] or render_run_report(report, full=full)
     return print_output(data, lines, as_json=json)
 
 
 def apply(run: RunArgument = None, dir: DirOption = Path(), json: JsonOption = False) -> int:
     """Write the patch that a run saved, unless you have edited its files since."""
-    from selfcorrect.runs.apply import apply_run as apply_patch
+    from selfcorrect.runs.apply import apply_run
 
-    applied = apply_patch(run, dir)
-    print_output(
-        asdict(applied),
-        map(make_printable, (applied.message, *(f"  {path}" for path in applied.changed))),
-        as_json=json,
-    )
-    return int(applied.status == "conflict")
+    applied = apply_run(run, dir)
+    lines = [applied.message, *(f"  {path}" for path in applied.changed)]
+    print_output(asdict(applied), map(make_printable, lines), as_json=json)
+    return 1 if applied.status == "conflict" else 0
 
 
 def undo(run: RunArgument = None, dir: DirOption = Path(), json: JsonOption = False) -> int:
     """Take back what a run wrote, unless you have edited it since."""
-    from selfcorrect.runs.undo import undo_run as take_back
+    from selfcorrect.runs.undo import undo_run
 
-    undone = take_back(run, dir)
+    undone = undo_run(run, dir)
     files = [*(f"  restored {path}" for path in undone.restored), *(f"  removed  {path}" for path in undone.removed)]
     print_output(asdict(undone), map(make_printable, (undone.message, *files)), as_json=json)
-    return int(undone.status == "conflict")
+    return 1 if undone.status == "conflict" else 0

@@ -1,4 +1,4 @@
-"""Questions at the terminal."""
+"""Asking the user for decisions at the terminal."""
 
 import os
 import sys
@@ -12,7 +12,7 @@ from selfcorrect.report.progress import ProgressView
 
 
 def is_interactive_terminal() -> bool:
-    """A job in the background has a terminal too, but would be stopped for reading from it."""
+    """Return whether the user can be asked questions. A background job would be stopped for reading input."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     try:
@@ -22,13 +22,16 @@ def is_interactive_terminal() -> bool:
 
 
 class TerminalDecider:
+    """A `Decider` that asks the user at the terminal."""
+
     def __init__(self, console: Console, view: ProgressView) -> None:
         self._console, self._view = console, view
 
     def confirm(self) -> Decision:
+        """Ask whether to run a proposed change."""
         while True:
             answer = self._ask("Run this change in the sandbox? [a]ccept, [r]eject, [h]int, [s]top: ")
-            match answer if answer is None else answer.lower():
+            match answer and answer.lower():
                 case "a" | "accept" | "y" | "yes":
                     return Decision("accept")
                 case "r" | "reject" | "n" | "no":
@@ -40,6 +43,7 @@ class TerminalDecider:
                         return Decision("reject", hint)
 
     def allow_package(self, name: str, file: str) -> Decision:
+        """Ask whether a change may add the package `name` to `file`."""
         warning = (
             f"The change adds {name} to {file!a}. It is not well known, and your request does not name it. "
             "Models invent package names, and anyone can publish under such a name."
@@ -47,7 +51,7 @@ class TerminalDecider:
         self._console.print(Text(warning, "yellow"))
         while True:
             answer = self._ask(f"Allow {name}? [y]es, [N]o, [s]top: ")
-            match answer if answer is None else answer.lower():
+            match answer and answer.lower():
                 case "y" | "yes":
                     return Decision("accept")
                 case "" | "n" | "no":
@@ -56,14 +60,16 @@ class TerminalDecider:
                     return Decision("stop")
 
     def hint(self, reason: str) -> str | None:
+        """Show why the run is stuck, and ask for a hint for the model."""
         self._console.print(Text(sanitize(reason), "yellow"))
         return self._ask("Give the model a hint, or press Enter to give up: ")
 
     def _ask(self, question: str) -> str | None:
-        """None at the end of input."""
+        """Print a question and return the answer, or None at the end of input."""
         with self._view.paused():
             self._console.print(Text(question, "bold cyan"), end="", soft_wrap=True)
             line = sys.stdin.buffer.readline().decode(sys.stdin.encoding, "replace")
             if not line:
                 self._console.line()
-            return line.strip() if line else None
+                return None
+            return line.strip()

@@ -1,7 +1,9 @@
+"""The `jules` commands: `run`, `status` and `resume`. Imports are late to keep `--help` quick."""
+
 import signal
 import sys
 import time
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
@@ -10,55 +12,33 @@ from selfcorrect.cli.options import (
     GITHUB_FLAGS,
     MODEL_FLAGS,
     SANDBOX_FLAGS,
+    Flag,
     JsonOption,
-    flag,
-    switch,
+    add_command,
+    flags,
     with_settings,
 )
 from selfcorrect.cli.output import print_output
 
 EXIT_PAUSED = 4
 
-_REPO_FLAGS = {
-    "repo": flag("OWNER/NAME", "The repository on GitHub."),
-    "state_dir": flag("DIR", "Where the loop keeps its state and its log."),
-}
-_LOOP_FLAGS = {
-    "base": flag("BRANCH", "The branch to merge into. Default: the repository's own."),
-    "prompt": flag("TEXT", "Default: Do something interesting in this codebase"),
-    "quota": flag("N", "Sessions in a rolling day. Default: 100."),
-    "agent_timeout": flag("MINUTES", "Or such as 90s or 2h. Default: 60."),
-    "poll": flag("SECONDS", "Between looks at a session. Default: 10."),
-    "max_sessions": flag("N", "Stop after so many."),
-    "wait": switch("Stay through a pause until `jules resume`, and do not exit 4."),
-    "jules_url": flag("URL", "The address of the Jules API."),
-}
-_MERGE_FLAGS = {
-    "merge": switch("Merge what passes, which is the default, or leave it open."),
-    "max_revisions": flag("N", "How often Jules may mend a pull request that fails. Default: 2."),
-    "on_reject": flag("close|leave", "For one that still fails. Default: close.", "close", "leave"),
-    "protected": flag("GLOBS", "More paths whose change is held for a person."),
-    "allow_untested": switch("Start although no check runs on the base."),
-    "allow_test_changes": switch("Let pull requests drop or rewrite tests."),
-}
-_RETRY_FLAGS = {
-    "alert": Annotated[
-        list[str] | None, typer.Option(metavar="URL", help="An apprise address. Put a secret one in your settings.")
-    ],
-    "retries": flag("N", "For each request that fails. Default: 3."),
-    "backoff": flag("SECONDS", "Before the first retry; it doubles. Default: 2."),
-    "cooldown": flag("SECONDS", "Before another session after a 5xx, and after the last retry. Default: 300."),
-    "grace": flag("SECONDS", "How long a session or a pull request may take to show. Default: 120."),
-    "max_rejections": flag("N", "Pause after so many in a row. Default: 5."),
-}
-
-jules = typer.Typer(help="Start Jules agents one after another, and merge the pull requests that pass.")
+_REPO_FLAGS = flags("repo", "state_dir", table="jules")
+_LOOP_FLAGS = _REPO_FLAGS + flags(
+    "base", "prompt", "quota", "agent_timeout", "poll", "max_sessions", "wait", "jules_url", table="jules"
+)
+_MERGE_FLAGS = (
+    *flags("merge", "max_revisions", "on_reject", "protected", "allow_untested", "allow_test_changes", table="jules"),
+    *GITHUB_FLAGS,
+)
+_RETRY_FLAGS = (
+    Flag("jules.alerts", option="--alert"),
+    *flags("retries", "backoff", "cooldown", "grace", "max_rejections", table="jules"),
+)
 
 
-@jules.command()
 @with_settings(
-    Loop=_REPO_FLAGS | _LOOP_FLAGS,
-    Merging=_MERGE_FLAGS | GITHUB_FLAGS,
+    Loop=_LOOP_FLAGS,
+    Merging=_MERGE_FLAGS,
     Trouble=_RETRY_FLAGS,
     Checks=CHECK_FLAGS,
     Sandbox=SANDBOX_FLAGS,
@@ -70,32 +50,36 @@ def run(json: JsonOption = False, **settings: Any) -> int:
     from selfcorrect.workflows.iterate import runner
     from selfcorrect.workflows.iterate.status import format_status
 
-    table = {key: settings.pop(key) for key in _REPO_FLAGS | _LOOP_FLAGS | _MERGE_FLAGS | GITHUB_FLAGS | _RETRY_FLAGS}
-    table["alerts"] = table.pop("alert") or None
+    jules_flags = {flag.name: settings.pop(flag.name) for flag in _LOOP_FLAGS + _MERGE_FLAGS + _RETRY_FLAGS}
     shutdown = ShutdownHandler()
     with shutdown.handle_signals():
-        last = runner.run_loop(table, settings, lambda entry: typer.echo(str(entry), sys.stderr), Clock(), shutdown)
+        final_status = runner.run_loop(
+            jules_flags, settings, lambda entry: typer.echo(str(entry), sys.stderr), Clock(), shutdown
+        )
     if shutdown.signal == signal.SIGINT:
         raise KeyboardInterrupt
-    print_output(last, format_status(last), as_json=json)
-    return EXIT_PAUSED if last["status"] == "paused" else 0
+    print_output(final_status, format_status(final_status), as_json=json)
+    return EXIT_PAUSED if final_status["status"] == "paused" else 0
 
 
-@jules.command()
 @with_settings(Loop=_REPO_FLAGS)
-def status(json: JsonOption = False, **which: Any) -> int:
+def status(json: JsonOption = False, **jules_flags: Any) -> int:
     """Show what the loop is doing, its quota, and what became of the pull requests."""
     from selfcorrect.workflows.iterate.status import format_status, read_status
 
-    found = read_status(which, time.time())
-    return print_output(found, format_status(found), as_json=json)
+    loop_status = read_status(jules_flags, time.time())
+    return print_output(loop_status, format_status(loop_status), as_json=json)
 
 
-@jules.command()
 @with_settings(Loop=_REPO_FLAGS)
-def resume(json: JsonOption = False, **which: Any) -> int:
+def resume(json: JsonOption = False, **jules_flags: Any) -> int:
     """Lift a pause, once its cause is dealt with."""
     from selfcorrect.workflows.iterate.status import resume_loop
 
-    found = resume_loop(which)
-    return print_output(found, [found["message"]], as_json=json)
+    result = resume_loop(jules_flags)
+    return print_output(result, [result["message"]], as_json=json)
+
+
+jules = typer.Typer(help="Start Jules agents one after another, and merge the pull requests that pass.")
+for _command in (run, status, resume):
+    add_command(jules, _command)

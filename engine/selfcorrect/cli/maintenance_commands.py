@@ -1,4 +1,4 @@
-""" """
+"""The commands `clean`, `doctor` and `init`. Imports are late to keep `--help` quick."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -7,14 +7,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from selfcorrect.cli.options import MODEL_FLAGS, SANDBOX_FLAGS, JsonOption, with_settings
+from selfcorrect.cli.options import SANDBOX_FLAGS, DirOption, JsonOption, flags, with_settings
 from selfcorrect.cli.output import print_output
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.text import make_printable, strip_control_codes
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from selfcorrect.workflows.maintenance.cleanup import CleanupResult
+    from selfcorrect.workflows.maintenance.doctor import DoctorCheck
     from selfcorrect_sandboxes.cleanup import CacheEntry, CacheKind
+
+_STATE_COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red", "skipped": "dim"}
 
 
 def _kind_option(name: str, help: str) -> Any:
@@ -40,7 +45,7 @@ def clean(
     """Remove stale containers, unfinished downloads and old runs. Images and models go only if you ask."""
     from selfcorrect.workflows.maintenance import cleanup
 
-    asked: dict[CacheKind, bool] = {
+    requested: dict[CacheKind, bool] = {
         "containers": containers,
         "unfinished": environments or images or models,
         "runs": runs,
@@ -48,93 +53,93 @@ def clean(
         "images": images,
         "models": models,
     }
-    sorts = [sort for sort, wanted in asked.items() if wanted or everything] or cleanup.DEFAULT_KINDS
-    if older_than is not None and "runs" not in sorts:
+    kinds = [kind for kind, wanted in requested.items() if wanted or everything] or cleanup.DEFAULT_KINDS
+    if older_than is not None and "runs" not in kinds:
         raise UsageError("--older-than is the age of runs. Add --runs, or leave it out.")
-    age = older_than if older_than is not None else "0" if everything else "30d"
-    result = cleanup.clean_up(dir, sorts, age, dry_run=dry_run)
+    if older_than is None:
+        older_than = "0" if everything else "30d"
+    result = cleanup.clean_up(dir, kinds, older_than, dry_run=dry_run)
     data = {
         "status": "error" if result.failed else "done",
         "dry_run": dry_run,
-        "bytes": sum(each.size for each in result.removed),
-        "removed": [_entry_json(each) for each in result.removed],
-        "kept": [_entry_json(each) for each in result.kept],
-        "in_use": [_entry_json(each) for each in result.in_use],
-        "failed": [{**_entry_json(each), "reason": reason} for each, reason in result.failed],
+        "bytes": sum(entry.size for entry in result.removed),
+        "removed": [_entry_json(entry) for entry in result.removed],
+        "kept": [_entry_json(entry) for entry in result.kept],
+        "in_use": [_entry_json(entry) for entry in result.in_use],
+        "failed": [{**_entry_json(entry), "reason": reason} for entry, reason in result.failed],
         "notes": result.notes,
     }
     print_output(data, map(strip_control_codes, _cleanup_lines(result, dry_run)), as_json=json)
     return EnvironmentFailure.exit_code if result.failed else 0
 
 
-def _entry_json(belonging: "CacheEntry") -> dict[str, object]:
-    return {"kind": belonging.kind, "name": belonging.name, "bytes": belonging.size}
+def _entry_json(entry: "CacheEntry") -> dict[str, object]:
+    return {"kind": entry.kind, "name": entry.name, "bytes": entry.size}
 
 
 def _cleanup_lines(result: "CleanupResult", dry_run: bool) -> Iterator[str]:
     from rich.filesize import decimal
 
-    def total(belongings: list["CacheEntry"]) -> str:
-        return decimal(sum(each.size for each in belongings))
+    def total_size(entries: list["CacheEntry"]) -> str:
+        return decimal(sum(entry.size for entry in entries))
 
-    def by_sort(belongings: list["CacheEntry"]) -> Iterator[tuple[str, str]]:
-        for sort in dict.fromkeys(each.kind for each in belongings):
-            same = [each for each in belongings if each.kind == sort]
-            yield sort, f"{sort} ({len(same)}, {total(same)})"
+    def summarize_by_kind(entries: list["CacheEntry"]) -> Iterator[tuple[str, str]]:
+        for kind in dict.fromkeys(entry.kind for entry in entries):
+            same = [entry for entry in entries if entry.kind == kind]
+            yield kind, f"{kind} ({len(same)}, {total_size(same)})"
 
-    yield from (f"{each.kind:13}{decimal(each.size):>10}  {each.name}" for each in result.removed)
+    yield from (f"{entry.kind:13}{decimal(entry.size):>10}  {entry.name}" for entry in result.removed)
     if result.removed:
-        yield f"Would free {total(result.removed)}." if dry_run else f"Freed {total(result.removed)}."
+        yield f"Would free {total_size(result.removed)}." if dry_run else f"Freed {total_size(result.removed)}."
     else:
         yield "Nothing would be removed." if dry_run else "Nothing was removed."
-    yield from (f"Could not remove {each.name}: {reason}." for each, reason in result.failed)
-    yield from (f"Kept while a run is at work: {text}. Try again later." for _, text in by_sort(result.in_use))
-    for sort, text in by_sort(result.kept):
-        yield f"Kept: {text}. `selfcorrect clean{'' if sort == 'unfinished' else f' --{sort}'}` removes them."
+    yield from (f"Could not remove {entry.name}: {reason}." for entry, reason in result.failed)
+    yield from (
+        f"Kept while a run is at work: {text}. Try again later." for _, text in summarize_by_kind(result.in_use)
+    )
+    for kind, text in summarize_by_kind(result.kept):
+        flag = "" if kind == "unfinished" else f" --{kind}"
+        yield f"Kept: {text}. `selfcorrect clean{flag}` removes them."
     yield from result.notes
 
 
-if TYPE_CHECKING:
-    from rich.text import Text
-
-    from selfcorrect.workflows.maintenance.doctor import DoctorCheck
-
-_COLOURS = {"ok": "green", "warning": "yellow", "problem": "bold red", "skipped": "dim"}
-
-
-@with_settings(
-    Model={name: MODEL_FLAGS[name] for name in ("model", "api_base", "analyzer_model")}, Sandbox=SANDBOX_FLAGS
-)
+@with_settings(Model=flags("model", "api_base", "analyzer_model"), Sandbox=SANDBOX_FLAGS)
 def doctor(
-    dir: Annotated[Path, typer.Option(help="The project.")] = Path(),
+    dir: DirOption = Path(),
     fetch: Annotated[bool, typer.Option("--fetch", help="Download and build all that an offline run needs.")] = False,
     json: JsonOption = False,
     **settings: Any,
 ) -> int:
-    """Check that a run could work here, and say how to mend what is wrong."""
+    """Check that a run could work here, and say how to fix what is wrong."""
     from rich.console import Console
 
     from selfcorrect.report.progress import ProgressView
     from selfcorrect.workflows.maintenance.doctor import run_doctor
 
     with ProgressView(Console(stderr=True)) as view:
-        found = run_doctor(dir, settings, view, fetch=fetch)
-    problems = [each.name for each in found if each.state == "problem"]
+        checks = run_doctor(dir, settings, view, fetch=fetch)
+    problems = [check.name for check in checks if check.state == "problem"]
     message = f"A run cannot work yet: see {', '.join(problems)}." if problems else "A run could work."
-    data = {"status": "error" if problems else "done", "message": message, "checks": [asdict(each) for each in found]}
-    print_output(data, [*_doctor_lines(found), "", message], as_json=json)
+    data = {
+        "status": "error" if problems else "done",
+        "message": message,
+        "checks": [asdict(check) for check in checks],
+    }
+    print_output(data, [*_doctor_lines(checks), "", message], as_json=json)
     return EnvironmentFailure.exit_code if problems else 0
 
 
-def _doctor_lines(found: list["DoctorCheck"]) -> Iterator["Text"]:
+def _doctor_lines(checks: list["DoctorCheck"]) -> Iterator["Text"]:
     from rich.text import Text
 
-    for each in found:
+    for check in checks:
         yield Text.assemble(
-            (f"{each.state:9}", _COLOURS[each.state]), (f"{each.name:14}", "bold"), make_printable(each.detail)
+            (f"{check.state:9}", _STATE_COLOURS[check.state]),
+            (f"{check.name:14}", "bold"),
+            make_printable(check.detail),
         )
-        if each.mend:
-            yield Text(f"{'':23}$ {make_printable(each.mend)}", "cyan")
+        if check.mend:
+            yield Text(f"{'':23}$ {make_printable(check.mend)}", "cyan")
 
 
 def _template_names() -> list[str]:
@@ -144,7 +149,7 @@ def _template_names() -> list[str]:
 
 
 def init(
-    dir: Annotated[Path, typer.Option(help="The project.")] = Path(),
+    dir: DirOption = Path(),
     template: Annotated[
         str | None,
         typer.Option(
@@ -161,12 +166,14 @@ def init(
     if template is not None:
         path = copy_template(template)
         return print_output({"path": str(path)}, [f"Wrote {path}. Your runs use it until you delete it."], as_json=json)
-    path, found = write_starter_settings(dir)
-    facts = ", ".join(filter(None, (found.language, found.runner, *found.linters, *found.type_checkers)))
+    path, project = write_starter_settings(dir)
+    facts = ", ".join(filter(None, (project.language, project.runner, *project.linters, *project.type_checkers)))
     lines = [
-        f"Wrote {path} for {facts if found.language else 'a new project'}.",
+        f"Wrote {path} for {facts if project.language else 'a new project'}.",
         "It changes nothing until you uncomment a line. `selfcorrect doctor` checks the rest.",
     ]
-    if found.language and not found.runner:
+    if project.language and not project.runner:
         lines.append("The project's tests run only once `test_command` is set there.")
-    return print_output({"path": str(path), "language": found.language, "runner": found.runner}, lines, as_json=json)
+    return print_output(
+        {"path": str(path), "language": project.language, "runner": project.runner}, lines, as_json=json
+    )

@@ -1,139 +1,174 @@
-"""Flags for the `[jules]` table that `validate --repo` and `jules run` share.
+"""Command-line flags, made from the fields in `config/schema.py`.
 
-Flags that stand for settings. They are passed on as typed, and checked where every other source of settings is.
+This module says only which flags each command has. Their values are passed on as typed, and validated with every other
+source of settings.
 """
 
-import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
+from typer.core import TyperCommand
+from typer.main import get_command
+
+if TYPE_CHECKING:
+    from pydantic.fields import FieldInfo
+
+CommandFunction = Callable[..., int]
 
 
-def flag(metavar: str, help: str, *choices: str) -> Any:
-    """`choices` are for the shell's completion alone."""
-    offer = (lambda: choices) if choices else None
-    return Annotated[str | None, typer.Option(metavar=metavar, help=help, show_default=False, autocompletion=offer)]
+@dataclass(frozen=True)
+class Flag:
+    """The flag for one setting. The optional fields replace what the schema says, for a single command."""
+
+    setting: str
+    """The field's name, such as `timeout`, or `jules.quota` for a key of a table."""
+    option: str | None = None
+    metavar: str | None = None
+    help: str | None = None
+
+    @property
+    def name(self) -> str:
+        """The keyword under which the command gets the value."""
+        return self.setting.rpartition(".")[2]
 
 
-def repeatable(metavar: str, help: str) -> Any:
-    return Annotated[list[str] | None, typer.Option(metavar=metavar, help=help, show_default=False)]
+def flags(*names: str, table: str | None = None) -> tuple[Flag, ...]:
+    """Return the flags for general settings, or for keys of `table`."""
+    return tuple(Flag(f"{table}.{name}" if table else name) for name in names)
 
 
-def switch(help: str) -> Any:
-    return Annotated[bool | None, typer.Option(help=help, show_default=False)]
+MODEL_FLAGS = flags(
+    "model", "api_base", "analyzer_model", "escalate_model", "context_window", "reply_tokens", "model_timeout", "seed"
+)
+LOOP_FLAGS = flags("autonomy", "branch", "analyze", "search", "holdout", "keep_best")
+BUDGET_FLAGS = flags("max_attempts", "max_time", "search_time", "token_budget", "max_cost")
+CHECK_FLAGS = flags(
+    "require_evidence", "test_command", "junit_path", "lint", "typecheck", "exclude", "stdin", "timeout"
+)
+PROMPT_FLAGS = flags("prompt")
+SANDBOX_FLAGS = flags(
+    "sandbox", "image", "packages", "new_packages", "include", "env", "memory", "cpus", "disk", "processes", "network",
+    "offline",
+)  # fmt: skip
+AGENT_FLAGS = flags(
+    "agent", "agent_command", "agent_image", "agent_network", "agent_env", "agent_memory", "agent_on_host",
+    "agent_timeout", "agent_interval", "agent_deny", "agent_log",
+)  # fmt: skip
+GITHUB_FLAGS = flags("merge_method", "merge_wait", "github_url", "git_url", table="jules")
 
-
-MODEL_FLAGS = {
-    "model": flag("NAME", "A litellm name, a .gguf file or hf:ORG/NAME. Default: a local server's, else built in."),
-    "api_base": flag("URL", "The address of the model's server."),
-    "analyzer_model": flag("NAME", "Another model for analysing failures."),
-    "escalate_model": flag("NAME", "A stronger model that takes over when the first is stuck."),
-    "context_window": flag("TOKENS", "The size of the model's window."),
-    "reply_tokens": flag("TOKENS", "The longest reply."),
-    "model_timeout": flag("TIME", "How long the model may stay silent. Default: 10m."),
-    "seed": flag("N", "Makes sampling repeatable."),
-}
-LOOP_FLAGS = {
-    "autonomy": flag(
-        "LEVEL",
-        "auto; confirm: ask before each change runs; report: change nothing, suggest a patch.",
-        "auto",
-        "confirm",
-        "report",
-    ),
-    "branch": flag("NAME", "Deliver the result as commits on a new git branch, not in the working tree."),
-    "analyze": flag(
-        "auto|always|never", "auto: on each new failure, except syntax and import errors.", "auto", "always", "never"
-    ),
-    "search": switch("Try small edits before asking the model. Default: when the checks are your own."),
-    "holdout": flag("GLOBS", "Tests that the model never sees, and that run at the end."),
-    "keep_best": switch("Write the best attempt over existing files even if it does not pass."),
-}
-BUDGET_FLAGS = {
-    "max_attempts": flag("N", "Drafts and repairs, the first included. Default: 5."),
-    "max_time": flag("TIME", "Such as 90 (seconds), 10m or 1h."),
-    "search_time": flag("TIME", "The time for each search of small edits. Default: 20 seconds."),
-    "token_budget": flag("N", "Tokens of all prompts and replies together."),
-    "max_cost": flag("DOLLARS", "For a model whose price litellm knows."),
-}
-CHECK_FLAGS = {
-    "require_evidence": flag(
-        "LEVEL",
-        "The least that counts: user-tests, prompt-examples, model-tests or ran-only.",
-        "user-tests",
-        "prompt-examples",
-        "model-tests",
-        "ran-only",
-    ),
-    "test_command": flag("COMMAND", "How to run the tests. {junit} stands for the path of their report."),
-    "junit_path": flag("GLOB", "Where the test command leaves its JUnit report."),
-    "lint": flag("COMMAND", "A linter that must pass."),
-    "typecheck": flag("COMMAND", "A type checker that must pass."),
-    "exclude": flag("GLOBS", "Parts of the project whose tests need not run."),
-    "stdin": flag("TEXT", "What a script reads in a clean run."),
-    "timeout": flag("TIME", "The time for each check. Default: 60 seconds."),
-}
-PROMPT_FLAGS = {"prompt": flag("FILE", "A prompt in the project whose examples are checked too.")}
-SANDBOX_FLAGS = {
-    "sandbox": flag(
-        "KIND",
-        "auto, docker, local or unconfined. auto: Docker if it answers, else local.",
-        "auto",
-        "docker",
-        "local",
-        "unconfined",
-    ),
-    "image": flag("NAME", "A Docker image with what the project needs."),
-    "packages": flag("NAMES", "More packages to install, such as a linter."),
-    "new_packages": flag(
-        "known|allow|deny|NAMES",
-        "Packages that a model or a branch may add. Default: known, which means well known or named in the request.",
-        "known",
-        "allow",
-        "deny",
-    ),
-    "include": repeatable("GLOBS", "Ignored or private files that the checks need. Only the sandbox gets them."),
-    "env": repeatable("NAME[=VALUE]", "A variable for the checks. With no value, yours is passed on. Repeatable."),
-    "memory": flag("SIZE", "Default: 512m."),
-    "cpus": flag("N", "Default: 2."),
-    "disk": flag("SIZE", "Default: 512m."),
-    "processes": flag("N", "Default: 256."),
-    "network": switch("Let the code under test reach the network."),
-    "offline": switch("Download nothing, and use no model off this machine."),
-}
-
+DirOption = Annotated[Path, typer.Option(help="The project.")]
+RunArgument = Annotated[str | None, typer.Argument(help="A run's id, or a part of it. Default: the latest.")]
 EventsOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write each event as a line of JSON.", readable=False)
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object on stdout.")]
 
 
-def with_settings(**panels: Mapping[str, Any]) -> Callable[[Callable[..., int]], Callable[..., int]]:
-    """Spell out a command's `**settings` as flags, each group under its own heading."""
+def with_settings(**panels: Sequence[Flag]) -> Callable[[CommandFunction], CommandFunction]:
+    """Declare the flags that fill a command's `**settings`. Each keyword is a heading in `--help`.
 
-    def decorate(command: Callable[..., int]) -> Callable[..., int]:
-        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
-        added = []
-        for panel, flags in panels.items():
-            for name, annotation in flags.items():
-                annotation.__metadata__[0].rich_help_panel = panel
-                added.append(
-                    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-                )
-        wrapper = functools.wraps(command)(lambda **arguments: command(**arguments))
-        vars(wrapper)["__signature__"] = inspect.Signature([*own, *added])
-        wrapper.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
-        return wrapper
+    A flag that is not given arrives as None.
+    """
+
+    def decorate(function: CommandFunction) -> CommandFunction:
+        vars(function)["flag_panels"] = panels
+        return function
 
     return decorate
 
 
-GITHUB_FLAGS = {
-    "merge_method": flag("METHOD", "squash, merge or rebase. Default: the first allowed.", "squash", "merge", "rebase"),
-    "merge_wait": flag("TIME", "How long to wait for GitHub's own checks and reviews."),
-    "github_url": flag("URL", "The address of GitHub's API."),
-    "git_url": flag("URL", "The repository's clone URL."),
-}
+def add_command(app: typer.Typer, function: CommandFunction) -> None:
+    """Register a command whose options are built only when they are first needed.
+
+    Building them imports the schema, which `selfcorrect --help` and `--version` should not wait for.
+    """
+
+    class LazyCommand(TyperCommand):
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            del self.params, self.callback  # or they would hide the properties below
+
+        @cached_property
+        def _built(self) -> Any:
+            return _build_command(function)
+
+        @cached_property
+        def params(self) -> Any:  # type: ignore[override]
+            return self._built.params
+
+        @cached_property
+        def callback(self) -> Any:  # type: ignore[override]
+            return self._built.callback
+
+    app.command(function.__name__, cls=LazyCommand, help=inspect.getdoc(function))(lambda: None)
+
+
+def _build_command(function: CommandFunction) -> Any:
+    """Build the command for `function`, with one parameter for each flag in place of its `**settings`."""
+    own_parameters = inspect.signature(function).parameters.values()
+    parameters = [parameter for parameter in own_parameters if parameter.kind != parameter.VAR_KEYWORD]
+    for panel, panel_flags in vars(function).get("flag_panels", {}).items():
+        parameters += [_flag_parameter(flag, panel) for flag in panel_flags]
+
+    def call(**arguments: Any) -> int:
+        return function(**arguments)
+
+    vars(call)["__signature__"] = inspect.Signature(parameters)
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app = typer.Typer(add_completion=False)
+    app.command()(call)
+    return get_command(app)
+
+
+def _flag_parameter(flag: Flag, panel: str) -> inspect.Parameter:
+    """Return the parameter from which typer makes the option for `flag`."""
+    from selfcorrect.config.field_types import nested_types
+    from selfcorrect.config.schema import Settings
+
+    table = flag.setting.rpartition(".")[0]
+    model: Any = Settings.model_fields[table].annotation if table else Settings
+    field = model.model_fields[flag.name]
+    spec = cast(dict[str, Any], field.json_schema_extra)  # written by `schema.setting`
+
+    choices = [*spec["suggest"], *(word for word in nested_types(field.annotation) if isinstance(word, str))]
+    option = typer.Option(
+        *([flag.option] if flag.option else []),
+        metavar=flag.metavar or spec["metavar"],
+        help=flag.help or _help_text(field, spec),
+        show_default=False,
+        autocompletion=(lambda: choices) if choices else None,
+        rich_help_panel=panel,
+    )
+    value_type: Any = str
+    if spec["metavar"] is None:
+        value_type = bool
+    elif spec["repeatable"]:
+        value_type = list[str]
+    annotation = Annotated[value_type | None, option]
+    return inspect.Parameter(flag.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def _help_text(field: "FieldInfo", spec: dict[str, Any]) -> str:
+    text = field.description or ""
+    if spec["repeatable"]:
+        text += " Repeatable."
+    if field.default:
+        text += f" Default: {_format_default(field.default, spec['metavar'])}."
+    return text
+
+
+def _format_default(default: Any, metavar: str | None) -> str:
+    from selfcorrect.config.field_types import format_size
+
+    if default is True:
+        return "on"
+    if metavar == "SIZE":
+        return format_size(default)
+    if metavar == "TIME":
+        return f"{default // 60}m" if default % 60 == 0 else f"{default}s"
+    return str(default)

@@ -1,7 +1,4 @@
-"""Results on stdout, everything else on stderr, and the exit code. Imports are late to keep `--help` quick.
-
-The end of a command that judges nothing.
-"""
+"""Printing for commands: results go to stdout, and all else to stderr. Imports are late to keep `--help` quick."""
 
 import json
 import sys
@@ -15,36 +12,19 @@ from selfcorrect.core.errors import SelfcorrectError, UsageError
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
-
-def print_output(data: Mapping[str, Any], lines: Iterable["RenderableType"], *, as_json: bool) -> int:
-    """Print `data` as the command's JSON object, or else `lines`. A `status` in `data` replaces `done`."""
-    if as_json:
-        sys.stdout.write(json.dumps({"schema": 1, "status": "done", **data}) + "\n")
-        return 0
-    from rich.console import Console
-    from rich.text import Text
-
-    console = Console(markup=False, emoji=False, highlight=False)
-    for line in lines:
-        # A line stays whole, so that it can be copied; a table must fit the screen.
-        console.print(line, soft_wrap=isinstance(line, str | Text))
-    return 0
-
-
-if TYPE_CHECKING:
     from selfcorrect.core.events import Emit, Event
     from selfcorrect.core.interaction import Decider
     from selfcorrect.core.result import Result, Status
 
 EXIT_INTERRUPTED = 130
 EXIT_INTERRUPT_REPORTED = -EXIT_INTERRUPTED
-"""For a run that has said so itself: typer gives 130 for Ctrl-C, which is yet to be reported."""
+"""Returned by a command that has already reported its interruption. The program still exits with 130."""
 STDOUT = Path("-")
 
 
 @dataclass(frozen=True)
 class ReportPaths:
-    """Where each kind of report goes, if it is wanted."""
+    """The files that `--junit` and `--markdown` name. `-` is stdout."""
 
     junit: Path | None = None
     markdown: Path | None = None
@@ -54,7 +34,8 @@ class ReportPaths:
         return (self.junit, self.markdown).count(STDOUT)
 
     def write(self, result: "Result", *, files_only: bool = False) -> None:
-        result = _masked(result) if self.junit or self.markdown else result
+        """Write each requested report. With `files_only`, skip one that goes to stdout."""
+        result = _redact(result) if self.junit or self.markdown else result
         if self.junit and not (files_only and self.junit == STDOUT):
             from selfcorrect.report.junit import render_junit
 
@@ -72,6 +53,14 @@ def run_command(
     reports: ReportPaths | None = None,
     events: Path | None = None,
 ) -> int:
+    """Run a command with live progress, print its result, and return the exit code.
+
+    Args:
+        command: Does the work. It gets the event callback, and a decider if the user can be asked questions.
+        as_json: Print the result as JSON on stdout, and its readable form on stderr.
+        reports: Where to write the JUnit and Markdown reports.
+        events: A file for the events, as lines of JSON.
+    """
     from rich.console import Console
 
     from selfcorrect.cli.interactive import TerminalDecider, is_interactive_terminal
@@ -83,7 +72,7 @@ def run_command(
     reports = reports or ReportPaths()
     if as_json + reports.stdout_count > 1:
         raise UsageError("Only one of --json, `--junit -` and `--markdown -` can have stdout. Give the others a file.")
-    # A bad path shows now, and a run that is killed leaves no earlier run's pass behind.
+    # Writing now finds a bad path early, and replaces an earlier run's passing report in case this run is killed.
     reports.write(Result(status="interrupted", message="The run did not finish."), files_only=True)
     try:
         screen = Console(stderr=True)
@@ -93,7 +82,8 @@ def run_command(
                 log(event)
                 view(event)
 
-            result = command(emit, TerminalDecider(screen, view) if is_interactive_terminal() else None)
+            decider = TerminalDecider(screen, view) if is_interactive_terminal() else None
+            result = command(emit, decider)
             log(result)
     except SelfcorrectError as error:
         reports.write(Result(status="error", message=str(error)))
@@ -108,7 +98,23 @@ def run_command(
     return {"passed": 0, "interrupted": EXIT_INTERRUPT_REPORTED}.get(result.status, 1)
 
 
+def print_output(data: Mapping[str, Any], lines: Iterable["RenderableType"], *, as_json: bool) -> int:
+    """Print `data` as the command's JSON object, or else `lines`. A `status` in `data` replaces `done`."""
+    if as_json:
+        sys.stdout.write(json.dumps({"schema": 1, "status": "done", **data}) + "\n")
+        return 0
+    from rich.console import Console
+    from rich.text import Text
+
+    console = Console(markup=False, emoji=False, highlight=False)
+    for line in lines:
+        # A line stays whole, so that it can be copied; a table must fit the screen.
+        console.print(line, soft_wrap=isinstance(line, str | Text))
+    return 0
+
+
 def print_error(status: "Status", message: str, *, as_json: bool) -> None:
+    """Print a message as one line on stderr, with secrets masked. With `as_json`, also print it as a result."""
     from selfcorrect.core.redaction import sanitize
     from selfcorrect.core.result import Result
 
@@ -119,16 +125,17 @@ def print_error(status: "Status", message: str, *, as_json: bool) -> None:
 
 
 def _print_json(result: "Result") -> None:
-    sys.stdout.write(json.dumps(_masked(result).to_dict()) + "\n")
+    sys.stdout.write(json.dumps(_redact(result).to_dict()) + "\n")
 
 
-def _masked(result: "Result") -> "Result":
+def _redact(result: "Result") -> "Result":
     from selfcorrect.core.redaction import Redactor
 
     return Redactor().redact_data(result)
 
 
 def write_report(path: Path, data: bytes) -> None:
+    """Write a report to a file, or to stdout if `path` is `-`."""
     if path == STDOUT:
         sys.stdout.buffer.write(data)
         return

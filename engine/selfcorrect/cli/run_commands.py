@@ -1,4 +1,4 @@
-""" """
+"""The commands that run code: `develop`, `fix`, `validate`, `operate`, `resume` and `batch`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,6 +7,7 @@ import typer
 
 import selfcorrect
 from selfcorrect.cli.options import (
+    AGENT_FLAGS,
     BUDGET_FLAGS,
     CHECK_FLAGS,
     GITHUB_FLAGS,
@@ -14,13 +15,26 @@ from selfcorrect.cli.options import (
     MODEL_FLAGS,
     PROMPT_FLAGS,
     SANDBOX_FLAGS,
+    DirOption,
     EventsOption,
+    Flag,
     JsonOption,
-    flag,
-    switch,
+    RunArgument,
     with_settings,
 )
 from selfcorrect.cli.output import EXIT_INTERRUPT_REPORTED, EXIT_INTERRUPTED, ReportPaths, print_output, run_command
+
+# Some settings mean something else to `operate`, which hands the work to an agent, goal by goal.
+_OPERATE_MODEL_FLAGS = (Flag("model", help="Handed to the agent. Default: the agent's own."), Flag("api_base"))
+_OPERATE_LOOP_FLAGS = (
+    Flag("autonomy"),
+    Flag("branch", metavar="PREFIX", help="What the goals' branches begin with. Default: selfcorrect."),
+    Flag("holdout"),
+)
+_OPERATE_BUDGET_FLAGS = (
+    Flag("max_attempts", help="Attempts for each goal, in place of the goal's own `max_attempts`."),
+    Flag("max_time"),
+)
 
 
 @with_settings(Model=MODEL_FLAGS, Loop=LOOP_FLAGS, Budgets=BUDGET_FLAGS, Checks=CHECK_FLAGS, Sandbox=SANDBOX_FLAGS)
@@ -40,7 +54,7 @@ def develop(
 
 
 @with_settings(
-    Model=MODEL_FLAGS, Loop=LOOP_FLAGS, Budgets=BUDGET_FLAGS, Checks=CHECK_FLAGS | PROMPT_FLAGS, Sandbox=SANDBOX_FLAGS
+    Model=MODEL_FLAGS, Loop=LOOP_FLAGS, Budgets=BUDGET_FLAGS, Checks=CHECK_FLAGS + PROMPT_FLAGS, Sandbox=SANDBOX_FLAGS
 )
 def fix(
     dir: Annotated[Path, typer.Argument(help="The project.")] = Path(),
@@ -57,26 +71,28 @@ def fix(
     )
 
 
-def _option(panel: str, help: str, metavar: str | None = None, *names: str) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, rich_help_panel=panel, readable=False)
+def _option(panel: str, help: str, metavar: str) -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel=panel, readable=False)
 
 
-@with_settings(GitHub=GITHUB_FLAGS, Checks=CHECK_FLAGS | PROMPT_FLAGS, Sandbox=SANDBOX_FLAGS)
+def _switch(panel: str, name: str, help: str) -> Any:
+    return typer.Option(name, help=help, rich_help_panel=panel)
+
+
+@with_settings(GitHub=GITHUB_FLAGS, Checks=CHECK_FLAGS + PROMPT_FLAGS, Sandbox=SANDBOX_FLAGS)
 def validate(
     dir: Annotated[Path, typer.Argument(help="The project.")] = Path(),
     base: Annotated[str | None, _option("Branch", "Judge the merge onto this, not the folder.", "REF")] = None,
     head: Annotated[str | None, _option("Branch", "What is merged. Default: HEAD.", "REF")] = None,
     allow_test_changes: Annotated[
-        bool, _option("Branch", "Let it drop or rewrite tests, and change settings.", None, "--allow-test-changes")
+        bool, _switch("Branch", "--allow-test-changes", "Let it drop or rewrite tests, and change settings.")
     ] = False,
     repo: Annotated[str | None, _option("GitHub", "Judge a pull request of this repository.", "OWNER/NAME")] = None,
-    pr: Annotated[int | None, _option("GitHub", "Its number.", "N", "--pr")] = None,
-    comment: Annotated[bool, _option("GitHub", "Publish a commit status and a comment.", None, "--comment")] = False,
-    merge: Annotated[bool, _option("GitHub", "Merge it if it passes. Never a fork's.", None, "--merge")] = False,
-    junit: Annotated[Path | None, _option("ReportPaths", "Write JUnit XML. `-` is stdout.", "FILE")] = None,
-    markdown: Annotated[
-        Path | None, _option("ReportPaths", "Write a pull request comment. `-` is stdout.", "FILE")
-    ] = None,
+    pr: Annotated[int | None, typer.Option("--pr", metavar="N", help="Its number.", rich_help_panel="GitHub")] = None,
+    comment: Annotated[bool, _switch("GitHub", "--comment", "Publish a commit status and a comment.")] = False,
+    merge: Annotated[bool, _switch("GitHub", "--merge", "Merge it if it passes. Never a fork's.")] = False,
+    junit: Annotated[Path | None, _option("Reports", "Write JUnit XML. `-` is stdout.", "FILE")] = None,
+    markdown: Annotated[Path | None, _option("Reports", "Write a pull request comment. `-` is stdout.", "FILE")] = None,
     json: JsonOption = False,
     events: EventsOption = None,
     **settings: Any,
@@ -89,45 +105,6 @@ def validate(
         events=events,
         reports=ReportPaths(junit, markdown),
     )
-
-
-_DENY = typer.Option(
-    metavar="REGEX", help="Stop the agent if it reports such a command. Repeatable.", show_default=False
-)
-
-AGENT_FLAGS = {
-    "agent": flag(
-        "NAME",
-        "aider, mini-swe-agent, codebuff, selfcorrect, or a profile of yours.",
-        "aider",
-        "mini-swe-agent",
-        "codebuff",
-        "selfcorrect",
-    ),
-    "agent_command": flag("COMMAND", "Any other CLI. {prompt} stands for the prompt, as one argument."),
-    "agent_image": flag("IMAGE", "Run the agent in a container of this image."),
-    "agent_network": flag("NAME", "The container's Docker network, such as bridge or host. Default: none."),
-    "agent_env": flag("NAMES", "Variables of yours that the container gets."),
-    "agent_memory": flag("SIZE", "The container's memory. Default: 2g."),
-    "agent_on_host": switch("Run the agent on this machine, where it can do whatever you can."),
-    "agent_timeout": flag("TIME", "The agent's time for one attempt. Default: 30m."),
-    "agent_interval": flag("SECONDS", "The least time between two prompts. Default: 2."),
-    "agent_deny": Annotated[list[str] | None, _DENY],
-    "agent_log": flag("FILE", "Add to this file all that the agent is told and says."),
-}
-_OPERATE_MODEL_FLAGS = {
-    "model": flag("NAME", "Handed to the agent. Default: the agent's own."),
-    "api_base": MODEL_FLAGS["api_base"],
-}
-_OPERATE_LOOP_FLAGS = {
-    "autonomy": LOOP_FLAGS["autonomy"],
-    "branch": flag("PREFIX", "What the goals' branches begin with. Default: selfcorrect."),
-    "holdout": LOOP_FLAGS["holdout"],
-}
-_OPERATE_BUDGET_FLAGS = {
-    "max_attempts": flag("N", "For each goal, in place of its own `max_attempts`. Default: 5."),
-    "max_time": BUDGET_FLAGS["max_time"],
-}
 
 
 @with_settings(
@@ -155,8 +132,8 @@ def operate(
 
 @with_settings(Model=MODEL_FLAGS, Loop=LOOP_FLAGS, Budgets=BUDGET_FLAGS, Sandbox=SANDBOX_FLAGS, Agent=AGENT_FLAGS)
 def resume(
-    run: Annotated[str | None, typer.Argument(help="A run's id, or a part of it. Default: the latest.")] = None,
-    dir: Annotated[Path, typer.Option(help="The project.")] = Path(),
+    run: RunArgument = None,
+    dir: DirOption = Path(),
     json: JsonOption = False,
     events: EventsOption = None,
     **settings: Any,
@@ -192,8 +169,8 @@ def batch(
     from selfcorrect.workflows.batch import plan_jobs, run_batch
     from selfcorrect.workflows.batch.progress import BatchProgressView, render_batch_summary
 
-    planned = plan_jobs(paths, into)
-    with BatchProgressView(Console(stderr=True), len(planned)).live() as view:
-        summary = run_batch(planned, settings, view, threads=jobs, cluster=cluster, again=again)
+    planned_jobs = plan_jobs(paths, into)
+    with BatchProgressView(Console(stderr=True), len(planned_jobs)).live() as view:
+        summary = run_batch(planned_jobs, settings, view, threads=jobs, cluster=cluster, again=again)
     print_output(Redactor().redact_data(summary.to_dict()), ["", *render_batch_summary(summary)], as_json=json)
     return EXIT_INTERRUPT_REPORTED if summary.exit_code == EXIT_INTERRUPTED else summary.exit_code

@@ -1,4 +1,4 @@
-"""Reads the text files that people write: prompts, goals, settings and templates."""
+"""Reading the text files that users write: prompts, goals, settings and templates."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ MAX_DOCUMENT_BYTES = 1024 * 1024
 
 
 def read_document(path: Path, what: str) -> str:
-    """Read a file that a person wrote, such as a prompt or settings."""
+    """Return the text of a file that the user wrote. `what` names its kind in errors, such as `prompt`."""
     try:
         with path.open("rb") as stream:
             data = stream.read(MAX_DOCUMENT_BYTES + 1)
@@ -22,28 +22,41 @@ def read_document(path: Path, what: str) -> str:
 
 
 def decode_document(data: bytes, what: str) -> str:
-    """Any form of Unicode. A code page is refused, since nothing in the bytes says which one it is."""
+    """Decode UTF-8, UTF-16 or UTF-32 to text with `\\n` line ends.
+
+    Raises:
+        UsageError: The data is too large or is not Unicode text. A code page is refused, because nothing in the bytes
+            says which one it is.
+    """
     if len(data) > MAX_DOCUMENT_BYTES:
         raise UsageError(f"The {what} is larger than 1 MiB. Shorten it, or check the path.")
     if data.startswith((b"{\\rtf", b"PK\3\4", b"%PDF-")):
         raise UsageError(f"The {what} is an RTF, Word or PDF document. Save it as plain UTF-8 text.")
-    mark, encoding = detect_bom(data)
-    data, encoding = data[len(mark) :], encoding or _unmarked_encoding(data)
+    encoding = detect_bom(data)[1] or _encoding_without_bom(data)
     try:
         text = data.decode(encoding)
+        if "\0" not in text:  # `>>` in Windows PowerShell appends UTF-16 to any file
+            return unix_newlines(text.lstrip("\ufeff"))
+        readable = text.partition("\0")[0]
     except UnicodeDecodeError as error:
-        line = unix_newlines(data[: error.start].decode(encoding)).count("\n") + 1
-        cause = "binary" if b"\0" in data else "in a code page such as Windows-1252, not in Unicode"
-        raise UsageError(f"The {what} is {'damaged' if mark else cause} (line {line}). Save it as UTF-8.") from None
-    if "\0" in text:  # `>>` in Windows PowerShell appends UTF-16 to any file
-        raise UsageError(f"The {what} is binary, or mixes UTF-16 with another encoding. Save it as UTF-8 text.")
-    return unix_newlines(text.lstrip("\ufeff"))
+        readable = data[: error.start].decode(encoding)
+    line = unix_newlines(readable).count("\n") + 1
+    raise UsageError(
+        f"The {what} is binary, mixes UTF-16 with another encoding, or is in a code page such as Windows-1252, "
+        f"not in Unicode (line {line}). Save it as UTF-8."
+    )
 
 
-def _unmarked_encoding(data: bytes) -> str:
-    """In UTF-16, text that is largely ASCII has a zero in every other byte."""
-    even, odd = data[::2].count(0), data[1::2].count(0)
-    is_wide = len(data) % 2 == 0 and max(even, odd) > len(data) / 8 and min(even, odd) <= len(data) / 16
-    if not is_wide or re.match(rb"[^\0]*[ -~]{4}\r?\n", data):  # it may only go on in UTF-16
+def _encoding_without_bom(data: bytes) -> str:
+    """Tell UTF-8 from UTF-16, in which text that is mostly ASCII has a zero in every other byte.
+
+    `json.detect_encoding` looks only at the first character, and misreads UTF-16 that starts with U+4E00.
+    charset-normalizer takes some code pages for UTF-16.
+    """
+    even_zeros, odd_zeros = data[::2].count(0), data[1::2].count(0)
+    fewer, more = sorted((even_zeros, odd_zeros))
+    is_utf16 = len(data) % 2 == 0 and more > len(data) / 8 and fewer <= len(data) / 16
+    starts_in_ascii = re.match(rb"[^\0]*[ -~]{4}\r?\n", data)
+    if not is_utf16 or starts_in_ascii:
         return "utf-8"
-    return "utf-16-le" if odd > even else "utf-16-be"
+    return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"

@@ -1,15 +1,77 @@
-"""The kinds of value that settings take, as people write them."""
+"""The base class of settings tables, and field types that parse values such as `512m`, `10m` and `a,b`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import PurePath
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pathspec import GitIgnoreSpec
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
+_SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600}
 _UNITS = {"k": 2**10, "m": 2**20, "g": 2**30}
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+class DuplicateKeyError(ValueError):
+    """A table gives one key in two spellings."""
+
+    def __init__(self, name: str, first: str, second: str) -> None:
+        super().__init__(f"`{name}` is given twice")
+        self.name, self.first, self.second = name, first, second
+
+
+class StrictModel(BaseModel):
+    """An immutable table of settings. It accepts any spelling of its keys, and refuses unknown ones."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _respell_keys(cls, table: object) -> object:
+        """Replace each key by the name of its field. Unknown keys stay, for pydantic to refuse."""
+        if not isinstance(table, Mapping):
+            return table
+        names = {normalize_key(name): name for name in cls.model_fields}
+        spellings: dict[str, str] = {}
+        for key in table:
+            name = names.get(normalize_key(key)) or str(key)
+            if name in spellings:
+                raise DuplicateKeyError(name, spellings[name], key)
+            spellings[name] = key
+        return {name: table[key] for name, key in spellings.items()}
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_bool_as_number(cls, value: object, info: ValidationInfo) -> object:
+        """Pydantic would read `true` as 1."""
+        if isinstance(value, bool) and info.field_name:
+            types = nested_types(cls.model_fields[info.field_name].annotation)
+            if any(kind in (int, float) for kind in types):
+                raise ValueError("give a number")
+        return value
+
+
+def normalize_key(name: str) -> str:
+    """Return the form that `test_command`, `Test-Command` and `testCommand` have in common."""
+    return re.sub(r"[\s_-]", "", name).lower()
+
+
+def nested_types(annotation: object) -> Iterator[object]:
+    """Yield a type annotation and all its arguments, at any depth. The values of a `Literal` are among them."""
+    yield annotation
+    for argument in get_args(annotation):
+        yield from nested_types(argument)
 
 
 def _parse_size(value: object) -> object:
@@ -20,9 +82,10 @@ def _parse_size(value: object) -> object:
     return size
 
 
-def _parse_duration(value: object) -> object:
+def _parse_duration(value: object, unit: str) -> object:
+    """Convert text such as `10m` to a number of `unit`. Anything else is left for pydantic to read as a number."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)", str(value).strip().lower())
-    return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[match[2][0]] if match else value
+    return float(match[1]) * (_SECONDS[match[2]] / _SECONDS[unit]) if match else value
 
 
 def _parse_dollars(value: object) -> object:
@@ -34,11 +97,12 @@ def _lowercase(value: object) -> object:
 
 
 def _split_commas(value: object) -> object:
-    """A flag or a variable gives a list as one string."""
+    """Split a list that a flag or a variable gives as one string."""
     return [word.strip() for word in value.split(",") if word.strip()] if isinstance(value, str) else value
 
 
 def is_glob(line: str) -> bool:
+    """Return whether `line` is a valid .gitignore pattern."""
     try:
         GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):
@@ -46,20 +110,20 @@ def is_glob(line: str) -> bool:
     return True
 
 
-def _globs(globs: tuple[str, ...]) -> tuple[str, ...]:
+def _validate_globs(globs: tuple[str, ...]) -> tuple[str, ...]:
     if not all(map(is_glob, globs)):
         raise ValueError("give globs as in a .gitignore, such as src/** or *.lock")
     return tuple(glob.removeprefix("./") for glob in globs)
 
 
-def _includes(value: object) -> object:
-    """Each of several flags may be a comma list too."""
-    if isinstance(value, list | tuple) and all(isinstance(each, str | PurePath) for each in value):
+def _split_includes(value: object) -> object:
+    """Flatten repeated `--include` flags, each of which may be a comma list."""
+    if isinstance(value, list | tuple) and all(isinstance(item, str | PurePath) for item in value):
         value = ",".join(map(str, value))
     return _split_commas(value)
 
 
-def _inside_project(globs: tuple[str, ...]) -> tuple[str, ...]:
+def _validate_inside_project(globs: tuple[str, ...]) -> tuple[str, ...]:
     if any(glob.startswith("~") or ".." in glob.split("/") for glob in globs):
         raise ValueError("give paths inside the project, from its root")
     return globs
@@ -68,11 +132,11 @@ def _inside_project(globs: tuple[str, ...]) -> tuple[str, ...]:
 def _parse_env(value: object) -> object:
     """Normalise a table, a list or one string to entries of `NAME` and `NAME=value`."""
     if isinstance(value, Mapping):
-        entries = [_table_entry(str(name).strip(), given) for name, given in value.items()]
+        entries = [_table_entry(str(name).strip(), item) for name, item in value.items()]
     elif isinstance(value, str):
         entries = _env_entries(value)
-    elif isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
-        entries = [entry for each in value for entry in _env_entries(each, is_item=True)]
+    elif isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+        entries = [entry for item in value for entry in _env_entries(item, is_item=True)]
     else:
         raise ValueError('give a list such as ["NAME", "MODE=test"], or a table of `NAME = "value"` lines')
     for entry in entries:
@@ -87,7 +151,10 @@ def _parse_env(value: object) -> object:
 def _table_entry(name: str, value: object) -> str:
     if "=" in name or not isinstance(value, str | int | float | None):
         raise ValueError('give each variable as `NAME = "value"`')
-    return name if value is None else f"{name}={str(value).lower() if isinstance(value, bool) else value}"
+    if value is None:
+        return name
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return f"{name}={text}"
 
 
 def _env_entries(text: str, *, is_item: bool = False) -> list[str]:
@@ -99,23 +166,75 @@ def _env_entries(text: str, *, is_item: bool = False) -> list[str]:
     return [*entries[:-1], f"{entries[-1]}={value}"] if equals else entries
 
 
+def _validate_variable_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in names):
+        raise ValueError("give the names of variables, without values")
+    return names
+
+
+def _validate_url_path(text: str) -> str:
+    if not text.startswith("/") or not text.isprintable():
+        raise ValueError("give a path that starts with a slash, such as /health")
+    return text
+
+
+def _validate_project_glob(text: str) -> str:
+    if not text.strip() or text.startswith("/") or ".." in text.split("/"):
+        raise ValueError("give a path or glob inside the project, such as build/junit.xml")
+    return text
+
+
+def _validate_repository(text: str) -> str:
+    name = re.sub(r"^(?:https://github\.com/|git@github\.com:)|(?:\.git)?/?$", "", text.strip())
+    if not re.fullmatch(r"\w[\w-]*/(?!\.\.?$)[\w.-]+", name, re.A):
+        raise ValueError("give it as OWNER/NAME")
+    return name
+
+
+def _validate_branch(text: str) -> str:
+    if not text or not text.isprintable() or re.search(r"[ ~^:?*\[\\]|\.\.|@\{|//|^[-/.]|[/.]$", text):
+        raise ValueError("give the name of a branch, such as main")
+    return text
+
+
+def _validate_prompt(text: str) -> str:
+    if not text.strip():
+        raise ValueError("it is empty; say what Jules should do")
+    return text
+
+
+def _split_addresses(value: object) -> object:
+    """Split at white space, because an address may hold commas."""
+    return value.split() if isinstance(value, str) else value
+
+
 def format_size(size: int) -> str:
+    """Return a number of bytes as a setting writes it, such as `512m` or `2g`."""
     return f"{size // _UNITS['g']}g" if size % _UNITS["g"] == 0 else f"{size // _UNITS['m']}m"
 
 
 Size = Annotated[int, BeforeValidator(_parse_size)]
 Positive = Annotated[float, Field(gt=0, le=1e6)]
-Duration = Annotated[Positive, BeforeValidator(_parse_duration)]
+Duration = Annotated[Positive, BeforeValidator(lambda value: _parse_duration(value, "s"))]
 Dollars = Annotated[Positive, BeforeValidator(_parse_dollars)]
 Count = Annotated[int, Field(ge=1)]
 CommaList = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
-Globs = Annotated[CommaList, AfterValidator(_globs)]
+Globs = Annotated[CommaList, AfterValidator(_validate_globs)]
 IncludeGlobs = Annotated[
-    tuple[str, ...], BeforeValidator(_includes), AfterValidator(_globs), AfterValidator(_inside_project)
+    tuple[str, ...],
+    BeforeValidator(_split_includes),
+    AfterValidator(_validate_globs),
+    AfterValidator(_validate_inside_project),
 ]
 EnvEntries = Annotated[tuple[str, ...], BeforeValidator(_parse_env)]
 CaseInsensitive = BeforeValidator(_lowercase)
-
-
-class StrictModel(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+Minutes = Annotated[Positive, BeforeValidator(lambda value: _parse_duration(value, "m"))]
+RetryCount = Annotated[int, Field(ge=0, le=100)]
+VariableNames = Annotated[CommaList, AfterValidator(_validate_variable_names)]
+UrlPath = Annotated[str, AfterValidator(_validate_url_path)]
+ProjectGlob = Annotated[str, AfterValidator(_validate_project_glob)]
+Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Annotated[str, Field(pattern=r"^[^\r\n]*$")]]
+RepositoryName = Annotated[str, AfterValidator(_validate_repository)]
+BranchName = Annotated[str, AfterValidator(_validate_branch)]
+JulesPrompt = Annotated[str, AfterValidator(_validate_prompt)]
+SecretUrls = Annotated[tuple[SecretStr, ...], BeforeValidator(_split_addresses)]

@@ -1,10 +1,7 @@
-"""Every setting, with its default and its meaning.
+"""Every setting, with its type, default and help text.
 
-The `[jules]` table of the user's settings. `validate --repo` reads what it says about GitHub.
-
-Checks that a user spells out in the settings.
-
-Settings of the coding CLI that the operator drives.
+The command line makes its flags from these fields. To give a setting a flag, declare it with `setting()` and name it
+in one of the groups in `cli/options.py`.
 """
 
 import re
@@ -14,6 +11,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, JsonValue, SecretStr
 
 from selfcorrect.config.field_types import (
+    BranchName,
     CaseInsensitive,
     CommaList,
     Count,
@@ -21,10 +19,19 @@ from selfcorrect.config.field_types import (
     Duration,
     EnvEntries,
     Globs,
+    Headers,
     IncludeGlobs,
+    JulesPrompt,
+    Minutes,
     Positive,
+    ProjectGlob,
+    RepositoryName,
+    RetryCount,
+    SecretUrls,
     Size,
     StrictModel,
+    UrlPath,
+    VariableNames,
 )
 from selfcorrect.core.typography import find_typographic_character
 from selfcorrect.core.verdict import Evidence
@@ -38,54 +45,6 @@ def _validate_regex(text: str) -> str:
     return text
 
 
-def _validate_variable_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in names):
-        raise ValueError("give the names of variables, without values")
-    return names
-
-
-RegexPattern = Annotated[str, AfterValidator(_validate_regex)]
-OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-"""For a list whose items may hold commas."""
-
-
-class AgentSettings(StrictModel):
-    agent: str | None = None
-    """A profile's name or file."""
-    agent_command: str | None = None
-    agent_on_host: bool = False
-    agent_image: str | None = None
-    agent_network: str = "none"
-    agent_env: Annotated[CommaList, AfterValidator(_validate_variable_names)] = ()
-    """Variables that go into the agent's container."""
-    agent_memory: Size = 2 * 2**30
-    agent_timeout: Duration = 1800
-    agent_interval: Annotated[float, Field(ge=0, le=1e6)] = 2
-    """The least time between two prompts, in seconds."""
-    agent_deny: Annotated[tuple[RegexPattern, ...], OneOrMore] = ()
-    """Tool commands that stop the agent."""
-    agent_log: str | None = None
-
-
-_EXCLUSIVE_AGENT_FLAGS: dict[str, dict[str, object]] = {
-    "agent": {"agent_command": ""},
-    "agent_command": {"agent": ""},
-    "agent_image": {"agent_on_host": False},
-    "agent_on_host": {"agent_image": "", "agent_network": "none"},
-}
-
-
-def normalize_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that were given. One that chooses the agent or its place also overrides the other way to choose."""
-    given = {key: value for key, value in flags.items() if value is not None}
-    return {
-        key: value
-        for chosen in _EXCLUSIVE_AGENT_FLAGS
-        if given.get(chosen)
-        for key, value in _EXCLUSIVE_AGENT_FLAGS[chosen].items()
-    } | given
-
-
 def _validate_command(text: str) -> str:
     if not text.strip() or "\0" in text:
         raise ValueError("give a shell command")
@@ -94,37 +53,42 @@ def _validate_command(text: str) -> str:
     return text
 
 
-def _validate_url_path(text: str) -> str:
-    if not text.startswith("/") or not text.isprintable():
-        raise ValueError("give a path that starts with a slash, such as /health")
-    return text
-
-
-def _validate_project_glob(text: str) -> str:
-    if not text.strip() or text.startswith("/") or ".." in text.split("/"):
-        raise ValueError("give a path or glob inside the project, such as build/junit.xml")
-    return text
-
-
+RegexPattern = Annotated[str, AfterValidator(_validate_regex)]
 ShellCommand = Annotated[str, AfterValidator(_validate_command)]
-UrlPath = Annotated[str, AfterValidator(_validate_url_path)]
-ProjectGlob = Annotated[str, AfterValidator(_validate_project_glob)]
-Headers = dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")], Annotated[str, Field(pattern=r"^[^\r\n]*$")]]
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+"""Reads one string as a list of one item. For lists whose items may hold commas."""
+MergeMethod = Literal["squash", "merge", "rebase"]
+
+
+def setting(
+    default: object, metavar: str | None, help: str, *, repeatable: bool = False, suggest: tuple[str, ...] = ()
+) -> Any:
+    """Declare a field that has a command-line flag.
+
+    Args:
+        default: The default value. `--help` shows it after the help text, unless it is empty.
+        metavar: What `--help` calls the flag's value. None makes an on/off switch.
+        help: What the setting means.
+        repeatable: Whether the flag may be given several times, to make a list.
+        suggest: Values for shell completion, beside those that the field's type lists.
+    """
+    flag: dict[str, Any] = {"metavar": metavar, "repeatable": repeatable, "suggest": list(suggest)}
+    return Field(default, description=help, json_schema_extra=flag)
 
 
 class CommandSettings(StrictModel):
-    """One entry of `[[checks]]`."""
+    """One entry of `[[checks]]`: a command, with its input and expected output."""
 
     command: ShellCommand
     name: str | None = None
     stdin: str = ""
     output: str | None = None
-    """What it must print. `...` stands for any text."""
+    """What the command must print. `...` stands for any text."""
     exit_code: Annotated[int, Field(ge=0, le=255)] = 0
 
     @property
     def is_example(self) -> bool:
-        """It says what the program must do, beyond not failing."""
+        """Whether the check expects a particular result, and not just that the command succeeds."""
         return self.output is not None or self.exit_code != 0
 
 
@@ -141,6 +105,8 @@ class RequestSettings(StrictModel):
 
 
 class ServerSettings(StrictModel):
+    """The `[server]` table: a web server to start, and requests to send to it."""
+
     command: ShellCommand | None = None
     """By default, the project's main file is run."""
     port: Annotated[int, Field(ge=1024, le=65535)] | None = None
@@ -149,83 +115,8 @@ class ServerSettings(StrictModel):
     requests: tuple[RequestSettings, ...] = ()
 
 
-MergeMethod = Literal["squash", "merge", "rebase"]
-
-
-def _validate_repository(text: str) -> str:
-    name = re.sub(r"^(?:https://github\.com/|git@github\.com:)|(?:\.git)?/?$", "", text.strip())
-    if not re.fullmatch(r"\w[\w-]*/(?!\.\.?$)[\w.-]+", name, re.A):
-        raise ValueError("give it as OWNER/NAME")
-    return name
-
-
-def _validate_branch(text: str) -> str:
-    if not text or not text.isprintable() or re.search(r"[ ~^:?*\[\\]|\.\.|@\{|//|^[-/.]|[/.]$", text):
-        raise ValueError("give the name of a branch, such as main")
-    return text
-
-
-def _validate_prompt(text: str) -> str:
-    if not text.strip():
-        raise ValueError("it is empty; say what Jules should do")
-    return text
-
-
-def _parse_minutes(value: object) -> object:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(s|m|min|h)", str(value).strip().lower())
-    return float(match[1]) * {"s": 1 / 60, "m": 1, "h": 60}[match[2][0]] if match else value
-
-
-def _split_addresses(value: object) -> object:
-    """Not at commas, which an address may hold."""
-    return value.split() if isinstance(value, str) else value
-
-
-RetryCount = Annotated[int, Field(ge=0, le=100)]
-
-
-class JulesSettings(StrictModel):
-    repo: Annotated[str, AfterValidator(_validate_repository)] | None = None
-    base: Annotated[str, AfterValidator(_validate_branch)] | None = None
-    prompt: Annotated[str, AfterValidator(_validate_prompt)] = "Do something interesting in this codebase"
-    api_key: SecretStr | None = None
-    github_token: SecretStr | None = None
-    jules_url: str = "https://jules.googleapis.com/v1alpha"
-    github_url: str = "https://api.github.com"
-    git_url: str | None = None
-    state_dir: str | None = None
-    alerts: Annotated[tuple[SecretStr, ...], BeforeValidator(_split_addresses)] = ()
-
-    quota: Count = 100
-    quota_period: Duration = 24 * 3600
-    max_sessions: Count | None = None
-    agent_timeout: Annotated[Positive, BeforeValidator(_parse_minutes)] = 60
-    """In minutes."""
-    poll: Duration = 10
-    grace: Duration = 120
-    """How long something that Jules has done may take to show."""
-    max_replies: RetryCount = 3
-
-    merge: bool = True
-    merge_method: Annotated[MergeMethod, CaseInsensitive] | None = None
-    merge_wait: Duration | None = None
-    other_checks: Annotated[Literal["wait", "ignore"], CaseInsensitive] = "wait"
-    protected: Globs = ()
-    allow_untested: bool = False
-    allow_test_changes: bool = False
-    max_revisions: RetryCount = 2
-    on_reject: Annotated[Literal["close", "leave"], CaseInsensitive] = "close"
-
-    max_rejections: Count = 5
-    max_failures: Count = 10
-    wait: bool = False
-    retries: RetryCount = 3
-    backoff: Duration = 2
-    cooldown: Duration = 300
-
-
 class Ceiling(StrictModel):
-    """The most that a project's own settings file may ask for."""
+    """The `[ceiling]` table: the most that a project's own settings file may ask for."""
 
     max_attempts: Count = 20
     timeout: Duration = 1800
@@ -235,82 +126,190 @@ class Ceiling(StrictModel):
     processes: Count = 2048
 
 
-class Settings(AgentSettings):
-    model: str | None = None
-    """A litellm name, a `.gguf` file or `hf:ORG/NAME`."""
-    analyzer_model: str | None = None
-    escalate_model: str | None = None
-    api_base: str | None = None
-    api_key: SecretStr | None = None
-    context_window: Annotated[int, Field(ge=1024)] | None = None
-    reply_tokens: Annotated[int, Field(ge=16)] | None = None
-    model_timeout: Duration = 600
-    """Seconds that a model may stay silent."""
-    seed: Annotated[int, Field(ge=0, lt=2**30)] | None = None
-    offline: bool = False
+class JulesSettings(StrictModel):
+    """The `[jules]` table, which configures the Jules loop. `validate --repo` reads its GitHub settings too."""
 
-    analyze: Annotated[Literal["auto", "always", "never"], CaseInsensitive] = "auto"
-    search: bool | None = None
-    """Whether to try small edits before asking the model. None: only against checks that the user wrote."""
-    search_time: Duration = 20
-    max_attempts: Count = 5
-    keep_best: bool = False
-    autonomy: Annotated[Literal["auto", "confirm", "report"], CaseInsensitive] = "auto"
-    branch: str | None = None
-    """Deliver the result as commits on this new branch, and leave the working tree alone."""
-    max_time: Duration | None = None
-    token_budget: Count | None = None
-    max_cost: Dollars | None = None
+    repo: RepositoryName | None = setting(None, "OWNER/NAME", "The repository on GitHub.")
+    base: BranchName | None = setting(None, "BRANCH", "The branch to merge into. Default: the repository's own.")
+    prompt: JulesPrompt = setting("Do something interesting in this codebase", "TEXT", "What each session is told.")
+    api_key: SecretStr | None = None
+    github_token: SecretStr | None = None
+    jules_url: str = setting("https://jules.googleapis.com/v1alpha", "URL", "The address of the Jules API.")
+    github_url: str = setting("https://api.github.com", "URL", "The address of GitHub's API.")
+    git_url: str | None = setting(None, "URL", "The repository's clone URL.")
+    state_dir: str | None = setting(None, "DIR", "Where the loop keeps its state and its log.")
+    alerts: SecretUrls = setting((), "URL", "An Apprise address. Put a secret one in your settings.", repeatable=True)
+
+    quota: Count = setting(100, "N", "Sessions in a rolling day.")
+    quota_period: Duration = 24 * 3600
+    max_sessions: Count | None = setting(None, "N", "Stop after this many sessions.")
+    agent_timeout: Minutes = setting(60, "MINUTES", "The time for a session, in minutes or such as 90s or 2h.")
+    poll: Duration = setting(10, "SECONDS", "The time between checks of a session.")
+    grace: Duration = setting(120, "SECONDS", "How long a session or a pull request may take to appear.")
+    max_replies: RetryCount = 3
+
+    merge: bool = setting(True, None, "Merge a pull request that passes, or leave it open.")
+    merge_method: Annotated[MergeMethod, CaseInsensitive] | None = setting(
+        None, "METHOD", "squash, merge or rebase. Default: the first allowed."
+    )
+    merge_wait: Duration | None = setting(None, "TIME", "How long to wait for GitHub's own checks and reviews.")
+    other_checks: Annotated[Literal["wait", "ignore"], CaseInsensitive] = "wait"
+    protected: Globs = setting((), "GLOBS", "More paths whose changes a person must merge.")
+    allow_untested: bool = setting(False, None, "Start although no check runs on the base.")
+    allow_test_changes: bool = setting(False, None, "Let pull requests drop or rewrite tests.")
+    max_revisions: RetryCount = setting(2, "N", "How often Jules may fix a pull request that fails.")
+    on_reject: Annotated[Literal["close", "leave"], CaseInsensitive] = setting(
+        "close", "close|leave", "What to do with a pull request that still fails."
+    )
+
+    max_rejections: Count = setting(5, "N", "Pause after this many rejections in a row.")
+    max_failures: Count = 10
+    wait: bool = setting(False, None, "Stay through a pause until `jules resume`, and do not exit 4.")
+    retries: RetryCount = setting(3, "N", "Retries for each request that fails.")
+    backoff: Duration = setting(2, "SECONDS", "The wait before the first retry. It doubles each time.")
+    cooldown: Duration = setting(300, "SECONDS", "The wait for a new session after a 5xx, and after the last retry.")
+
+
+class AgentSettings(StrictModel):
+    """Settings of the coding CLI that the operator drives."""
+
+    agent: str | None = setting(
+        None,
+        "NAME",
+        "aider, mini-swe-agent, codebuff, selfcorrect, or a profile of yours.",
+        suggest=("aider", "mini-swe-agent", "codebuff", "selfcorrect"),
+    )
+    agent_command: str | None = setting(
+        None, "COMMAND", "Any other CLI. {prompt} stands for the prompt, as one argument."
+    )
+    agent_on_host: bool = setting(False, None, "Run the agent on this machine, where it can do whatever you can.")
+    agent_image: str | None = setting(None, "IMAGE", "Run the agent in a container of this image.")
+    agent_network: str = setting("none", "NAME", "The container's Docker network, such as bridge or host.")
+    agent_env: VariableNames = setting((), "NAMES", "Variables of yours that the container gets.")
+    agent_memory: Size = setting(2 * 2**30, "SIZE", "The container's memory.")
+    agent_timeout: Duration = setting(1800, "TIME", "The agent's time for one attempt.")
+    agent_interval: Annotated[float, Field(ge=0, le=1e6)] = setting(2, "SECONDS", "The least time between two prompts.")
+    agent_deny: Annotated[tuple[RegexPattern, ...], OneOrMore] = setting(
+        (), "REGEX", "Stop the agent if it reports such a command.", repeatable=True
+    )
+    agent_log: str | None = setting(None, "FILE", "Append the agent's input and output to this file.")
+
+
+class Settings(AgentSettings):
+    """All the settings of a run."""
+
+    model: str | None = setting(
+        None, "NAME", "A litellm name, a .gguf file or hf:ORG/NAME. Default: a local server's, else built in."
+    )
+    analyzer_model: str | None = setting(None, "NAME", "Another model for analysing failures.")
+    escalate_model: str | None = setting(None, "NAME", "A stronger model that takes over when the first is stuck.")
+    api_base: str | None = setting(None, "URL", "The address of the model's server.")
+    api_key: SecretStr | None = None
+    """It has no flag, because a flag would show in the process list."""
+    context_window: Annotated[int, Field(ge=1024)] | None = setting(None, "TOKENS", "The size of the model's window.")
+    reply_tokens: Annotated[int, Field(ge=16)] | None = setting(None, "TOKENS", "The longest reply.")
+    model_timeout: Duration = setting(600, "TIME", "How long the model may stay silent.")
+    seed: Annotated[int, Field(ge=0, lt=2**30)] | None = setting(None, "N", "Makes sampling repeatable.")
+    offline: bool = setting(False, None, "Download nothing, and use no model off this machine.")
+
+    analyze: Annotated[Literal["auto", "always", "never"], CaseInsensitive] = setting(
+        "auto",
+        "auto|always|never",
+        "When the model explains a failure. auto: on each new one, except syntax and import errors.",
+    )
+    search: bool | None = setting(
+        None, None, "Try small edits before asking the model. Default: when the checks are your own."
+    )
+    search_time: Duration = setting(20, "TIME", "The time for each search of small edits.")
+    max_attempts: Count = setting(5, "N", "Drafts and repairs, the first included.")
+    keep_best: bool = setting(False, None, "Write the best attempt over existing files even if it does not pass.")
+    autonomy: Annotated[Literal["auto", "confirm", "report"], CaseInsensitive] = setting(
+        "auto", "LEVEL", "auto; confirm: ask before each change runs; report: change nothing, suggest a patch."
+    )
+    branch: str | None = setting(
+        None, "NAME", "Deliver the result as commits on a new git branch, not in the working tree."
+    )
+    max_time: Duration | None = setting(None, "TIME", "The time for the whole run, such as 90 (seconds), 10m or 1h.")
+    token_budget: Count | None = setting(None, "N", "Tokens of all prompts and replies together.")
+    max_cost: Dollars | None = setting(None, "DOLLARS", "The cost of the run, for a model whose price litellm knows.")
     templates: str | None = None
     """A folder of prompt templates that replace the built-in ones of the same name."""
 
-    require_evidence: Annotated[Evidence, CaseInsensitive] = "ran-only"
-    prompt: str | None = None
-    """A prompt in the project whose examples `validate` and `fix` check."""
-    stdin: str = ""
-    """What a script reads in a clean run."""
-    test_command: ShellCommand | None = None
-    junit_path: ProjectGlob | None = None
-    """Where `test_command` leaves its report: a path or a glob."""
-    lint: ShellCommand | None = None
-    typecheck: ShellCommand | None = None
+    require_evidence: Annotated[Evidence, CaseInsensitive] = setting(
+        "ran-only", "LEVEL", "The least that counts: user-tests, prompt-examples, model-tests or ran-only."
+    )
+    prompt: str | None = setting(None, "FILE", "A prompt in the project whose examples are checked too.")
+    stdin: str = setting("", "TEXT", "What a script reads in a clean run.")
+    test_command: ShellCommand | None = setting(
+        None, "COMMAND", "How to run the tests. {junit} stands for the path of their report."
+    )
+    junit_path: ProjectGlob | None = setting(None, "GLOB", "Where the test command leaves its JUnit report.")
+    lint: ShellCommand | None = setting(None, "COMMAND", "A linter that must pass.")
+    typecheck: ShellCommand | None = setting(None, "COMMAND", "A type checker that must pass.")
     checks: tuple[CommandSettings, ...] = ()
     server: ServerSettings | None = None
     frozen: Globs = ()
     """Globs of further files that no author may change."""
-    holdout: Globs = ()
-    """Globs of tests that no author sees."""
-    exclude: Globs = ()
-    """Globs of parts of the project whose tests need not run."""
-    include: IncludeGlobs = ()
-    """Globs of ignored or private files that the checks need. They go into the sandbox only."""
-    env: Annotated[EnvEntries, Field(repr=False)] = ()
-    """Variables for the checks: `NAME=value`, or `NAME` for the value that it has on this machine."""
+    holdout: Globs = setting((), "GLOBS", "Tests that the model never sees, and that run at the end.")
+    exclude: Globs = setting((), "GLOBS", "Parts of the project whose tests need not run.")
+    include: IncludeGlobs = setting(
+        (), "GLOBS", "Ignored or private files that the checks need. Only the sandbox gets them.", repeatable=True
+    )
+    env: Annotated[EnvEntries, Field(repr=False)] = setting(
+        (), "NAME[=VALUE]", "A variable for the checks. With no value, yours is passed on.", repeatable=True
+    )
 
-    image: str | None = None
+    image: str | None = setting(None, "NAME", "A Docker image with what the project needs.")
     extras: CommaList | None = None
     groups: CommaList | None = None
-    packages: CommaList = ()
+    packages: CommaList = setting((), "NAMES", "More packages to install, such as a linter.")
     new_packages: Annotated[
         Annotated[Literal["known", "allow", "deny"], CaseInsensitive] | CommaList, Field(union_mode="left_to_right")
-    ] = "known"
+    ] = setting(
+        "known",
+        "known|allow|deny|NAMES",
+        "Packages that a model or a branch may add. known: well known, or named in the request.",
+    )
 
-    sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], CaseInsensitive] = "auto"
-    timeout: Duration = 60
-    memory: Size = 512 * 2**20
-    disk: Size = 512 * 2**20
-    cpus: Positive = 2
-    processes: Annotated[int, Field(ge=8)] = 256
-    network: bool = False
+    sandbox: Annotated[Literal["auto", "docker", "local", "unconfined"], CaseInsensitive] = setting(
+        "auto", "KIND", "auto, docker, local or unconfined. auto: Docker if it answers, else local."
+    )
+    timeout: Duration = setting(60, "TIME", "The time for each check.")
+    memory: Size = setting(512 * 2**20, "SIZE", "The sandbox's memory.")
+    disk: Size = setting(512 * 2**20, "SIZE", "The sandbox's disk space.")
+    cpus: Positive = setting(2, "N", "The sandbox's CPUs.")
+    processes: Annotated[int, Field(ge=8)] = setting(256, "N", "The most processes and threads in the sandbox.")
+    network: bool = setting(False, None, "Let the code under test reach the network.")
     build_network: str | None = None
 
     ceiling: Ceiling = Ceiling()
     jules: JulesSettings = JulesSettings()
 
 
-# A project's file is untrusted: it says how the project is checked, never where code or prompts go.
-# It may also give `env`, but only literal values.
+# The settings that a project's file may give. That file is untrusted: it says how the project is checked, never where
+# code or prompts go. It may also give `env`, but only literal values.
 PROJECT_KEYS = frozenset({
     "require_evidence", "prompt", "stdin", "test_command", "junit_path", "lint", "typecheck", "checks", "server",
     "frozen", "holdout", "exclude", "image", "extras", "groups", "packages", *Ceiling.model_fields,
 })  # fmt: skip
+
+# For each flag, the settings that it switches off.
+_EXCLUSIVE_AGENT_FLAGS: dict[str, dict[str, object]] = {
+    "agent": {"agent_command": ""},
+    "agent_command": {"agent": ""},
+    "agent_image": {"agent_on_host": False},
+    "agent_on_host": {"agent_image": "", "agent_network": "none"},
+}
+
+
+def normalize_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the flags that were given, and switch off the agent settings that they exclude.
+
+    For example, `--agent` overrides an `agent_command` in the user's file.
+    """
+    given = {key: value for key, value in flags.items() if value is not None}
+    switched_off: dict[str, object] = {}
+    for flag, excluded in _EXCLUSIVE_AGENT_FLAGS.items():
+        if given.get(flag):
+            switched_off |= excluded
+    return switched_off | given
