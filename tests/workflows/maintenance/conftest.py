@@ -8,20 +8,20 @@ from tests.workflows.maintenance.stand_in_daemon import StandInDaemon
 
 @pytest.fixture(autouse=True)
 def cache(monkeypatch, tmp_path):
-    """Nothing here may come near the real models and environments."""
+    """Use a temporary cache, so that no test touches the real models and environments."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache/selfcorrect"
 
 
 @pytest.fixture
 def command(project, capfd):
-    """Runs a command on the project, and gives its JSON."""
+    """Return a function that runs a command on the project and returns its JSON."""
 
     def run(*arguments, code=0):
         capfd.readouterr()
-        ended = execute([*map(str, arguments), "--dir", str(project.root), "--json"])
+        exit_code = execute([*map(str, arguments), "--dir", str(project.root), "--json"])
         stdout, stderr = capfd.readouterr()
-        assert ended == code, stdout + stderr
+        assert exit_code == code, stdout + stderr
         return json.loads(stdout)
 
     return run

@@ -1,4 +1,4 @@
-"""As much of Docker's protocol as listing and removing take."""
+"""A fake Docker daemon that can list and remove containers and images."""
 
 import json
 import re

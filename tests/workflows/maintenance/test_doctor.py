@@ -15,10 +15,10 @@ def doctor(project, command, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     def run(*arguments, code=0):
-        said = command("doctor", *arguments, code=code)
-        assert said["status"] == ("error" if code else "done")
-        assert "hunter2" not in str(said)
-        return {check["name"]: check for check in said["checks"]}
+        report = command("doctor", *arguments, code=code)
+        assert report["status"] == ("error" if code else "done")
+        assert "hunter2" not in str(report)
+        return {check["name"]: check for check in report["checks"]}
 
     return run
 
@@ -76,9 +76,9 @@ def test_after_its_own_command_everything_works_offline(project, tmp_path):
         own = {"PIP_INDEX_URL": f"{index.url}/simple", "HF_ENDPOINT": hub.root, "HF_HOME": str(tmp_path / "hub")}
         offline = ("doctor", "--offline", "--json", "--model", "hf:org/name")
         before = project.cli(*offline, env=own)
-        [mend] = {check["mend"] for check in before.json["checks"] if check["state"] == "problem"}
+        [fix_command] = {check["mend"] for check in before.json["checks"] if check["state"] == "problem"}
         assert (before.code, index.requests, hub.paths) == (3, [], [])
-        fetched = project.cli(*shlex.split(mend)[1:], env=own)
+        fetched = project.cli(*shlex.split(fix_command)[1:], env=own)
         assert fetched.code == 0, fetched.stdout
     index.close()
     assert project.cli(*offline, env=own).code == 0

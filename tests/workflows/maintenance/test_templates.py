@@ -45,9 +45,9 @@ def test_runs_on_other_threads_keep_their_own(tmp_path):
     def run(name):
         with use_custom_templates(Settings(templates=folder_with(tmp_path / name, {"system.j2": name}))):
             both_inside.wait()
-            said = render("system")
+            rendered = render("system")
             both_inside.wait()
-            return said
+            return rendered
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(run, "ab")) == ["a", "b"]

@@ -1,1 +1,1 @@
-"""Setting up and tidying up: `init`, `doctor` and `clean`."""
+"""The work behind the commands `init`, `doctor` and `clean`."""

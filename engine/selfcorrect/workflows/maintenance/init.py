@@ -1,7 +1,4 @@
-"""`init`: a settings file or a template to start from. Nothing is ever overwritten.
-
-What a project's files say about how it is checked.
-"""
+"""The `init` command: writing a settings file or a template to start from. Nothing is ever overwritten."""
 
 import json
 import re
@@ -28,28 +25,15 @@ from selfcorrect_prompts import builtin_templates
 
 @dataclass(frozen=True)
 class RunnerPreset:
-    """How tests are usually run where there is no built-in way."""
+    """The usual test command of a build tool for which there is no built-in support."""
 
     test_command: str
     image: str | None = None
     junit_path: str | None = None
 
 
-@dataclass(frozen=True)
-class ProjectInfo:
-    language: str | None
-    """None if there is no source file yet."""
-    runner: str | None
-    test_files: int
-    recipe: RunnerPreset | None
-    linters: Mapping[str, str]
-    """The command of each that the project has settings for."""
-    type_checkers: Mapping[str, str]
-    packages: tuple[str, ...]
-    """What to install for these tools."""
-
-
 _CMAKE = "cmake -B build && cmake --build build && ctest --test-dir build --output-junit {junit}"
+# By a glob for the build tool's file, at the top of the project.
 _RUNNER_PRESETS = {
     "go.mod": RunnerPreset("go test ./...", "golang:1"),
     "Cargo.toml": RunnerPreset("cargo test --offline", "rust:1"),
@@ -84,69 +68,91 @@ _PACKAGES = {"biome": "@biomejs/biome", "tsc": "typescript", "pyright": "pyright
 _NODE_TOOLS = frozenset({"eslint", "biome", "prettier", "tsc"})
 
 
+@dataclass(frozen=True)
+class ProjectInfo:
+    """What a project's files say about how it is checked."""
+
+    language: str | None
+    """None if there is no source file yet."""
+    runner: str | None
+    test_files: int
+    preset: RunnerPreset | None
+    linters: Mapping[str, str]
+    """The command of each linter that the project has settings for, by name."""
+    type_checkers: Mapping[str, str]
+    packages: tuple[str, ...]
+    """What to install for these tools."""
+
+
+def write_starter_settings(folder: Path) -> tuple[Path, ProjectInfo]:
+    """Write a commented `selfcorrect.toml` that suits the project. Return its path and what was detected."""
+    root = resolve_project_root(folder, may_create=True)
+    if source := find_project_settings(root):
+        raise UsageError(f"The project has its settings in {source.origin} already. Edit them there.")
+    project = inspect_project(read_project(root).tree)
+    return _create_file(root / PROJECT_FILE, _render_starter_settings(project)), project
+
+
+def copy_template(name: str) -> Path:
+    """Copy a built-in prompt template to the user's templates folder, and return the copy's path."""
+    file = f"{name.lower().removesuffix('.j2')}.j2"
+    if file not in builtin_templates():
+        raise UsageError(f"There is no template {name}. {suggest_template_name(name)}")
+    return _create_file(templates_folder(load_settings(NO_PROJECT, {})) / file, builtin_templates()[file])
+
+
 def inspect_project(tree: Tree) -> ProjectInfo:
-    chain = detect_language(tree, "".join(tree.text(path) for path in tree if path.lower() == "prompt.md"))
-    top = tree.without(path for path in tree if "/" in path or path == ".ignore")  # many tools read that one
-    runner = chain.test_framework(tree)
-    is_node = chain.name in ("JavaScript", "TypeScript")
+    """Detect a project's language, test runner, linters and type checkers."""
+    prompt = "".join(tree.text(path) for path in tree if path.lower() == "prompt.md")
+    language = detect_language(tree, prompt)
+    # Many tools read `.ignore`, so it does not show that any one of them is used.
+    top_level = tree.without(path for path in tree if "/" in path or path == ".ignore")
+    runner = language.test_framework(tree)
+    is_node = language.name in ("JavaScript", "TypeScript")
 
     def configured(tools: Mapping[str, str]) -> dict[str, str]:
-        """Only one language's packages are installed, so another's tools could not run."""
+        """Keep the tools that the project configures and that can run: only its own language's are installed."""
         usable = (tool for tool in tools if tool in _OTHER_LINTERS or (tool in _NODE_TOOLS) == is_node)
-        return {tool: tools[tool] for tool in usable if files_frozen_by_commands(Settings(lint=tool), top)}
+        return {tool: tools[tool] for tool in usable if files_frozen_by_commands(Settings(lint=tool), top_level)}
 
     linters, type_checkers = configured(_PACKAGED_LINTERS | _OTHER_LINTERS), configured(_TYPE_CHECKERS)
     packages = (_PACKAGES.get(tool, tool) for tool in (*linters, *type_checkers) if tool not in _OTHER_LINTERS)
     declared = set(re.findall(r'"([@\w/-]+)"\s*:\s*"', tree.text("package.json"))) if is_node else set()
+    presets = (preset for glob, preset in _RUNNER_PRESETS.items() if top_level.matching([glob]))
     return ProjectInfo(
-        chain.name if any(map(chain.is_source, tree)) else None,
-        runner,
-        len(chain.find_test_files(tree)),
-        None if runner else next((recipe for glob, recipe in _RUNNER_PRESETS.items() if top.matching([glob])), None),
-        linters,
-        type_checkers,
-        tuple(package for package in packages if package not in declared),
+        language=language.name if any(map(language.is_source, tree)) else None,
+        runner=runner,
+        test_files=len(language.find_test_files(tree)),
+        preset=None if runner else next(presets, None),
+        linters=linters,
+        type_checkers=type_checkers,
+        packages=tuple(package for package in packages if package not in declared),
     )
 
 
-def write_starter_settings(folder: Path) -> tuple[Path, ProjectInfo]:
-    root = resolve_project_root(folder, may_create=True)
-    if source := find_project_settings(root):
-        raise UsageError(f"The project has its settings in {source.origin} already. Edit them there.")
-    found = inspect_project(read_project(root).tree)
-    return _create(root / PROJECT_FILE, _settings_text(found)), found
-
-
-def copy_template(name: str) -> Path:
-    file = f"{name.lower().removesuffix('.j2')}.j2"
-    if file not in builtin_templates():
-        raise UsageError(f"There is no template {name}. {suggest_template_name(name)}")
-    return _create(templates_folder(load_settings(NO_PROJECT, {})) / file, builtin_templates()[file])
-
-
-def _settings_text(found: ProjectInfo) -> str:
+def _render_starter_settings(project: ProjectInfo) -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"toml": json.dumps, "size": format_size}
     return environment.from_string((files(__package__) / "starter.toml.j2").read_text(encoding="utf-8")).render(
-        found=found,
-        recipe=found.recipe or RunnerPreset("sh run-tests.sh"),
-        tests=plural(found.test_files, "test file"),
+        project=project,
+        preset=project.preset or RunnerPreset("sh run-tests.sh"),
+        tests=plural(project.test_files, "test file"),
         defaults=Settings(),
     )
 
 
-def _create(path: Path, text: str) -> Path:
-    is_ours = False
+def _create_file(path: Path, text: str) -> Path:
+    was_created = False
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("x", encoding="utf-8") as file:
-            is_ours = True
+            was_created = True
             file.write(text)
     except FileExistsError as error:
         raise UsageError(f"{error.filename} exists already. Edit it, or move it away first.") from None
     except OSError as error:
         with suppress(OSError):
-            if is_ours:  # half a file would stand in the way of the next try
+            if was_created:  # half a file would stand in the way of the next try
                 path.unlink()
         raise EnvironmentFailure(f"Cannot write {path}: {error.strerror}. Check the disk and permissions.") from None
     return path
