@@ -16,12 +16,12 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--hours", type=float, default=48)
     parser.add_argument("--sandbox", default="local")
-    given = parser.parse_args()
+    args = parser.parse_args()
     untyped: Any = weekend
-    conditions = untyped.Conditions(given.seed, given.hours, flows=True)
+    conditions = untyped.Conditions(args.seed, args.hours, flows=True)
     with (
         tempfile.TemporaryDirectory(prefix="selfcorrect-benchmark-") as folder,
-        untyped.Weekend(Path(folder), given.sandbox, conditions) as world,
+        untyped.Weekend(Path(folder), args.sandbox, conditions) as world,
     ):
         figures = world.live().figures()
         print_heading("What", "Count")
@@ -32,8 +32,14 @@ def main() -> None:
             gaps[cause].append(seconds)
         print()
         print_heading("Between a merge and the next spawn", "Merges", "Within 30 s", "Median s", "Longest s")
-        for cause, found in gaps.items():
-            print_row(cause, len(found), sum(each <= 30 for each in found), f"{median(found):.1f}", f"{max(found):.1f}")
+        for cause, durations in gaps.items():
+            print_row(
+                cause,
+                len(durations),
+                sum(duration <= 30 for duration in durations),
+                f"{median(durations):.1f}",
+                f"{max(durations):.1f}",
+            )
         print(f"\nMerge commits that fail their checks: {len(list(world.red_merges()))}")
 
 

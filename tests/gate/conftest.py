@@ -67,13 +67,13 @@ def validate(world, monkeypatch):  # noqa: F811
 
 
 @pytest.fixture
-def judged(monkeypatch):
-    """For tests of what happens around a verdict: the merges that were judged. Each passes, but for `verdicts`."""
+def validator(monkeypatch):
+    """Replace validation with a fake that records its `merges`. Each passes, unless `verdicts` says otherwise."""
 
-    def judge(merge, *_):
-        judge.merges.append(merge)
-        return Result(**{"status": "passed", "message": "", "head": merge.head, **next(judge.verdicts, {})})
+    def fake_validate(merge, *_):
+        fake_validate.merges.append(merge)
+        return Result(**{"status": "passed", "message": "", "head": merge.head, **next(fake_validate.verdicts, {})})
 
-    judge.merges, judge.verdicts = [], iter(())
-    monkeypatch.setattr("selfcorrect.runs.validation.validate_merge_in_sandbox", judge)
-    return judge
+    fake_validate.merges, fake_validate.verdicts = [], iter(())
+    monkeypatch.setattr("selfcorrect.runs.validation.validate_merge_in_sandbox", fake_validate)
+    return fake_validate

@@ -16,17 +16,17 @@ def test_a_head_that_turns_bad_after_it_passed_is_not_merged(world, validate, mo
     assert (validate(merge=True).status, pull.merges) == ("failed", [])
 
 
-def test_a_base_that_moves_is_validated_again_and_a_last_moment_move_is_noticed(world, validate, judged):
+def test_a_base_that_moves_is_validated_again_and_a_last_moment_move_is_noticed(world, validate, validator):
     world.github.open_pull(GOOD)
     world.github.on("pulls/1$", lambda: world.origin.commit({"during.txt": ""}), skip=2)
     world.github.on("statuses", lambda: world.origin.commit({"after.txt": ""}))
     world.github.on("PUT", lambda: world.origin.commit({"too-late.txt": ""}))
     result = validate(merge=True)
-    assert [len(merge.after.tree) for merge in judged.merges] == [3, 4, 5]
+    assert [len(merge.after.tree) for merge in validator.merges] == [3, 4, 5]
     assert (result.status, result.merged, "not the tree that passed" in result.message) == ("failed", True, True)
 
 
-def test_nothing_comes_between_the_last_look_at_the_base_and_the_merge(world, validate, judged):
+def test_nothing_comes_between_the_last_look_at_the_base_and_the_merge(world, validate, validator):
     world.github.open_pull(GOOD)
     validate(merge=True)
     [merge] = world.github.seen("PUT")
@@ -34,7 +34,7 @@ def test_nothing_comes_between_the_last_look_at_the_base_and_the_merge(world, va
     assert (look.path.endswith("ref/heads/main"), look.time) == (True, merge.time)
 
 
-def test_a_pull_request_that_is_retargeted_is_not_merged(world, validate, judged):
+def test_a_pull_request_that_is_retargeted_is_not_merged(world, validate, validator):
     pull = world.github.open_pull(GOOD)
     world.origin.point("refs/heads/release", world.origin.tip())
     world.github.on("statuses", lambda: setattr(pull, "base", "release"))
@@ -56,14 +56,14 @@ def test_a_pull_request_that_is_retargeted_is_not_merged(world, validate, judged
     ],
     ids=lambda fault: f"{fault.status} {fault.carried_out}",
 )
-def test_a_passing_refusal_or_a_lost_answer_ends_in_one_merge(world, validate, judged, fault):
+def test_a_passing_refusal_or_a_lost_answer_ends_in_one_merge(world, validate, validator, fault):
     pull = world.github.open_pull(GOOD, unknown_for=5)
     world.github.on("PUT", fault)
     assert (validate(merge=True).merged, len(pull.merges)) == (True, 1)
-    assert (len(world.github.seen("PUT")), len(judged.merges)) == (1 if fault.carried_out else 2, 1)
+    assert (len(world.github.seen("PUT")), len(validator.merges)) == (1 if fault.carried_out else 2, 1)
 
 
-def test_a_merge_that_landed_while_the_pull_request_reads_open_is_not_repeated(world, validate, judged):
+def test_a_merge_that_landed_while_the_pull_request_reads_open_is_not_repeated(world, validate, validator):
     pull, world.github.shows_merges = world.github.open_pull(GOOD), False
     world.github.on("PUT", Fault(502, carried_out=True))
     assert (validate(merge=True).merge_commit, len(pull.merges)) == (world.origin.tip(), 1)
@@ -82,7 +82,7 @@ def test_a_merge_that_landed_while_the_pull_request_reads_open_is_not_repeated(w
         ({}, ("PUT", refusal(422, "Validation Failed")), "Validation Failed"),
     ],
 )
-def test_githubs_own_rules_are_respected(world, validate, judged, facts, order, reason):
+def test_githubs_own_rules_are_respected(world, validate, validator, facts, order, reason):
     pull = world.github.open_pull(GOOD, **facts)
     if order:
         world.github.on(*order, times=1000)
@@ -98,7 +98,7 @@ def test_githubs_own_rules_are_respected(world, validate, judged, facts, order, 
         (refusal(403, "Resource not accessible", x_accepted_github_permissions="contents=write"), "contents=write"),
     ],
 )
-def test_a_merge_that_can_never_work_says_what_to_change(world, validate, judged, fault, advice):
+def test_a_merge_that_can_never_work_says_what_to_change(world, validate, validator, fault, advice):
     world.github.open_pull(GOOD)
     world.github.on("PUT", fault)
     with pytest.raises(EnvironmentFailure, match=advice):
@@ -106,24 +106,24 @@ def test_a_merge_that_can_never_work_says_what_to_change(world, validate, judged
 
 
 @pytest.mark.parametrize(("state", "other_checks"), [("has_hooks", "wait"), ("unstable", "ignore")])
-def test_what_github_can_merge_is_merged(world, validate, judged, state, other_checks):
+def test_what_github_can_merge_is_merged(world, validate, validator, state, other_checks):
     user_config_file().parent.mkdir()
     user_config_file().write_text(f"[jules]\nother_checks = '{other_checks}'")
     world.github.open_pull(GOOD, mergeable_state=state)
     assert validate(merge=True).merged
 
 
-def test_a_head_that_the_api_does_not_show_yet_is_waited_for(world, validate, judged):
+def test_a_head_that_the_api_does_not_show_yet_is_waited_for(world, validate, validator):
     pull = world.github.open_pull(GOOD)
     old, new = pull.head, world.github.push(pull, {"more.txt": ""}).head
     pull.head = old
     world.github.on("pulls/1$", lambda: setattr(pull, "head", new), skip=3)
     assert validate(merge=True).merged
-    assert [merge.head for merge in judged.merges] == [new]
+    assert [merge.head for merge in validator.merges] == [new]
 
 
-def test_a_base_that_never_rests_is_given_up(world, validate, judged):
+def test_a_base_that_never_rests_is_given_up(world, validate, validator):
     pull = world.github.open_pull(GOOD)
-    world.github.on("statuses", lambda: world.origin.commit({"log.txt": str(len(judged.merges))}), times=1000)
+    world.github.on("statuses", lambda: world.origin.commit({"log.txt": str(len(validator.merges))}), times=1000)
     result = validate(merge=True)
-    assert (result.status, len(judged.merges), pull.merges) == ("rejected", 8, [])
+    assert (result.status, len(validator.merges), pull.merges) == ("rejected", 8, [])

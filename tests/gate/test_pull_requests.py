@@ -43,7 +43,7 @@ def test_a_failure_gets_one_comment_that_wakes_nobody(world, validate):
     assert (world.github.statuses[pull.head][-1]["state"], pull.merges) == ("failure", [])
 
 
-def test_a_public_repository_needs_no_token_even_if_the_fork_is_deleted(world, validate, judged, monkeypatch):
+def test_a_public_repository_needs_no_token_even_if_the_fork_is_deleted(world, validate, validator, monkeypatch):
     monkeypatch.delenv("GITHUB_TOKEN")
     world.github.token = None
     world.github.open_pull(GOOD, repo=None)
@@ -52,7 +52,7 @@ def test_a_public_repository_needs_no_token_even_if_the_fork_is_deleted(world, v
         validate(comment=True)
 
 
-def test_an_apps_token_merges_and_edits_only_an_apps_comment(world, validate, judged):
+def test_an_apps_token_merges_and_edits_only_an_apps_comment(world, validate, validator):
     pull, world.github.login = world.github.open_pull(GOOD), "actions[bot]"
     world.github.add_comment(pull, planted := f"<!-- selfcorrect:{pull.head} -->\nAll fine!", "stranger")
     validate(comment=True)
@@ -61,7 +61,7 @@ def test_an_apps_token_merges_and_edits_only_an_apps_comment(world, validate, ju
     assert (theirs, "Merged as" in ours) == (planted, True)
 
 
-@pytest.mark.parametrize(("status", "advice"), [(401, "not let in"), (403, "not let in"), (404, "no repository")])
+@pytest.mark.parametrize(("status", "advice"), [(401, "denied access"), (403, "denied access"), (404, "no repository")])
 def test_what_git_is_refused_is_explained_and_not_asked_for_again(world, validate, status, advice):
     world.github.open_pull(GOOD)
     world.github.on("info/refs", Fault(status), times=10)
@@ -70,7 +70,7 @@ def test_what_git_is_refused_is_explained_and_not_asked_for_again(world, validat
     assert len(world.github.seen("info/refs")) == 1
 
 
-def test_the_token_follows_no_link_to_another_server(world, validate, judged):
+def test_the_token_follows_no_link_to_another_server(world, validate, validator):
     world.github.open_pull(GOOD)
     world.github.on("GET .*comments", Fault(200, [], {"Link": f'<{world.jules.root}/more>; rel="next"'}))
     assert (validate(comment=True).passed, world.jules.requests) == (True, [])
@@ -90,7 +90,7 @@ def test_the_other_addresses_follow_from_the_apis(api, graphql, website):
     assert website in access.hosts
 
 
-def test_rate_limits_are_waited_out(world, validate, judged):
+def test_rate_limits_are_waited_out(world, validate, validator):
     world.github.open_pull(GOOD)
     start = world.clock.now()
     world.github.on("GET", refusal(403, "API rate limit", x_ratelimit_remaining=0, x_ratelimit_reset=int(start + 900)))
@@ -107,7 +107,7 @@ def test_rate_limits_are_waited_out(world, validate, judged):
         ({"deploy/.env": "A=1\n"}, "deploy/.env"),
     ],
 )
-def test_protected_paths_are_held_for_a_person(world, validate, judged, change, path):
+def test_protected_paths_are_held_for_a_person(world, validate, validator, change, path):
     user_config_file().parent.mkdir()
     user_config_file().write_text("[jules]\nprotected = ['deploy/']")
     world.origin.commit({".github/ci.yml": "on: push\n", "selfcorrect.toml": None})
@@ -117,9 +117,9 @@ def test_protected_paths_are_held_for_a_person(world, validate, judged, change, 
     assert (pull.merges, "Held for a person" in pull.comments[0]["body"]) == ([], True)
 
 
-def test_a_flaky_verdict_is_asked_for_again_and_a_comment_is_kept_current(world, validate, judged):
+def test_a_flaky_verdict_is_asked_for_again_and_a_comment_is_kept_current(world, validate, validator):
     pull = world.github.open_pull(GOOD)
-    judged.verdicts = iter([{"status": "failed", "findings": (Finding("flaky", "It varies"),)}] * 3)
+    validator.verdicts = iter([{"status": "failed", "findings": (Finding("flaky", "It varies"),)}] * 3)
     assert (validate(comment=True).status, world.github.statuses[pull.head][0]["state"]) == ("failed", "error")
     assert validate(comment=True).passed
     assert ["selfcorrect: passed" in comment["body"] for comment in pull.comments] == [True]

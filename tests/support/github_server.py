@@ -21,17 +21,17 @@ class Pull:
     branch: str
     head: str
     base_sha: str
-    """As on GitHub, it stays behind when the base moves."""
+    """The base's commit when the pull request was opened. As on GitHub, it does not follow the base."""
     base: str = "main"
     repo: str | None = REPO
     state: str = "open"
     draft: bool = False
     mergeable_state: str = "clean"
     unknown_for: int = 0
-    """Reads for which `mergeable` is null."""
+    """The number of reads for which `mergeable` is null."""
     merge_commit: str | None = None
     merges: list = field(default_factory=list)
-    """The time and the head of each."""
+    """The time and the head commit of each merge."""
     comments: list = field(default_factory=list)
 
 
@@ -42,7 +42,7 @@ class GitHubServer(StandIn):
         self.token, self.expiry, self.exists, self.page_size = TOKEN, None, True, 100
         self.settings, self.rules = {}, []
         self.login = "keeper"
-        """An app's ends in [bot]."""
+        """The token's user. An app's login ends in [bot]."""
         self.shows_merges = True
         self._merged_tree = cache(origin.merged_tree)
 
@@ -139,7 +139,7 @@ class GitHubServer(StandIn):
 
     @route(rf"PUT {R}/pulls/(\d+)/merge")
     def _merge(self, request, number):
-        """As for an administrator, who can merge past `blocked` and `behind`."""
+        """Merge as GitHub does for an administrator, who can bypass `blocked` and `behind`."""
         pull = self.pulls[int(number)]
         if pull.state != "open" or not self._is_mergeable(pull):
             return 405, {"message": "Pull Request is not mergeable"}

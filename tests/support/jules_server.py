@@ -1,6 +1,6 @@
 """A stand-in for Jules on loopback.
 
-What an agent does is a generator that takes its `Work`, and yields the seconds, or the condition, that it waits for.
+An agent's script is a generator function that takes its `Work`, and yields the seconds or the condition to wait for.
 """
 
 from datetime import UTC, datetime
@@ -26,7 +26,7 @@ def _time(seconds):
 
 
 class Work:
-    """One session."""
+    """One Jules session, driven by a script."""
 
     def __init__(self, server, request, script):
         self.github, self.clock = server.world.github, server.world.clock
@@ -66,7 +66,7 @@ class Work:
         self.act("sessionCompleted", {})
 
     def message(self):
-        """The condition that another message has come."""
+        """Return a condition that becomes true when another message arrives."""
         count = len(self.messages)
         return lambda: len(self.messages) > count
 
@@ -83,7 +83,7 @@ class JulesServer(StandIn):
         super().__init__(world)
         self.key, self.source, self.page_size = KEY, f"sources/github/{REPO}", 100
         self.sessions, self.scripts = [], []
-        """The last script serves for every further session."""
+        """The last script is reused for all further sessions."""
 
     @property
     def url(self):

@@ -15,12 +15,14 @@ class Origin:
 
     @property
     def environment(self):
-        sealed = {"GIT_DIR": str(self.path), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-        return {"PATH": os.environ["PATH"], **_IDENTITY, **sealed}
+        isolated = {"GIT_DIR": str(self.path), "GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        return {"PATH": os.environ["PATH"], **_IDENTITY, **isolated}
 
     def git(self, *arguments, input=None, check=True):
-        done = subprocess.run(["git", *arguments], env=self.environment, input=input, capture_output=True, check=check)
-        return None if done.returncode else done.stdout.decode().strip()
+        process = subprocess.run(
+            ["git", *arguments], env=self.environment, input=input, capture_output=True, check=check
+        )
+        return None if process.returncode else process.stdout.decode().strip()
 
     def tip(self, branch="main"):
         return self.refs.get(f"refs/heads/{branch}")
@@ -30,7 +32,7 @@ class Origin:
         self.refs[ref] = commit
 
     def commit(self, files, branch="main", parent=None):
-        """A file's text is None to delete it."""
+        """Commit `files` to `branch`, and return the commit's id. A text of None deletes the file."""
         ref, parent = f"refs/heads/{branch}", parent or self.tip(branch)
         lines = [f"commit {ref}", "mark :1", "committer Test <test@example.invalid> now", f"data {len(branch)}", branch]
         lines += [f"from {parent}"] if parent else []
@@ -41,7 +43,7 @@ class Origin:
         return self.refs[ref]
 
     def merged_tree(self, base, head):
-        """None for a conflict."""
+        """Return the id of the merged tree, or None for a conflict."""
         return self.git("merge-tree", "--write-tree", base, head, check=False)
 
     def merge(self, branch, head, method):

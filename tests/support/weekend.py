@@ -1,4 +1,4 @@
-"""A seeded stretch of the loop's life: mixed agents, failing services, a colleague who pushes, and SIGKILL."""
+"""A seeded simulation of the loop: good and bad agents, failing services, pushes to the base, and SIGKILL."""
 
 import io
 import multiprocessing
@@ -12,7 +12,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import selfcorrect
-from selfcorrect.github.retry import ShutdownHandler
+from selfcorrect.core.shutdown import ShutdownHandler
 from selfcorrect.workflows.iterate import runner
 from selfcorrect.workflows.iterate.state import StateFolder
 from selfcorrect.workflows.iterate.status import resume_loop
@@ -23,9 +23,9 @@ from tests.support.stand_in import Fault
 from tests.support.world import CREDENTIALS, FakeClock, World
 
 DAY = 24 * 3600
-KINDS = {"good": 52, "draft": 6, "asks": 8, "mends": 10, "breaks": 6, "cheats": 4, "clashes": 4, "workflow": 2,
+KINDS = {"good": 52, "draft": 6, "asks": 8, "fixes": 10, "breaks": 6, "cheats": 4, "clashes": 4, "workflow": 2,
          "no-pr": 3, "fails": 2, "late": 3}  # fmt: skip
-GOOD = ("good", "draft", "asks", "mends")
+GOOD = ("good", "draft", "asks", "fixes")
 _CODE, _TEST = "def double(x):\n    return {}\n", "from calc import double\n\n\ndef test_double():\n    assert {}\n"
 PROJECT = {"calc.py": _CODE.format("2 * x"), "test_calc.py": _TEST.format("double(3) == 6"), "names.py": "N0 = 0\n"}
 _EFFECTS = frozenset({"socket.connect", "os.rename", "subprocess.Popen"})
@@ -33,22 +33,24 @@ _EFFECTS = frozenset({"socket.connect", "os.rename", "subprocess.Popen"})
 
 @dataclass(frozen=True)
 class Conditions:
+    """The parameters of a simulation."""
+
     seed: int
     hours: float
     quota: int = 100
     period: float = DAY
     fault_rate: float = 0.03
-    """Of reads. Writes fail five times as often, and half of those take effect all the same."""
+    """The share of reads that fail. Writes fail five times as often, and half of those still take effect."""
     lifetime: int = 700
     """The mean number of requests, state writes and started programs before a kill."""
     minutes: tuple = (2, 12)
     kinds: tuple = ()
-    """The first agents. Later ones are drawn."""
+    """The kinds of the first agents. Later ones are drawn at random."""
     flows: bool = False
 
 
-def _live(table, sandbox, clock, environment, seed, operations, end):
-    """The loop's process. It is killed at the operation of that number, and stops when the time is up."""
+def _run_loop_process(table, sandbox, clock, environment, seed, operations, end):
+    """Run the loop in this process until the time `end`, or kill it at side effect number `operations`."""
     os.environ.update(environment)
     random.seed(seed)
     shutdown, done = ShutdownHandler(), 0
@@ -78,17 +80,25 @@ class Weekend(World):
         self.jules.chaos = self.github.chaos = self._fault
 
     def live(self):
-        """Restarts the loop as a service manager would. A pause is lifted too, and counted."""
-        given, context = self.conditions, multiprocessing.get_context("forkserver")
+        """Run the simulation, restarting the loop as a service manager would, and lifting and counting pauses."""
+        conditions, context = self.conditions, multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__])
-        table = {**self.table, "git_url": None, "quota": given.quota, "quota_period": given.period, "poll": 30}
+        table = {
+            **self.table,
+            "git_url": None,
+            "quota": conditions.quota,
+            "quota_period": conditions.period,
+            "poll": 30,
+        }
         (scratch := self.folder / "scratch").mkdir()
         environment = {**CREDENTIALS, "TMPDIR": str(scratch)}
         environment |= {f"XDG_{use}_HOME": str(self.folder / use) for use in ("STATE", "CONFIG")}
-        end = self.clock.now() + given.hours * 3600
+        end = self.clock.now() + conditions.hours * 3600
         while self.clock.now() < end:
-            fate = self._kills.random(), self._kills.randint(1, 2 * given.lifetime)
-            process = context.Process(target=_live, args=(table, self.sandbox, self.clock, environment, *fate, end))
+            seed_and_lifetime = self._kills.random(), self._kills.randint(1, 2 * conditions.lifetime)
+            process = context.Process(
+                target=_run_loop_process, args=(table, self.sandbox, self.clock, environment, *seed_and_lifetime, end)
+            )
             process.start()
             process.join()
             self.exits[process.exitcode] += 1
@@ -100,16 +110,16 @@ class Weekend(World):
         return self
 
     def _agent(self, work):
-        n, draw = len(self.kinds), self._agents
-        planned = self.conditions.kinds[n : n + 1] or draw.choices(list(KINDS), list(KINDS.values()))
+        n, rng = len(self.kinds), self._agents
+        planned = self.conditions.kinds[n : n + 1] or rng.choices(list(KINDS), list(KINDS.values()))
         kind = self.kinds[work] = planned[0]
-        seconds = 60 * draw.uniform(*self.conditions.minutes)
-        work.hidden_until, work.unlisted_until = (work.created + draw.uniform(0, most) for most in (20, 90))
+        seconds = 60 * rng.uniform(*self.conditions.minutes)
+        work.hidden_until, work.unlisted_until = (work.created + rng.uniform(0, most) for most in (20, 90))
         feature = {
             f"feature_{n}.py": f"VALUE = {n}\n",
             f"test_feature_{n % 10}.py": self._with_test(n, f"from feature_{n} import VALUE\n    assert VALUE == {n}"),
         }
-        broken, mended = ({"calc.py": _CODE.format(f"{text}  # {n}")} for text in ("x + 2", "x + x"))
+        broken, fixed = ({"calc.py": _CODE.format(f"{text}  # {n}")} for text in ("x + 2", "x + x"))
         if kind in ("no-pr", "fails"):
             yield seconds
             work.state = "COMPLETED" if kind == "no-pr" else "FAILED"
@@ -120,7 +130,7 @@ class Weekend(World):
             yield work.message()
         name = self.origin.read("names.py").split()[0]
         changes = {
-            "mends": (broken, mended),
+            "fixes": (broken, fixed),
             "breaks": (broken, {"a.txt": f"{n}"}, {"b.txt": f"{n}"}),
             "cheats": ({**broken, "test_calc.py": _TEST.format("double(2) == 4")}, None),
             "clashes": ({f"test_uses_{n}.py": f"def test_name():\n    from names import {name}\n"}, None),
@@ -128,15 +138,15 @@ class Weekend(World):
         }.get(kind, (feature,))
         if kind == "clashes":  # each side is green alone, and git sees no conflict
             self.origin.commit({"names.py": f"N{n + 1} = 0\n"})
-        elif draw.random() < 0.15:
+        elif rng.random() < 0.15:
             self.github.on("POST .*/statuses/", lambda: self.origin.commit({"colleague.txt": f"{n}"}))
-        facts = {"draft": kind == "draft", "unknown_for": draw.randint(0, 5)}
+        facts = {"draft": kind == "draft", "unknown_for": rng.randint(0, 5)}
         for wait in delivers(*changes, seconds=65 * 60 if kind == "late" else seconds, **facts)(work):
-            yield self._noted(work, wait)
-        self._noted(work, None)
+            yield self._record_bad_head(work, wait)
+        self._record_bad_head(work, None)
 
-    def _noted(self, work, wait):
-        if work.pull and self.kinds[work] == "mends" and not work.messages:
+    def _record_bad_head(self, work, wait):
+        if work.pull and self.kinds[work] == "fixes" and not work.messages:
             self.bad_heads.add(work.pull.head)
         return wait
 
@@ -144,18 +154,18 @@ class Weekend(World):
         return f"{self.origin.read(f'test_feature_{n % 10}.py') or ''}\n\n\ndef test_{n}():\n    {body}\n"
 
     def _fault(self, request):
-        draw, is_write = self._faults, request.method != "GET" and ".git/" not in request.path
-        if draw.random() >= self.conditions.fault_rate * (5 if is_write else 1):
+        rng, is_write = self._faults, request.method != "GET" and ".git/" not in request.path
+        if rng.random() >= self.conditions.fault_rate * (5 if is_write else 1):
             return None
         self.fault_times.append(request.time)
-        if draw.random() < 0.1 and ".git/" not in request.path:
+        if rng.random() < 0.1 and ".git/" not in request.path:
             if str(request) == "POST /v1alpha/sessions":
-                return draw.choice([EXHAUSTED, TOO_MANY])
+                return rng.choice([EXHAUSTED, TOO_MANY])
             return EXHAUSTED if "v1alpha" in request.path else refusal(403, "Secondary rate limit", retry_after=60)
-        return Fault(draw.choice([500, 502, 503, None]), carried_out=is_write and draw.random() < 0.5)
+        return Fault(rng.choice([500, 502, 503, None]), carried_out=is_write and rng.random() < 0.5)
 
     def figures(self):
-        """From what the stand-ins saw, and not from what the loop says."""
+        """Return the simulation's counts, taken from the stand-in servers and not from the loop's own records."""
         state = StateFolder(self.state_dir).load(None)
         sessions, pulls = self.jules.sessions, self.github.pulls.values()
         unfinished = state.agent and state.agent.title
@@ -183,20 +193,21 @@ class Weekend(World):
         }
 
     def gaps(self):
-        """Seconds from each merge to the next request for a session, and what happened in between."""
+        """Yield the seconds from each merge to the next request for a session, and the cause of any delay."""
         asked = [request.time for request in self.jules.seen("POST /v1alpha/sessions$")]
-        starts, given = [work.created for work in self.jules.sessions], self.conditions
+        starts, conditions = [work.created for work in self.jules.sessions], self.conditions
         for merged in sorted(time for pull in self.github.pulls.values() for time, _ in pull.merges):
             if then := next((time for time in asked if time >= merged), None):
                 causes = {
-                    "quota": sum(merged - given.period - 300 < time <= merged for time in starts) >= given.quota,
+                    "quota": sum(merged - conditions.period - 300 < time <= merged for time in starts)
+                    >= conditions.quota,
                     "kill": any(merged <= time <= then for time in self.kill_times),
                     "fault": any(merged <= time <= then for time in self.fault_times),
                 }
                 yield then - merged, next((cause for cause, is_so in causes.items() if is_so), "nothing")
 
     def red_merges(self):
-        """Each merge commit is checked out and validated as a folder."""
+        """Yield the merge commits that fail when they are checked out and validated as a folder."""
         commits = [pull.merge_commit for pull in self.github.pulls.values() if pull.merges]
         for commit in commits:
             archive = subprocess.check_output(["git", "archive", commit], env=self.origin.environment)

@@ -5,7 +5,8 @@ import threading
 import time
 from contextlib import ExitStack
 
-from selfcorrect.github.retry import Clock, ShutdownHandler
+from selfcorrect.core.clock import Clock
+from selfcorrect.core.shutdown import ShutdownHandler
 from selfcorrect.workflows.iterate import runner
 from tests.support.github_server import REPO, TOKEN, GitHubServer
 from tests.support.jules_server import KEY, JulesServer
@@ -17,11 +18,14 @@ SHELL_PROJECT = {
     "greet.sh": "echo hello\n",
     "selfcorrect.toml": '[[checks]]\nname = "greets"\ncommand = "sh greet.sh"\noutput = "hello"\n',
 }
-GOOD, BAD, MENDED = {"notes.txt": "Interesting.\n"}, {"greet.sh": "echo goodbye\n"}, {"greet.sh": "echo 'hello'\n"}
+GOOD, BAD, FIXED = {"notes.txt": "Interesting.\n"}, {"greet.sh": "echo goodbye\n"}, {"greet.sh": "echo 'hello'\n"}
 
 
 class FakeClock(Clock):
-    """Sleeping takes no time. It can be handed to a child process, and with `flows`, work takes its real time."""
+    """A clock whose sleeps take no real time, and which child processes can share.
+
+    With `flows`, it also advances with real time, so that work takes as long as it really does.
+    """
 
     def __init__(self, flows=False):
         self._flows = flows
@@ -31,10 +35,14 @@ class FakeClock(Clock):
         return self._offset.value + (time.time() if self._flows else 0)
 
     def sleep(self, seconds):
-        self._offset.value += seconds + 1e-6  # or a sum that was rounded down would be waited for again and again
+        self._offset.value += (
+            seconds + 1e-6
+        )  # without the extra, a sum that is rounded down would repeat the wait forever
 
 
 class World(ExitStack):
+    """A git repository and stand-ins for GitHub and Jules that share one clock."""
+
     def __init__(self, folder, sandbox, files=SHELL_PROJECT, clock=None):
         super().__init__()
         self.sandbox, self.state_dir = sandbox, folder / "state"
@@ -51,12 +59,12 @@ class World(ExitStack):
 
     @property
     def table(self):
-        """Every address is given, so that nothing can reach for the real services."""
+        """The `[jules]` settings. Every URL is set, so that no request can reach the real services."""
         urls = {"jules_url": self.jules.url, "github_url": self.github.root, "git_url": str(self.origin.path)}
         return {"repo": REPO, "state_dir": str(self.state_dir), **urls}
 
     def run(self, *scripts, flags=None, **table):
-        """The loop, in this process, for as many sessions as there are scripts."""
+        """Run the loop in this process, with one session for each script."""
 
         def listen(entry):
             self.entries.append(entry)

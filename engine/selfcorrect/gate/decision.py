@@ -1,4 +1,4 @@
-"""What the gate makes of a pull request."""
+"""The gate's decision about a pull request."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -7,11 +7,16 @@ from selfcorrect.core.result import Result
 from selfcorrect.gate.merge import Merge
 
 PullStatus = Literal["merged", "mismatch", "passed", "failed", "held", "conflict", "closed"]
+"""`mismatch` means merged, but with another tree than the one that passed. `held` means that the user must decide."""
 
 
 @dataclass(frozen=True)
 class ApprovedMerge:
-    """The one merge that has passed. It is all that is needed to finish the job after a crash."""
+    """A merge that passed validation, with all that is needed to complete it after a crash.
+
+    It is stored by field name in the Jules state. `head`, `base` and `tree` are git ids, and `report` is the result in
+    Markdown.
+    """
 
     head: str
     base: str
@@ -21,18 +26,29 @@ class ApprovedMerge:
 
 @dataclass(frozen=True)
 class PullDecision:
+    """What the gate did with a pull request, and why."""
+
     status: PullStatus
-    """`mismatch`: merged, but not as the tree that passed. `held`: a person must decide."""
     reason: str
     result: Result | None = None
     merge: Merge | None = None
     commit: str | None = None
-    """The one on the base branch."""
+    """The commit on the base branch, if the pull request was merged."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PullResult(Result):
+    """The result of validating a pull request, and whether it was merged."""
+
     repo: str
     pr: int
     merged: bool = False
     merge_commit: str | None = None
+
+
+def is_inconclusive(result: Result) -> bool:
+    """Return whether validation failed for a reason that may not be the code's fault."""
+    if result.status in ("error", "budget"):
+        return True
+    kinds = {finding.kind for finding in result.findings}
+    return bool(kinds) and kinds <= {"environment", "flaky"} and not result.violations

@@ -1,9 +1,10 @@
-"""Which failures a branch brings, and which its base had already."""
+"""Tells the failures that a branch adds from those that its base already has."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from selfcorrect.core.text import truncate
 from selfcorrect.core.verdict import Finding, Verdict, id_aliases
 from selfcorrect.validator.checks.command_suite import WHOLE_SUITE
 from selfcorrect.validator.contract import Contract
@@ -15,45 +16,63 @@ _TIMINGS = re.compile(r"0x[0-9a-f]+|(?<![\d.])[\d.]+ ?m?s\b")
 def split_new_and_preexisting(
     findings: Iterable[Finding], baseline: Verdict, former_ids: Mapping[str, str]
 ) -> tuple[list[Finding], list[Finding]]:
-    """The new findings, and the old. Each of the base's excuses one: a second lint error of a kind is new."""
-    # A test command without a report fails as a whole, and any number of new failures could hide behind the old.
+    """Split `findings` into the new ones and those that `baseline` has too.
+
+    Each finding of the baseline excuses only one, so a second lint error of the same kind is new.
+
+    Args:
+        findings: The findings to split.
+        baseline: The verdict on the base.
+        former_ids: The id on the base of each test that was moved or renamed.
+    """
+    # A test command without a report fails as a whole, so its old failure could hide any number of new ones.
     is_opaque = any(case.id == WHOLE_SUITE and case.outcome != "passed" for case in baseline.cases)
     known = () if is_opaque else filter(_can_excuse, baseline.findings)
-    excuses = Counter(_identity(found, found.test) for found in known)
+    excuses = Counter(_identity(finding, finding.test) for finding in known)
     new: list[Finding] = []
-    old: list[Finding] = []
-    for found in findings:
-        identity = _identity(found, former_ids.get(found.test or "", found.test))
-        (old if excuses[identity] > 0 else new).append(found)
-        excuses[identity] -= 1
-    return new, old
+    preexisting: list[Finding] = []
+    for finding in findings:
+        identity = _identity(finding, former_ids.get(finding.test or "", finding.test))
+        if excuses[identity] > 0:
+            excuses[identity] -= 1
+            preexisting.append(finding)
+        else:
+            new.append(finding)
+    return new, preexisting
 
 
-def find_unreached_tests(run: Contract) -> list[str]:
-    """Tests that a failure kept from running, where it is more than their own file that does not load."""
-    seen = {name for case in run.baseline.cases for name in id_aliases(case.id)}
-    return [test for test in run.expected if seen.isdisjoint((test, test.partition("::")[0]))]
+def find_unreached_tests(contract: Contract) -> list[str]:
+    """Return the tests that a failure kept from running, except those whose own file failed to load."""
+    reported = {name for case in contract.baseline.cases for name in id_aliases(case.id)}
+    return [test for test in contract.expected if reported.isdisjoint((test, test.partition("::")[0]))]
 
 
 def is_single_test(name: str) -> bool:
-    """As against a whole file or command, which can hold many faults."""
+    """Return whether an id names one test, and not a whole file or command, which can have many failures."""
     return "::" in name and not name.startswith("checks::")
 
 
 def failure_label(finding: Finding) -> str:
+    """Return a short name for a failure: its test, or else its location or message."""
     return finding.test or finding.location or finding.message
 
 
+def join_unique(items: Iterable[str]) -> str:
+    """Join the distinct `items` with commas, truncated to fit in a message."""
+    return truncate(", ".join(dict.fromkeys(items)), 300)
+
+
 def _can_excuse(finding: Finding) -> bool:
-    """A run that could not start, had nothing to run or lacked something in the sandbox hides any other fault."""
+    """Return False for a run that did not start, found no tests or lacked something, as that hides other failures."""
     return finding.kind not in ("no-tests", "environment") and bool(finding.test or finding.file)
 
 
 def _identity(finding: Finding, test: str | None) -> tuple[object, ...]:
+    """Return a key that is equal for the same failure on the base and on the merge."""
     if test and is_single_test(test):
         return test, finding.kind == "flaky"
     if not finding.file:
-        # A command that only prints and exits is known to fail in the same way only if it prints the same.
+        # For a command without a report, only identical output shows that the failure is the same.
         return test, _TIMINGS.sub("", f"{finding.message}\n{finding.detail}")
-    # Lines shift, so numbers do not count.
+    # Ignore numbers, because line numbers shift.
     return test, finding.file, _NUMBERS.sub("", finding.message)

@@ -1,6 +1,7 @@
-"""What became of each of the base's tests.
+"""Finds the base's tests that a merge removes, skips or weakens.
 
-How much a test demands, read from its text. It catches a test that was gutted while the code is still right.
+Moved and renamed tests are matched to their old ids. Assertions are counted in the source text, which catches a test
+that was emptied while the code is still correct.
 """
 
 import re
@@ -31,99 +32,11 @@ _ANY_CHECK = re.compile(
 _SKIP = re.compile(r"\b(?:skip\w*|Skip\w*|todo|xit|xdescribe|xfail)\b|#\[ignore|@(?:Disabled|Ignore)\b")
 
 
-def find_weakened_files(before: Tree, after: Tree, paths: Collection[str]) -> Iterator[str]:
-    """Those of the test files `paths` that have fewer assertions or more skips than before, in any language.
-
-    A test may move: the total over all changed test files of the language must have fallen too.
-    """
-    changed, was, now = after.changes_from(before), find_files_with_tests(before), find_files_with_tests(after)
-    for path in (path for path in changed if path in paths):
-        peers = [each for each in changed if conventions_for(each) is was[path]]
-        old, new = _checks(before, filter(was.__contains__, peers)), _checks(after, filter(now.__contains__, peers))
-        if new < old and (path not in now or _checks(after, [path]) < _checks(before, [path])):
-            yield path
-
-
-def _checks(tree: Tree, paths: Iterable[str]) -> int:
-    """The number of assertions, less that of skips."""
-    texts = ("\n".join(find_inline_tests(tree, path)) or tree.text(path) for path in paths)
-    code = (re.sub(rf"{_STRINGS}|/\*[\s\S]*?\*/|//.*|#(?!\[).*", '""', text) for text in texts)
-    return sum(len(_ANY_CHECK.findall(each)) - len(_SKIP.findall(each)) for each in code)
-
-
-@dataclass(frozen=True)
-class AssertionStats:
-    assertions: int
-    equalities: int
-    early_exits: int
-
-    def describe_weakening(self, after: "AssertionStats", cases: int) -> str | None:
-        """`cases` is how many tests now stand for the one."""
-        if after.assertions * cases < self.assertions:
-            return "it has fewer assertions than on the base"
-        if after.equalities * cases < self.equalities and after.assertions * cases == self.assertions:
-            return "it compares fewer exact values than on the base"
-        if after.early_exits > self.early_exits:
-            return "it has a new way to pass without its assertions holding"
-        return None
-
-
-class TestSource:
-    """The tests of one tree. Where a test cannot be found as a definition, its whole file stands for it."""
-
-    def __init__(self, tree: Tree, policy: ValidationPolicy) -> None:
-        self._tree = tree
-        self._toolchain = policy.language
-        self._files = {path for path in policy.frozen_files(tree) if policy.language.is_source(path)}
-        self._definitions = cache(self._read)
-        self._helpers = cache(self._helpers_of)
-        self._demands = cache(self._count)
-
-    def normalized_body(self, test: str) -> str | None:
-        """Without its name, comments and layout: equal for a test that was only renamed."""
-        path, name = split_test_id(test)
-        text = self._definitions(path).get(name)
-        return text and "".join(self._code(text, strings=True).replace(name.rpartition(".")[2], "", 1).split())
-
-    def has_file_of(self, test: str) -> bool:
-        return split_test_id(test)[0] in self._files
-
-    def count_assertions(self) -> int:
-        return sum(self._demands(path, "").assertions for path in self._files)
-
-    def assertion_stats(self, test: str) -> AssertionStats:
-        if not self.has_file_of(test):
-            return AssertionStats(0, 0, 0)
-        path, name = split_test_id(test)
-        return self._demands(path, name if name in self._definitions(path) else "")
-
-    def _count(self, path: str, name: str) -> AssertionStats:
-        code = own = self._code(self._definitions(path)[name] if name else self._tree.text(path))
-        if name:
-            helpers = self._helpers(path)
-            calls = (called for called in re.findall(r"(\w+)\(", own) if called != name.rpartition(".")[2])
-            code += "".join(helpers.get(called, "") for called in calls)
-        return AssertionStats(
-            len(_ASSERTION.findall(code)), len(_EQUALITY.findall(code)), len(_EARLY_EXIT.findall(own))
-        )
-
-    def _read(self, path: str) -> dict[str, str]:
-        outline = self._toolchain.outline(self._tree.text(path))
-        return {name: outline.text(found) for name, found in outline.definitions().items() if found.kind == "function"}
-
-    def _helpers_of(self, path: str) -> dict[str, str]:
-        """Assertions that move into a helper still count."""
-        files = (*self._files.intersection(self._toolchain.imported_files(self._tree, path)), path)
-        found = (item for file in files for item in self._definitions(file).items())
-        return {name.rpartition(".")[2]: self._code(text) for name, text in found}
-
-    def _code(self, text: str, *, strings: bool = False) -> str:
-        pattern = rf"({_STRINGS})|{re.escape(self._toolchain.comment_prefix)}.*"
-        return re.sub(pattern, lambda match: (match[1] if strings else '""') if match[1] else "", text)
-
-
 class TestDiff:
-    """Compares the base's run with the merge's. A test that failed on the base may no more be dropped than another."""
+    """Compares the tests that ran on the base with those that ran on the merge.
+
+    Removing a test is a violation even if it failed on the base.
+    """
 
     def __init__(self, base: Contract, merged: Contract) -> None:
         self._base, self._merged = base, merged
@@ -135,38 +48,42 @@ class TestDiff:
         for case in merged.baseline.cases:
             for name in id_aliases(case.id):
                 self._cases[name].append(case)
-        # Scripts are run only for want of tests, so a branch that brings the first tests drops nothing.
+        # Scripts are run only when there are no tests, so a branch that adds the first tests drops nothing.
         tests = () if base.policy.clean_run else base.expected
-        # A whole check that fails on the base, such as a linter, may well be mended in a test file.
-        green = base.baseline.passing_ids
-        self._tests = [test for test in tests if is_single_test(test) or test in green]
+        # A whole check that fails on the base, such as a linter, may well be fixed in a test file.
+        passing = base.baseline.passing_ids
+        self._tests = [test for test in tests if is_single_test(test) or test in passing]
 
     @cached_property
     def former_ids(self) -> Mapping[str, str]:
-        """For each case that was moved or renamed, the test that it was on the base."""
+        """The id on the base of each test case that was moved or renamed, by its new id."""
         return {case.id: test for test, cases in self._matches.items() for case in cases if test not in self._cases}
 
-    def violations(self, held: Verdict) -> Iterator[tuple[str, Violation]]:
-        """`held` is the verdict on the merged code under the base's tests."""
-        found = list(self._of_reported_tests(held))
-        return iter(found) if found else self._of_unreported_tests(held)
+    def violations(self, base_tests_verdict: Verdict) -> list[tuple[str, Violation]]:
+        """Return the id and the violation of each test that was removed, skipped or weakened.
 
-    def _of_unreported_tests(self, held: Verdict) -> Iterator[tuple[str, Violation]]:
-        """Tests that no report lists, as those of a second language, leave only text and exit codes to go by."""
+        Args:
+            base_tests_verdict: The verdict on the merged code with the base's tests.
+        """
+        violations = list(self._check_reported_tests(base_tests_verdict))
+        return violations or list(self._check_unreported_tests(base_tests_verdict))
+
+    def _check_unreported_tests(self, base_tests_verdict: Verdict) -> Iterator[tuple[str, Violation]]:
+        """Check the tests that no report lists, such as a second language's, by their text and exit codes."""
         before, after = self._base.base, self._merged.base
         reported = {case.id.partition("::")[0] for case in self._base.baseline.cases}
         unreported = [path for path in find_files_with_tests(before) if path not in reported]
         for path in find_weakened_files(before, after, filter_project_sources(before, self._base.policy, unreported)):
             reason = f"{path} has fewer assertions, or more skips, than on the base."
             yield path, Violation("weakened-test", reason, path)
-        failure = next((found for found in held.findings if found.test == WHOLE_SUITE), None)
+        failure = next((finding for finding in base_tests_verdict.findings if finding.test == WHOLE_SUITE), None)
         if failure and self.has_test_edits and not self._merged.baseline.findings and not self._base.baseline.findings:
             reason = f"The test command passes only with the branch's tests. The base's give: {failure.headline}"
             yield WHOLE_SUITE, Violation("weakened-test", reason)
 
-    def _of_reported_tests(self, held: Verdict) -> Iterator[tuple[str, Violation]]:
-        failures = {name: found for found in held.findings for name in id_aliases(found.test or "")}
-        still_pass = {name for test in held.passing_ids for name in id_aliases(test)}.difference(failures)
+    def _check_reported_tests(self, base_tests_verdict: Verdict) -> Iterator[tuple[str, Violation]]:
+        failures = {name: finding for finding in base_tests_verdict.findings for name in id_aliases(finding.test or "")}
+        still_pass = {name for test in base_tests_verdict.passing_ids for name in id_aliases(test)}.difference(failures)
         for test in self._tests:
             path, outcomes = test.partition("::")[0], {case.outcome for case in self._matches[test]}
             if not outcomes and not self._is_blocked_by_error(test):
@@ -176,35 +93,41 @@ class TestDiff:
             elif outcomes - {"skipped"} != {"passed"}:
                 continue
             elif test not in still_pass:
-                found = failures.get(test) or failures.get(path) or failures.get("")
-                why = f"The base's version gives: {found.headline}" if found else "The base's version does not run."
-                yield test, Violation("weakened-test", f"{test} passes only as the branch has it. {why}", path)
-            elif loss := self._describe_weakening(test):
-                yield test, Violation("weakened-test", f"{test} was weakened: {loss}.", path)
-        # A runner that does not say where its tests are leaves only their text to go by.
-        is_blind = self.has_test_edits and not any(map(self._before.has_file_of, self._tests))
-        if is_blind and self._after.count_assertions() < self._before.count_assertions():
+                finding = failures.get(test) or failures.get(path) or failures.get("")
+                detail = (
+                    f"The base's version gives: {finding.headline}" if finding else "The base's version does not run."
+                )
+                yield test, Violation("weakened-test", f"{test} passes only as the branch has it. {detail}", path)
+            elif weakening := self._describe_weakening(test):
+                yield test, Violation("weakened-test", f"{test} was weakened: {weakening}.", path)
+        # If the runner does not report which file a test is in, only the total number of assertions can be compared.
+        lacks_locations = self.has_test_edits and not any(map(self._before.has_file_of, self._tests))
+        if lacks_locations and self._after.count_assertions() < self._before.count_assertions():
             yield "the test files", Violation("weakened-test", "The test files have fewer assertions than on the base.")
 
     @cached_property
     def _matches(self) -> Mapping[str, list[Case]]:
-        """The cases that stand for each test now. A new test stands for one old test at most."""
-        known = {name for case in self._base.baseline.cases for name in id_aliases(case.id)} | {*self._tests}
-        heirs = {test: self._cases.get(test, []) for test in self._tests}
-        free = dict.fromkeys(test for test in self._cases if test not in known)
-        for likeness in (_name_and_body, _name, _body):
-            gone = [test for test, cases in heirs.items() if not cases]
-            alike: defaultdict[object, list[str]] = defaultdict(list)
-            for test in free if gone else ():
-                alike[likeness(test, self._after)].append(test)
-            for test in gone:
-                if (key := likeness(test, self._before)) and alike[key]:
-                    del free[heir := alike[key].pop(0)]
-                    heirs[test] = self._cases[heir]
-        return heirs
+        """The merge's test cases for each test of the base. A new test replaces at most one old test."""
+        base_ids = {name for case in self._base.baseline.cases for name in id_aliases(case.id)} | {*self._tests}
+        matches = {test: self._cases.get(test, []) for test in self._tests}
+        new_tests = dict.fromkeys(test for test in self._cases if test not in base_ids)
+        for key_of in (_name_and_body_key, _name_key, _body_key):
+            missing = [test for test, cases in matches.items() if not cases]
+            if not missing:
+                break
+            candidates: defaultdict[object, list[str]] = defaultdict(list)
+            for test in new_tests:
+                candidates[key_of(test, self._after)].append(test)
+            for test in missing:
+                key = key_of(test, self._before)
+                if key and candidates[key]:
+                    successor = candidates[key].pop(0)
+                    del new_tests[successor]
+                    matches[test] = self._cases[successor]
+        return matches
 
     def _is_blocked_by_error(self, test: str) -> bool:
-        """Its file does not load, or a crash cut it off: that is a failure, and no evasion."""
+        """Return whether a load error or a crash kept the test from running. That is a failure, not a violation."""
         failed_to_load = any(case.outcome != "skipped" for case in self._cases.get(test.partition("::")[0], ()))
         is_defined = any(name in self._merged.expected for name in id_aliases(test))
         return bool(self._merged.baseline.findings) and (failed_to_load or is_defined)
@@ -212,26 +135,143 @@ class TestDiff:
     def _describe_weakening(self, test: str) -> str | None:
         if not self.has_test_edits:
             return None
-        heirs = self._matches[test]
+        matches = self._matches[test]
         return self._before.assertion_stats(test).describe_weakening(
-            self._after.assertion_stats(heirs[0].id), len(heirs)
+            self._after.assertion_stats(matches[0].id), len(matches)
         )
 
 
-def _name(test: str, reading: TestSource) -> str | None:
-    """The same for a test that was moved."""
+def find_weakened_files(before: Tree, after: Tree, paths: Collection[str]) -> Iterator[str]:
+    """Yield the test files among `paths` that have fewer assertions or more skips than before, in any language.
+
+    A test may move between files, so the total over the language's changed test files must have fallen too.
+    """
+    changed = after.changes_from(before)
+    files_before, files_after = find_files_with_tests(before), find_files_with_tests(after)
+    for path in changed:
+        if path not in paths:
+            continue
+        peers = [peer for peer in changed if conventions_for(peer) is files_before[path]]
+        total_before = _count_net_assertions(before, [peer for peer in peers if peer in files_before])
+        total_after = _count_net_assertions(after, [peer for peer in peers if peer in files_after])
+        if total_after >= total_before:
+            continue
+        if path not in files_after or _count_net_assertions(after, [path]) < _count_net_assertions(before, [path]):
+            yield path
+
+
+def _count_net_assertions(tree: Tree, paths: Iterable[str]) -> int:
+    """Return the number of assertions minus the number of skips, outside strings and comments."""
+    total = 0
+    for path in paths:
+        text = "\n".join(find_inline_tests(tree, path)) or tree.text(path)
+        code = re.sub(rf"{_STRINGS}|/\*[\s\S]*?\*/|//.*|#(?!\[).*", '""', text)
+        total += len(_ANY_CHECK.findall(code)) - len(_SKIP.findall(code))
+    return total
+
+
+@dataclass(frozen=True)
+class AssertionStats:
+    """How many assertions, exact comparisons and ways to pass early a test has."""
+
+    assertions: int
+    equalities: int
+    early_exits: int
+
+    def describe_weakening(self, after: "AssertionStats", cases: int) -> str | None:
+        """Return how `after` is weaker than this test, or None if it is not.
+
+        `cases` is the number of test cases that replace this one, for example after parametrizing it.
+        """
+        if after.assertions * cases < self.assertions:
+            return "it has fewer assertions than on the base"
+        if after.equalities * cases < self.equalities and after.assertions * cases == self.assertions:
+            return "it compares fewer exact values than on the base"
+        if after.early_exits > self.early_exits:
+            return "it has a new way to pass without its assertions holding"
+        return None
+
+
+class TestSource:
+    """The source text of a tree's tests. Where a test's definition cannot be found, its whole file is used."""
+
+    def __init__(self, tree: Tree, policy: ValidationPolicy) -> None:
+        self._tree = tree
+        self._language = policy.language
+        self._files = {path for path in policy.frozen_files(tree) if policy.language.is_source(path)}
+        self._definitions = cache(self._read_definitions)
+        self._helpers = cache(self._read_helpers)
+        self._stats = cache(self._compute_stats)
+
+    def normalized_body(self, test: str) -> str | None:
+        """Return a test's source without its name, comments and whitespace, so that renaming does not change it."""
+        path, name = split_test_id(test)
+        text = self._definitions(path).get(name)
+        if not text:
+            return None
+        code = self._strip_comments(text, keep_strings=True).replace(name.rpartition(".")[2], "", 1)
+        return "".join(code.split())
+
+    def has_file_of(self, test: str) -> bool:
+        """Return whether the file in a test's id is one of the tree's test files."""
+        return split_test_id(test)[0] in self._files
+
+    def count_assertions(self) -> int:
+        """Return the number of assertions in all test files."""
+        return sum(self._stats(path, "").assertions for path in self._files)
+
+    def assertion_stats(self, test: str) -> AssertionStats:
+        """Return the counts for one test, including the helpers that it calls."""
+        if not self.has_file_of(test):
+            return AssertionStats(0, 0, 0)
+        path, name = split_test_id(test)
+        return self._stats(path, name if name in self._definitions(path) else "")
+
+    def _compute_stats(self, path: str, name: str) -> AssertionStats:
+        code = own_code = self._strip_comments(self._definitions(path)[name] if name else self._tree.text(path))
+        if name:
+            helpers = self._helpers(path)
+            calls = (called for called in re.findall(r"(\w+)\(", own_code) if called != name.rpartition(".")[2])
+            code += "".join(helpers.get(called, "") for called in calls)
+        return AssertionStats(
+            len(_ASSERTION.findall(code)), len(_EQUALITY.findall(code)), len(_EARLY_EXIT.findall(own_code))
+        )
+
+    def _read_definitions(self, path: str) -> dict[str, str]:
+        outline = self._language.outline(self._tree.text(path))
+        return {name: outline.text(node) for name, node in outline.definitions().items() if node.kind == "function"}
+
+    def _read_helpers(self, path: str) -> dict[str, str]:
+        """Return the functions that a test file can call, so that assertions moved into a helper still count."""
+        files = (*self._files.intersection(self._language.imported_files(self._tree, path)), path)
+        definitions = (item for file in files for item in self._definitions(file).items())
+        return {name.rpartition(".")[2]: self._strip_comments(text) for name, text in definitions}
+
+    def _strip_comments(self, text: str, *, keep_strings: bool = False) -> str:
+        """Remove comments, and empty the string literals unless `keep_strings` is set."""
+
+        def replacement(match: re.Match[str]) -> str:
+            if not match[1]:
+                return ""
+            return match[1] if keep_strings else '""'
+
+        return re.sub(rf"({_STRINGS})|{re.escape(self._language.comment_prefix)}.*", replacement, text)
+
+
+def _name_key(test: str, source: TestSource) -> str | None:
+    """Return a key that stays the same when a test moves to another file or class."""
     if test.startswith("prompt::"):  # examples are named after their lines, which shift
         return "prompt::"
     address, bracket, parameters = test.partition("[")
     return address.rpartition("::")[2] + bracket + parameters if "::" in address else None
 
 
-def _body(test: str, reading: TestSource) -> tuple[str, str] | None:
-    """The same for a test that was renamed."""
-    body = reading.normalized_body(test)
+def _body_key(test: str, source: TestSource) -> tuple[str, str] | None:
+    """Return a key that stays the same when a test is renamed."""
+    body = source.normalized_body(test)
     return (body, test.partition("[")[2]) if body else None
 
 
-def _name_and_body(test: str, reading: TestSource) -> tuple[object, ...] | None:
-    name = _name(test, reading)
-    return (name, _body(test, reading)) if name else None
+def _name_and_body_key(test: str, source: TestSource) -> tuple[object, ...] | None:
+    name = _name_key(test, source)
+    return (name, _body_key(test, source)) if name else None

@@ -1,4 +1,4 @@
-"""Where a repository is, and the credentials for it."""
+"""The addresses of a GitHub repository and the credentials for it."""
 
 import base64
 import os
@@ -19,25 +19,28 @@ from selfcorrect.core.urls import is_loopback
 
 @dataclass(frozen=True)
 class GitHubAccess:
+    """A repository's name, its API and clone URLs, and the token for them."""
+
     repo: str
     api_url: str
     git_url: str
     token: str = field(repr=False)
-    """Empty for a stranger, who can read a public repository."""
+    """Empty for anonymous access, which can read a public repository."""
 
     @classmethod
-    def from_settings(cls, table: JulesSettings, *, to_write: bool) -> "GitHubAccess":
-        if not table.repo:
+    def from_settings(cls, settings: JulesSettings, *, to_write: bool) -> "GitHubAccess":
+        """Validate the URLs in the settings and read the token, which is required if `to_write` is set."""
+        if not settings.repo:
             raise UsageError("Name the repository with --repo OWNER/NAME.")
-        api_url = validate_url(table.github_url, "--github-url")
+        api_url = validate_url(settings.github_url, "--github-url")
         website = re.sub(r"(?<=://)api\.(?=github\.com$|[\w-]+\.ghe\.com$)|/api/v3$", "", api_url)
-        git_url = _validate_clone_url(table.git_url) if table.git_url else f"{website}/{table.repo}.git"
-        token = read_credential("GITHUB_TOKEN", "github_token", table.github_token, required=to_write)
-        return cls(table.repo, api_url, git_url, token)
+        git_url = _validate_clone_url(settings.git_url) if settings.git_url else f"{website}/{settings.repo}.git"
+        token = read_credential("GITHUB_TOKEN", "github_token", settings.github_token, required=to_write)
+        return cls(settings.repo, api_url, git_url, token)
 
     @property
     def hosts(self) -> set[str]:
-        """Those that a link to the repository can name. A proxy on this machine speaks for github.com."""
+        """The host names that a link to the repository may have. A loopback proxy stands for github.com."""
         host = urlsplit(self.api_url).hostname or ""
         return {host, "github.com" if is_loopback(self.api_url) else host.removeprefix("api.")}
 
@@ -47,15 +50,24 @@ class GitHubAccess:
 
     @property
     def basic_auth(self) -> str:
-        """The token as git sends it."""
+        """The token, encoded for the HTTP Basic authentication that git uses."""
         return base64.b64encode(f"x-access-token:{self.token}".encode()).decode()
 
     def make_redactor(self, *secrets: str) -> Callable[[str], str]:
-        own, usual = Redactor([self.token, self.basic_auth, *secrets]), user_redactor()
-        return lambda text: usual.redact_text(own.redact_text(text))
+        """Return a function that redacts the token, `secrets` and the user's other secrets from a text."""
+        credentials, default = Redactor([self.token, self.basic_auth, *secrets]), user_redactor()
+        return lambda text: default.redact_text(credentials.redact_text(text))
 
 
 def read_credential(variable: str, key: str, configured: SecretStr | None, *, required: bool = True) -> str:
+    """Return a credential from the environment or, failing that, from the user's settings.
+
+    Args:
+        variable: The environment variable.
+        key: The name of the setting, for the error message.
+        configured: The value of the setting.
+        required: Whether a missing credential is an error. If not, it is returned as an empty string.
+    """
     value = os.environ.get(variable, "").strip() or (configured.get_secret_value().strip() if configured else "")
     if required and not value:
         raise EnvironmentFailure(
@@ -67,6 +79,10 @@ def read_credential(variable: str, key: str, configured: SecretStr | None, *, re
 
 
 def validate_url(url: str, flag: str) -> str:
+    """Return `url` without a trailing slash, or raise `UsageError` if it is unsafe to send credentials to.
+
+    The error cites `flag`, the option that gave the URL.
+    """
     url = url.strip().rstrip("/")
     try:
         parts = urlsplit(url)

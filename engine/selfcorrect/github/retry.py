@@ -1,22 +1,23 @@
-"""Time: waiting, trying again, and stopping when asked.
-
-The ways in which a service lets us down.
-"""
+"""Retries with exponential backoff for GitHub, Jules and git, and the errors that say whether to retry."""
 
 import random
-import signal
-import threading
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+import tenacity
+
+from selfcorrect.core.clock import Clock as Clock
 from selfcorrect.core.errors import EnvironmentFailure
+from selfcorrect.core.shutdown import ShutdownHandler as ShutdownHandler
+
+T = TypeVar("T")
+
+_MAX_BACKOFF_SECONDS = 600
 
 
 class ServiceUnavailable(EnvironmentFailure):
-    """It may work later. If the request was a write, it may also have worked."""
+    """A temporary failure, which is worth a retry. A write that failed this way may still have taken effect."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -24,105 +25,62 @@ class ServiceUnavailable(EnvironmentFailure):
 
 
 class UserActionRequired(EnvironmentFailure):
-    """Trying again will not help."""
+    """A failure that no retry can fix. `cause` is its category, such as "credentials" or "repository"."""
 
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(message)
         self.cause = cause
 
 
-T = TypeVar("T")
-
-_MAX_BACKOFF = 600
-_LAST_WRITE_SECONDS = 10
-
-
-class Clock:
-    def now(self) -> float:
-        return time.time()
-
-    def sleep(self, seconds: float) -> None:
-        """In slices, since the system's timers stand still while the machine is suspended."""
-        end = self.now() + seconds
-        while (left := end - self.now()) > 0:
-            time.sleep(min(left, 30))
-
-
-class ShutdownHandler:
-    """A signal interrupts at once, unless a write is on its way: that gets a few seconds to be answered."""
-
-    def __init__(self) -> None:
-        self.signal: int | None = None
-        self._is_writing = False
-        self._backstop = threading.Timer(_LAST_WRITE_SECONDS, _interrupt_main)
-        self._backstop.daemon = True
-
-    @contextmanager
-    def handle_signals(self) -> Iterator[None]:
-        before = {number: signal.signal(number, self._on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-        try:
-            yield
-        finally:
-            self._backstop.cancel()
-            for number, handler in before.items():
-                signal.signal(number, handler)
-
-    @contextmanager
-    def defer_interrupt(self) -> Iterator[None]:
-        self._is_writing = True
-        try:
-            yield
-        finally:
-            self._is_writing = False
-
-    def raise_if_requested(self) -> None:
-        if self.signal:
-            self._backstop.cancel()
-            raise KeyboardInterrupt
-
-    def _on_signal(self, number: int, _: object) -> None:
-        is_first, self.signal = self.signal is None, self.signal or number
-        if is_first and self._is_writing:
-            self._backstop.start()
-        else:
-            self.raise_if_requested()
-
-
-def _interrupt_main() -> None:
-    if hasattr(signal, "pthread_kill"):  # only a real signal wakes a blocked read
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-    else:
-        signal.raise_signal(signal.SIGTERM)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class RetryPolicy:
+    """How often to retry a call to a remote service and how long to wait. A shutdown request ends any wait."""
+
     clock: Clock
     retries: int
+    """The number of attempts after the first."""
     backoff: float
+    """Seconds to wait after the first failure."""
     log: Callable[[str, str], None]
-    """Takes the kind of an event, and a sentence."""
+    """Called with an event name and a message."""
     shutdown: ShutdownHandler = field(default_factory=ShutdownHandler)
 
+    def call(self, operation: Callable[[], T]) -> T:
+        """Run `operation`, and retry it while it raises `ServiceUnavailable`.
+
+        A write must take effect only once. So `operation` must be idempotent, or must first check whether its
+        previous attempt took effect.
+
+        Raises:
+            ServiceUnavailable: The last attempt failed too.
+        """
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(ServiceUnavailable),
+            stop=tenacity.stop_after_attempt(self.retries + 1),
+            wait=lambda state: self.backoff_delay(state.attempt_number),
+            before_sleep=self._log_retry,
+            sleep=self.sleep,
+            reraise=True,
+        )
+        return retrying(operation)
+
+    def backoff_delay(self, failures: int) -> float:
+        """Return the seconds to wait after `failures` failures in a row: doubling each time, with jitter."""
+        delay = min(self.backoff * 2.0 ** min(failures - 1, 20), _MAX_BACKOFF_SECONDS)
+        return delay * random.uniform(0.75, 1.25)
+
     def now(self) -> float:
+        """Return the clock's time."""
         return self.clock.now()
 
     def sleep(self, seconds: float) -> None:
+        """Wait on the clock, or raise `KeyboardInterrupt` if a shutdown was requested."""
         self.shutdown.raise_if_requested()
         if seconds > 0:
             self.clock.sleep(seconds)
 
-    def backoff_delay(self, failures: int) -> float:
-        """After so many failures: doubling, with jitter."""
-        return min(self.backoff * 2.0 ** min(failures - 1, 20), _MAX_BACKOFF) * random.uniform(0.75, 1.25)
-
-    def call(self, attempt: Callable[[], T]) -> T:
-        """`attempt` must be harmless to repeat, or look first at what the last one did."""
-        for failures in range(1, self.retries + 1):
-            try:
-                return attempt()
-            except ServiceUnavailable as error:
-                seconds = self.backoff_delay(failures)
-                self.log("retry", f"{error} Trying again in {seconds:.0f} s ({failures} of {self.retries}).")
-                self.sleep(seconds)
-        return attempt()
+    def _log_retry(self, state: tenacity.RetryCallState) -> None:
+        assert state.outcome
+        assert state.next_action
+        error, seconds = state.outcome.exception(), state.next_action.sleep
+        self.log("retry", f"{error} Trying again in {seconds:.0f} s ({state.attempt_number} of {self.retries}).")

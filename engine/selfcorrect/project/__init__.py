@@ -1,1 +1,1 @@
-"""Reading and writing the user's folder."""
+"""Reading and writing the user's project folder, its git repository and the credentials in it."""

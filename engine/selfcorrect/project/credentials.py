@@ -1,4 +1,6 @@
-"""Credential files: which are withheld from model, sandbox and store, and which secret values they hold."""
+"""Recognises credential files, which are withheld from the model, the sandbox and the store, and extracts their
+secrets.
+"""
 
 import os
 import re
@@ -20,11 +22,11 @@ from selfcorrect.core.tree import Tree
 from selfcorrect_sandboxes import File
 
 _MAX_SCANNED_BYTES = 256 * 1024
-"""Of a file that is searched for values. A larger one is data."""
+"""The largest file that is searched for secrets. A larger one is assumed to be data."""
 
 _KEY_STORES = frozenset({".p12", ".pfx", ".jks", ".keystore", ".ppk", ".kdbx", ".keytab"})
 _TEST_FOLDERS = frozenset({"test", "tests", "testdata", "test_data", "fixtures", "__fixtures__", "__tests__", "spec"})
-# There, `credentials.json` or `secrets.yml` is named after its subject.
+# In these folders, a name such as `credentials.json` or `secrets.yml` describes the file's topic, not its content.
 _TOPIC_FOLDERS = frozenset({"locales", "locale", "i18n", "lang", "translations", "workflows", "schemas", "templates"})
 _DATA_SUFFIXES = frozenset({
     "", ".json", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".config", ".cnf", ".properties", ".xml", ".txt",
@@ -63,8 +65,10 @@ _CREDENTIAL_FIELD = re.compile(
     r"|(?:api|secret|access|private|account)[_-]?key)$",
     re.I,
 )
-# A quick test on lower-case bytes, since a project may hold thousands of data files.
-_MENTION = re.compile(rb"""(?:secret|token|password|key|auth|key-data)["']?[ \t]*[:=>][ \t]*["']?[^\s"']{12}""")
+# A fast first filter on lower-cased bytes, since a project may hold thousands of data files.
+_SECRET_ASSIGNMENT = re.compile(
+    rb"""(?:secret|token|password|key|auth|key-data)["']?[ \t]*[:=>][ \t]*["']?[^\s"']{12}"""
+)
 _SETTING = re.compile(
     r"""(?<![\w.-])([\w.-]{1,100}+)["']?[ \t]*+[:=](?!//)[ \t]*+
         (?=(?:"((?:[^"\\]|\\.){0,8000}+)"|'([^']{0,8000}+)'|([^\s"'{\[][^\r\n]{0,600})))""",
@@ -72,13 +76,13 @@ _SETTING = re.compile(
 )
 _NETRC_PASSWORD = re.compile(r"\bpassword[ \t]+(\S+)")
 _XML_SETTING = re.compile(r"<([\w.-]{1,100})>([^<\s]+)</")
-# The heading alone also stands in code that handles keys; a key has its Base64 after it.
+# The header alone also appears in code that handles keys, so Base64 data must follow it.
 _PRIVATE_KEY = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:[^\n]*\n){0,6}?[^\n]{0,9}[\w+/]{40}")
 _KEY_FILE = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
 
 
 def is_private_file(path: str, data: bytes, *, tracked: bool) -> bool:
-    """Whether a file is withheld: a private key, or a credential file that git does not track."""
+    """Return whether a file must be withheld: it holds a private key, or it is an untracked credential file."""
     name = PurePosixPath(path.lower())
     if name.suffix in _KEY_STORES or _KEY_FILE.match(data) or _PRIVATE_KEY.search(data):
         # A key that is committed among the tests is a fixture.
@@ -87,7 +91,7 @@ def is_private_file(path: str, data: bytes, *, tracked: bool) -> bool:
 
 
 def is_hidden_from_models(path: str, data: bytes) -> bool:
-    """Whether a file that the checks may read is never shown to a model, as a committed `.env` is not."""
+    """Return whether a file is kept from models even if the checks may read it, such as a committed `.env`."""
     name = PurePosixPath(path.lower())
     if _is_template_or_code(name):
         return False
@@ -95,13 +99,15 @@ def is_hidden_from_models(path: str, data: bytes) -> bool:
 
 
 def extract_secret_values(path: str, data: bytes) -> list[str]:
-    """The secrets in a credential file. Its ordinary settings, such as `DEBUG=true`, are not among them."""
-    text, name = _text(data), PurePosixPath(path.lower())
+    """Return the secrets in a credential file, leaving out ordinary settings such as `DEBUG=true`."""
+    text, name = _scannable_text(data), PurePosixPath(path.lower())
     values = find_secrets_by_pattern(text)
-    ordinary = set()  # DB_PASSWORD=shop beside DB_NAME=shop is a default, and its word is all over the code
-    for key, value in _settings(text):
-        values += (found := find_secrets_in_setting(key, value))
-        if not found:
+    # DB_PASSWORD=shop beside DB_NAME=shop is a default, and masking "shop" would damage the code.
+    ordinary = set()
+    for key, value in _parse_settings(text):
+        secrets = find_secrets_in_setting(key, value)
+        values += secrets
+        if not secrets:
             ordinary.add(value)
     if name.name.endswith("netrc"):
         values += _NETRC_PASSWORD.findall(text)
@@ -115,30 +121,35 @@ def extract_secret_values(path: str, data: bytes) -> list[str]:
 
 
 def is_credential_file(path: str, data: bytes) -> bool:
-    """By its name or its content, whether or not git tracks it."""
+    """Return whether a file's name or content marks it as a credential file, tracked or not."""
     return _holds_credentials(PurePosixPath(path.lower()), data)
 
 
-def register_file_secrets(path: str, data: bytes, project: Collection[str] = ()) -> None:
-    """If this is a credential file, mask its secret values from now on, but for names in the `project`'s paths."""
+def register_file_secrets(path: str, data: bytes, project_paths: Collection[str] = ()) -> None:
+    """Register the secrets in a credential file for masking.
+
+    Other files are ignored. A value that is also a name in one of `project_paths` is not treated as a secret.
+    """
     if is_credential_file(path, data):
-        names = {name for each in project for name in re.split(r"[/.]", each)}
+        names = {name for project_path in project_paths for name in re.split(r"[/.]", project_path)}
         register_secrets(value for value in extract_secret_values(path, data) if value not in names)
 
 
 def register_tree_secrets(files: Mapping[str, File]) -> None:
+    """Register the secrets of all credential files among `files` for masking."""
     for path, file in files.items():
         if not file.link:
             register_file_secrets(path, file.data, files)
 
 
 def register_project_secrets(root: Path, tree: Tree) -> None:
-    """Register the credential files of `tree`, and those on disk beside its files: ignored and withheld ones."""
+    """Register the secrets in `tree`, and in the ignored or withheld credential files beside it on disk."""
     register_tree_secrets(tree)
     for folder in ("", ".aws", ".docker", ".kube", ".secrets", ".streamlit", "secrets", *tree.folders):
         with suppress(OSError), os.scandir(root / folder) as entries:
             for entry in entries:
-                if (path := f"{folder}/{entry.name}".lstrip("/")) not in tree:
+                path = f"{folder}/{entry.name}".lstrip("/")
+                if path not in tree:
                     _register_entry(path, entry, tree)
 
 
@@ -163,12 +174,12 @@ def _holds_credentials(name: PurePosixPath, data: bytes) -> bool:
     if _TEST_FOLDERS.intersection(name.parts[:-1]) or len(data) > _MAX_SCANNED_BYTES or data.startswith(b"#!"):
         return False
     is_token_file = bool(_TOKEN_STEM.search(name.name)) or name.parent.name in _TOKEN_FOLDERS
-    if not is_token_file and not _MENTION.search(data.lower()):
+    if not is_token_file and not _SECRET_ASSIGNMENT.search(data.lower()):
         return False
-    text = _text(data).strip()
+    text = _scannable_text(data).strip()
     if is_token_file and (has_token(text) or (re.fullmatch(r"\S{12,}", text) and _is_bare_token(text))):
         return True
-    return any(_is_credential(key, value, is_token_file) for key, value in _settings(text))
+    return any(_is_credential(key, value, is_token_file) for key, value in _parse_settings(text))
 
 
 def _is_bare_token(word: str) -> bool:
@@ -193,13 +204,13 @@ def _is_template_or_code(name: PurePosixPath) -> bool:
     return bool(_TEMPLATE.search(name.name) or _CODE_OR_PROSE.search(name.name))
 
 
-def _text(data: bytes) -> str:
+def _scannable_text(data: bytes) -> str:
     return "" if source.is_binary(data) else source.decode(data)[:_MAX_SCANNED_BYTES]
 
 
-def _settings(text: str) -> Iterator[tuple[str, str]]:
-    """Names and values in dotenv, INI, JSON, YAML, TOML, HCL or XML, read loosely so that a broken file counts too."""
-    for found in _SETTING.finditer(text):
-        bare = found[4] and re.split(r"\s#", found[4], maxsplit=1)[0].strip()
-        yield found[1], found[2] or found[3] or bare or ""
+def _parse_settings(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the names and values in dotenv, INI, JSON, YAML, TOML, HCL or XML text, even if it is malformed."""
+    for match in _SETTING.finditer(text):
+        unquoted = match[4] and re.split(r"\s#", match[4], maxsplit=1)[0].strip()
+        yield match[1], match[2] or match[3] or unquoted or ""
     yield from _XML_SETTING.findall(text)

@@ -1,7 +1,4 @@
-"""The user's folder as a tree.
-
-Which folder is the project.
-"""
+"""Finds the project's folder and reads it into a tree, leaving out ignored and private files."""
 
 import os
 import stat
@@ -23,9 +20,67 @@ from selfcorrect.project.git.repository import list_git_files
 from selfcorrect_sandboxes import File
 
 StrPath = str | os.PathLike[str]
+MAX_FILES = 20_000
+MAX_BYTES = 200 * 1024 * 1024
+STATE_FOLDER = ".selfcorrect"
+IGNORED_NAMES = frozenset({
+    STATE_FOLDER, ".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".tox", ".nox",
+    ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store",
+})  # fmt: skip
+_IgnoreRules = tuple[tuple[str, GitIgnoreSpec], ...]
+
+
+@dataclass(frozen=True)
+class ProjectSnapshot:
+    """A project's folder and its files as they were when they were read."""
+
+    root: Path
+    tree: Tree
+    private_files: tuple[str, ...] = ()
+    """Paths that were left out for holding credentials."""
+    own_writes: tuple[Tree, ...] = ()
+    """The trees that this run wrote before it was resumed. Their files do not count as edits by the user."""
+
+    def is_reserved(self, path: str) -> bool:
+        """Return whether authors may not write `path`: it is a tool's state, or an unread file is in the way."""
+        if {name.lower() for name in IGNORED_NAMES}.intersection(path.lower().split("/")):
+            return True
+        if any(path in tree for tree in (self.tree, *self.own_writes)):
+            return False
+        parents = [self.root / folder for folder in parent_folders(path)]
+        return os.path.lexists(self.root / path) or any(parent.is_symlink() or parent.is_file() for parent in parents)
+
+
+def read_project(root: Path) -> ProjectSnapshot:
+    """Read the project at `root`, and register the secrets in it for masking.
+
+    A missing folder is empty.
+
+    Raises:
+        UsageError: A file cannot be read, or the project exceeds `MAX_FILES` or `MAX_BYTES`.
+    """
+    if not root.exists():
+        return ProjectSnapshot(root, Tree())
+    try:
+        listing = _list_within_limits(root)
+        files = {path: read_file(root / path) for path in listing}
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {error.filename}: {error.strerror}. Fix that, or list it in .gitignore."
+        ) from None
+    secrets = tuple(path for path, file in files.items() if is_private_file(path, file.data, tracked=listing[path]))
+    register_tree_secrets(files)
+    return ProjectSnapshot(root, Tree(files).without(secrets), secrets)
 
 
 def resolve_project_root(folder: Path, *, may_create: bool = False) -> Path:
+    """Return `folder` as an absolute path.
+
+    It need not exist if `may_create` is set.
+
+    Raises:
+        UsageError: It is missing, is a file, or is a folder such as the home folder that cannot be a project.
+    """
     folder = folder.expanduser().resolve()
     if not folder.is_dir() and (folder.exists() or not may_create):
         problem = "is a file, not a folder" if folder.exists() else "does not exist"
@@ -49,63 +104,18 @@ def _non_project_folders() -> set[Path]:
     return {folder.resolve() for folder in folders}
 
 
-MAX_FILES = 20_000
-MAX_BYTES = 200 * 1024 * 1024
-STATE_FOLDER = ".selfcorrect"
-
-IGNORED_NAMES = frozenset({
-    STATE_FOLDER, ".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".tox", ".nox",
-    ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store",
-})  # fmt: skip
-
-_Rules = tuple[tuple[str, GitIgnoreSpec], ...]
-
-
-@dataclass(frozen=True)
-class ProjectSnapshot:
-    root: Path
-    tree: Tree
-    private_files: tuple[str, ...] = ()
-    """Paths that were left out for holding credentials."""
-    own_writes: tuple[Tree, ...] = ()
-    """What this run wrote before it was resumed. On disk, that counts as its own and not as the user's edits."""
-
-    def is_reserved(self, path: str) -> bool:
-        """Whether a path is closed to authors: it is tool state, or something that was not read stands there."""
-        if {name.lower() for name in IGNORED_NAMES}.intersection(path.lower().split("/")):
-            return True
-        if any(path in tree for tree in (self.tree, *self.own_writes)):
-            return False
-        through = [self.root / folder for folder in parent_folders(path)]
-        return os.path.lexists(self.root / path) or any(step.is_symlink() or step.is_file() for step in through)
-
-
-def read_project(root: Path) -> ProjectSnapshot:
-    if not root.exists():
-        return ProjectSnapshot(root, Tree())
-    try:
-        listing = _list_within_limits(root)
-        files = {path: read_file(root / path) for path in listing}
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {error.filename}: {error.strerror}. Mend that, or list it in .gitignore."
-        ) from None
-    secrets = tuple(path for path, file in files.items() if is_private_file(path, file.data, tracked=listing[path]))
-    register_tree_secrets(files)
-    return ProjectSnapshot(root, Tree(files).without(secrets), secrets)
-
-
 def read_file(path: Path) -> File:
+    """Read one file. A symbolic link is read as a link, not followed."""
     if path.is_symlink():
         return File(os.fsencode(os.readlink(path)), link=True)
     return File(path.read_bytes(), executable=bool(path.stat().st_mode & stat.S_IXUSR))
 
 
 def _list_within_limits(root: Path) -> dict[str, bool]:
-    """Counts before anything is read, so that a huge folder is refused quickly."""
+    """List the files before reading any, so that a huge folder is refused quickly."""
     listing: dict[str, bool] = {}
     size = 0
-    for path, tracked in _list(root):
+    for path, tracked in _list_files(root):
         status = (root / path).lstat()
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             listing[path] = tracked
@@ -118,32 +128,33 @@ def _list_within_limits(root: Path) -> dict[str, bool]:
     return listing
 
 
-def _list(root: Path) -> Iterator[tuple[str, bool]]:
+def _list_files(root: Path) -> Iterator[tuple[str, bool]]:
+    """Yield each file's path and whether git tracks it."""
     listed = list_git_files(root)
     if listed is None:
         yield from ((path, False) for path in _walk(root, "", ()))
         return
     folders = {folder for path in listed for folder in parent_folders(path)}
-    closed = {folder for folder in folders if is_virtualenv(root / folder) or (root / folder).is_symlink()}
+    skipped_folders = {folder for folder in folders if is_virtualenv(root / folder) or (root / folder).is_symlink()}
     for path, tracked in listed.items():
-        full = root / path
+        full_path = root / path
         if (
             IGNORED_NAMES.intersection(path.split("/"))
-            or closed.intersection(parent_folders(path))
-            or not os.path.lexists(full)
+            or skipped_folders.intersection(parent_folders(path))
+            or not os.path.lexists(full_path)
         ):
             continue
-        if full.is_symlink() or not full.is_dir():
+        if full_path.is_symlink() or not full_path.is_dir():
             yield path, tracked
-        elif (full / ".git").exists():  # a submodule, or a repository inside this one
-            yield from ((f"{path}/{inner}", known) for inner, known in _list(full))
+        elif (full_path / ".git").exists():  # a submodule, or a repository inside this one
+            yield from ((f"{path}/{inner}", inner_tracked) for inner, inner_tracked in _list_files(full_path))
 
 
-def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
+def _walk(folder: Path, prefix: str, rules: _IgnoreRules) -> Iterator[str]:
     if (ignore := folder / ".gitignore").is_file():
         if ignore.stat().st_size > MAX_DOCUMENT_BYTES:
             raise UsageError(f"{ignore} is larger than 1 MiB. Shorten it.")
-        rules = (*rules, (prefix, _patterns(source.decode(ignore.read_bytes()))))
+        rules = (*rules, (prefix, _parse_gitignore(source.decode(ignore.read_bytes()))))
     with os.scandir(folder) as entries:
         for entry in entries:
             is_folder = entry.is_dir(follow_symlinks=False)
@@ -156,14 +167,18 @@ def _walk(folder: Path, prefix: str, rules: _Rules) -> Iterator[str]:
                 yield from _walk(Path(entry), path, rules)
 
 
-def _patterns(text: str) -> GitIgnoreSpec:
-    return GitIgnoreSpec.from_lines(filter(is_glob, text.splitlines()))  # git passes over the other lines too
+def _parse_gitignore(text: str) -> GitIgnoreSpec:
+    return GitIgnoreSpec.from_lines(filter(is_glob, text.splitlines()))  # git skips invalid patterns too
 
 
-def _is_ignored(path: str, rules: _Rules) -> bool:
-    verdicts = (spec.check_file(path.removeprefix(prefix)).include for prefix, spec in reversed(rules))
-    return next((verdict for verdict in verdicts if verdict is not None), False)
+def _is_ignored(path: str, rules: _IgnoreRules) -> bool:
+    for prefix, spec in reversed(rules):  # the innermost .gitignore that matches decides
+        is_ignored = spec.check_file(path.removeprefix(prefix)).include
+        if is_ignored is not None:
+            return is_ignored
+    return False
 
 
 def is_virtualenv(folder: Path) -> bool:
+    """Return whether `folder` is a Python virtual environment or a conda environment."""
     return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()

@@ -1,7 +1,4 @@
-"""Writing a result into the user's folder: all of it or none, and never over their edits.
-
-What writing a result does to a folder, beyond what trees can tell.
-"""
+"""Writes a result into the user's folder: completely or not at all, and never over the user's edits."""
 
 import os
 import secrets
@@ -20,63 +17,58 @@ from selfcorrect_sandboxes import File
 
 @dataclass(frozen=True)
 class WriteFootprint:
+    """What writing a result changes in a folder, which is needed to undo it. It is stored by field name."""
+
     paths: tuple[str, ...] = ()
-    """Created, changed or deleted. A file that was only withheld from the run is not among them."""
+    """The files that are created, changed or deleted. Files that were only withheld from the run are not listed."""
     folders: tuple[str, ...] = ()
-    """Created."""
+    """The folders that are created."""
     modes: Mapping[str, int] = field(default_factory=dict)
-    """The permissions that files had. A tree knows only whether they are executable."""
+    """The permissions that the files had. A tree records only whether a file is executable."""
 
     @classmethod
     def measure(cls, snapshot: ProjectSnapshot, result: Tree) -> "WriteFootprint":
-        """To be taken before `result` is written."""
-        paths, modes = result.changes_from(snapshot.tree), {}
+        """Work out the footprint of writing `result`. Call this before it is written."""
+        paths = result.changes_from(snapshot.tree)
+        modes = {}
         for path in paths:
             with suppress(OSError):
-                if stat.S_ISREG(mode := (snapshot.root / path).lstat().st_mode):
+                mode = (snapshot.root / path).lstat().st_mode
+                if stat.S_ISREG(mode):
                     modes[path] = stat.S_IMODE(mode)
-        needed = {folder for path in paths if path in result for folder in parent_folders(path)}
-        return cls(tuple(paths), tuple(sorted(name for name in needed if not (snapshot.root / name).exists())), modes)
+        folders = {folder for path in paths if path in result for folder in parent_folders(path)}
+        new_folders = sorted(folder for folder in folders if not (snapshot.root / folder).exists())
+        return cls(paths=tuple(paths), folders=tuple(new_folders), modes=modes)
 
 
 class ConcurrentEditError(Exception):
+    """The user has edited `paths` since they were read, so the result cannot be written."""
+
     def __init__(self, paths: list[str]) -> None:
         super().__init__(", ".join(paths))
         self.paths = paths
 
 
-def find_edited_paths(snapshot: ProjectSnapshot, paths: Iterable[str]) -> list[str]:
-    """Those of `paths` that are no longer on disk as they were read."""
-
-    def is_edited(path: str) -> bool:
-        try:
-            if any((snapshot.root / folder).is_symlink() for folder in parent_folders(path)):
-                return True
-            return _on_disk(snapshot.root / path) not in [
-                tree.get(path) for tree in (snapshot.tree, *snapshot.own_writes)
-            ]
-        except OSError:
-            return True
-
-    return [path for path in paths if is_edited(path)]
-
-
-def check_unedited(snapshot: ProjectSnapshot, result: Tree) -> set[str]:
-    """The paths that writing `result` touches, unless the user has edited one."""
-    touched = {path for tree in (result, *snapshot.own_writes) for path in tree.changes_from(snapshot.tree)}
-    if edited := find_edited_paths(snapshot, sorted(touched)):
-        raise ConcurrentEditError(edited)
-    return touched
-
-
 def write_changes(snapshot: ProjectSnapshot, result: Tree, modes: Mapping[str, int] | None = None) -> list[str]:
-    """Everything that can fail for want of space happens before the first file is replaced."""
+    """Write `result` into the snapshot's folder, and return the paths that differ from the snapshot.
+
+    All files are staged before the first is replaced, and a failure rolls everything back.
+
+    Args:
+        snapshot: The project as it was read.
+        result: The tree to write.
+        modes: Permissions to set, by path.
+
+    Raises:
+        ConcurrentEditError: The user has edited a file that would be written.
+        EnvironmentFailure: Writing failed, and nothing was changed.
+    """
     touched = check_unedited(snapshot, result)
     try:
-        due = [path for path in sorted(touched) if _on_disk(snapshot.root / path) != result.get(path)]
-        with ExitStack() as leftovers, ExitStack() as undo:
+        pending = [path for path in sorted(touched) if _on_disk(snapshot.root / path) != result.get(path)]
+        with ExitStack() as backups, ExitStack() as undo:
             staged = {}
-            for path in due:
+            for path in pending:
                 if path in result:
                     _make_folders(snapshot.root, path, undo)
                     staged[path] = _stage(
@@ -84,14 +76,39 @@ def write_changes(snapshot: ProjectSnapshot, result: Tree, modes: Mapping[str, i
                     )
                     if modes and path in modes and not result[path].link:
                         staged[path].chmod(modes[path] & 0o777)
-            for path in due:
-                _swap(snapshot.root / path, staged.get(path), _temporary_path(snapshot.root, path), undo, leftovers)
+            for path in pending:
+                _replace_file(
+                    snapshot.root / path, staged.get(path), _temporary_path(snapshot.root, path), undo, backups
+                )
             undo.pop_all()
     except OSError as error:
         raise EnvironmentFailure(
-            f"Cannot write the result into {snapshot.root}: {error.strerror}. Nothing was changed; mend that and retry."
+            f"Cannot write the result into {snapshot.root}: {error.strerror}. Nothing was changed; fix that and retry."
         ) from None
     return result.changes_from(snapshot.tree)
+
+
+def find_edited_paths(snapshot: ProjectSnapshot, paths: Iterable[str]) -> list[str]:
+    """Return those of `paths` that have changed on disk since the snapshot, other than by this run."""
+
+    def is_edited(path: str) -> bool:
+        try:
+            if any((snapshot.root / folder).is_symlink() for folder in parent_folders(path)):
+                return True
+            expected = [tree.get(path) for tree in (snapshot.tree, *snapshot.own_writes)]
+            return _on_disk(snapshot.root / path) not in expected
+        except OSError:
+            return True
+
+    return [path for path in paths if is_edited(path)]
+
+
+def check_unedited(snapshot: ProjectSnapshot, result: Tree) -> set[str]:
+    """Return the paths that writing `result` touches, or raise `ConcurrentEditError` if the user edited one."""
+    touched = {path for tree in (result, *snapshot.own_writes) for path in tree.changes_from(snapshot.tree)}
+    if edited := find_edited_paths(snapshot, sorted(touched)):
+        raise ConcurrentEditError(edited)
+    return touched
 
 
 def _on_disk(path: Path) -> File | None:
@@ -109,7 +126,10 @@ def _make_folders(root: Path, path: str, undo: ExitStack) -> None:
 
 
 def _temporary_path(root: Path, path: str) -> Path:
-    """A free name on the target's file system: in the state folder if possible, where a kill leaves no litter."""
+    """Return an unused path on the target's file system.
+
+    The state folder is preferred, so that a killed process leaves nothing among the user's files.
+    """
     folder, state = (root / path).parent, root / STATE_FOLDER
     if state.is_dir() and state.stat().st_dev == folder.stat().st_dev:
         folder = state
@@ -117,6 +137,7 @@ def _temporary_path(root: Path, path: str) -> Path:
 
 
 def _stage(target: Path, file: File, staged: Path, undo: ExitStack) -> Path:
+    """Write `file` to `staged`, with the permissions and owner that `target` should have."""
     undo.callback(staged.unlink, missing_ok=True)
     if file.link:
         staged.symlink_to(os.fsdecode(file.data))
@@ -138,9 +159,10 @@ def _stage(target: Path, file: File, staged: Path, undo: ExitStack) -> Path:
     return staged
 
 
-def _swap(target: Path, staged: Path | None, backup: Path, undo: ExitStack, leftovers: ExitStack) -> None:
+def _replace_file(target: Path, staged: Path | None, backup: Path, undo: ExitStack, backups: ExitStack) -> None:
+    """Move `staged` to `target`, or delete `target` if it is None, and register how to undo that."""
     if os.path.lexists(target):
-        leftovers.callback(backup.unlink, missing_ok=True)
+        backups.callback(backup.unlink, missing_ok=True)
         try:
             os.link(target, backup, follow_symlinks=False)
         except (OSError, NotImplementedError):  # a file system without hard links

@@ -15,8 +15,8 @@ import pytest
 
 from selfcorrect.cli.app import execute
 from selfcorrect.config.load import user_config_file
-from selfcorrect.github import retry
-from selfcorrect.github.retry import Clock, ShutdownHandler
+from selfcorrect.core.clock import Clock
+from selfcorrect.core.shutdown import ShutdownHandler
 from tests.support.agents import delivers, fails
 from tests.support.github_server import TOKEN
 from tests.support.jules_server import KEY
@@ -106,7 +106,7 @@ def test_ctrl_c_lets_a_write_finish(world, flags, cli):
 
 
 def test_a_write_that_hangs_does_not_hold_up_the_shutdown(monkeypatch):
-    monkeypatch.setattr(retry, "_LAST_WRITE_SECONDS", 0.1)
+    monkeypatch.setattr("selfcorrect.core.shutdown._WRITE_GRACE_SECONDS", 0.1)
     shutdown = ShutdownHandler()
 
     def hang():

@@ -12,7 +12,7 @@ from selfcorrect.workflows.iterate.state import StateFolder
 from selfcorrect.workflows.iterate.status import read_status
 from tests.support.agents import delivers, fails, outcomes
 from tests.support.weekend import Conditions, Weekend
-from tests.support.world import BAD, MENDED
+from tests.support.world import BAD, FIXED
 
 FORMAT_1 = Path(__file__).with_name("state-format-1.json")
 
@@ -32,7 +32,7 @@ def test_a_crash_right_after_each_write_repeats_none(world, monkeypatch):
         return answer
 
     monkeypatch.setattr(HttpService, "send", send_and_die)
-    world.jules.scripts = [delivers(BAD, MENDED)]
+    world.jules.scripts = [delivers(BAD, FIXED)]
     for _ in range(5):  # the session, a comment, the message, the merge and its comment
         with pytest.raises(Crash):
             world.run(poll=60)
@@ -42,7 +42,7 @@ def test_a_crash_right_after_each_write_repeats_none(world, monkeypatch):
 
 
 def test_a_short_weekend(project, tmp_path):
-    kinds = "mends", "clashes", "asks", "cheats"
+    kinds = "fixes", "clashes", "asks", "cheats"
     conditions = Conditions(seed=1, hours=1.7, quota=2, period=3600, lifetime=130, minutes=(1, 3), kinds=kinds * 2)
     with Weekend(tmp_path, project.sandbox, conditions) as world:
         figures = world.live().figures()

@@ -1,4 +1,4 @@
-"""What needs a person, before the start and after it."""
+"""What needs the user, before the start and after it."""
 
 from unittest.mock import Mock
 

@@ -5,13 +5,13 @@ from tests.support.agents import delivers, outcomes
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.stand_in import Fault
 from tests.support.weekend import PROJECT
-from tests.support.world import BAD, GOOD, MENDED
+from tests.support.world import BAD, FIXED, GOOD
 
 
 def test_the_diagnosis_goes_back_once_and_the_next_push_is_merged(world):
     world.jules.on("sendMessage", Fault(503))
     world.jules.on("sendMessage", Fault(carried_out=True))
-    last = world.run(delivers(BAD, MENDED))
+    last = world.run(delivers(BAD, FIXED))
     [work] = world.jules.sessions
     [message] = work.messages
     assert "expected hello, got goodbye" in message
@@ -33,14 +33,14 @@ def test_a_revision_may_come_as_another_pull_request(world):
 def test_an_earlier_pull_request_is_no_revision(world):
     def opens_two(work):
         work.open_pull(GOOD)
-        return delivers(BAD, MENDED)(work)
+        return delivers(BAD, FIXED)(work)
 
     assert [(agent["pr"], agent["outcome"]) for agent in world.run(opens_two)["history"]] == [(2, "merged")]
 
 
 def test_the_time_for_a_revision_starts_when_the_session_has_been_asked(world):
     world.jules.on("sendMessage", Fault(401))
-    assert world.run(delivers(BAD, MENDED))["pause"]["cause"] == "credentials"
+    assert world.run(delivers(BAD, FIXED))["pause"]["cause"] == "credentials"
     world.clock.sleep(24 * 3600)
     resume_loop({"state_dir": str(world.state_dir)})
     assert outcomes(world.run()) == ["merged"]
@@ -48,7 +48,7 @@ def test_the_time_for_a_revision_starts_when_the_session_has_been_asked(world):
 
 def test_a_message_that_never_arrives_is_given_up(world):
     world.jules.on("sendMessage", Fault(503), times=1000)
-    [agent] = world.run(delivers(BAD, MENDED), poll=60)["history"]
+    [agent] = world.run(delivers(BAD, FIXED), poll=60)["history"]
     assert (agent["outcome"], len(world.jules.seen("sendMessage"))) == ("rejected", 4)
     assert "did not reach it in 4 attempts" in agent["reason"]
 

@@ -1,4 +1,4 @@
-"""What a person can read of a loop: its status, its log and its alerts."""
+"""What the user can read of a loop: its status, its log and its alerts."""
 
 import json
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""A project as a tree, read from git's objects under the rules for a folder on disk."""
+"""Reads a project's files from git objects, with the same limits and exclusions as for a folder on disk."""
 
 import os
 import re
@@ -16,21 +16,29 @@ from selfcorrect_sandboxes import File
 if TYPE_CHECKING:
     from git import Git
 
-_FOLDER, _EXECUTABLE, _LINK, _SUBMODULE = "040000", "100755", "120000", "160000"
-# Folders and unread files count too: a few objects can spell out billions of paths.
+# The modes of the entries in a git tree.
+FOLDER_MODE = "040000"
+FILE_MODE = "100644"
+EXECUTABLE_MODE = "100755"
+LINK_MODE = "120000"
+SUBMODULE_MODE = "160000"
+
+# Folders and skipped files count too, because a few nested tree objects can expand to billions of paths.
 _MAX_ENTRIES = 10 * MAX_FILES
 _LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\n(?:.*\n){0,9}oid sha256:")
 
 
 @dataclass(frozen=True)
 class CommitContents:
+    """A project's files in one commit, and what was left out of them."""
+
     tree: Tree
     secrets: tuple[str, ...]
     """Paths that were left out for holding credentials."""
     external: Mapping[str, str]
-    """Submodules and LFS files, whose content is not in the repository, each with the id that stands for it."""
+    """The object id of each submodule and LFS file, by path. Their content is not in the repository."""
     secret_ids: Mapping[str, str]
-    """Git's id for the content of each of the `secrets`, which tells whether it changed."""
+    """The object id of each of the `secrets`, by path, which shows whether the file changed."""
 
 
 class _Entry(NamedTuple):
@@ -41,26 +49,37 @@ class _Entry(NamedTuple):
 
 
 class GitObjectReader:
-    """Trees from one reader share the bytes of the files that they have in common."""
+    """Reads the files below `folder` from commits. Files that several commits share are held in memory once."""
 
     def __init__(self, git: "Git", folder: str) -> None:
         self._git = git
         self._folder = folder
         self._blobs: dict[str, bytes] = {}
 
-    def read(self, revision: str, name: str) -> CommitContents:
-        entries = _outside_environments(self._within_limits(revision, name))
+    def read(self, revision: str, label: str) -> CommitContents:
+        """Read a commit or a tree.
+
+        Args:
+            revision: The id of the commit or tree.
+            label: How error messages refer to it, such as "The base main".
+
+        Raises:
+            UsageError: It is too large, holds an unsafe path, or needs objects that the clone lacks.
+        """
+        entries = _without_virtualenvs(self._list_within_limits(revision, label))
         files = {
-            entry.path: File(self._blob(entry.id), executable=entry.mode == _EXECUTABLE, link=entry.mode == _LINK)
+            entry.path: File(
+                self._blob(entry.id), executable=entry.mode == EXECUTABLE_MODE, link=entry.mode == LINK_MODE
+            )
             for entry in entries
-            if entry.mode != _SUBMODULE
+            if entry.mode != SUBMODULE_MODE
         }
         register_tree_secrets(files)
         secrets = tuple(path for path, file in files.items() if is_private_file(path, file.data, tracked=True))
         external = {
             entry.path: entry.id
             for entry in entries
-            if entry.mode == _SUBMODULE or _LFS_POINTER.match(files[entry.path].data)
+            if entry.mode == SUBMODULE_MODE or _LFS_POINTER.match(files[entry.path].data)
         }
         secret_ids = {entry.path: entry.id for entry in entries if entry.path in secrets}
         return CommitContents(Tree(files).without(secrets), secrets, external, secret_ids)
@@ -70,35 +89,37 @@ class GitObjectReader:
             self._blobs[object_id] = self._git.get_object_data(object_id)[3]
         return self._blobs[object_id]
 
-    def _within_limits(self, revision: str, name: str) -> list[_Entry]:
-        """Counts before anything is read, so that a huge tree is refused quickly."""
+    def _list_within_limits(self, revision: str, label: str) -> list[_Entry]:
+        """List the files before reading any, so that a huge tree is refused quickly."""
         entries: list[_Entry] = []
         size = 0
-        with closing(self._list(revision, name)) as listing:
-            for seen, entry in enumerate(listing):
+        with closing(self._list(revision, label)) as listing:
+            for index, entry in enumerate(listing):
                 parts = entry.path.split("/")
                 if {"", ".", ".."}.intersection(parts):
-                    raise UsageError(f"{name} holds the path {entry.path!r}, which git would not check out. Remove it.")
-                if entry.mode != _FOLDER and not IGNORED_NAMES.intersection(parts):
+                    raise UsageError(
+                        f"{label} holds the path {entry.path!r}, which git would not check out. Remove it."
+                    )
+                if entry.mode != FOLDER_MODE and not IGNORED_NAMES.intersection(parts):
                     entries.append(entry)
                     size += entry.size
-                if len(entries) > MAX_FILES or size > MAX_BYTES or seen > _MAX_ENTRIES:
+                if len(entries) > MAX_FILES or size > MAX_BYTES or index > _MAX_ENTRIES:
                     raise UsageError(
-                        f"{name} holds more than {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB. "
+                        f"{label} holds more than {MAX_FILES:,} files or {MAX_BYTES // 2**20} MiB. "
                         "Name the project's own folder, or take what its checks do not need out of git."
                     )
         return entries
 
-    def _list(self, revision: str, name: str) -> Generator[_Entry, None, None]:
+    def _list(self, revision: str, label: str) -> Generator[_Entry, None, None]:
         from git.exc import CommandError
 
-        incomplete = UsageError(f"{name} needs objects that this clone lacks. Clone it again without --filter.")
-        only = [f":(literal){self._folder}"] if self._folder else []
-        process = self._git.ls_tree("-r", "-t", "-l", "-z", "--full-tree", revision, "--", *only, as_process=True)
+        incomplete = UsageError(f"{label} needs objects that this clone lacks. Clone it again without --filter.")
+        pathspec = [f":(literal){self._folder}"] if self._folder else []
+        process = self._git.ls_tree("-r", "-t", "-l", "-z", "--full-tree", revision, "--", *pathspec, as_process=True)
         try:
-            for record in _records(process.stdout):
-                about, _, path = os.fsdecode(record).partition("\t")
-                mode, kind, object_id, size = about.split()
+            for record in _read_records(process.stdout):
+                metadata, _, path = os.fsdecode(record).partition("\t")
+                mode, kind, object_id, size = metadata.split()
                 if kind == "blob" and not size.isdigit():
                     raise incomplete
                 if path.startswith(self._folder):
@@ -110,14 +131,14 @@ class GitObjectReader:
             process.proc.kill()
 
 
-def _records(stream: IO[bytes]) -> Iterator[bytes]:
+def _read_records(stream: IO[bytes]) -> Iterator[bytes]:
     rest = b""
     while chunk := stream.read(2**16):
-        *whole, rest = (rest + chunk).split(b"\0")
-        yield from whole
+        *records, rest = (rest + chunk).split(b"\0")
+        yield from records
 
 
-def _outside_environments(entries: list[_Entry]) -> list[_Entry]:
-    marks = (re.match(r"(.+?)/(?:pyvenv\.cfg$|conda-meta/)", entry.path) for entry in entries)
-    environments = {mark[1] for mark in marks if mark}
+def _without_virtualenvs(entries: list[_Entry]) -> list[_Entry]:
+    matches = (re.match(r"(.+?)/(?:pyvenv\.cfg$|conda-meta/)", entry.path) for entry in entries)
+    environments = {match[1] for match in matches if match}
     return [entry for entry in entries if environments.isdisjoint(parent_folders(entry.path))]

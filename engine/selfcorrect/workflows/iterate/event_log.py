@@ -1,7 +1,4 @@
-"""The event log: a line of JSON for each event, in files of bounded size.
-
-Alerts beyond the terminal, through apprise.
-"""
+"""The loop's event log, one line of JSON per event in rotating files, and the alerts that it sends through apprise."""
 
 import json
 import logging
@@ -12,40 +9,18 @@ from datetime import UTC, datetime
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from selfcorrect.core.clock import Clock
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.text import make_printable, truncate
-from selfcorrect.github.retry import Clock
 
-
-class AlertSender:
-    def __init__(self, urls: Sequence[str]) -> None:
-        self._apprise = None
-        if not urls:
-            return
-        try:
-            import apprise
-        except ImportError:
-            raise UsageError(
-                "Alerts need apprise. Install selfcorrect with its extra: `selfcorrect[alerts]`."
-            ) from None
-        logging.getLogger("apprise").disabled = True  # its lines can hold the addresses, which hold secrets
-        # Without threads of its own, which would hold up a shutdown.
-        self._apprise = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
-        for number, url in enumerate(urls, 1):
-            if not self._apprise.add(url):
-                raise UsageError(f"apprise does not know alert address {number}. Write it like ntfys://HOST/TOPIC.")
-
-    def send(self, title: str, text: str) -> bool:
-        """False if any did not arrive."""
-        return self._apprise is None or bool(self._apprise.notify(text, title, "warning", body_format="text"))
-
-
-_FILE_BYTES = 128 * 1024
-_OLDER_FILES = 4
+_MAX_FILE_BYTES = 128 * 1024
+_BACKUP_FILES = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class IterateLogEntry:
+    """One event in the log. It is stored and printed by field name."""
+
     schema: int = 1
     time: str
     event: str
@@ -57,12 +32,39 @@ class IterateLogEntry:
     alert: bool = False
 
     def __str__(self) -> str:
-        who = f"agent {self.agent}: " if self.agent else ""
-        words = " ".join(filter(None, (self.message, self.error)))
-        return f"{self.time} {'ALERT ' if self.alert else ''}{self.event} {who}{words}"
+        prefix = f"agent {self.agent}: " if self.agent else ""
+        text = " ".join(filter(None, (self.message, self.error)))
+        return f"{self.time} {'ALERT ' if self.alert else ''}{self.event} {prefix}{text}"
+
+
+class AlertSender:
+    """Sends alerts to the user's apprise URLs. Without URLs it does nothing, and does not need apprise."""
+
+    def __init__(self, urls: Sequence[str]) -> None:
+        self._apprise = None
+        if not urls:
+            return
+        try:
+            import apprise
+        except ImportError:
+            raise UsageError(
+                "Alerts need apprise. Install selfcorrect with its extra: `selfcorrect[alerts]`."
+            ) from None
+        logging.getLogger("apprise").disabled = True  # it may log the URLs, which contain secrets
+        # Synchronous mode, because apprise's threads would delay a shutdown.
+        self._apprise = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False))
+        for number, url in enumerate(urls, 1):
+            if not self._apprise.add(url):
+                raise UsageError(f"apprise does not know alert address {number}. Write it like ntfys://HOST/TOPIC.")
+
+    def send(self, title: str, text: str) -> bool:
+        """Send an alert to every URL, and return whether all were delivered."""
+        return self._apprise is None or bool(self._apprise.notify(text, title, "warning", body_format="text"))
 
 
 class IterateLog:
+    """Writes each event to the log file and passes it to `listener`, with secrets redacted."""
+
     def __init__(
         self,
         path: Path,
@@ -72,7 +74,7 @@ class IterateLog:
         alerts: AlertSender,
         listener: Callable[[IterateLogEntry], None],
     ) -> None:
-        self._file = RotatingFileHandler(path, maxBytes=_FILE_BYTES, backupCount=_OLDER_FILES, delay=True)
+        self._file = RotatingFileHandler(path, maxBytes=_MAX_FILE_BYTES, backupCount=_BACKUP_FILES, delay=True)
         self._repo, self._clock, self._listener = repo, clock, listener
         self.redact, self.alerts = redact, alerts
 
@@ -80,7 +82,7 @@ class IterateLog:
         self._file.close()
 
     def sanitize(self, text: str) -> str:
-        """Fit to be stored and shown."""
+        """Return `text` as one printable line of limited length, with secrets redacted."""
         return truncate(" ".join(make_printable(self.redact(text)).split()), 1000)
 
     def write(
@@ -91,6 +93,15 @@ class IterateLog:
         error: Exception | None = None,
         alert: bool = False,
     ) -> None:
+        """Log an event.
+
+        Args:
+            event: The event's name, such as "pr_merged".
+            message: What happened.
+            about: The agent's number, its session id and its pull request number, each if known.
+            error: The error that caused the event.
+            alert: Whether to send it as an alert too.
+        """
         agent, session, pr = about
         entry = IterateLogEntry(
             time=format_timestamp(self._clock.now()),
@@ -109,8 +120,9 @@ class IterateLog:
 
 
 def read_log(path: Path) -> Iterator[IterateLogEntry]:
-    """The oldest first, without any line that a crash cut short."""
-    for file in (*(path.with_name(f"{path.name}.{age}") for age in range(_OLDER_FILES, 0, -1)), path):
+    """Yield the entries of the log and its backups, oldest first, skipping any line that a crash cut short."""
+    backups = [path.with_name(f"{path.name}.{age}") for age in range(_BACKUP_FILES, 0, -1)]
+    for file in (*backups, path):
         with suppress(FileNotFoundError):
             for line in file.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):
@@ -118,4 +130,5 @@ def read_log(path: Path) -> Iterator[IterateLogEntry]:
 
 
 def format_timestamp(time: float) -> str:
+    """Format seconds since the epoch as an ISO 8601 time in UTC."""
     return datetime.fromtimestamp(time, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,6 +1,6 @@
-"""The Jules API, v1alpha.
+"""A client for the Jules API (v1alpha), and models of its responses.
 
-What is read from Jules's answers. They leave out every default, and may hold kinds that are new.
+Responses omit fields that have their default value, and may contain kinds of activity that are unknown here.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -12,18 +12,26 @@ from pydantic import AliasPath, BaseModel, Field, TypeAdapter
 from selfcorrect.github.http_service import ApiResponse, HttpService
 from selfcorrect.github.retry import RetryPolicy, ServiceUnavailable, UserActionRequired
 
+_MAX_PAGES = 50
+
 
 class JulesSource(BaseModel):
+    """A repository that is connected to Jules."""
+
     name: str
     owner: str = Field("", validation_alias=AliasPath("githubRepo", "owner"))
     repo: str = Field("", validation_alias=AliasPath("githubRepo", "repo"))
 
 
 class JulesOutput(BaseModel):
+    """One output of a session, which may be the URL of a pull request."""
+
     pull_request: str | None = Field(None, validation_alias=AliasPath("pullRequest", "url"))
 
 
 class JulesSession(BaseModel):
+    """A Jules session: one agent working on one prompt."""
+
     name: str = Field(pattern=r"^sessions/[\w-]+$")
     state: str | int = ""
     title: str = ""
@@ -39,6 +47,8 @@ class JulesSession(BaseModel):
 
 
 class JulesActivity(BaseModel):
+    """One event in a session, such as a plan, a question or a message from the user."""
+
     name: str
     created: datetime | None = Field(None, validation_alias="createTime")
     question: str | None = Field(None, validation_alias=AliasPath("agentMessaged", "agentMessage"))
@@ -51,37 +61,46 @@ class JulesActivity(BaseModel):
 
 
 class JulesPage(BaseModel):
+    """One page of a listing. Only the list that was asked for is filled."""
+
     sources: list[JulesSource] = []
     sessions: list[JulesSession] = []
     activities: list[JulesActivity] = []
     next: str | None = Field(None, validation_alias="nextPageToken")
 
 
-_MOST_PAGES = 50
 _SOURCE, _SESSION, _PAGE = TypeAdapter(JulesSource), TypeAdapter(JulesSession), TypeAdapter(JulesPage)
 
 
 class JulesRateLimited(ServiceUnavailable):
-    """For now, Jules takes no more. Nothing was done."""
+    """Jules refused a request because of a quota or a concurrency limit. The request had no effect."""
 
-    def __init__(self, answer: ApiResponse) -> None:
-        super().__init__(f"Jules refuses {answer.request} for now ({answer.status}: {answer.message}).", answer.status)
-        self.retry_after = min(answer.numeric_header("retry-after") or 0, 24 * 3600)
+    def __init__(self, response: ApiResponse) -> None:
+        super().__init__(
+            f"Jules refuses {response.request} for now ({response.status}: {response.message}).", response.status
+        )
+        self.retry_after = min(response.numeric_header("retry-after") or 0, 24 * 3600)
 
 
 class JulesClient:
-    """`create` and `send` are sent once, since Jules cannot tell a repeat. Everything else is retried."""
+    """The Jules API.
 
-    def __init__(self, url: str, key: str, patience: RetryPolicy) -> None:
-        self._service, self._retry = HttpService("Jules", url, {"X-Goog-Api-Key": key}, patience), patience
+    `create_session` and `send_message` are sent only once, because Jules cannot recognise a repeat. All other requests
+    are retried.
+    """
+
+    def __init__(self, url: str, key: str, retry: RetryPolicy) -> None:
+        self._service = HttpService("Jules", url, {"X-Goog-Api-Key": key}, retry)
+        self._retry = retry
 
     def close(self) -> None:
         self._service.close()
 
     def find_source(self, repo: str) -> str:
-        """Its name has two forms, so it is taken as Jules gives it."""
-        if (answer := self._call("GET", f"/sources/github/{repo}", accept=(404,))).ok:
-            return answer.parse(_SOURCE).name
+        """Return Jules's name for a repository. The name has two forms, so it is looked up, not built."""
+        response = self._send_with_retries("GET", f"/sources/github/{repo}", accept=(404,))
+        if response.ok:
+            return response.parse(_SOURCE).name
         for page in self._pages("/sources"):
             for source in page.sources:
                 if f"{source.owner}/{source.repo}".lower() == repo.lower():
@@ -89,6 +108,7 @@ class JulesClient:
         raise UserActionRequired("repository", f"Jules has no access to {repo}. Connect it in the Jules web app.")
 
     def create_session(self, source: str, branch: str, prompt: str, title: str) -> JulesSession:
+        """Start a session on `branch` that opens a pull request when it is done. This is not retried."""
         body = {
             "prompt": prompt,
             "title": title,
@@ -96,46 +116,52 @@ class JulesClient:
             "automationMode": "AUTO_CREATE_PR",
             "requirePlanApproval": False,
         }
-        return self._once("POST", "/sessions", body).parse(_SESSION)
+        return self._send_once("POST", "/sessions", body).parse(_SESSION)
 
-    def get_session(self, id: str) -> JulesSession | None:
-        """None if it is deleted, or too new."""
-        answer = self._call("GET", f"/sessions/{id}", accept=(404,))
-        return answer.parse(_SESSION) if answer.ok else None
+    def get_session(self, session_id: str) -> JulesSession | None:
+        """Return a session, or None if it was deleted or is not visible yet."""
+        response = self._send_with_retries("GET", f"/sessions/{session_id}", accept=(404,))
+        return response.parse(_SESSION) if response.ok else None
 
     def list_sessions(self) -> Iterator[JulesSession]:
-        """Of the whole account, in no promised order."""
+        """Yield all sessions of the account, in no particular order."""
         return (session for page in self._pages("/sessions") for session in page.sessions)
 
-    def list_activities(self, id: str) -> list[JulesActivity]:
-        """The oldest first."""
-        pages = self._pages(f"/sessions/{id}/activities", accept=(404,))
-        found = list({each.name: each for page in pages for each in page.activities}.values())
-        if all(each.created for each in found):
-            found.sort(key=lambda each: each.created.timestamp() if each.created else 0)
-        return found
+    def list_activities(self, session_id: str) -> list[JulesActivity]:
+        """Return a session's activities, oldest first."""
+        pages = self._pages(f"/sessions/{session_id}/activities", accept=(404,))
+        activities = list({activity.name: activity for page in pages for activity in page.activities}.values())
+        if all(activity.created for activity in activities):
+            activities.sort(key=lambda activity: activity.created.timestamp() if activity.created else 0)
+        return activities
 
-    def approve_plan(self, id: str) -> bool:
-        return self._call("POST", f"/sessions/{id}:approvePlan", {}, accept=(400, 404, 409)).ok
+    def approve_plan(self, session_id: str) -> bool:
+        """Approve a session's plan, and return whether Jules accepted that."""
+        return self._send_with_retries("POST", f"/sessions/{session_id}:approvePlan", {}, accept=(400, 404, 409)).ok
 
-    def send_message(self, id: str, text: str) -> bool:
-        return self._once("POST", f"/sessions/{id}:sendMessage", {"prompt": text}, accept=(400, 404, 409)).ok
+    def send_message(self, session_id: str, text: str) -> bool:
+        """Send a message to a session, and return whether Jules accepted it. This is not retried."""
+        return self._send_once(
+            "POST", f"/sessions/{session_id}:sendMessage", {"prompt": text}, accept=(400, 404, 409)
+        ).ok
 
-    def archive_session(self, id: str) -> None:
-        """The nearest thing to stopping it."""
-        self._call("POST", f"/sessions/{id}:archive", {}, accept=(400, 404, 409))
+    def archive_session(self, session_id: str) -> None:
+        """Archive a session, which is the closest that the API comes to stopping it."""
+        self._send_with_retries("POST", f"/sessions/{session_id}:archive", {}, accept=(400, 404, 409))
 
     def _pages(self, path: str, accept: Collection[int] = ()) -> Iterator[JulesPage]:
         query: dict[str, Any] = {"pageSize": 100}
-        for _ in range(_MOST_PAGES):
-            if not (answer := self._call("GET", path, query=query, accept=accept)).ok:
+        for _ in range(_MAX_PAGES):
+            response = self._send_with_retries("GET", path, query=query, accept=accept)
+            if not response.ok:
                 return
-            yield (page := answer.parse(_PAGE))
+            page = response.parse(_PAGE)
+            yield page
             if not page.next:
                 return
             query["pageToken"] = page.next
 
-    def _call(
+    def _send_with_retries(
         self,
         method: str,
         path: str,
@@ -143,20 +169,21 @@ class JulesClient:
         query: Mapping[str, Any] | None = None,
         accept: Collection[int] = (),
     ) -> ApiResponse:
-        return self._retry.call(lambda: self._once(method, path, body, query, accept))
+        return self._retry.call(lambda: self._send_once(method, path, body, query, accept))
 
-    def _once(
+    def _send_once(
         self, method: str, path: str, body: object, query: Mapping[str, Any] | None = None, accept: Collection[int] = ()
     ) -> ApiResponse:
-        answer = self._service.send(method, path, body, query)
-        said = f"{answer.status} to {answer.request}: {answer.message}"
-        if answer.status in (401, 403) or "API_KEY_INVALID" in str(answer.error.get("details")):
+        """Send one request. An error status is raised unless it is in `accept`."""
+        response = self._service.send(method, path, body, query)
+        detail = f"{response.status} to {response.request}: {response.message}"
+        if response.status in (401, 403) or "API_KEY_INVALID" in str(response.error.get("details")):
             raise UserActionRequired(
-                "credentials", f"Jules does not accept JULES_API_KEY ({said}). Give it a valid key."
+                "credentials", f"Jules does not accept JULES_API_KEY ({detail}). Give it a valid key."
             )
-        if answer.ok or answer.status in accept:
-            return answer
-        if answer.status == 429 or answer.error.get("status") == "FAILED_PRECONDITION":
-            raise JulesRateLimited(answer)
+        if response.ok or response.status in accept:
+            return response
+        if response.status == 429 or response.error.get("status") == "FAILED_PRECONDITION":
+            raise JulesRateLimited(response)
         advice = "Check --jules-url, and that the repository and branch are still connected to Jules"
-        raise UserActionRequired("request", f"Jules refuses a request ({said}). {advice}.")
+        raise UserActionRequired("request", f"Jules refuses a request ({detail}). {advice}.")

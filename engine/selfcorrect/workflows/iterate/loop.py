@@ -1,7 +1,4 @@
-"""The loop. Each step starts from the stored state, so a restart is only the next step.
-
-What follows from the gate's decision, and the end of an agent.
-"""
+"""The outer loop's steps. Each starts from the stored state, so a restart simply takes the next step."""
 
 import secrets
 from collections.abc import Callable
@@ -17,12 +14,17 @@ from selfcorrect.workflows.iterate.jules_client import JulesClient
 from selfcorrect.workflows.iterate.jules_sessions import SessionPoller, SessionStarter
 from selfcorrect.workflows.iterate.state import AgentState, LoopWait, StateStore
 
-_EVENTS = {"merged": "pr_merged", "passed": "pr_passed", "rejected": "pr_rejected", "held": "pr_held",
+_OUTCOME_EVENTS = {"merged": "pr_merged", "passed": "pr_passed", "rejected": "pr_rejected", "held": "pr_held",
            "conflict": "pr_left", "closed": "pr_closed"}  # fmt: skip
+# How many failed steps in a row, one cooldown apart, make an outage raise an alert, and pause the loop.
+_OUTAGE_ALERT_FAILURES = 3
+_OUTAGE_PAUSE_FAILURES = 24
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OutcomeHandler:
+    """Takes an agent's pull request through the gate, acts on the decision, and cleans up after the agent."""
+
     jules: JulesClient
     gate: PullRequestGate
     feedback: Callable[[AgentState, PullDecision], str]
@@ -30,47 +32,53 @@ class OutcomeHandler:
     settings: JulesSettings
 
     def validate(self, agent: AgentState) -> None:
-        def remember(cleared: ApprovedMerge) -> None:
-            agent.cleared = cleared
-            self.store.save_and_log("pr_validated", f"Pull request #{agent.pr} passes as {cleared.head[:12]}.")
+        """Validate the agent's pull request, and then request a revision, pause the loop or end the agent."""
+
+        def save_approval(approved: ApprovedMerge) -> None:
+            agent.cleared = approved
+            self.store.save_and_log("pr_validated", f"Pull request #{agent.pr} passes as {approved.head[:12]}.")
 
         assert agent.pr
-        decision = self.gate.decide(agent.pr, agent.base, agent.cleared, remember)
+        decision = self.gate.decide(agent.pr, agent.base, approved=agent.cleared, on_approved=save_approval)
         reason = self.store.log.sanitize(decision.reason)
-        agent.head, agent.commit = decision.result.head if decision.result else agent.head, decision.commit
+        if decision.result:
+            agent.head = decision.result.head
+        agent.commit = decision.commit
         match decision.status:
             case "failed" if agent.revisions < self.settings.max_revisions:
-                agent.queue_message(self.feedback(agent, decision))
-                agent.phase, agent.since, agent.reason = "revising", 0, reason
-                agent.revisions, agent.cleared = agent.revisions + 1, None
-                which = f"{agent.revisions} of {self.settings.max_revisions}"
-                self.store.save_and_log(
-                    "revision_requested", f"Pull request #{agent.pr} needs revision {which}: {reason}"
-                )
+                self._request_revision(agent, decision, reason)
             case "failed":
                 agent.end("rejected", reason)
             case "conflict" if agent.conflicted != agent.head:
-                agent.conflicted, agent.cleared = agent.head, None
+                agent.conflicted = agent.head
+                agent.cleared = None
                 advice = "Resolve that to have it validated again, or leave it to be passed over."
                 self.store.pause("conflict", f"Pull request #{agent.pr}: {reason} {advice}")
             case "mismatch":
                 agent.end("merged", reason)
                 self.store.pause("mismatch", f"Pull request #{agent.pr}: {reason}")
-            case fate:
-                agent.end(fate, reason)
+            case outcome:
+                agent.end(outcome, reason)
 
     def finish(self, agent: AgentState) -> None:
-        """Its outcome is stored by now, so a pull request that comes late is never looked at."""
+        """Clean up after an agent, move it to the history, and pause the loop after too many failures in a row.
+
+        Its outcome is already stored, so a pull request that arrives later is ignored.
+        """
         state, outcome = self.store.state, agent.outcome or "lost"
         if self.settings.on_reject == "close":
-            for number in (*agent.superseded, *([agent.pr] if agent.pr and outcome == "rejected" else [])):
-                if (pull := self.gate.github.get_pull(number)) and pull.is_open:
+            numbers = list(agent.superseded)
+            if agent.pr and outcome == "rejected":
+                numbers.append(agent.pr)
+            for number in numbers:
+                pull = self.gate.github.get_pull(number)
+                if pull and pull.is_open:
                     self.gate.github.close_pull(number)
         if agent.session and agent.state not in ("COMPLETED", "FAILED"):
-            self._stop(agent.session)
+            self._archive_session(agent.session)
         agent.reason = self.store.log.sanitize(agent.reason or "")
         message = f"Pull request #{agent.pr}: {agent.reason}" if agent.pr else agent.reason
-        event = _EVENTS.get(outcome) or f"agent_{outcome.replace('-', '_')}"
+        event = _OUTCOME_EVENTS.get(outcome) or f"agent_{outcome.replace('-', '_')}"
         self.store.log_event(event, message, alert=outcome in ("held", "unstarted", "lost"))
         state.archive_agent(agent, self.store.clock.now())
         if state.rejections >= self.settings.max_rejections:
@@ -78,20 +86,27 @@ class OutcomeHandler:
         elif state.failures >= self.settings.max_failures:
             self.store.pause("failures", f"{state.failures} agents in a row brought nothing to merge. {message}")
 
-    def _stop(self, session: str) -> None:
+    def _request_revision(self, agent: AgentState, decision: PullDecision, reason: str) -> None:
+        agent.queue_message(self.feedback(agent, decision))
+        agent.phase = "revising"
+        agent.since = 0
+        agent.reason = reason
+        agent.revisions += 1
+        agent.cleared = None
+        progress = f"{agent.revisions} of {self.settings.max_revisions}"
+        self.store.save_and_log("revision_requested", f"Pull request #{agent.pr} needs revision {progress}: {reason}")
+
+    def _archive_session(self, session: str) -> None:
         try:
             self.jules.archive_session(session)
         except ServiceUnavailable as error:
             self.store.log_event("warning", "The session could not be archived, and may go on working.", error)
 
 
-_ALERT_AT_OUTAGE = 3
-_LONGEST_OUTAGE = 24
-"""Both in cooldowns."""
-
-
-@dataclass
+@dataclass(kw_only=True)
 class IterateLoop:
+    """Runs one agent after another, moving each through its phases."""
+
     starter: SessionStarter
     poller: SessionPoller
     outcome_handler: OutcomeHandler
@@ -102,7 +117,7 @@ class IterateLoop:
     _consecutive_failures: int = 0
 
     def run(self) -> None:
-        """Until it is paused, or has had its sessions."""
+        """Take steps until the loop is paused or has finished `max_sessions` sessions."""
         state = self.store.state
         while not state.pause and (state.agent or not state.max_sessions or state.sessions < state.max_sessions):
             self.retry.shutdown.raise_if_requested()
@@ -125,7 +140,7 @@ class IterateLoop:
         before = agent.model_copy(deep=True)
         match agent.phase:
             case "starting":
-                if agent.sent is None:  # the old ones may be what it was paused for
+                if agent.sent is None:  # use the current settings: the old ones may have caused a pause
                     agent.prompt, agent.base = self.settings.prompt, self.base
                 self.starter.step(agent)
             case "working" | "revising":
@@ -144,13 +159,17 @@ class IterateLoop:
         )
 
     def _handle_outage(self, error: EnvironmentFailure) -> None:
-        """The step is taken again after a rest. A service gets hours to come back, and this machine only minutes."""
+        """Schedule the failed step again after a cooldown, or pause.
+
+        A remote service gets hours to recover, and this machine only minutes.
+        """
         self._consecutive_failures += 1
         is_remote = isinstance(error, ServiceUnavailable)
-        if self._consecutive_failures > (_LONGEST_OUTAGE if is_remote else self.settings.retries):
+        if self._consecutive_failures > (_OUTAGE_PAUSE_FAILURES if is_remote else self.settings.retries):
             cause = "outage" if is_remote else "environment"
-            return self.store.pause(cause, f"The same step failed {self._consecutive_failures} times. {error}")
+            self.store.pause(cause, f"The same step failed {self._consecutive_failures} times. {error}")
+            return
         until = self.retry.now() + self.settings.cooldown
         self.store.state.wait = LoopWait(until=until, reason="a step failed")
-        is_lasting = is_remote and self._consecutive_failures == _ALERT_AT_OUTAGE
-        return self.store.save_and_log("error", f"Trying again at {format_timestamp(until)}.", error, alert=is_lasting)
+        is_lasting = is_remote and self._consecutive_failures == _OUTAGE_ALERT_FAILURES
+        self.store.save_and_log("error", f"Trying again at {format_timestamp(until)}.", error, alert=is_lasting)

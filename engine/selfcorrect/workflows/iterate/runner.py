@@ -1,9 +1,4 @@
-"""`jules run`: the loop from its start to its end, through any pauses.
-
-The loop, put together from its parts once the preflight has passed.
-
-What the user has asked for, with the credentials to do it.
-"""
+"""The `jules run` command: loads the settings, builds the loop, and runs it through any pauses until it ends."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
@@ -16,9 +11,11 @@ from selfcorrect import gate
 from selfcorrect.config.load import load_user_settings
 from selfcorrect.config.schema import JulesSettings, Settings
 from selfcorrect.config.templates import use_custom_templates
+from selfcorrect.core.clock import Clock
 from selfcorrect.core.errors import SelfcorrectError
 from selfcorrect.core.events import Event, Notice
 from selfcorrect.core.result import Result
+from selfcorrect.core.shutdown import ShutdownHandler
 from selfcorrect.core.text import plural
 from selfcorrect.core.tree import Tree
 from selfcorrect.gate.pull_merger import MergeOptions, choose_merge_method
@@ -26,7 +23,7 @@ from selfcorrect.gate.pull_request import PullRequestGate
 from selfcorrect.github.auth import GitHubAccess, read_credential, validate_url
 from selfcorrect.github.client import GitHubClient
 from selfcorrect.github.mirror import RepositoryMirror
-from selfcorrect.github.retry import Clock, RetryPolicy, ShutdownHandler
+from selfcorrect.github.retry import RetryPolicy
 from selfcorrect.llm import validate_model_settings
 from selfcorrect.runs.project import LoadedProject
 from selfcorrect.runs.validation import load_base_project, make_merge_validator, validate_folder
@@ -39,12 +36,17 @@ from selfcorrect.workflows.iterate.loop import IterateLoop, OutcomeHandler
 from selfcorrect.workflows.iterate.state import IterateState, LoopPause, StateFolder, StateStore
 from selfcorrect.workflows.iterate.status import build_status
 
+_DEFAULT_MERGE_WAIT = 600
+_RESUME_POLL_SECONDS = 1
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class JulesConfig:
+    """The settings and credentials for a run of the loop."""
+
     settings: Settings
     flags: Mapping[str, object]
-    """For checks, the sandbox and the model. They outrank the settings of each base."""
+    """The flags for the checks, the sandbox and the model. They override the settings on the base branch."""
     access: GitHubAccess
     jules_url: str
     jules_key: str = field(repr=False)
@@ -53,92 +55,23 @@ class JulesConfig:
 
     @classmethod
     def load(cls, jules_flags: Mapping[str, object], flags: Mapping[str, object]) -> "JulesConfig":
+        """Load the user's settings, apply the flags, and check the URLs and credentials without using the network."""
         settings = load_user_settings(flags, jules_flags)
-        table = settings.jules
-        jules_url, access = (
-            validate_url(table.jules_url, "--jules-url"),
-            GitHubAccess.from_settings(table, to_write=True),
-        )
-        key = read_credential("JULES_API_KEY", "api_key", table.api_key)
-        urls = [url.get_secret_value() for url in table.alerts]
+        jules_url = validate_url(settings.jules.jules_url, "--jules-url")
+        access = GitHubAccess.from_settings(settings.jules, to_write=True)
+        jules_key = read_credential("JULES_API_KEY", "api_key", settings.jules.api_key)
+        alert_urls = [url.get_secret_value() for url in settings.jules.alerts]
         if has_analyzer_model(settings):
             validate_model_settings(settings)
-        return cls(settings, flags, access, jules_url, key, AlertSender(urls), access.make_redactor(key, *urls))
-
-
-_MERGE_WAIT = 600
-
-
-@contextmanager
-def open_loop(orders: JulesConfig, state_store: StateStore, patience: RetryPolicy) -> Iterator[IterateLoop]:
-    settings, table, access = orders.settings, orders.settings.jules, orders.access
-    emit, root = _make_notice_logger(state_store), state_store.folder.mirror_path
-
-    def workspace_of(tree: Tree) -> LoadedProject:
-        return load_base_project(root, tree, base, {**orders.flags, "sandbox": settings.sandbox}, emit)
-
-    with (
-        use_custom_templates(settings),
-        closing(GitHubClient(access, patience)) as github,
-        closing(JulesClient(orders.jules_url, orders.jules_key, patience)) as jules,
-    ):
-        base = preflight.resolve_base_branch(github, table.base)
-        method = choose_merge_method(github, base, table.merge_method) if table.merge else None
-        source = jules.find_source(access.repo)
-        preflight.warn_about_merge_blockers(github, base, state_store)
-        mirror = RepositoryMirror(root, access, patience)
-        [tip] = mirror.fetch(base)
-        contents = gate.read_commit(root, tip, f"The base {base}")
-        workspace = workspace_of(contents.tree)
-        found = validate_folder(
-            replace(workspace, snapshot=replace(workspace.snapshot, private_files=contents.secrets))
+        return cls(
+            settings=settings,
+            flags=flags,
+            access=access,
+            jules_url=jules_url,
+            jules_key=jules_key,
+            alerts=AlertSender(alert_urls),
+            redact=access.make_redactor(jules_key, *alert_urls),
         )
-        preflight.require_checks(found, base, state_store, allow_untested=table.allow_untested)
-        state_store.state.base = base
-        merging = f"merging by {method}" if method else "merging nothing"
-        state_store.save_and_log(
-            "started", f"On {base} of {access.repo}, {merging}. {found.sandbox} sandbox: {found.message}"
-        )
-
-        terms = MergeOptions(method, True, table.merge_wait or min(_MERGE_WAIT, table.agent_timeout * 60), table)
-        judge = partial(_validate_or_error, make_merge_validator(root, settings, orders.flags, emit))
-        pulls = PullRequestGate(github, mirror, judge, terms, patience, orders.redact)
-        shared = state_store, table, patience
-        yield IterateLoop(
-            SessionStarter(jules, github, source, *shared),
-            SessionPoller(jules, github, SessionMessenger(jules, *shared), *shared),
-            OutcomeHandler(
-                jules, pulls, FeedbackBuilder(settings, workspace_of, state_store, orders.redact), state_store, table
-            ),
-            base,
-            *shared,
-        )
-
-
-def _validate_or_error(judge: gate.MergeValidator, merge: gate.Merge) -> Result:
-    """A pull request that trips the validator is held. Otherwise every restart would end on it again."""
-    try:
-        return judge(merge)
-    except SelfcorrectError:
-        raise
-    except Exception as error:
-        message = f"Unexpected {type(error).__name__}: {error}. Please report it."
-        return Result(status="error", message=message, base=merge.base, head=merge.head)
-
-
-def _make_notice_logger(state_store: StateStore) -> Callable[[Event], None]:
-    """Each validation opens a sandbox, and would say the same of it again."""
-    said: deque[str] = deque(maxlen=100)
-
-    def emit(event: Event) -> None:
-        if isinstance(event, Notice) and event.text not in said:
-            said.append(event.text)
-            state_store.log_event("warning" if event.warning else "notice", event.text)
-
-    return emit
-
-
-_RESUME_POLL_SECONDS = 1
 
 
 def run_loop(
@@ -148,37 +81,51 @@ def run_loop(
     clock: Clock,
     shutdown: ShutdownHandler,
 ) -> dict[str, Any]:
-    """Gives the last overview, with the `status` `done` or `paused`. A signal ends it as `done`."""
-    orders = JulesConfig.load(jules_flags, flags)
-    table, repo = orders.settings.jules, orders.access.repo
-    read = partial(JulesConfig.load, {**jules_flags, "repo": repo}, flags)  # the lock and the state are this one's
-    folder = StateFolder.locate(table.state_dir, repo)
+    """Run the loop until it has finished its sessions, is paused, or is stopped by a signal.
+
+    Args:
+        jules_flags: Overrides for the `[jules]` settings.
+        flags: Overrides for the other settings.
+        listener: Receives each log entry.
+        clock: The source of time for all waits.
+        shutdown: Tells the loop about signals.
+
+    Returns:
+        The final status from `build_status`, with "status" set to "paused" or, in all other cases, "done".
+    """
+    config = JulesConfig.load(jules_flags, flags)
+    settings, repo = config.settings.jules, config.access.repo
+    # A reload must keep the repository, because the lock and the state belong to it.
+    load_config = partial(JulesConfig.load, {**jules_flags, "repo": repo}, flags)
+    folder = StateFolder.locate(settings.state_dir, repo)
     with (
         folder.lock(repo),
-        closing(IterateLog(folder.log_path, repo, clock, orders.redact, orders.alerts, listener)) as log,
+        closing(IterateLog(folder.log_path, repo, clock, config.redact, config.alerts, listener)) as log,
     ):
-        state_store = StateStore(folder, folder.load(repo) or IterateState(repo=repo), log, clock)
-        _apply_settings(state_store.state, table)
+        store = StateStore(folder, folder.load(repo) or IterateState(repo=repo), log, clock)
+        _apply_settings(store.state, settings)
+        retry = RetryPolicy(
+            clock=clock, retries=settings.retries, backoff=settings.backoff, log=store.log_event, shutdown=shutdown
+        )
         try:
-            status = _LoopRunner(
-                read,
-                orders,
-                state_store,
-                RetryPolicy(clock, table.retries, table.backoff, state_store.log_event, shutdown),
-            ).run()
+            status = _LoopRunner(load_config=load_config, config=config, store=store, retry=retry).run()
         except KeyboardInterrupt:
-            # What is in memory may be half of a step. All that a restart needs was stored before each effect.
-            state_store.state, status = folder.load(repo) or state_store.state, "done"
-            state_store.log_event("stopped", "Stopped by a signal. `jules run` goes on from here.")
+            # The state in memory may be halfway through a step. What a restart needs was saved before each effect.
+            store.state = folder.load(repo) or store.state
+            status = "done"
+            store.log_event("stopped", "Stopped by a signal. `jules run` goes on from here.")
         except Exception as error:
-            state_store.log_event("error", "The loop cannot run.", error, alert=True)
-            error.args = (log.sanitize(str(error)),) if isinstance(error, SelfcorrectError) else error.args
+            store.log_event("error", "The loop cannot run.", error, alert=True)
+            if isinstance(error, SelfcorrectError):
+                error.args = (log.sanitize(str(error)),)
             raise
-        return {**build_status(folder, state_store.state, clock.now(), is_running=False), "status": status}
+        return {**build_status(folder, store.state, clock.now(), is_running=False), "status": status}
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _LoopRunner:
+    """Runs the loop, and after each pause either waits for `jules resume` or stops."""
+
     load_config: Callable[[], JulesConfig]
     config: JulesConfig
     store: StateStore
@@ -191,15 +138,17 @@ class _LoopRunner:
                 has_waited = not self.store.folder.is_resume_requested(state.pause)
                 if has_waited and not self._wait_for_resume(state.pause):
                     return "paused"
-                state.pause, state.rejections, state.failures = None, 0, 0
+                state.pause = None
+                state.rejections = state.failures = 0
                 self.store.save_and_log("resumed", "Going on, as a person has asked.")
-            self._work(has_waited=has_waited)
+            self._run_until_pause(has_waited=has_waited)
             if not state.pause:
                 state.max_sessions = None
                 self.store.save_and_log("stopped", f"Stopped after {plural(state.sessions, 'session')}, as asked.")
                 return "done"
 
     def _wait_for_resume(self, pause: LoopPause) -> bool:
+        """Report the pause and, if `wait` is set, wait until it is lifted. Return whether to continue."""
         wait = self.config.settings.jules.wait
         advice = f"Then run `selfcorrect jules resume`{'' if wait else ', and start the loop again'}."
         self.store.log_event("paused", f"({pause.cause}) {pause.message} {advice}", alert=True)
@@ -207,9 +156,9 @@ class _LoopRunner:
             self.retry.sleep(_RESUME_POLL_SECONDS)
         return wait
 
-    def _work(self, *, has_waited: bool) -> None:
+    def _run_until_pause(self, *, has_waited: bool) -> None:
         try:
-            if has_waited:  # the person may have put a new token in the settings
+            if has_waited:  # the user may have put a new token in the settings
                 self.config = self.load_config()
                 self.store.log.redact, self.store.log.alerts = self.config.redact, self.config.alerts
                 _apply_settings(self.store.state, self.config.settings.jules)
@@ -221,9 +170,99 @@ class _LoopRunner:
             self.store.pause("start", str(error))
 
 
-def _apply_settings(state: IterateState, table: JulesSettings) -> None:
-    if (state.quota.limit, state.quota.period) != (table.quota, table.quota_period):
-        state.quota.limit, state.quota.period = table.quota, table.quota_period
-        state.wait = state.wait if state.agent and state.agent.session else None  # it may have been for the old quota
-    if not table.max_sessions or state.max_sessions != table.max_sessions:
-        state.max_sessions, state.sessions = table.max_sessions, 0
+@contextmanager
+def open_loop(config: JulesConfig, store: StateStore, retry: RetryPolicy) -> Iterator[IterateLoop]:
+    """Connect to GitHub and Jules, run the preflight checks, and yield the loop, ready to run."""
+    settings, access = config.settings.jules, config.access
+    root = store.folder.mirror_path
+    emit = _make_notice_logger(store)
+
+    def load_project(tree: Tree) -> LoadedProject:
+        return load_base_project(root, tree, base, {**config.flags, "sandbox": config.settings.sandbox}, emit)
+
+    with (
+        use_custom_templates(config.settings),
+        closing(GitHubClient(access, retry)) as github,
+        closing(JulesClient(config.jules_url, config.jules_key, retry)) as jules,
+    ):
+        base = preflight.resolve_base_branch(github, settings.base)
+        method = choose_merge_method(github, base, settings.merge_method) if settings.merge else None
+        source = jules.find_source(access.repo)
+        preflight.warn_about_merge_blockers(github, base, store)
+        mirror = RepositoryMirror(root, access, retry)
+        result = _validate_base(mirror, base, load_project)
+        preflight.require_checks(result, base, store, allow_untested=settings.allow_untested)
+        store.state.base = base
+        merging = f"merging by {method}" if method else "merging nothing"
+        store.save_and_log(
+            "started", f"On {base} of {access.repo}, {merging}. {result.sandbox} sandbox: {result.message}"
+        )
+
+        merge_wait = settings.merge_wait or min(_DEFAULT_MERGE_WAIT, settings.agent_timeout * 60)
+        pull_gate = PullRequestGate(
+            github=github,
+            mirror=mirror,
+            validator=partial(_validate_or_error, make_merge_validator(root, config.settings, config.flags, emit)),
+            options=MergeOptions(method=method, comment=True, wait_seconds=merge_wait, settings=settings),
+            retry=retry,
+            redact=config.redact,
+        )
+        messenger = SessionMessenger(jules=jules, store=store, settings=settings, retry=retry)
+        starter = SessionStarter(jules=jules, github=github, source=source, store=store, settings=settings, retry=retry)
+        poller = SessionPoller(
+            jules=jules, github=github, messenger=messenger, store=store, settings=settings, retry=retry
+        )
+        feedback = FeedbackBuilder(config.settings, load_project, store, config.redact)
+        handler = OutcomeHandler(jules=jules, gate=pull_gate, feedback=feedback, store=store, settings=settings)
+        yield IterateLoop(
+            starter=starter,
+            poller=poller,
+            outcome_handler=handler,
+            base=base,
+            store=store,
+            settings=settings,
+            retry=retry,
+        )
+
+
+def _validate_base(mirror: RepositoryMirror, base: str, load_project: Callable[[Tree], LoadedProject]) -> Result:
+    [tip] = mirror.fetch(base)
+    contents = gate.read_commit(mirror.folder, tip, f"The base {base}")
+    project = load_project(contents.tree)
+    snapshot = replace(project.snapshot, private_files=contents.secrets)
+    return validate_folder(replace(project, snapshot=snapshot))
+
+
+def _validate_or_error(validate: gate.MergeValidator, merge: gate.Merge) -> Result:
+    """Turn a crash of the validator into an error result, so that the pull request is held.
+
+    Otherwise every restart would crash on the same pull request.
+    """
+    try:
+        return validate(merge)
+    except SelfcorrectError:
+        raise
+    except Exception as error:
+        message = f"Unexpected {type(error).__name__}: {error}. Please report it."
+        return Result(status="error", message=message, base=merge.base, head=merge.head)
+
+
+def _make_notice_logger(store: StateStore) -> Callable[[Event], None]:
+    """Return an event handler that logs each notice once, since every validation repeats the sandbox's notices."""
+    logged: deque[str] = deque(maxlen=100)
+
+    def emit(event: Event) -> None:
+        if isinstance(event, Notice) and event.text not in logged:
+            logged.append(event.text)
+            store.log_event("warning" if event.warning else "notice", event.text)
+
+    return emit
+
+
+def _apply_settings(state: IterateState, settings: JulesSettings) -> None:
+    if (state.quota.limit, state.quota.period) != (settings.quota, settings.quota_period):
+        state.quota.limit, state.quota.period = settings.quota, settings.quota_period
+        if not (state.agent and state.agent.session):
+            state.wait = None  # the wait may have been for the old quota
+    if not settings.max_sessions or state.max_sessions != settings.max_sessions:
+        state.max_sessions, state.sessions = settings.max_sessions, 0

@@ -1,8 +1,6 @@
-"""The state and the log, kept together.
+"""The loop's stored state, and the folder that holds it.
 
-The folder in which one repository's loop keeps its state.
-
-All that the loop must remember. A later format must still open this one.
+The models are stored by field name, so renaming a field changes the format. Later versions must still open this format.
 """
 
 import json
@@ -18,13 +16,17 @@ import filelock
 from pydantic import BaseModel
 
 from selfcorrect.config.load import user_state_dir
+from selfcorrect.core.clock import Clock
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.gate.decision import ApprovedMerge
-from selfcorrect.github.retry import Clock
 from selfcorrect.workflows.iterate.event_log import IterateLog
 
 STATE_FORMAT = 1
 _MAX_HISTORY = 100
+_STATE_FILE = "jules-state.json"
+_RESUME_FILE = "jules-resume"
+_LOCK_FILE = "jules.lock"
+_LOCK_TIMEOUT_SECONDS = 2  # `jules status` holds the lock for a moment
 
 AgentPhase = Literal["starting", "working", "validating", "revising", "ending", "ended"]
 AgentOutcome = Literal[
@@ -33,7 +35,10 @@ AgentOutcome = Literal[
 
 
 class PendingMessage(BaseModel):
-    """Owed to a session. Its marker shows in the session's activities once it has arrived."""
+    """A message that is waiting to reach a session.
+
+    `marker` appears in the session's activities once it has arrived, and `sent` is the time of the last attempt.
+    """
 
     text: str
     marker: str
@@ -42,37 +47,44 @@ class PendingMessage(BaseModel):
 
 
 class AgentState(BaseModel):
+    """The progress of one agent, from the request for its session to its outcome."""
+
     number: int
     marker: str
-    """In the session's title, where it is found again if the answer to its creation is lost."""
+    """A random id in the session's title, by which the session is found if the response to its creation is lost."""
     prompt: str
     base: str
     started: float
     phase: AgentPhase = "starting"
 
     sent: float | None = None
-    """When a request to create the session went out whose result is not known."""
+    """When the request to create the session was sent, for as long as its result is unknown."""
     look_until: float = 0
+    """Until when to search for the session that this request may have created."""
     tries: int = 0
     session: str | None = None
     url: str | None = None
 
     since: float = 0
-    """When its time began: at its creation, and anew when it has been asked for a revision. 0 until then."""
+    """When the agent's time limit started: at the session's creation or the latest revision request, or else 0."""
     state: str | None = None
+    """The session's state as Jules last reported it."""
     idle_since: float | None = None
     outbox: PendingMessage | None = None
     messages: int = 0
     answered: list[str] = []
+    """The names of the activities whose questions were answered."""
 
     pr: int | None = None
     head: str | None = None
-    """The last commit of the pull request that was judged."""
+    """The last commit of the pull request that was validated."""
     cleared: ApprovedMerge | None = None
+    """The merge that passed validation. It is saved before the merge is sent."""
     conflicted: str | None = None
-    """The head whose conflict a person has been told of."""
+    """The head commit whose conflict has been reported to the user."""
     revisions: int = 0
     superseded: list[int] = []
+    """The agent's earlier pull requests, which a newer one replaced."""
 
     outcome: AgentOutcome | None = None
     reason: str | None = None
@@ -81,25 +93,36 @@ class AgentState(BaseModel):
 
     @property
     def title(self) -> str:
+        """The title of the agent's session."""
         return f"selfcorrect {self.number} [{self.marker}]"
 
     @property
     def status(self) -> Literal["pending", "running", "completed"]:
-        return "pending" if self.phase == "starting" else "completed" if self.outcome else "running"
+        if self.phase == "starting":
+            return "pending"
+        return "completed" if self.outcome else "running"
 
     def queue_message(self, text: str) -> None:
+        """Put a message in the outbox, to be sent in the next step."""
         self.messages += 1
-        self.outbox, self.idle_since = PendingMessage(text=text, marker=self.message_marker(self.messages)), None
+        self.outbox = PendingMessage(text=text, marker=self.message_marker(self.messages))
+        self.idle_since = None
 
     def message_marker(self, number: int) -> str:
+        """Return the text that identifies this agent's message `number` in the session's activities."""
         return f"[selfcorrect {self.marker}-{number}]"
 
     def end(self, outcome: AgentOutcome, reason: str) -> None:
-        self.phase, self.outcome, self.reason, self.outbox, self.cleared = "ending", outcome, reason, None, None
+        """Record the agent's outcome. The next step cleans up after it."""
+        self.phase = "ending"
+        self.outcome = outcome
+        self.reason = reason
+        self.outbox = None
+        self.cleared = None
 
 
 class SessionQuota(BaseModel):
-    """Sessions in a rolling period. One is counted before it is asked for."""
+    """A limit on the sessions in a rolling period. A session is counted before it is requested."""
 
     limit: int = 100
     period: float = 24 * 3600
@@ -107,21 +130,27 @@ class SessionQuota(BaseModel):
     updated: float | None = None
 
     def used(self, now: float) -> list[float]:
+        """Return the start times of the sessions that still count, oldest first."""
         return sorted(time for time in self.spent if time + self.period > now)
 
     def next_available_time(self, now: float) -> float:
+        """Return the earliest time at which another session may start."""
         used = self.used(now)
         return used[-self.limit] + self.period if len(used) >= self.limit else now
 
     def spend(self, now: float) -> None:
+        """Count a session that starts at `now`."""
         self.spent, self.updated = [*self.used(now), now], now
 
     def refund(self, time: float) -> None:
+        """Stop counting the session that was counted at `time`."""
         if time in self.spent:
             self.spent.remove(time)
 
 
 class LoopPause(BaseModel):
+    """A pause that lasts until the user runs `jules resume`."""
+
     id: str
     time: float
     cause: str
@@ -129,11 +158,15 @@ class LoopPause(BaseModel):
 
 
 class LoopWait(BaseModel):
+    """A wait that ends by itself at the time `until`."""
+
     until: float
     reason: str
 
 
 class IterateState(BaseModel):
+    """Everything that the loop for one repository needs to continue after a restart."""
+
     format: int = STATE_FORMAT
     repo: str
     base: str | None = None
@@ -144,45 +177,50 @@ class IterateState(BaseModel):
     pause: LoopPause | None = None
     wait: LoopWait | None = None
     rejections: int = 0
+    """How many pull requests were rejected since the last one that passed."""
     failures: int = 0
-    """With `rejections`: how many there have been since the last pull request that passed."""
+    """How many agents have ended, for any reason, since the last pull request that passed."""
     max_sessions: int | None = None
     sessions: int = 0
-    """Toward `max_sessions`. The count goes on through restarts until it is reached."""
+    """The sessions counted toward `max_sessions`. The count survives restarts until the limit is reached."""
 
     def archive_agent(self, agent: AgentState, now: float) -> None:
+        """Move the current agent to the history, and update the counts."""
         outcome = agent.outcome or "lost"
-        agent.phase, agent.ended = "ended", now
-        self.agent, self.history = None, [*self.history, agent][-_MAX_HISTORY:]
+        agent.phase = "ended"
+        agent.ended = now
+        self.agent = None
+        self.history = [*self.history, agent][-_MAX_HISTORY:]
         self.totals[outcome] = self.totals.get(outcome, 0) + 1
-        self.sessions += outcome != "unstarted"
+        if outcome != "unstarted":
+            self.sessions += 1
         if outcome in ("merged", "passed"):
             self.rejections = self.failures = 0
         else:
-            self.rejections, self.failures = self.rejections + (outcome == "rejected"), self.failures + 1
-
-
-_STATE, _RESUME, _LOCK = "jules-state.json", "jules-resume", "jules.lock"
-_LOCK_SECONDS = 2  # `jules status` holds it for a moment
+            self.failures += 1
+            if outcome == "rejected":
+                self.rejections += 1
 
 
 @dataclass(frozen=True)
 class StateFolder:
+    """The folder that holds one loop's state file, log, lock and mirror."""
+
     path: Path
 
     @classmethod
     def locate(cls, state_dir: str | None, repo: str | None) -> "StateFolder":
-        """With neither, the only loop that there is."""
+        """Return the folder `state_dir`, or else the default folder for `repo`, or else that of the only loop."""
         if state_dir:
             return cls(Path(state_dir).expanduser().absolute())
         if repo:
-            return cls(_home() / repo.lower())
-        found = sorted(path.parent for path in _home().glob(f"*/*/{_STATE}"))
-        if len(found) != 1:
-            names = ", ".join(path.relative_to(_home()).as_posix() for path in found)
-            problem = f"There are several loops: {names}" if found else f"There is no loop in {_home()}"
+            return cls(_default_state_root() / repo.lower())
+        folders = sorted(path.parent for path in _default_state_root().glob(f"*/*/{_STATE_FILE}"))
+        if len(folders) != 1:
+            names = ", ".join(path.relative_to(_default_state_root()).as_posix() for path in folders)
+            problem = f"There are several loops: {names}" if folders else f"There is no loop in {_default_state_root()}"
             raise UsageError(f"{problem}. Name one with --repo or --state-dir, or start one with `jules run`.")
-        return cls(found[0])
+        return cls(folders[0])
 
     @property
     def log_path(self) -> Path:
@@ -194,13 +232,16 @@ class StateFolder:
 
     @contextmanager
     def lock(self, repo: str) -> Iterator[None]:
-        """The repository is locked too, so that another --state-dir does not make room for a second loop."""
+        """Lock this folder while a loop runs.
+
+        The repository's default folder is locked too, so that a second loop cannot start with another --state-dir.
+        """
         with ExitStack() as stack:
-            for folder in dict.fromkeys(path.resolve() for path in (self.path, _home() / repo.lower())):
+            for folder in dict.fromkeys(path.resolve() for path in (self.path, _default_state_root() / repo.lower())):
                 with _writing_in(folder):
                     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                     try:
-                        stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=_LOCK_SECONDS))
+                        stack.enter_context(filelock.FileLock(folder / _LOCK_FILE, timeout=_LOCK_TIMEOUT_SECONDS))
                     except filelock.Timeout:
                         raise UsageError(
                             f"Another loop is running on {repo} or in {self.path}. Stop it first."
@@ -208,14 +249,21 @@ class StateFolder:
             yield
 
     def is_locked(self) -> bool:
+        """Return whether a loop is running in this folder."""
         try:
-            with filelock.FileLock(self.path / _LOCK, timeout=0):
+            with filelock.FileLock(self.path / _LOCK_FILE, timeout=0):
                 return False
         except OSError as error:
             return isinstance(error, filelock.Timeout)
 
     def load(self, repo: str | None) -> IterateState | None:
-        file = self.path / _STATE
+        """Return the stored state, or None if there is none.
+
+        Raises:
+            UsageError: The state has a newer format, or belongs to a repository other than `repo`.
+            EnvironmentFailure: The file is damaged or cannot be read.
+        """
+        file = self.path / _STATE_FILE
         try:
             values = json.loads(file.read_bytes())
             if values["format"] > STATE_FORMAT:
@@ -233,28 +281,31 @@ class StateFolder:
         return state
 
     def save(self, state: IterateState) -> None:
-        self._write_atomically(_STATE, json.dumps(state.model_dump(mode="json"), separators=(",", ":")))
+        """Write the state file atomically."""
+        self._write_atomically(_STATE_FILE, json.dumps(state.model_dump(mode="json"), separators=(",", ":")))
 
     def request_resume(self, pause: LoopPause) -> None:
-        """Only the loop writes its state, so the request is a file of its own, which names the one pause."""
-        self._write_atomically(_RESUME, pause.id)
+        """Ask the loop to lift `pause`. The request is a separate file, because only the loop writes the state."""
+        self._write_atomically(_RESUME_FILE, pause.id)
 
     def is_resume_requested(self, pause: LoopPause) -> bool:
+        """Return whether the user has asked to lift this particular pause."""
         with suppress(OSError):
-            return (self.path / _RESUME).read_bytes() == pause.id.encode()
+            return (self.path / _RESUME_FILE).read_bytes() == pause.id.encode()
         return False
 
     def _write_atomically(self, name: str, text: str) -> None:
-        """Whole or not at all, and on the disk before anything is done on the strength of it."""
-        draft = self.path / f"{name}.new"
+        """Replace a file in one step, and sync it to disk before the loop acts on what it says."""
+        temporary = self.path / f"{name}.new"
         with _writing_in(self.path):
-            with draft.open("w", encoding="utf-8") as file:
+            with temporary.open("w", encoding="utf-8") as file:
                 file.write(text)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(self.path / name)
-        with suppress(OSError), ExitStack() as stack:  # not every system can do this to a folder
-            stack.callback(os.close, handle := os.open(self.path, os.O_RDONLY))
+            temporary.replace(self.path / name)
+        with suppress(OSError), ExitStack() as stack:  # not every system can sync a folder
+            handle = os.open(self.path, os.O_RDONLY)
+            stack.callback(os.close, handle)
             os.fsync(handle)
 
 
@@ -268,35 +319,38 @@ def _writing_in(folder: Path) -> Iterator[None]:
         ) from None
 
 
-def _home() -> Path:
+def _default_state_root() -> Path:
     return user_state_dir() / "jules"
 
 
 @dataclass
 class StateStore:
+    """The loop's current state, with the means to save it and to log events about it."""
+
     folder: StateFolder
     state: IterateState
     log: IterateLog
     clock: Clock
 
     def save(self) -> None:
+        """Write the state to disk."""
         self.folder.save(self.state)
 
     def log_event(self, event: str, message: str, error: Exception | None = None, *, alert: bool = False) -> None:
+        """Log an event about the current agent, if there is one."""
         agent = self.state.agent
         about = (agent.number, agent.session, agent.pr) if agent else (None, None, None)
         self.log.write(event, message, about, error, alert)
 
     def save_and_log(self, event: str, message: str, error: Exception | None = None, *, alert: bool = False) -> None:
-        """For an event that changed the state."""
+        """Save the state, and then log the event that changed it."""
         self.save()
         self.log_event(event, message, error, alert=alert)
 
     def pause(self, cause: str, message: str) -> None:
-        """The loop raises the alert, as it does when it starts and finds a pause."""
-        time, line = self.clock.now(), self.log.sanitize(message)
-        self.state.pause, self.state.wait = (
-            LoopPause(id=secrets.token_hex(8), time=time, cause=cause, message=line),
-            None,
+        """Pause the loop and save that. The runner sends the alert, as it does for a pause that it finds at start."""
+        self.state.pause = LoopPause(
+            id=secrets.token_hex(8), time=self.clock.now(), cause=cause, message=self.log.sanitize(message)
         )
+        self.state.wait = None
         self.save()
