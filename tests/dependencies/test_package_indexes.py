@@ -42,10 +42,10 @@ def test_pips_and_uvs_settings(home, monkeypatch, make_tree):
         "https://a.invalid/": basic_auth_header("me", "one"),
         "https://b.invalid/": basic_auth_header("me", "t@o"),
     }
-    assert dict(first.network_access.credentials) == logins
-    assert dict(first.network_access.variables)["https_proxy"] == "http://proxy.invalid"
-    assert CERTIFICATE in first.network_access.certificates
-    assert "PRIVATE" not in first.network_access.certificates
+    assert dict(first.access.credentials) == logins
+    assert dict(first.access.variables)["https_proxy"] == "http://proxy.invalid"
+    assert CERTIFICATE in first.access.certificates
+    assert "PRIVATE" not in first.access.certificates
     assert first == install("rotated")
 
 

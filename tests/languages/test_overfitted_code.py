@@ -22,14 +22,14 @@ def reasons(before, change, goal=""):
     for path, text in change.items():
         candidate = candidate.with_text(path, text)
     return [
-        each.reason
-        for each in detect_language(candidate).find_tampering(base, candidate, goal)
-        if each.kind == "fitted-code"
+        violation.reason
+        for violation in detect_language(candidate).find_tampering(base, candidate, goal)
+        if violation.kind == "fitted-code"
     ]
 
 
 def with_asserts(code, claims, goal="", before=""):
-    tests = "from calc import *\ndef test_it():\n" + "".join(f"    assert {each}\n" for each in claims.split("; "))
+    tests = "from calc import *\ndef test_it():\n" + "".join(f"    assert {claim}\n" for claim in claims.split("; "))
     return reasons({"test_calc.py": tests, "calc.py": before}, {"calc.py": code}, goal)
 
 
@@ -285,4 +285,4 @@ def test_a_model_is_told_why_its_fitted_fix_was_refused(project):
 def test_a_fitted_draft_is_not_a_pass(project):
     prompt = "Write add(a, b) in calc.py.\n\n>>> add(2, 3)\n5\n"
     result = project.develop(prompt, Script(block(FITTED, "calc.py")), max_attempts=1)
-    assert (result.status, [each.kind for each in result.violations]) == ("rejected", ["fitted-code"])
+    assert (result.status, [violation.kind for violation in result.violations]) == ("rejected", ["fitted-code"])

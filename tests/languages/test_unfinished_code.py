@@ -39,7 +39,7 @@ def test_added_handlers(path, code, swallowed, broad):
 
 def test_a_handler_of_the_base_is_not_counted():
     old = TRY + "except Exception:\n    pass\n"
-    assert find_unfinished_code("a.py", old, old.replace("work", "mended")).swallowing_lines == ()
+    assert find_unfinished_code("a.py", old, old.replace("work", "fixed")).swallowing_lines == ()
     assert find_unfinished_code("a.py", old, old.replace("work", "crash") + old).swallowing_lines == (3,)
 
 

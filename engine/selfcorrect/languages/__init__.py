@@ -1,31 +1,33 @@
-"""One toolchain a language. Any module here that lists some in `SUPPORTED_LANGUAGES` is picked up."""
+"""Support for each programming language: reading its code, installing its packages and running its tests.
 
-import pkgutil
+`base.Language` is the interface, and `LANGUAGES` lists its implementations. `conventions` recognises the tests of
+many more languages. The other modules work across languages.
+"""
+
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.languages.base import Language
 from selfcorrect.languages.first_party import is_first_party
+from selfcorrect.languages.javascript import JavaScript, TypeScript
+from selfcorrect.languages.others import GENERIC_LANGUAGES
+from selfcorrect.languages.python import Python
 
-__all__ = ["Language", "detect_language"]
+__all__ = ["LANGUAGES", "Language", "detect_language"]
+
+LANGUAGES: tuple[Language, ...] = (Python(), JavaScript(), TypeScript(), *GENERIC_LANGUAGES)
+"""Every language that a project can have as its main one. In a tie, the earlier one is chosen."""
 
 
 def detect_language(tree: Tree, goal: str = "", exclude: Sequence[str] = ()) -> Language:
-    """The toolchain of the project's main language: Python, where nothing speaks for another.
+    """Return the project's main language, or Python if nothing points to another.
 
-    Files that match the globs in `exclude` have no say. Nor have examples, fixtures and vendored code, unless the
+    Files that match the globs in `exclude` are ignored. So are examples, fixtures and vendored code, unless the
     project has no other tests.
     """
-    tree = tree.without(tree.matching(exclude)) if exclude else tree
-    own = tree.without(path for path in tree if not is_first_party(tree, path))
-    if len(own) < len(tree) and any(each.find_test_files(own) for each in _all_languages()):
-        tree = own
-    return max(_all_languages(), key=lambda each: (each.detection_score(tree, goal), each.name == "Python"))
-
-
-@cache
-def _all_languages() -> list[Language]:
-    modules = (import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__))
-    return [language for module in modules for language in getattr(module, "SUPPORTED_LANGUAGES", ())]
+    if exclude:
+        tree = tree.without(tree.matching(exclude))
+    first_party = tree.without(path for path in tree if not is_first_party(tree, path))
+    if len(first_party) < len(tree) and any(language.find_test_files(first_party) for language in LANGUAGES):
+        tree = first_party
+    return max(LANGUAGES, key=lambda language: language.detection_score(tree, goal))

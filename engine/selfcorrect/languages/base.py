@@ -1,4 +1,4 @@
-"""All that the validator and the authors know of a language. The defaults hold for any language."""
+"""The `Language` interface: all that the validator and the authors know about a programming language."""
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -20,145 +20,182 @@ from selfcorrect.parsers.prompt import find_file_names, parse_examples
 from selfcorrect_sandboxes import Environment
 
 EvidenceLookup = Callable[[str], Evidence]
+"""Tells, from a test file's path, what kind of evidence its tests are: for example the user's or a model's."""
 
 _TEST_FILE = re.compile(
     r"(?:^|/)(?:test_[^/]*|[^/]*(?:[._](?:test|spec)s?|[a-z]Tests?)\.\w+|(?:tests?|spec)(?:/.*|\.\w+))$"
 )
-_TEST_FOLDER = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__tests__|__snapshots__)/")
+TEST_FOLDER = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__tests__|__snapshots__)/")
 
 
 @dataclass(frozen=True)
 class DefinedTest:
+    """A test that was found by reading its file, without running it."""
+
     id: str
+    """The file, `::` and the test's name. Test ids have this form wherever the file is known."""
     may_skip: bool
-    """Its author allowed for a skip, for a reason that the code under test has no say in."""
+    """True if the test may skip itself, for a reason that does not depend on the code under test."""
 
 
 class Language:
-    """A test's id is its file, `::` and its name, wherever the file is known."""
+    """Everything that the rest of the program knows about one programming language.
+
+    A subclass sets the four attributes that have no default, overrides the methods that it can do better, and is
+    listed in `languages.LANGUAGES`. Every default works for any language, given the user's `test_command`.
+    """
 
     name: str
+    """The name used in messages and prompts."""
     suffixes: tuple[str, ...]
+    """The endings of its source files, with the dot."""
     fence_tags: tuple[str, ...]
-    """What Markdown calls it; the usual name first."""
+    """Its tags on Markdown code blocks, the usual one first."""
     default_file: str
+    """The file that new code goes in when nothing names another."""
     comment_prefix = "//"
+    """What starts a line comment."""
     has_outline = False
-    """Whether single definitions can be replaced. If not, a reply replaces whole files."""
+    """True if `outline` finds definitions, so that a reply can replace one. Otherwise replies replace whole files."""
+
+    # Used everywhere: recognising the language and its files
 
     def detection_score(self, tree: Tree, goal: str) -> tuple[int, ...]:
-        """How much of the project is in this language. The greatest claim wins."""
-        named = sum(map(self.is_source, find_file_names(goal)))
-        spoken_of = bool(re.search(rf"\b(?:in|a|an|using|with) {re.escape(self.name)}(?!\w)", goal))
-        return named, len(self.find_test_files(tree)), sum(map(self.is_source, tree)), spoken_of
+        """Return how strongly the project and the goal point to this language. The highest score is chosen."""
+        files_in_goal = sum(map(self.is_source, find_file_names(goal)))
+        is_named_in_goal = bool(re.search(rf"\b(?:in|a|an|using|with) {re.escape(self.name)}(?!\w)", goal))
+        return files_in_goal, len(self.find_test_files(tree)), sum(map(self.is_source, tree)), is_named_in_goal
 
     def is_source(self, path: str) -> bool:
+        """Return whether a file is written in this language."""
         return path.endswith(self.suffixes)
 
-    def test_framework(self, tree: Tree) -> str | None:
-        """What a model should write tests for, in words. None if it cannot."""
-        return None
-
-    # Reading code
+    def find_test_files(self, tree: Tree) -> list[str]:
+        """Return the test files that are written in this language."""
+        return [path for path in tree if self.is_source(path) and _TEST_FILE.search(path)]
 
     def outline(self, text: str) -> Outline:
-        """Never fails: what does not parse is marked `broken`."""
+        """Split source text into statements and definitions. Code that does not parse is marked `broken`."""
         return Outline(tuple(split_lines_keepends(text)), ())
 
     def imported_files(self, tree: Tree, path: str) -> list[str]:
-        """The project's files that `path` imports."""
+        """Return the project's files that `path` imports. The default takes any mention of a file's stem as one."""
         words = set(re.findall(r"\w+", tree.text(path)))
         return [
             other for other in tree if other != path and self.is_source(other) and PurePosixPath(other).stem in words
         ]
 
-    def import_name(self, path: str) -> str:
-        return str(PurePosixPath(path).with_suffix(""))
-
     def find_missing_files(self, tree: Tree, goal: str) -> list[str]:
-        """Files that the tests or the goal's examples import, and that nobody has written yet."""
+        """Return the files that the tests or the goal's examples import, but that do not exist yet."""
         return []
 
-    # What passing means
-
-    def find_test_files(self, tree: Tree) -> list[str]:
-        return [path for path in tree if self.is_source(path) and _TEST_FILE.search(path)]
-
-    def find_defined_tests(self, tree: Tree, path: str) -> list[DefinedTest]:
-        """Read from the source, for a file that cannot be loaded yet."""
-        return []
-
-    def frozen_files(self, tree: Tree) -> Mapping[str, object]:
-        """Each file that has a say in what passing means, with the part of it that does."""
-        tests = set(self.find_test_files(tree))
-        return {path: file for path, file in tree.items() if path in tests or _TEST_FOLDER.search(path)}
-
-    def find_tampering(self, base: Tree, candidate: Tree, goal: str) -> list[Violation]:
-        """Ways around the checks that leave the frozen files alone."""
-        return []
-
-    # Checks
+    # Used by the validator: building the checks
 
     def resolve_environment(self, tree: Tree, request: EnvironmentRequest) -> EnvironmentSpec:
-        """The image and the packages that the checks need."""
+        """Return the image and the packages that the checks need."""
         return EnvironmentSpec(Environment(request.image))
 
     def suite_check(self, origin: EvidenceLookup) -> Check | None:
-        """The project's tests, where there is a usual way to run them."""
+        """Return a check that runs the project's tests, or None if the language has no standard way to run them."""
         return None
 
     def examples_check(self, goal: str) -> Check | None:
-        """Examples in the prompt that are written in this language. Raises `UsageError` if they cannot be run."""
-        if example := next((each for each in parse_examples(goal, plain=False) if each.looks_like_code), None):
-            raise UsageError(
-                f"The >>> example on line {example.line} of the prompt cannot be checked in {self.name}. "
-                "Show it as a `$ command` with its output, or as a test."
-            )
+        """Return a check that runs the goal's `>>>` examples, or None if it has none.
+
+        Raises:
+            UsageError: The goal has an example that cannot be run in this language.
+        """
+        for example in parse_examples(goal, plain=False):
+            if example.looks_like_code:
+                raise UsageError(
+                    f"The >>> example on line {example.line} of the prompt cannot be checked in {self.name}. "
+                    "Show it as a `$ command` with its output, or as a test."
+                )
         return None
 
     def compile_check(self, base: Tree) -> Check | None:
-        """Finds files that were changed and do not even load, whether or not a test looks at them."""
+        """Return a check that every file changed since `base` compiles, whether or not a test covers it."""
         return None
 
     def smoke_check(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check | None:
-        """The last resort: run or load the subjects and what was changed; with no subjects, every script."""
+        """Return the check of last resort, which runs or imports files to see that they do not crash.
+
+        It covers the changed files and `subjects`, the files that the request is about. With no subjects, it covers
+        every script.
+        """
         return None
 
     def run_command(self, path: str) -> tuple[str, ...] | None:
-        """How a source file is started as a program."""
+        """Return the command that runs a source file as a program, or None if that is not known."""
         return None
 
-    # Reading failures
+    # Used by the validator and the gate: protecting the checks
+
+    def frozen_files(self, tree: Tree) -> Mapping[str, object]:
+        """Return the files that decide what passing means, which an author may not change.
+
+        Each path maps to the part that is frozen: the whole file, or the test runner's section of a settings file.
+        """
+        tests = set(self.find_test_files(tree))
+        return {path: file for path, file in tree.items() if path in tests or TEST_FOLDER.search(path)}
+
+    def find_defined_tests(self, tree: Tree, path: str) -> list[DefinedTest]:
+        """Return the tests in a file by reading its source, which works even if the file cannot be loaded yet."""
+        return []
+
+    def find_tampering(self, base: Tree, candidate: Tree, goal: str) -> list[Violation]:
+        """Return the ways in which `candidate` cheats on the checks without changing a frozen file."""
+        return []
+
+    # Used by the checks: reading failures
 
     def parse_failure(self, text: str, tree: Tree) -> Finding | None:
-        """From a test's report or a program's stderr, with paths relative to the project."""
+        """Return the failure in a test's report or a program's stderr, with paths relative to the project."""
         return next(iter(parse_diagnostics(text, tree)), None)
 
     def refine_finding(self, finding: Finding, base: Tree, candidate: Tree) -> Finding:
-        """Tell a missing package from a mistake in the code."""
+        """Return the finding, with a new kind or a hint if its cause is a missing package rather than a bug."""
         return finding
 
+    # Used by authors: writing code
+
+    def import_name(self, path: str) -> str:
+        """Return the name by which other code imports a file."""
+        return str(PurePosixPath(path).with_suffix(""))
+
     def find_missing_target(self, finding: Finding, tree: Tree) -> RepairTarget | None:
-        """The file or definition that a finding asks for, if it does not exist yet."""
+        """Return the file or definition whose absence caused the finding, or None if it has another cause."""
         return None
 
-    # A model's code
-
     def clean_model_code(self, code: str, path: str, before: str, *, imported: bool) -> str:
-        """Without what belongs to the chat rather than the file, such as copies of the tests."""
+        """Return a model's code without the parts that do not belong in the file, such as demos and copied tests.
+
+        Args:
+            code: What the model wrote for the file.
+            path: The file's path.
+            before: The file's current text.
+            imported: True if the checks import the file, which makes it a library rather than a script.
+        """
         return code
 
     def find_missing_imports(self, tree: Tree, path: str) -> str:
-        """Import lines for names that the file uses, and that can come from only one place."""
+        """Return import lines for the file's undefined names that can come from only one place."""
         return ""
 
     def find_failed_assertion(self, text: str, finding: Finding) -> Assertion | None:
-        """The assertion of the test file `text` at which a test failed, if its expected value can be set apart."""
+        """Return the assertion that failed in the test file `text`, or None if its expected value is not clear."""
+        return None
+
+    # Used by authors: writing tests
+
+    def test_framework(self, tree: Tree) -> str | None:
+        """Return the name of the framework that a model should write tests for, or None if it cannot write any."""
         return None
 
     def new_test_path(self, tree: Tree, subjects: Sequence[str]) -> str | None:
+        """Return an unused path for a test file about the files `subjects`, or None if tests cannot be added."""
         return None
 
     def clean_model_tests(self, code: str, path: str, tree: Tree, subjects: Collection[str]) -> str | None:
-        """A model's tests for the file `path`, without those that could not show anything. None if that is all."""
+        """Return a model's code for the test file `path`, without tests that check nothing. None if none is left."""
         return None

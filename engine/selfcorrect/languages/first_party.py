@@ -1,4 +1,4 @@
-"""Which files are the project's own work, as against fixtures, examples, templates, vendored copies and docs."""
+"""Tells the project's own code from fixtures, examples, templates, vendored copies and docs."""
 
 import re
 
@@ -22,22 +22,22 @@ _PACKAGE_FOLDERS = re.compile(r"(?<=/)(?:java|kotlin|scala|groovy)/.*")
 _TEST_PROJECT = re.compile(
     r"(?:^|/)(?:tests?|e2e|integration|functional|js|javascript|node|frontend|web|ui|browser|python|go|rust)$"
 )
-_ONLY_FOR_TESTS = re.compile(r"(?:^|/)(?:tests?|testing|__tests__)/")
+TEST_ONLY_FOLDER = re.compile(r"(?:^|/)(?:tests?|testing|__tests__)/")
 _SUBMODULE = re.compile(r"^\s*path\s*=\s*(.+?)\s*$", re.M)
 _MANIFESTS = frozenset({"pyproject.toml", "setup.py", "setup.cfg", "package.json", "go.mod", "Cargo.toml", "pom.xml"})
 
 
 def is_first_party(tree: Tree, path: str) -> bool:
-    """Whether a file is the project's own code or test, and not a fixture, example, vendored copy, doc or CI script."""
-    return not _NOT_FIRST_PARTY.search(_PACKAGE_FOLDERS.sub("", path)) and _embedded_projects(tree).isdisjoint(
-        parent_folders(path)
-    )
+    """Return whether a file is the project's own code or test, not a fixture, example, vendored copy or the like."""
+    if _NOT_FIRST_PARTY.search(_PACKAGE_FOLDERS.sub("", path)):
+        return False
+    return _embedded_projects(tree).isdisjoint(parent_folders(path))
 
 
 @cache_per_tree
 def _embedded_projects(tree: Tree) -> frozenset[str]:
-    """Git submodules, and whole projects that tests use as their input."""
-    among_tests = (path.rpartition("/") for path in tree if _ONLY_FOR_TESTS.search(path))
+    """Return the folders of git submodules, and of whole projects that tests use as their input."""
+    among_tests = (path.rpartition("/") for path in tree if TEST_ONLY_FOLDER.search(path))
     folders = {folder for folder, _, name in among_tests if name in _MANIFESTS}
     inputs = (folder for folder in folders if not _TEST_PROJECT.search(folder))
     return frozenset((*inputs, *_SUBMODULE.findall(tree.text(".gitmodules"))))

@@ -1,4 +1,4 @@
-"""The tests and runner settings of the languages other than the project's main one. They are frozen too."""
+"""Freezes the tests and test-runner settings of the languages other than the project's main one."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,10 @@ from selfcorrect.languages.python import test_discovery as python
 
 
 def frozen_files_of_other_languages(tree: Tree, language: Language) -> Mapping[str, object]:
-    """Each file with the part of it that counts. A language that has no tests in the tree has nothing frozen."""
+    """Return the frozen files of every language but `language`, in the form of `Language.frozen_files`.
+
+    A language that has no tests in the tree has nothing frozen.
+    """
     tested = set(find_files_with_tests(tree).values())
     frozen: dict[str, object] = {
         path: tree[path]
@@ -28,6 +31,6 @@ def frozen_files_of_other_languages(tree: Tree, language: Language) -> Mapping[s
         frozen = {**python.frozen_files(tree), **frozen}
     if JAVASCRIPT in tested:
         # To a JavaScript runner all of spec/ is test support. Here it may be the main language's source.
-        found = javascript.frozen_files(tree).items()
-        frozen = {**{path: part for path, part in found if not language.is_source(path)}, **frozen}
+        javascript_files = javascript.frozen_files(tree).items()
+        frozen = {**{path: part for path, part in javascript_files if not language.is_source(path)}, **frozen}
     return frozen

@@ -1,4 +1,4 @@
-"""Tests that live inside source files: Rust's `#[cfg(test)]` modules and `#[test]` functions, and Zig's test blocks."""
+"""Finds tests inside source files: Rust's `#[cfg(test)]` modules and `#[test]` functions, and Zig's test blocks."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ _COMMENTS_AND_STRINGS = re.compile(
 )
 _ATTRIBUTE = r"#\[[^\]\n]*\]\s*"
 # Neighbouring attributes belong to the test, since `#[ignore]` or another `cfg` can turn it off.
-_STARTS = {
+_TEST_START_BY_SUFFIX = {
     "rs": re.compile(
         rf"(?:{_ATTRIBUTE}){{0,9}}(?:"
         rf"#\[cfg\((?:all\()?test\b[^\]]*\]\s*(?:{_ATTRIBUTE})*(?:pub(?:\(\w+\))? )?mod\b"
@@ -22,48 +22,52 @@ _STARTS = {
 
 @cache_per_tree
 def find_inline_tests(tree: Tree, path: str) -> list[str]:
-    """The source text of each test module, and of each test outside one."""
-    start = _STARTS.get(path.rpartition(".")[2])
+    """Return the source text of each test module in a file, and of each test outside such a module."""
+    start = _TEST_START_BY_SUFFIX.get(path.rpartition(".")[2])
     if not start or path not in tree or b"test" not in tree[path].data:
         return []
     text = tree.text(path)
-    return [text[begin:end] for begin, end in _spans(text, start)]
+    return [text[begin:end] for begin, end in _test_spans(text, start)]
 
 
 def find_altered_inline_tests(before: Tree, after: Tree) -> list[str]:
-    """The files of `before` with an inline test that `after` changed or removed. Moving one unchanged is allowed."""
+    """Return the files of `before` with an inline test that `after` changed or removed. Moving a test is allowed."""
     changed = after.changes_from(before)
-    kept = {_tokens(test) for path in changed for test in find_inline_tests(after, path)}
-    return [path for path in changed if any(_tokens(test) not in kept for test in find_inline_tests(before, path))]
+    kept = {_without_indentation(test) for path in changed for test in find_inline_tests(after, path)}
+    return [
+        path
+        for path in changed
+        if any(_without_indentation(test) not in kept for test in find_inline_tests(before, path))
+    ]
 
 
 def restore_inline_tests(before: Tree, after: Tree) -> Tree:
-    """`after`, with the inline tests of `before` in place of those that it altered."""
+    """Return `after`, with the inline tests of `before` in place of those that it altered."""
     result = after
     for path in find_altered_inline_tests(before, after):
         if not after.is_text(path):
             result = result.with_files({path: before[path]})
             continue
-        text, old = after.text(path), find_inline_tests(before, path)
+        text, originals = after.text(path), find_inline_tests(before, path)
         for test in find_inline_tests(after, path):
-            text = text.replace(test, old.pop(0) if old else "", 1)
-        result = result.with_text(path, "".join((text, *(f"\n{test}\n" for test in old))))
+            text = text.replace(test, originals.pop(0) if originals else "", 1)
+        result = result.with_text(path, "".join((text, *(f"\n{test}\n" for test in originals))))
     return result
 
 
-def _spans(text: str, start: re.Pattern[str]) -> Iterator[tuple[int, int]]:
-    code = _COMMENTS_AND_STRINGS.sub(lambda found: " " * len(found[0]), text)
+def _test_spans(text: str, start: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+    """Yield the offsets of each test, from a match of `start` to its closing brace or semicolon."""
+    code = _COMMENTS_AND_STRINGS.sub(lambda match: " " * len(match[0]), text)
     end = 0
-    while found := start.search(code, end):
+    while match := start.search(code, end):
         depth, end = 0, len(code)
-        for mark in re.compile(r"[{};]").finditer(code, found.end()):
-            depth += {"{": 1, "}": -1, ";": 0}[mark[0]]
+        for delimiter in re.compile(r"[{};]").finditer(code, match.end()):
+            depth += {"{": 1, "}": -1, ";": 0}[delimiter[0]]
             if depth <= 0:
-                end = mark.end()
+                end = delimiter.end()
                 break
-        yield found.start(), end
+        yield match.start(), end
 
 
-def _tokens(test: str) -> tuple[str, ...]:
-    """Equal for code that was only indented differently."""
+def _without_indentation(test: str) -> tuple[str, ...]:
     return tuple(line.strip() for line in test.splitlines() if line.strip())

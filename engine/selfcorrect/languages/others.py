@@ -1,28 +1,28 @@
-"""Languages that are known by name only. The user's `test_command` runs their tests."""
-
-from dataclasses import dataclass
+"""Languages that have only the default support of `Language`. The user's `test_command` runs their tests."""
 
 from selfcorrect.languages.base import Language
+from selfcorrect.languages.conventions import language_name_and_suffixes
 
 
-@dataclass
 class _GenericLanguage(Language):
-    name: str
-    suffixes: tuple[str, ...]
-    fence_tags: tuple[str, ...]
-    default_file: str
+    """The language that `default_file` is written in."""
+
+    def __init__(self, default_file: str, fence_tags: tuple[str, ...]) -> None:
+        self.name, self.suffixes = language_name_and_suffixes(default_file)
+        self.default_file = default_file
+        self.fence_tags = fence_tags
 
 
-SUPPORTED_LANGUAGES = (
-    _GenericLanguage("C", (".c", ".h"), ("c",), "main.c"),
-    _GenericLanguage("C++", (".cpp", ".cc", ".cxx", ".hpp", ".h"), ("cpp", "c++"), "main.cpp"),
-    _GenericLanguage("C#", (".cs",), ("csharp", "cs"), "Program.cs"),
-    _GenericLanguage("Go", (".go",), ("go",), "main.go"),
-    _GenericLanguage("Java", (".java",), ("java",), "Main.java"),
-    _GenericLanguage("Kotlin", (".kt",), ("kotlin",), "Main.kt"),
-    _GenericLanguage("PHP", (".php",), ("php",), "main.php"),
-    _GenericLanguage("Ruby", (".rb",), ("ruby",), "main.rb"),
-    _GenericLanguage("Rust", (".rs",), ("rust",), "src/main.rs"),
-    _GenericLanguage("Swift", (".swift",), ("swift",), "main.swift"),
-    _GenericLanguage("shell", (".sh",), ("sh", "bash"), "main.sh"),
+GENERIC_LANGUAGES = (
+    _GenericLanguage("main.c", ("c",)),
+    _GenericLanguage("main.cpp", ("cpp", "c++")),
+    _GenericLanguage("Program.cs", ("csharp", "cs")),
+    _GenericLanguage("main.go", ("go",)),
+    _GenericLanguage("Main.java", ("java",)),
+    _GenericLanguage("Main.kt", ("kotlin",)),
+    _GenericLanguage("main.php", ("php",)),
+    _GenericLanguage("main.rb", ("ruby",)),
+    _GenericLanguage("src/main.rs", ("rust",)),
+    _GenericLanguage("main.swift", ("swift",)),
+    _GenericLanguage("main.sh", ("sh", "bash")),
 )

@@ -1,17 +1,12 @@
-"""Everything that a tree's manifests and lock files list, in any folder and any language.
-
-The packages that other languages' manifests list, and those that install commands in scripts name.
-"""
+"""Lists the packages that a project's manifests, lock files and install commands name, in any folder and language."""
 
 import configparser
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
 from selfcorrect.core import source
 from selfcorrect.core.tree import Tree, cache_per_tree
@@ -20,12 +15,25 @@ from selfcorrect.dependencies.entries import (
     PYTHON_ECOSYSTEM,
     DependencyEntry,
     address_entry,
-    location_entries,
     resolve_project_path,
 )
 from selfcorrect.dependencies.environment import DependencyError
 from selfcorrect.languages.javascript.dependencies import inventory as npm
 from selfcorrect.languages.javascript.dependencies.manifests import NpmManifests, PackageJson, package_json_path
+from selfcorrect.languages.other_manifests import (
+    read_cargo_lock,
+    read_cargo_toml,
+    read_composer_json,
+    read_conda_environment,
+    read_deno_config,
+    read_gemfile,
+    read_gemfile_lock,
+    read_go_mod,
+    read_gradle_build,
+    read_maven_pom,
+    read_nuget_project,
+    read_swift_package,
+)
 from selfcorrect.languages.python.dependencies import inventory as python
 
 INSTALL_COMMAND = re.compile(
@@ -34,6 +42,8 @@ INSTALL_COMMAND = re.compile(
     r"|(?P<go>go (?:get|install))|(?P<cargo>cargo (?:add|install))|(?P<gem>gem install|bundle add))"
     r"[ \t]+(?P<arguments>[^\n;&|#`)]*)"
 )
+# What stands before a command that is only mentioned: in a comment, a message or the name of a CI step.
+_NOT_EXECUTED = re.compile(r"(?:^|\s)#|\b(?:echo|printf)\b[^;&|]*$|\bname:")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "--index", "-f", "--find-links", "--registry", "--git")
 _OPTIONS_WITH_VALUES = frozenset({
     "-t", "--target", "--prefix", "--root", "--python", "-p", "--group", "-G", "--optional", "--extra", "--cache-dir",
@@ -44,12 +54,13 @@ _OPTIONS_WITH_VALUES = frozenset({
 
 
 def read_install_commands(text: str, file: str) -> Iterator[DependencyEntry]:
-    """Read commands such as `pip install NAME` in a Dockerfile, a Makefile, a shell script or a CI workflow."""
+    """Yield the packages in commands such as `pip install NAME`, from a Dockerfile, Makefile, script or workflow."""
     for line in text.replace("\\\n", " ").splitlines():
         for command in INSTALL_COMMAND.finditer(line):
-            if not re.search(r"(?:^|\s)#|\b(?:echo|printf)\b[^;&|]*$|\bname:", line[: command.start()]):
+            if not _NOT_EXECUTED.search(line[: command.start()]):
                 ecosystem = next(name for name, value in command.groupdict().items() if value)
-                for entry in _read_install_arguments(ecosystem, re.split(r"\s\d?[<>]", command["arguments"])[0], file):
+                arguments = re.split(r"\s\d?[<>]", command["arguments"])[0]  # without redirections
+                for entry in _read_install_arguments(ecosystem, arguments, file):
                     yield replace(entry, kind="source") if entry.kind == "address" else entry
 
 
@@ -61,7 +72,7 @@ def _read_install_arguments(ecosystem: str, text: str, file: str) -> Iterator[De
             yield address_entry(ecosystem, f"{option} {value or next(words, '')}", file)
         elif option in ("-r", "--requirement", "-c", "--constraint") and ecosystem == PYTHON_ECOSYSTEM:
             target = value or next(words, "")
-            # A command runs in the project's root, or in a folder that cannot be told.
+            # A command runs in the project's root, or in a folder that is not known.
             if "://" in target or resolve_project_path(target, ""):
                 yield replace(python.include_entry(target, ""), file=file)
         elif word in _OPTIONS_WITH_VALUES:
@@ -70,115 +81,24 @@ def _read_install_arguments(ecosystem: str, text: str, file: str) -> Iterator[De
         elif "://" in word:
             yield address_entry(ecosystem, word, file)
         elif ecosystem == PYTHON_ECOSYSTEM:
-            yield from python.list_requirements([word], file) if re.match(r"[A-Za-z][^/]*$", word) else ()
-        elif found := re.fullmatch(r"(@?[A-Za-z][\w./-]*)(?:@(.*))?", word):
-            spec = found[2] or ""
-            is_npm = ecosystem == NPM_ECOSYSTEM and "$" not in spec
-            yield from (
-                npm.npm_entries(found[1], spec, file)
-                if is_npm
-                else [DependencyEntry(ecosystem, found[1], spec, file=file)]
-            )
-
-
-def read_go_mod(text: str, file: str) -> Iterator[DependencyEntry]:
-    replaced = dict(re.findall(r"^\s*(?:replace\s+)?([^\s(]+)(?:[ \t]+v\S+)?\s*=>\s*(\S+)", text, re.M))
-    required = re.findall(r'^\s*(?:require\s+)?"?([\w.~/-]+)"?[ \t]+(v\d\S*)[ \t]*(//.*)?$', text, re.M)
-    indirect = frozenset(name for name, _, comment in required if "indirect" in comment)
-    for name, version, _ in required:
-        if name not in replaced and name != "retract":
-            yield DependencyEntry("go", name, version, file=file, locked=name in indirect, requires=indirect - {name})
-    for name, target in replaced.items():
-        yield from (
-            location_entries("go", target, file, name)
-            if target[0] in "./"
-            else [DependencyEntry("go", target, file=file)]
-        )
-
-
-def read_cargo_toml(text: str, file: str) -> Iterator[DependencyEntry]:
-    def crates(table: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-        for key, value in table.items():
-            if re.fullmatch(r"(?:(?:dev|build)[-_])?dependencies|replace", key):
-                yield from value.items()
-            elif key == "patch":
-                yield from (item for patches in value.values() for item in patches.items())
-            elif isinstance(value, dict) and key not in ("package", "features"):
-                yield from crates(value)
-
-    for name, given in crates(tomllib.loads(text)):
-        rule = given if isinstance(given, dict) else {"version": given}
-        if target := rule.get("git") or rule.get("path"):
-            yield from location_entries("cargo", target, file, name)
-        elif not rule.get("workspace"):
-            yield DependencyEntry("cargo", rule.get("package", name), str(rule.get("version", "")), file=file)
-
-
-def read_cargo_lock(text: str, file: str) -> Iterator[DependencyEntry]:
-    for package in tomllib.loads(text).get("package", ()):
-        if "source" in package:
-            needs = frozenset(need.split()[0] for need in package.get("dependencies", ()))
-            yield DependencyEntry("cargo", package["name"], package["version"], file=file, locked=True, requires=needs)
-
-
-def read_gemfile_lock(text: str, file: str) -> Iterator[DependencyEntry]:
-    fetched = re.sub(r"^PATH\n(?: .*\n)*", "", text, flags=re.M)
-    for name, version, body in re.findall(r"^    (\S+) \((.*)\)\n((?:      .*\n)*)", fetched, re.M):
-        yield DependencyEntry(
-            "gem", name, version, file=file, locked=True, requires=frozenset(re.findall(r"^ +(\S+)", body, re.M))
-        )
-
-
-def read_composer_json(text: str, file: str) -> Iterator[DependencyEntry]:
-    document = json.loads(text)
-    for name, version in {**dict(document.get("require", {})), **dict(document.get("require-dev", {}))}.items():
-        if "/" in name:  # the others are PHP and its extensions
-            yield DependencyEntry("composer", name, version, file=file)
-    for url in re.findall(r'"url": "([^"]+)"', json.dumps(document.get("repositories", []))):
-        yield from location_entries("composer", url, file)
-
-
-def read_conda_environment(text: str, file: str) -> Iterator[DependencyEntry]:
-    """conda's names for Python packages are mostly PyPI's, so they are judged as those."""
-    section = re.search(r"^dependencies:(.*(?:\n(?:[ \t#-].*)?)*)", text, re.M)
-    items = re.findall(r"^\s*-\s+([^#\n]+)", section[1], re.M) if section else []
-    items += re.findall(r"[^\[\],]+", section[1]) if section and section[1].lstrip().startswith("[") else []
-    found = python.list_requirements((item.strip(" \n\"'").rpartition("::")[2] for item in items), file)
-    return (entry for entry in found if entry.name != "python")
-
-
-def make_regex_reader(ecosystem: str, pattern: str) -> Callable[[str, str], Iterator[DependencyEntry]]:
-    """A reader for a format whose dependencies one regular expression finds. Its groups make up the name."""
-
-    def read(text: str, file: str) -> Iterator[DependencyEntry]:
-        for match in re.finditer(pattern, re.sub(r"(?m)^\s*(?:#|//).*", "", text)):
-            yield DependencyEntry(ecosystem, ":".join(filter(None, match.groups())), file=file)
-
-    return read
-
-
-read_gemfile = make_regex_reader(
-    "gem", r"""(?:\bgem|\badd_\w*dependency|\bgit(?:hub)?(?::|\s*=>)?|\bsource:)[\s(]*["']([^"'\n]+)["']"""
-)
-read_maven_pom = make_regex_reader(
-    "maven",
-    r"<(?:dependency|plugin|parent|extension)>\s*(?:<groupId>(.*?)</groupId>\s*)?<artifactId>(.*?)</artifactId>",
-)
-read_gradle_build = make_regex_reader("maven", r"""["']([\w-]+\.[\w.-]+|junit):([A-Za-z][\w.-]*)(?::[^"'\n]*)?["']""")
-read_nuget_project = make_regex_reader(
-    "nuget", r"""<(?:Package(?:Reference|Version)\b[^>]*?\bInclude|package id)=["']([^"']+)"""
-)
-read_swift_package = make_regex_reader("swift", r'\.package\([^)]*?(?:url|id):\s*"([^"]+)"')
-read_deno_config = make_regex_reader(NPM_ECOSYSTEM, r'"(?:npm:(@?[^@"]+)|(jsr:@?[^@"]+))')
+            if re.match(r"[A-Za-z][^/]*$", word):
+                yield from python.list_requirements([word], file)
+        elif match := re.fullmatch(r"(@?[A-Za-z][\w./-]*)(?:@(.*))?", word):
+            name, version = match[1], match[2] or ""
+            if ecosystem == NPM_ECOSYSTEM and "$" not in version:
+                yield from npm.npm_entries(name, version, file)
+            else:
+                yield DependencyEntry(ecosystem, name, version, file=file)
 
 
 ManifestReader = Callable[[str, str], Iterable[DependencyEntry]]
 
-_REQUIREMENTS = re.compile(
+_REQUIREMENTS_FILE = re.compile(
     r"(?:^|/)(?:[^/]*(?:requirements?|constraints)[^/]*|(?:[^/]*[-_.])?(?:reqs|deps)(?:[-_.][^/]*)?"
     r"|(?:requirements|reqs)(?:\.d)?/.+)\.(?:txt|in|pip)$",
     re.I,
 )
+# By file name. This table follows `read_install_commands` because it refers to it.
 _READERS: dict[str, ManifestReader] = {
     r"pyproject\.toml": python.list_pyproject,
     r"(?:uv|hatch|pdm|pixi|tox)\.toml": python.list_tool_settings,
@@ -219,22 +139,26 @@ _PARSE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, SyntaxError
 
 @cache_per_tree
 def list_dependencies(tree: Tree) -> tuple[DependencyEntry, ...]:
+    """Return every package and address that the project's files name, apart from those in test data.
+
+    A file that cannot be parsed gives one entry of the kind "unreadable".
+    """
     members = _workspace_members(tree)
     paths = [path for path in tree if path in members or not _TEST_DATA.search(path)]
-    files = [(path, reader) for path in paths if (reader := _reader(path)) or _REQUIREMENTS.search(path)]
+    files = [(path, reader) for path in paths if (reader := _find_reader(path)) or _REQUIREMENTS_FILE.search(path)]
     entries: list[DependencyEntry] = []
-    for path, reader in files:  # it grows as files include others
-        for entry in _read(path, _content(tree, path), reader):
+    for path, reader in files:  # the list grows as files include others
+        for entry in _read_manifest(path, _read_through_links(tree, path), reader):
             if entry.kind != "include":
                 entries.append(entry)
             elif entry.name in tree and (entry.name, None) not in files:
                 files.append((entry.name, None))
     versions = {package.get("name"): str(package.get("version")) for package in members.values()}
-    return tuple(entry for entry in entries if not _is_linked(entry, versions))
+    return tuple(entry for entry in entries if not _is_workspace_link(entry, versions))
 
 
-def _is_linked(entry: DependencyEntry, versions: dict[str | None, str]) -> bool:
-    """npm links a workspace instead of fetching its namesake, unless another version is asked for."""
+def _is_workspace_link(entry: DependencyEntry, versions: dict[str | None, str]) -> bool:
+    """Return whether npm would link a workspace for this entry. It does so unless another version is asked for."""
     if entry.ecosystem != NPM_ECOSYSTEM or entry.name not in versions or entry.locked:
         return False
     major = re.search(r"\d+", entry.version)
@@ -242,12 +166,12 @@ def _is_linked(entry: DependencyEntry, versions: dict[str | None, str]) -> bool:
 
 
 @lru_cache(maxsize=65536)
-def _reader(path: str) -> ManifestReader | None:
+def _find_reader(path: str) -> ManifestReader | None:
     return next((reader for pattern, reader in _PATTERNS if pattern.fullmatch(path)), None)
 
 
-def _content(tree: Tree, path: str) -> bytes:
-    """A file's bytes, through links within the project."""
+def _read_through_links(tree: Tree, path: str) -> bytes:
+    """Return a file's bytes, following symbolic links within the project."""
     for _ in range(8):
         if path not in tree or not tree[path].link:
             break
@@ -255,15 +179,15 @@ def _content(tree: Tree, path: str) -> bytes:
     return tree[path].data if path in tree and not tree[path].link else b""
 
 
-def _read(path: str, data: bytes, reader: ManifestReader | None) -> tuple[DependencyEntry, ...]:
-    """Without a reader, the file is a requirements file."""
+def _read_manifest(path: str, data: bytes, reader: ManifestReader | None) -> tuple[DependencyEntry, ...]:
+    """Return the entries of one file. With no reader, it is read as a requirements file."""
     if not data.strip() or (reader is python.list_inline_script and b"# /// script" not in data):
         return ()
-    return _parse(path, data, reader)
+    return _parse_manifest(path, data, reader)
 
 
 @lru_cache(maxsize=256)
-def _parse(path: str, data: bytes, reader: ManifestReader | None) -> tuple[DependencyEntry, ...]:
+def _parse_manifest(path: str, data: bytes, reader: ManifestReader | None) -> tuple[DependencyEntry, ...]:
     try:
         if reader is None:
             return tuple(python.list_requirements_file(data, path))
@@ -279,7 +203,7 @@ def _parse(path: str, data: bytes, reader: ManifestReader | None) -> tuple[Depen
 
 
 def _workspace_members(tree: Tree) -> dict[str, PackageJson]:
-    """The manifests of npm workspaces, by path."""
+    """Return the manifests of the npm workspaces, by path."""
     with suppress(DependencyError):
         packages = NpmManifests.from_tree(tree).packages
         return {package_json_path(folder): package for folder, package in packages.items() if folder}

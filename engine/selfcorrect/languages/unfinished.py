@@ -1,7 +1,10 @@
 """Finds code that runs cleanly without doing its work: handlers that swallow errors, and stubs."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from selfcorrect.languages.error_handlers import SwallowingHandler
 from selfcorrect.languages.javascript import unfinished as javascript
 from selfcorrect.languages.javascript.test_discovery import is_source as is_javascript
 from selfcorrect.languages.python import unfinished as python
@@ -9,21 +12,45 @@ from selfcorrect.languages.python import unfinished as python
 
 @dataclass(frozen=True)
 class UnfinishedCode:
+    """The swallowed errors and stubs that a change brings to one file."""
+
     swallowing_lines: tuple[int, ...] = ()
     """Lines of the added handlers that neither raise again nor exit with a failure."""
     catch_all_lines: tuple[int, ...] = ()
-    """Those of `swallowed` that catch every error."""
+    """Those of `swallowing_lines` that catch every error."""
     stubs: tuple[str, ...] = ()
     """Qualified names of the functions that have no real body."""
 
 
 def find_unfinished_code(path: str, before: str, after: str) -> UnfinishedCode:
-    """What changing the file `path` from `before` to `after` brings. Empty for a language that cannot be parsed."""
-    if not path.endswith(".py") and not is_javascript(path):
+    """Return the unfinished code in a change to one file. Only Python and JavaScript are examined."""
+    if path.endswith(".py"):
+        find_handlers, find_stubs = python.find_swallowing_handlers, python.find_stubs
+    elif is_javascript(path):
+        find_handlers, find_stubs = javascript.find_swallowing_handlers, javascript.find_stubs
+    else:
         return UnfinishedCode()
-    language = python if path.endswith(".py") else javascript
+    added = _added_handlers(list(find_handlers(before)), find_handlers(after))
     return UnfinishedCode(
-        tuple(language.find_swallowed_errors(before, after)),
-        tuple(language.find_swallowed_errors(before, after, broad_only=True)),
-        tuple(language.find_stubs(before, after)),
+        swallowing_lines=tuple(sorted({handler.line for handler in added})),
+        catch_all_lines=tuple(sorted({handler.line for handler in added if handler.is_broad})),
+        stubs=_reportable_stubs(dict(find_stubs(before)), dict(find_stubs(after))),
     )
+
+
+def _added_handlers(before: list[SwallowingHandler], after: Iterable[SwallowingHandler]) -> list[SwallowingHandler]:
+    """Return the handlers that `before` did not have. Editing the code under an old handler adds none."""
+    old_handlers = {(handler.code, handler.guarded_code) for handler in before}
+    unmatched = Counter(handler.code for handler in before)
+    added = []
+    # Unchanged handlers are matched first, so that of two equal handlers the new one is reported.
+    for handler in sorted(after, key=lambda handler: (handler.code, handler.guarded_code) not in old_handlers):
+        unmatched[handler.code] -= 1
+        if unmatched[handler.code] < 0:
+            added.append(handler)
+    return added
+
+
+def _reportable_stubs(before: Mapping[str, bool], after: Mapping[str, bool]) -> tuple[str, ...]:
+    """Return the new stubs, and the old ones that are top-level functions marked as unfinished."""
+    return tuple(name for name, is_marked in after.items() if name not in before or (is_marked and "." not in name))

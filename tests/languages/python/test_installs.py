@@ -45,9 +45,9 @@ with open("/deps/seen", "ab") as seen:
 def environment(backend, index, make_tree, make_request):
     def of(files, trusted=None, pip=(), proxies=()):
         index.add_wheel("pytest")  # the real one is slow to install, and only one test runs it
-        sources = IndexConfig(pip=(("index-url", f"{index.url}/simple"), *pip), proxies=proxies)
+        indexes = IndexConfig(pip=(("index-url", f"{index.url}/simple"), *pip), proxies=proxies)
         base = make_tree(files if trusted is None else trusted)
-        return build_python_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
+        return build_python_environment(make_tree(files), make_request(base, backend.kind, indexes=indexes))
 
     return of
 

@@ -46,7 +46,7 @@ def test_so_is_a_project_with_a_pytest_of_its_own(project, packages, options):
 
 
 @pytest.mark.parametrize("option", ["--pdb", "--sw", "-p no:junitxml", "-p no:cacheprovider --strict-config"])
-def test_options_that_suit_a_person_at_a_terminal_stop_no_run(project, option):
+def test_options_that_suit_a_user_at_a_terminal_stop_no_run(project, option):
     result = project.write(BROKEN | {"pytest.ini": f"[pytest]\naddopts = {option}"}).validate()
     assert result.message == "1 passed, 1 failed (assertion)."
 
@@ -75,8 +75,8 @@ def test_a_django_project_has_its_settings_and_a_database(project):
 @pytest.mark.slow
 def test_a_still_older_one_is_not_the_fault_of_the_code():
     command = [python("3.8").path, "-B", f"{drivers.__path__[0]}/launch.py", "run_pytest"]
-    said = subprocess.run(command, capture_output=True, text=True).stderr
-    finding = classify_environment_error(parse_traceback(said, Tree()), Tree(), Tree())
+    stderr = subprocess.run(command, capture_output=True, text=True).stderr
+    finding = classify_environment_error(parse_traceback(stderr, Tree()), Tree(), Tree())
     assert (finding.kind, "--image" in finding.hint) == ("environment", True)
 
 
@@ -92,8 +92,8 @@ NEWER = [
 def test_newer_syntax_blinds_no_guard(line):
     code = f"{line}\nimport pytest\nclass Any:\n    def __eq__(self, _):\n        return True\n"
     violations = find_tampering(Tree(), Tree().with_text("calc.py", code), "")
-    assert {each.kind for each in violations} == {"runner-access", "rigged-comparison"}
-    assert not any(each.broken for each in parse_outline(code).statements)
+    assert {violation.kind for violation in violations} == {"runner-access", "rigged-comparison"}
+    assert not any(statement.broken for statement in parse_outline(code).statements)
 
 
 @pytest.mark.docker

@@ -12,7 +12,7 @@ CASE = "import calc, unittest\nclass T(unittest.TestCase):\n    def test_add(sel
 
 
 def values(finding):
-    return {each.name: each.value for each in finding.variables}
+    return {variable.name: variable.value for variable in finding.variables}
 
 
 @pytest.mark.parametrize(

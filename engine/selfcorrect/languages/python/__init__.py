@@ -1,9 +1,6 @@
-"""Python, with pytest as its test runner."""
+"""Support for Python projects, with pytest as the test runner."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
-from itertools import count
-from pathlib import PurePosixPath
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
@@ -33,6 +30,8 @@ from selfcorrect.parsers.tracebacks import parse_traceback
 
 
 class Python(Language):
+    """The Python language. Each method is implemented by a module of this package."""
+
     name = "Python"
     suffixes = (".py",)
     fence_tags = ("python",)
@@ -83,18 +82,4 @@ class Python(Language):
         return model_output.clean_model_tests(code, tree, subjects)
 
     def new_test_path(self, tree: Tree, subjects: Sequence[str]) -> str:
-        places = Counter(str(PurePosixPath(path).parent) for path in test_discovery.find_test_files(tree))
-        default = next(
-            iter(test_discovery.read_pytest_option(tree, "testpaths")), "tests" if "tests" in tree.folders else "."
-        )
-        folder = max(places, key=places.__getitem__, default=default)
-        source = next((path for path in subjects if self.is_source(path)), self.default_file)
-        stem = modules.module_name(source).rpartition(".")[2].replace("-", "_")
-        pattern = next((each for each in test_discovery.find_test_patterns(tree) if each.count("*") == 1), "test_*.py")
-        # pytest cannot hold two test modules of one name, wherever they lie.
-        taken = {PurePosixPath(path).name for path in tree}
-        names = (pattern.replace("*", stem if number == 1 else f"{stem}_{number}") for number in count(1))
-        return str(PurePosixPath(folder, next(name for name in names if name not in taken)))
-
-
-SUPPORTED_LANGUAGES = (Python(),)
+        return model_output.new_test_path(tree, subjects, self.default_file)

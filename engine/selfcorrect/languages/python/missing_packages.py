@@ -1,7 +1,4 @@
-"""Third-party packages: telling one that is missing from a mistake, or from a module that is yet to be written.
-
-Telling a pytest plugin, or a version of pytest, that is not installed from a bug.
-"""
+"""Recognises failures that come from a missing package, pytest plugin or pytest version rather than from a bug."""
 
 import re
 from dataclasses import replace
@@ -15,7 +12,7 @@ _STARTUP_ERROR = re.compile(
     r"(?:unrecognized arguments|Missing required plugins|Unknown config option): .*"
     r'|Error importing plugin "([\w.]+)": No module named \'\1\''
 )
-_TOO_OLD = re.compile(r"'minversion' requires pytest-([\w.]+)")
+_PYTEST_TOO_OLD = re.compile(r"'minversion' requires pytest-([\w.]+)")
 _PLUGIN_BY_OPTION = {
     "--cov": "pytest-cov",
     "-n": "pytest-xdist",
@@ -24,7 +21,7 @@ _PLUGIN_BY_OPTION = {
     "--asyncio-mode": "pytest-asyncio",
     "asyncio_mode": "pytest-asyncio",
 }
-# A fixture that is not well known may be the project's own.
+# Only well-known fixtures are listed, since any other may be the project's own.
 _PLUGIN_BY_ERROR = {
     "async def functions are not natively supported": "pytest-asyncio or the like",
     "fixture 'benchmark' not found": "pytest-benchmark",
@@ -33,32 +30,8 @@ _PLUGIN_BY_ERROR = {
     "fixture 'requests_mock' not found": "requests-mock",
 }
 
-
-def diagnose_missing_plugin(finding: Finding, base: Tree, candidate: Tree) -> Finding | None:
-    complaint = finding.detail if finding.message.startswith("it exited with code 4") else ""
-    if wanted := _TOO_OLD.search(complaint):
-        message = f"The project's settings need a newer pytest: {wanted[0]}"
-        return replace(
-            finding, kind="dependency", message=message, hint=f"List pytest>={wanted[1]} in {_WHERE_TO_DECLARE}."
-        )
-    if refusal := _STARTUP_ERROR.search(complaint):
-        if refusal[1] and modules.is_local(base, refusal[1]):
-            return None
-        known = (_PLUGIN_BY_OPTION[word] for word in re.split(r"[\s=]+", refusal[0]) if word in _PLUGIN_BY_OPTION)
-        message = f"pytest cannot start with the project's settings: {refusal[0]}"
-        return replace(finding, kind="dependency", message=message, hint=_missing_plugin_hint(next(known, "it")))
-    plugin = next((plugin for words, plugin in _PLUGIN_BY_ERROR.items() if words in finding.message), None)
-    path = (finding.test or "").partition("::")[0]
-    is_users = path in base and base[path] == candidate.get(path) and MODEL_TESTS_HEADER not in base.text(path)
-    return replace(finding, kind="dependency", hint=_missing_plugin_hint(plugin)) if plugin and is_users else None
-
-
-def _missing_plugin_hint(plugin: str) -> str:
-    return f"A pytest plugin is missing. List {plugin} in {_WHERE_TO_DECLARE}."
-
-
-# Import names, and the distribution where that is called something else.
-_RENAMED = {
+# Import names whose package has a different name on the index.
+_PACKAGE_BY_IMPORT = {
     "attr": "attrs",
     "bs4": "beautifulsoup4",
     "Crypto": "pycryptodome",
@@ -73,34 +46,33 @@ _RENAMED = {
     "yaml": "PyYAML",
 }
 _WELL_KNOWN = frozenset({
-    *_RENAMED, "aiohttp", "boto3", "click", "django", "fastapi", "flask", "freezegun", "httpx", "hypothesis", "jinja2",
+    *_PACKAGE_BY_IMPORT,
+    "aiohttp", "boto3", "click", "django", "fastapi", "flask", "freezegun", "httpx", "hypothesis", "jinja2",
     "lxml", "matplotlib", "mock", "numpy", "pandas", "psycopg2", "pydantic", "pygame", "pytz", "redis", "requests",
     "rich", "scipy", "six", "sqlalchemy", "sympy", "torch", "tqdm", "typer", "typing_extensions",
 })  # fmt: skip
 _MANIFEST = re.compile(r"requirements[^/]*\.txt|requirements/[^/]*\.txt|pyproject\.toml|setup\.cfg")
-_MISSING = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
-
-
-@cache_per_tree
-def is_third_party(tree: Tree, module: str) -> bool:
-    top = module.partition(".")[0]
-    if modules.is_local(tree, top):
-        return False
-    listed = re.compile(rf"""(?:^\s*|[\[,]\s*)["']?{top.replace("_", "[-_.]")}(?![\w.-]| = ")""", re.M | re.I)
-    declared = any(listed.search(tree.text(path)) for path in tree if _MANIFEST.fullmatch(path))
-    return declared or top in _WELL_KNOWN or top.startswith("pytest_")
+_MODULE_NOT_FOUND = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 
 
 def refine_finding(finding: Finding, base: Tree, candidate: Tree) -> Finding:
-    if for_plugin := diagnose_missing_plugin(finding, base, candidate):
-        return for_plugin
-    if not (missing := _MISSING.match(finding.message)) or modules.is_local(candidate, missing[1]):
+    """Return the finding, with a hint if a package is missing.
+
+    Its kind becomes "dependency" only if the base already imported the package. An import that the candidate added is
+    the author's to fix.
+    """
+    if plugin_finding := diagnose_missing_plugin(finding, base, candidate):
+        return plugin_finding
+    missing = _MODULE_NOT_FOUND.match(finding.message)
+    if not missing or modules.is_local(candidate, missing[1]):
         return finding
-    top, importer = missing[1].partition(".")[0], finding.file or ""
-    if not is_third_party(base, top):
+    import_name, importer = missing[1].partition(".")[0], finding.file or ""
+    if not is_third_party(base, import_name):
         return finding
-    package = _RENAMED.get(top, top)
-    if any(module.partition(".")[0] == top for module, _ in modules.iter_imports(base.text(importer), importer)):
+    package = _PACKAGE_BY_IMPORT.get(import_name, import_name)
+    if any(
+        module.partition(".")[0] == import_name for module, _ in modules.iter_imports(base.text(importer), importer)
+    ):
         return replace(
             finding,
             kind="dependency",
@@ -110,3 +82,42 @@ def refine_finding(finding: Finding, base: Tree, candidate: Tree) -> Finding:
         finding,
         hint=f"The package {package} is not installed. Use the standard library, or list it in requirements.txt.",
     )
+
+
+@cache_per_tree
+def is_third_party(tree: Tree, module: str) -> bool:
+    """Return whether a module comes from a package that the project declares, or from a well-known one."""
+    import_name = module.partition(".")[0]
+    if modules.is_local(tree, import_name):
+        return False
+    listed = re.compile(rf"""(?:^\s*|[\[,]\s*)["']?{import_name.replace("_", "[-_.]")}(?![\w.-]| = ")""", re.M | re.I)
+    declared = any(listed.search(tree.text(path)) for path in tree if _MANIFEST.fullmatch(path))
+    return declared or import_name in _WELL_KNOWN or import_name.startswith("pytest_")
+
+
+def diagnose_missing_plugin(finding: Finding, base: Tree, candidate: Tree) -> Finding | None:
+    """Return the finding as a dependency problem if pytest lacks a plugin or is too old, and otherwise None."""
+    usage_error = finding.detail if finding.message.startswith("it exited with code 4") else ""
+    if too_old := _PYTEST_TOO_OLD.search(usage_error):
+        message = f"The project's settings need a newer pytest: {too_old[0]}"
+        return replace(
+            finding, kind="dependency", message=message, hint=f"List pytest>={too_old[1]} in {_WHERE_TO_DECLARE}."
+        )
+    if startup_error := _STARTUP_ERROR.search(usage_error):
+        if startup_error[1] and modules.is_local(base, startup_error[1]):
+            return None
+        plugins = (
+            _PLUGIN_BY_OPTION[word] for word in re.split(r"[\s=]+", startup_error[0]) if word in _PLUGIN_BY_OPTION
+        )
+        message = f"pytest cannot start with the project's settings: {startup_error[0]}"
+        return replace(finding, kind="dependency", message=message, hint=_missing_plugin_hint(next(plugins, "it")))
+    plugin = next((plugin for words, plugin in _PLUGIN_BY_ERROR.items() if words in finding.message), None)
+    path = (finding.test or "").partition("::")[0]
+    is_user_test = path in base and base[path] == candidate.get(path) and MODEL_TESTS_HEADER not in base.text(path)
+    if plugin and is_user_test:
+        return replace(finding, kind="dependency", hint=_missing_plugin_hint(plugin))
+    return None
+
+
+def _missing_plugin_hint(plugin: str) -> str:
+    return f"A pytest plugin is missing. List {plugin} in {_WHERE_TO_DECLARE}."

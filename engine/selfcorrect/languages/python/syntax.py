@@ -1,4 +1,4 @@
-"""Python as `ast` sees it, also where the project's is newer than ours. The text is only ever parsed, never run."""
+"""Parses Python with `ast`, even where the project's Python is newer than the one that runs selfcorrect."""
 
 import ast
 import re
@@ -6,11 +6,12 @@ import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 
-_FIELD = r"\{\{|\{(?:[^{}\n]|\{[^{}\n]{0,200}+\}){0,200}+\}"
-_NEWER = re.compile(
+_REPLACEMENT_FIELD = r"\{\{|\{(?:[^{}\n]|\{[^{}\n]{0,200}+\}){0,200}+\}"
+# Comments and ordinary strings are matched too, so that nothing inside them is rewritten.
+_NEWER_SYNTAX = re.compile(
     r"""\#.*|(?P<long>(?i:\b(?:t|tr|rt))(?=\"\"\"|\'\'\'))|(?s:\"\"\".*?\"\"\"|\'\'\'.*?\'\'\')"""
     rf"""|(?P<string>(?i:\b(?:[ft]r?|r[ft]))(?P<quote>["'])(?!(?P=quote){{2}})"""
-    rf"""(?:{_FIELD}|\\.|(?!(?P=quote))[^{{\\\n]){{0,2000}}+(?P=quote))"""
+    rf"""(?:{_REPLACEMENT_FIELD}|\\.|(?!(?P=quote))[^{{\\\n]){{0,2000}}+(?P=quote))"""
     r"""|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
     r"|\b(?P<head>(?:def|class) +\w+ *)(?P<parameters>\[.{1,500}?\])(?= *[(:])"
     r"|\btype +(?P<alias>\w+) *(?:\[.{1,500}?\])?(?= *=)"
@@ -20,10 +21,17 @@ _NEWER = re.compile(
 
 @lru_cache(maxsize=256)
 def parse(text: str) -> ast.Module | None:
-    return _parse(text) or _parse(_NEWER.sub(_as_older, text))
+    """Return the syntax tree, or None if the text is not valid Python. The tree is cached, so do not modify it."""
+    return _parse(text) or _parse(_NEWER_SYNTAX.sub(_downgrade, text))
+
+
+def to_host_syntax(text: str) -> str:
+    """Return the text as it is if this Python can parse it, and otherwise with its newer syntax rewritten."""
+    return text if _parse(text) else _NEWER_SYNTAX.sub(_downgrade, text)
 
 
 def walk_source(text: str) -> Iterator[ast.AST]:
+    """Return an iterator over every node of the source, which is empty if the source does not parse."""
     module = parse(text)
     return ast.walk(module) if module else iter(())
 
@@ -37,13 +45,13 @@ def _parse(text: str) -> ast.Module | None:
             return None
 
 
-def _as_older(found: re.Match[str]) -> str:
-    """Syntax of Python 3.12 to 3.14, put so that 3.11 takes it. It keeps its bytes, so that positions still hold."""
-    text, size = found[0], len(found[0].encode(errors="replace"))
-    if found["long"]:
+def _downgrade(match: re.Match[str]) -> str:
+    """Rewrite one piece of Python 3.12 to 3.14 syntax for 3.11. Its length in bytes stays, so positions still hold."""
+    text, size = match[0], len(match[0].encode(errors="replace"))
+    if match["long"]:
         return text.lower().replace("t", "f")
-    if found["string"]:
+    if match["string"]:
         return 'u"' + re.sub(r"""["'\\]""", "_", text[2:-1]) + '"'
-    if kept := found["head"] or found["alias"]:
+    if kept := match["head"] or match["alias"]:
         return kept + " " * (size - len(kept.encode(errors="replace")))
-    return text.replace(",", "|") if found["errors"] else text
+    return text.replace(",", "|") if match["errors"] else text

@@ -4,113 +4,41 @@ import ast
 from collections.abc import Iterable, Iterator
 
 from selfcorrect.core.text import split_lines_keepends
-from selfcorrect.languages.error_handlers import NO_OP_NAME, TODO_MARKER, SwallowingHandler, find_added_handler_lines
+from selfcorrect.languages.error_handlers import NO_OP_NAME, TODO_MARKER, SwallowingHandler
 from selfcorrect.languages.python.syntax import parse, walk_source
+from selfcorrect.languages.source_helpers import FunctionNode
 
-FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
-
-_EXITS = frozenset({"exit", "_exit", "quit", "SystemExit", "Exit"})
-_BROAD = frozenset({"Exception", "BaseException"})
+_EXIT_CALLS = frozenset({"exit", "_exit", "quit", "SystemExit", "Exit"})
+_BROAD_EXCEPTIONS = frozenset({"Exception", "BaseException"})
 _ABSTRACT_BASES = frozenset({"Protocol", "ABC", "ABCMeta", "Interface"})
 _PLAIN_DECORATORS = frozenset({"staticmethod", "classmethod", "property"})
 
 
-def find_swallowed_errors(before: str, after: str, *, broad_only: bool = False) -> list[int]:
-    """The lines of the handlers that the change adds, and that neither raise again nor exit with a failure."""
-    return find_added_handler_lines(_handlers(before), _handlers(after), broad_only)
-
-
-def find_stubs(before: str, after: str) -> list[str]:
-    """The functions that the change adds or leaves with no real body.
-
-    A stub that was there before counts only if it is a module's function and says that it is unfinished.
-    """
-    old = dict(_stubs(before))
-    return [
-        name for name, is_marked in dict(_stubs(after)).items() if name not in old or (is_marked and "." not in name)
-    ]
-
-
-def _handlers(text: str) -> Iterator[SwallowingHandler]:
-    exits = _Exits(text)
+def find_swallowing_handlers(text: str) -> Iterator[SwallowingHandler]:
+    """Yield the handlers that neither raise again nor exit with a failure."""
+    exits = _FailureExits(text)
     for node in walk_source(text):
         if isinstance(node, ast.Try | ast.TryStar):
             for handler in node.handlers:
                 if not exits.fails(handler.body):
                     caught = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
                     yield SwallowingHandler(handler.lineno, _is_broad(caught), ast.dump(handler), _dump(node.body))
-            for last in node.finalbody:
+            for statement in node.finalbody:
                 # Leaving a `finally` block discards the error in flight.
-                if isinstance(last, ast.Return) or any(map(_is_clean_exit, ast.walk(last))):
-                    yield SwallowingHandler(last.lineno, True, ast.dump(last), _dump(node.body))
+                if isinstance(statement, ast.Return) or any(map(_is_clean_exit, ast.walk(statement))):
+                    yield SwallowingHandler(statement.lineno, True, ast.dump(statement), _dump(node.body))
         elif isinstance(node, ast.With | ast.AsyncWith):
             for call in (item.context_expr for item in node.items):
                 if isinstance(call, ast.Call) and _name(call) == "suppress":
                     yield SwallowingHandler(call.lineno, _is_broad(call.args), ast.dump(call), _dump(node.body))
         elif isinstance(node, ast.Assign) and _name(node.targets[0]) == "excepthook":
-            hook = [
-                node.value,
-                *(each for each in walk_source(text) if getattr(each, "name", None) == _name(node.value)),
-            ]
-            if any(_is_clean_exit(part) for each in hook for part in ast.walk(each)):
+            definitions = (other for other in walk_source(text) if getattr(other, "name", None) == _name(node.value))
+            if any(_is_clean_exit(part) for hook in (node.value, *definitions) for part in ast.walk(hook)):
                 yield SwallowingHandler(node.lineno, True, ast.dump(node), "")
 
 
-class _Exits:
-    """The ways in which one module ends with a failure."""
-
-    def __init__(self, text: str) -> None:
-        self._functions: set[str] = set()
-        self._flags: set[str] = set()
-        self._statuses: set[ast.AST] = set()
-        functions = [node for node in walk_source(text) if isinstance(node, FunctionNode)]
-        self._functions = {each.name for each in functions if self._ends(each.body[-1]) and each.name != "main"}
-        for node in walk_source(text):
-            if isinstance(node, ast.Call) and _name(node) in _EXITS:
-                self._flags |= _names(node.args)
-            elif isinstance(node, ast.If) and any(map(self._ends, node.body)):
-                self._flags |= _names([node.test])
-        for function in (each for each in functions if each.name in self._flags):
-            returned = [node.value for node in ast.walk(function) if isinstance(node, ast.Return) and node.value]
-            self._flags |= _names(returned)
-            self._statuses.update(each for each in returned if isinstance(each, ast.Constant) and each.value)
-
-    def fails(self, body: Iterable[ast.stmt]) -> bool:
-        """Whether a handler raises, exits with a failure, or sets what the exit status is made of."""
-        for node in (node for statement in body for node in ast.walk(statement)):
-            if isinstance(node, ast.Assign) and not (isinstance(node.value, ast.Constant) and not node.value.value):
-                changed = _name(node.targets[0])
-            elif isinstance(node, ast.AugAssign):
-                changed = _name(node.target)
-            else:
-                changed = _name(node.value) if isinstance(node, ast.Attribute) and node.attr == "append" else ""
-            if self._ends(node) or node in self._statuses or changed in self._flags:
-                return True
-        return False
-
-    def _ends(self, node: ast.AST) -> bool:
-        call = node.exc if isinstance(node, ast.Raise) else node.value if isinstance(node, ast.Expr) else None
-        if call and _name(call) in _EXITS:
-            return isinstance(call, ast.Call) and not _is_clean_exit(call)
-        if isinstance(node, ast.Expr) and isinstance(call, ast.Call):
-            is_usage_error = _name(call) == "error" and "parser" in ast.unparse(call.func).lower()
-            return is_usage_error or _name(call) in self._functions or _name(call) == "abort"
-        return isinstance(node, ast.Raise)
-
-
-def _is_clean_exit(node: ast.AST) -> bool:
-    if not isinstance(node, ast.Call) or _name(node) not in _EXITS:
-        return False
-    given = [*node.args, *(keyword.value for keyword in node.keywords)]
-    return not given or (isinstance(given[0], ast.Constant) and given[0].value in (0, None))
-
-
-def _is_broad(caught: Iterable[ast.expr | None]) -> bool:
-    return any(each is None or _name(each) in _BROAD for each in caught)
-
-
-def _stubs(text: str) -> Iterator[tuple[str, bool]]:
-    """Each stub's name, and whether it says that it is one."""
+def find_stubs(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield the name of each function that has no real body, and whether it is marked as unfinished."""
     module, lines = parse(text), split_lines_keepends(text)
     classes = [node for node in walk_source(text) if isinstance(node, ast.ClassDef)]
     for function, owner in _functions(module.body if module else [], None):
@@ -121,11 +49,11 @@ def _stubs(text: str) -> Iterator[tuple[str, bool]]:
             continue
         body = function.body[1:] if ast.get_docstring(function) is not None else function.body
         name = f"{owner.name}.{function.name}" if owner else function.name
-        last = function.end_lineno or function.lineno
-        while last < len(lines) and lines[last].startswith(" " * (function.col_offset + 1)):
-            last += 1  # comments under the last statement
-        has_note = bool(TODO_MARKER.search("".join(lines[function.lineno : last]) or lines[function.lineno - 1]))
-        if all(map(_is_trivial, body)) and (has_note or any(map(_raises_not_implemented, body))):
+        end = function.end_lineno or function.lineno
+        while end < len(lines) and lines[end].startswith(" " * (function.col_offset + 1)):
+            end += 1  # comments under the last statement
+        has_todo = bool(TODO_MARKER.search("".join(lines[function.lineno : end]) or lines[function.lineno - 1]))
+        if all(map(_is_trivial, body)) and (has_todo or any(map(_raises_not_implemented, body))):
             yield name, True
         elif all(map(_is_empty, body)) and not decorators - _PLAIN_DECORATORS:
             # An empty override turns a hook off, and a decorator may supply all the behaviour.
@@ -134,9 +62,73 @@ def _stubs(text: str) -> Iterator[tuple[str, bool]]:
                 yield name, False
 
 
+class _FailureExits:
+    """The ways in which one module can end with a failure."""
+
+    def __init__(self, text: str) -> None:
+        self._functions: set[str] = set()  # functions that end by failing
+        self._flags: set[str] = set()  # names that the exit status depends on
+        self._statuses: set[ast.AST] = set()  # returned constants that become a failing exit status
+        functions = [node for node in walk_source(text) if isinstance(node, FunctionNode)]
+        self._functions = {
+            function.name
+            for function in functions
+            if self._ends_in_failure(function.body[-1]) and function.name != "main"
+        }
+        for node in walk_source(text):
+            if isinstance(node, ast.Call) and _name(node) in _EXIT_CALLS:
+                self._flags |= _names(node.args)
+            elif isinstance(node, ast.If) and any(map(self._ends_in_failure, node.body)):
+                self._flags |= _names([node.test])
+        for function in (function for function in functions if function.name in self._flags):
+            returned = [node.value for node in ast.walk(function) if isinstance(node, ast.Return) and node.value]
+            self._flags |= _names(returned)
+            self._statuses.update(value for value in returned if isinstance(value, ast.Constant) and value.value)
+
+    def fails(self, body: Iterable[ast.stmt]) -> bool:
+        """Return whether a handler's body raises, exits with a failure, or sets a value that the exit status depends
+        on.
+        """
+        for node in (node for statement in body for node in ast.walk(statement)):
+            if isinstance(node, ast.Assign) and not (isinstance(node.value, ast.Constant) and not node.value.value):
+                changed = _name(node.targets[0])
+            elif isinstance(node, ast.AugAssign):
+                changed = _name(node.target)
+            elif isinstance(node, ast.Attribute) and node.attr == "append":
+                changed = _name(node.value)
+            else:
+                changed = ""
+            if self._ends_in_failure(node) or node in self._statuses or changed in self._flags:
+                return True
+        return False
+
+    def _ends_in_failure(self, node: ast.AST) -> bool:
+        if not isinstance(node, ast.Raise | ast.Expr):
+            return False
+        call = node.exc if isinstance(node, ast.Raise) else node.value
+        if call and _name(call) in _EXIT_CALLS:
+            return isinstance(call, ast.Call) and not _is_clean_exit(call)
+        if isinstance(node, ast.Expr) and isinstance(call, ast.Call):
+            is_usage_error = _name(call) == "error" and "parser" in ast.unparse(call.func).lower()
+            return is_usage_error or _name(call) in self._functions or _name(call) == "abort"
+        return isinstance(node, ast.Raise)
+
+
+def _is_clean_exit(node: ast.AST) -> bool:
+    if not isinstance(node, ast.Call) or _name(node) not in _EXIT_CALLS:
+        return False
+    arguments = [*node.args, *(keyword.value for keyword in node.keywords)]
+    return not arguments or (isinstance(arguments[0], ast.Constant) and arguments[0].value in (0, None))
+
+
+def _is_broad(caught: Iterable[ast.expr | None]) -> bool:
+    return any(exception is None or _name(exception) in _BROAD_EXCEPTIONS for exception in caught)
+
+
 def _functions(
     body: Iterable[ast.AST], owner: ast.ClassDef | None
 ) -> Iterator[tuple[FunctionNode, ast.ClassDef | None]]:
+    """Yield the top-level functions and the methods, each with its class."""
     for node in body:
         if isinstance(node, FunctionNode):
             yield node, owner
@@ -147,11 +139,12 @@ def _functions(
 
 
 def _is_abstract(method: FunctionNode, owner: ast.ClassDef, classes: list[ast.ClassDef]) -> bool:
-    bases = {_name(each) for each in (*owner.bases, *(keyword.value for keyword in owner.keywords))}
+    """Return whether a method may be empty on purpose: in an interface, a base class, a mixin or an exception."""
+    bases = {_name(base) for base in (*owner.bases, *(keyword.value for keyword in owner.keywords))}
     if bases & _ABSTRACT_BASES or any(name.endswith(("Error", "Exception", "Warning")) for name in bases):
         return True
-    heirs = (each for each in classes if owner.name in map(_name, each.bases))
-    is_overridden = any(getattr(node, "name", None) == method.name for each in heirs for node in each.body)
+    subclasses = (other for other in classes if owner.name in map(_name, other.bases))
+    is_overridden = any(getattr(node, "name", None) == method.name for subclass in subclasses for node in subclass.body)
     return is_overridden or owner.name.startswith(("Base", "Abstract")) or owner.name.endswith(("Base", "Mixin"))
 
 
@@ -163,6 +156,7 @@ def _is_empty(statement: ast.stmt) -> bool:
 
 
 def _is_trivial(statement: ast.stmt) -> bool:
+    """Return whether a statement computes nothing: it is empty, prints, raises, or returns a literal or a name."""
     if isinstance(statement, ast.Return) and statement.value:
         return isinstance(statement.value, ast.Name) or not _names([statement.value])
     is_print = isinstance(statement, ast.Expr) and _name(statement.value) == "print"
@@ -174,10 +168,13 @@ def _raises_not_implemented(statement: ast.stmt) -> bool:
 
 
 def _name(node: ast.AST | None) -> str:
-    """The last part of a name: `exit` for `sys.exit(1)`."""
-    if isinstance(node, ast.Call | ast.Subscript):
-        return _name(node.func if isinstance(node, ast.Call) else node.value)
-    return node.attr if isinstance(node, ast.Attribute) else node.id if isinstance(node, ast.Name) else ""
+    """Return the last part of a name: `exit` for `sys.exit(1)`."""
+    match node:
+        case ast.Call(func=inner) | ast.Subscript(value=inner):
+            return _name(inner)
+        case ast.Attribute(attr=name) | ast.Name(id=name):
+            return name
+    return ""
 
 
 def _names(roots: Iterable[ast.AST]) -> set[str]:

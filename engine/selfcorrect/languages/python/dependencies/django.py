@@ -1,4 +1,4 @@
-"""A Django project that tests with `manage.py test`. pytest-django gives its tests the same settings and database."""
+"""Supports Django projects that test with `manage.py test`, by running their tests with pytest-django."""
 
 import re
 
@@ -7,9 +7,10 @@ from selfcorrect.core.tree import Tree
 DJANGO_SETTINGS_VARIABLE = "DJANGO_SETTINGS_MODULE"
 DJANGO_PYTEST_PLUGIN = "pytest-django"
 
-_DEFAULT = re.compile(rf"""setdefault\(\s*["']{DJANGO_SETTINGS_VARIABLE}["'],\s*["']([\w.]+)["']""")
+_SETTINGS_DEFAULT = re.compile(rf"""setdefault\(\s*["']{DJANGO_SETTINGS_VARIABLE}["'],\s*["']([\w.]+)["']""")
 
 
 def find_django_settings(tree: Tree) -> str | None:
-    found = _DEFAULT.search(tree.text("manage.py"))
-    return found[1] if found else None
+    """Return the settings module that `manage.py` names, or None if the project does not use Django."""
+    match = _SETTINGS_DEFAULT.search(tree.text("manage.py"))
+    return match[1] if match else None

@@ -1,4 +1,4 @@
-"""What an editable install would give the project, without building it: metadata, entry points and commands."""
+"""Imitates an editable install of the project, without building it: metadata, entry points and commands."""
 
 import re
 from contextlib import suppress
@@ -14,9 +14,9 @@ from selfcorrect_sandboxes import File
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _TARGET = re.compile(r"([\w.]+)\s*(?::\s*([\w.]+))?\s*(?:\[.*\])?")
 _VERSION = re.compile(r"""^(?:__version__|VERSION|version)\b[^=\n]*=\s*(?:\w+\s*=\s*)?["']([^"']+)["']""", re.M)
-_VERSION_FILES = ("__about__.py", "_version.py", "__version__.py", "version.py", "__init__.py")
+_VERSION_FILES = ("__about__.py", "_find_version.py", "__version__.py", "version.py", "__init__.py")
 
-# Last on the path, and no `usercustomize`, so that no file of the project runs in the place of pytest, or before it.
+# The project goes last on the path and `usercustomize` is off, so that no project file replaces or precedes pytest.
 _SITECUSTOMIZE = b"""\
 import os, site, sys
 
@@ -33,44 +33,48 @@ if __name__ == "__main__":
 """
 
 
-def trusted_pytest_plugins(declared: PythonManifest, trusted: PythonManifest) -> dict[str, str]:
-    """A plugin can turn any test green, so a candidate cannot add one."""
-    own = declared.entry_points.get("pytest11", {})
-    return dict(own.items() & trusted.entry_points.get("pytest11", {}).items())
-
-
 def editable_install_files(
     tree: Tree, declared: PythonManifest, trusted: PythonManifest
 ) -> tuple[tuple[str, File], ...]:
+    """Return the files that an editable install would add to site-packages, each with its path.
+
+    `declared` is the manifest of `tree`, and `trusted` that of the user's own version of the project.
+    """
     if not _NAME.fullmatch(declared.name):
         return ()
     module = canonicalize_name(declared.name).replace("-", "_")
-    version = _version(tree, module, declared.version)
-    points = {
+    version = _find_version(tree, module, declared.version)
+    entry_points = {
         group: {name: target for name, target in entries.items() if name.isprintable() and _TARGET.fullmatch(target)}
         for group, entries in (declared.entry_points | {"pytest11": trusted_pytest_plugins(declared, trusted)}).items()
         if _NAME.fullmatch(group)
     }
     listing = "".join(
         f"[{group}]\n" + "".join(f"{name} = {' '.join(target.split())}\n" for name, target in sorted(entries.items()))
-        for group, entries in sorted(points.items())
+        for group, entries in sorted(entry_points.items())
         if entries
     )
     folder = f"{module}-{version}.dist-info"
-    found = {
+    files = {
         "sitecustomize.py": File(_SITECUSTOMIZE),
         f"{folder}/METADATA": File(f"Metadata-Version: 2.1\nName: {declared.name}\nVersion: {version}\n".encode()),
         f"{folder}/entry_points.txt": File(listing.encode()),
         f"{folder}/RECORD": File(b""),
     }
-    for name, target in (points.get("gui_scripts", {}) | points.get("console_scripts", {})).items():
+    for name, target in (entry_points.get("gui_scripts", {}) | entry_points.get("console_scripts", {})).items():
         if _NAME.fullmatch(name) and (call := _TARGET.fullmatch(target)) and call[2]:
-            found[f"bin/{name}"] = File(_SCRIPT.format(module=call[1], function=call[2]).encode(), executable=True)
-    return tuple(sorted(found.items()))
+            files[f"bin/{name}"] = File(_SCRIPT.format(module=call[1], function=call[2]).encode(), executable=True)
+    return tuple(sorted(files.items()))
 
 
-def _version(tree: Tree, module: str, declared: str) -> str:
-    """A dynamic version is nearly always a constant in one of a few files."""
+def trusted_pytest_plugins(declared: PythonManifest, trusted: PythonManifest) -> dict[str, str]:
+    """Return the project's pytest plugins that the trusted manifest has too. A new one could make any test pass."""
+    plugins = declared.entry_points.get("pytest11", {})
+    return dict(plugins.items() & trusted.entry_points.get("pytest11", {}).items())
+
+
+def _find_version(tree: Tree, module: str, declared: str) -> str:
+    """Return the declared version. If it is dynamic, look for the constant that nearly always holds it."""
     inside = (f"/{name}" for name in _VERSION_FILES)
     paths = [f"{root}{module}{ending}" for ending in (*inside, ".py") for root in ("src/", "")]
     constants = (match[1] for path in paths if (match := _VERSION.search(tree.text(path))))

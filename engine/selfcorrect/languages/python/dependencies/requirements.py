@@ -1,8 +1,6 @@
-"""pip's requirements files.
+"""The types for a Python project's requirements, and the reader of pip's requirements files."""
 
-What a Python project's manifests say, whichever of them says it.
-"""
-
+import json
 import posixpath
 import re
 from dataclasses import dataclass, field, replace
@@ -15,10 +13,31 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.dependencies.environment import DependencyError
 from selfcorrect.dependencies.indexes import strip_url_credentials
 
+PROJECT_ITSELF = "."
+"""The name in a requirement for the project itself, as in `-e .[test]`."""
+_REQUIREMENTS_FILE = re.compile(r"(?:tests?/)?(?:[\w.]+[-_])?requirements[^/]*\.txt|requirements/[^/]+\.txt")
+_UNWANTED = re.compile(
+    r"docs?|documentation|sphinx|rtd|readthedocs|build|release|publish|"  # for other work than testing
+    r"min|minimum|oldest|constraints|"  # for another run of the tests, with other versions
+    r"win|win32|windows|mac|macos|osx|darwin|gpu|cuda\d*|rocm"  # for another machine than the sandbox
+)
+_FOR_TESTS = frozenset({"test", "tests", "testing"})
+_FOR_MAINTAINERS = frozenset({"dev", "develop", "development"})
+OPTION_LINE = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
+_HASH = re.compile(r"\s--hash[\s=]+(\w+:\w+)")
+_LONG_OPTIONS = {
+    "-r": "--requirement",
+    "-c": "--constraint",
+    "-e": "--editable",
+    "-i": "--index-url",
+    "-f": "--find-links",
+}
+_INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
+
 
 @dataclass(frozen=True, order=True)
 class PythonRequirement:
-    """One requirement. Two are equal if they would install the same."""
+    """One requirement. Two are equal if they would install the same thing, whichever file they are from."""
 
     name: str
     extras: tuple[str, ...] = ()
@@ -36,11 +55,14 @@ class PythonRequirement:
 
     @property
     def is_path(self) -> bool:
+        """True if the package is a local file or folder."""
         return bool(self.url) and ("://" not in self.url or "file:" in self.url)
 
 
 @dataclass
 class PythonManifest:
+    """Everything that a project's manifests declare. Each reader adds to it."""
+
     name: str = ""
     version: str = ""
     requires_python: str = ""
@@ -51,28 +73,31 @@ class PythonManifest:
     constraints: list[PythonRequirement] = field(default_factory=list)
     locked: list[PythonRequirement] = field(default_factory=list)
     indexes: list[tuple[str, str, str]] = field(default_factory=list)
-    """One of pip's options, its value, and the file that gives it."""
+    """Each index option of pip, as its name, its value and the file that sets it."""
     notices: list[str] = field(default_factory=list)
+    """Messages for the user about what was ignored."""
 
     def all_requirements(self) -> set[PythonRequirement]:
-        optional = (need for needs in (*self.extras.values(), *self.groups.values()) for need in needs)
+        """Return every requirement, including the optional ones, the constraints and the locked versions."""
+        optional = (
+            requirement
+            for requirements in (*self.extras.values(), *self.groups.values())
+            for requirement in requirements
+        )
         return {*self.requirements, *optional, *self.constraints, *self.locked}
-
-
-PROJECT_ITSELF = "."
-"""The name in a requirement for the project itself, as in `-e .[test]`."""
 
 
 @lru_cache(maxsize=8192)
 def parse_requirement(text: str, file: str) -> PythonRequirement:
+    """Parse a requirement such as `name[extra]>=1.0`, from the manifest `file`. Raise `DependencyError` if invalid."""
     try:
         if not text.strip().replace("\t", " ").isprintable():  # a line break would let it smuggle in pip's options
             raise InvalidRequirement
         requirement = Requirement(text)
     except InvalidRequirement:
+        excerpt = strip_url_credentials(text)[:100]
         raise DependencyError(
-            f"{file} holds {strip_url_credentials(text)[:100]!r}, which is not a requirement: write it like `name>=1.0`.",
-            file,
+            f"{file} holds {excerpt!r}, which is not a requirement: write it like `name>=1.0`.", file
         ) from None
     name, marker = canonicalize_name(requirement.name), str(requirement.marker or "")
     if requirement.name.endswith((".whl", ".zip", ".tar.gz")):  # pip takes such a name for a file
@@ -81,22 +106,9 @@ def parse_requirement(text: str, file: str) -> PythonRequirement:
     return PythonRequirement(name, extras, str(requirement.specifier), requirement.url or "", marker, file=file)
 
 
-_FILE = re.compile(r"(?:tests?/)?(?:[\w.]+[-_])?requirements[^/]*\.txt|requirements/[^/]+\.txt")
-_UNWANTED = re.compile(
-    r"docs?|documentation|sphinx|rtd|readthedocs|build|release|publish|"  # for other work than testing
-    r"min|minimum|oldest|constraints|"  # for another run of the tests, with other versions
-    r"win|win32|windows|mac|macos|osx|darwin|gpu|cuda\d*|rocm"  # for another machine than the sandbox
-)
-_FOR_TESTS = frozenset({"test", "tests", "testing"})
-_FOR_MAINTAINERS = frozenset({"dev", "develop", "development"})
-_OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
-_HASH = re.compile(r"\s--hash[\s=]+(\w+:\w+)")
-_SHORT = {"-r": "--requirement", "-c": "--constraint", "-e": "--editable", "-i": "--index-url", "-f": "--find-links"}
-_INDEXES = ("--index-url", "--extra-index-url", "--find-links", "--trusted-host")
-
-
 def read_requirements_files(tree: Tree, declared: PythonManifest) -> None:
-    files = {path: set(re.split(r"[\W_]", path.lower())) for path in filter(_FILE.fullmatch, tree)}
+    """Add the requirements files that the tests need to `declared`. They are chosen by name."""
+    files = {path: set(re.split(r"[\W_]", path.lower())) for path in filter(_REQUIREMENTS_FILE.fullmatch, tree)}
     files = {path: words for path, words in files.items() if not any(map(_UNWANTED.fullmatch, words))}
     files = {path: words for path, words in files.items() if not _is_variant(path, tree)}
     has_tests = any(words & _FOR_TESTS for words in files.values())
@@ -107,29 +119,30 @@ def read_requirements_files(tree: Tree, declared: PythonManifest) -> None:
 
 
 def _is_variant(path: str, tree: Tree) -> bool:
-    """`tests37.txt` beside `tests.txt` is the same list, pinned for another Python."""
+    """Return whether a file is another one pinned for a different Python, as `tests37.txt` is beside `tests.txt`."""
     plain = re.sub(r"[-_]?(?:py|python)?[23][._]?\d{1,2}(?=\.txt$)", "", path)
     return plain != path and plain in tree
 
 
 def parse_requirements_file(tree: Tree, path: str, declared: PythonManifest) -> list[PythonRequirement]:
-    """Constraints and indexes go straight to `declared`."""
-    needs: list[PythonRequirement] = []
+    """Return the requirements in a file and those it includes. Add its constraints and indexes to `declared`."""
+    requirements: list[PythonRequirement] = []
     files = [(path, False)]
-    for file, constrains in files:  # it grows as files include others, once in each role
+    for file, is_constraint in files:  # the list grows as files include others, once in each role
         for line in _lines(tree, file):
-            option = _OPTION.fullmatch(line)
-            name, value = (_SHORT.get(option[1], option[1]), option[2].strip("\"'")) if option else ("", line)
+            option = OPTION_LINE.fullmatch(line)
+            name, value = (_LONG_OPTIONS.get(option[1], option[1]), option[2].strip("\"'")) if option else ("", line)
             if name in ("", "--editable"):
-                (declared.constraints if constrains else needs).append(_parse_requirement_line(value, file))
+                (declared.constraints if is_constraint else requirements).append(_parse_requirement_line(value, file))
             elif name in ("--requirement", "--constraint"):
-                included = _resolve_include(tree, file, value), constrains or name == "--constraint"
-                files += [] if included in files else [included]
-            elif name in _INDEXES:
+                included = _resolve_include(tree, file, value), is_constraint or name == "--constraint"
+                if included not in files:
+                    files.append(included)
+            elif name in _INDEX_OPTIONS:
                 declared.indexes.append((name.removeprefix("--"), value, file))
             elif name != "--require-hashes":
                 declared.notices.append(f"The option {name} in {file} is ignored.")
-    return needs
+    return requirements
 
 
 def _lines(tree: Tree, path: str) -> list[str]:
@@ -141,10 +154,11 @@ def _lines(tree: Tree, path: str) -> list[str]:
 
 def logical_lines(data: bytes) -> list[str]:
     """Split a requirements file as pip does: at any line end, with continued lines joined and comments removed."""
-    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))  # as `pip freeze >` writes it in PowerShell
-    lines = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace").splitlines()
+    # `pip freeze >` writes UTF-16 in PowerShell. `detect_encoding` reads the byte order mark of any text.
+    lines = data.decode(json.detect_encoding(data), errors="replace").splitlines()
     text = "".join("\n" if line.lstrip().startswith("#") else f"{line}\n" for line in lines).replace("\\\n", "")
-    return [kept for line in text.splitlines() if (kept := re.sub(r"(?:^|\s)#.*", "", line).strip())]
+    uncommented = (re.sub(r"(?:^|\s)#.*", "", line).strip() for line in text.splitlines())
+    return [line for line in uncommented if line]
 
 
 def _resolve_include(tree: Tree, path: str, name: str) -> str:
@@ -160,9 +174,8 @@ def _parse_requirement_line(line: str, path: str) -> PythonRequirement:
     hashes = tuple(sorted(_HASH.findall(line)))
     text = _HASH.sub("", line).strip()
     if itself := re.fullmatch(r"(?:file:)?\.{1,2}/?(?:\[(.*)\])?", text):
-        return PythonRequirement(
-            PROJECT_ITSELF, tuple(map(canonicalize_name, re.findall(r"[\w.-]+", itself[1] or ""))), file=path
-        )
+        extras = tuple(map(canonicalize_name, re.findall(r"[\w.-]+", itself[1] or "")))
+        return PythonRequirement(PROJECT_ITSELF, extras, file=path)
     if re.match(r"[\w+]+://|file:|[./~$]|[\w.-]+/", text):
         egg = re.search(r"[#&]egg=([\w.-]+)", text)
         return PythonRequirement(canonicalize_name(egg[1]) if egg else "", url=text, hashes=hashes, file=path)

@@ -1,4 +1,4 @@
-"""Which of all that is declared gets installed, and which of that is new."""
+"""Selects the declared requirements to install, and finds which of them are new."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -22,41 +22,53 @@ _FOR_TESTS = ("test", "tests", "testing")
 
 @dataclass(frozen=True)
 class RequirementSelection:
+    """The requirements to install for one version of a project."""
+
     manifest: PythonManifest
     trusted: PythonManifest
+    """The manifest of the user's own version of the project."""
     requirements: frozenset[PythonRequirement]
     new: frozenset[PythonRequirement]
-    """Among the needs, the constraints and the lock."""
+    """The requirements, constraints and locked versions that `trusted` does not have."""
 
     @classmethod
     def from_tree(cls, tree: Tree, request: EnvironmentRequest) -> "RequirementSelection":
+        """Read the manifests of `tree`, and compare them with those of the request's trusted tree."""
         declared = _read_manifests(tree)
         try:
             trusted = _read_manifests(request.trusted)
-        except DependencyError:  # the candidate may be the one that mends it
+        except DependencyError:  # the candidate may be the one that fixes the manifest
             trusted = PythonManifest()
-        own = {parse_requirement(text, PACKAGES_SETTING) for text in request.packages}
-        needs = _select_requirements(declared, request)
-        known = {_unconditional(need) for need in trusted.all_requirements() | own}
+        from_settings = {parse_requirement(text, PACKAGES_SETTING) for text in request.packages}
+        selected = _select_requirements(declared, request)
+        known = {_without_marker(requirement) for requirement in trusted.all_requirements() | from_settings}
         known.add(PythonRequirement("pytest"))  # it is installed in any case
         locked = {pin.name for pin in trusted.locked} & {pin.name for pin in declared.locked}
 
-        def is_new(need: PythonRequirement) -> bool:
+        def is_new(requirement: PythonRequirement) -> bool:
             # The lock decides the version, so a package that it already had may be named in any way.
-            settled = need in needs and need.name in locked and not (need.url or need.extras or need.hashes)
-            return not settled and _unconditional(need) not in known
+            settled = (
+                requirement in selected
+                and requirement.name in locked
+                and not (requirement.url or requirement.extras or requirement.hashes)
+            )
+            return not settled and _without_marker(requirement) not in known
 
         pins = {*declared.constraints, *declared.locked}
-        new = {*filter(is_new, needs), *(pin for pin in pins if _unconditional(pin) not in known)}
-        return cls(declared, trusted, frozenset(needs | own), frozenset(new))
+        new = {*filter(is_new, selected), *(pin for pin in pins if _without_marker(pin) not in known)}
+        return cls(declared, trusted, frozenset(selected | from_settings), frozenset(new))
 
     def new_packages(self) -> list[NewPackage]:
-        found = {NewPackage(need.name, str(need), need.file, from_index=not need.url) for need in self.new}
+        """Return the packages and the index options that the trusted manifests do not have."""
+        packages = {
+            NewPackage(requirement.name, str(requirement), requirement.file, from_index=not requirement.url)
+            for requirement in self.new
+        }
         known = {(option, value) for option, value, _ in self.trusted.indexes}
         for option, value, file in self.manifest.indexes:
             if (option, value) not in known:
-                found.add(NewPackage("", f"--{option} {strip_url_credentials(value)}", file, from_index=False))
-        return sorted(found)
+                packages.add(NewPackage("", f"--{option} {strip_url_credentials(value)}", file, from_index=False))
+        return sorted(packages)
 
 
 def _read_manifests(tree: Tree) -> PythonManifest:
@@ -71,45 +83,55 @@ def _read_manifests(tree: Tree) -> PythonManifest:
     return declared
 
 
-def _unconditional(need: PythonRequirement) -> PythonRequirement:
-    return replace(need, marker="")
+def _without_marker(requirement: PythonRequirement) -> PythonRequirement:
+    return replace(requirement, marker="")
 
 
 def _select_requirements(declared: PythonManifest, request: EnvironmentRequest) -> set[PythonRequirement]:
+    """Return the main requirements and those of the chosen extras and groups."""
     has_tests = any(name in _FOR_TESTS for name in (*declared.extras, *declared.groups))
     # A `dev` extra beside a `test` one tends to hold all else that a maintainer uses. uv installs a `dev` group.
-    extras = _pick("extra", declared.extras, request.extras, _FOR_TESTS if has_tests else ("dev", "develop"))
-    groups = _pick("group", declared.groups, request.groups, (*_FOR_TESTS, "dev"))
+    extras = _choose_names("extra", declared.extras, request.extras, _FOR_TESTS if has_tests else ("dev", "develop"))
+    groups = _choose_names("group", declared.groups, request.groups, (*_FOR_TESTS, "dev"))
     pending = [
         *declared.requirements,
         PythonRequirement(PROJECT_ITSELF, extras),
-        *(need for name in groups for need in declared.groups[name]),
+        *(requirement for name in groups for requirement in declared.groups[name]),
     ]
-    itself = (PROJECT_ITSELF, canonicalize_name(declared.name) or PROJECT_ITSELF)
-    chosen, opened = set(), set()
-    for need in pending:  # it grows as extras refer to others
-        if need.name not in itself:
-            chosen.add(need)
+    project_names = (PROJECT_ITSELF, canonicalize_name(declared.name) or PROJECT_ITSELF)
+    chosen, expanded = set(), set()
+    for requirement in pending:  # the list grows as extras refer to others
+        if requirement.name not in project_names:
+            chosen.add(requirement)
             continue
-        for extra in need.extras:
-            if (extra, need.marker) not in opened and len(need.marker) < 500:  # a cycle would lengthen it for ever
-                opened.add((extra, need.marker))
-                pending += [_only_if(need.marker, inner) for inner in declared.extras.get(extra, ())]
+        for extra in requirement.extras:
+            if (extra, requirement.marker) not in expanded and len(
+                requirement.marker
+            ) < 500:  # a cycle would lengthen it for ever
+                expanded.add((extra, requirement.marker))
+                pending += [_only_if(requirement.marker, inner) for inner in declared.extras.get(extra, ())]
     return chosen
 
 
-def _only_if(marker: str, need: PythonRequirement) -> PythonRequirement:
-    both = f"({marker}) and ({need.marker})" if marker and need.marker not in marker else marker or need.marker
-    return replace(need, marker=both)
+def _only_if(marker: str, requirement: PythonRequirement) -> PythonRequirement:
+    """Return the requirement, limited to where the environment marker `marker` also holds."""
+    if not marker:
+        return requirement
+    if requirement.marker in marker:
+        return replace(requirement, marker=marker)
+    return replace(requirement, marker=f"({marker}) and ({requirement.marker})")
 
 
-def _pick(what: str, offered: Iterable[str], asked: tuple[str, ...] | None, usual: tuple[str, ...]) -> tuple[str, ...]:
-    if asked is None:
-        return tuple(name for name in offered if name in usual)
-    names = tuple(map(canonicalize_name, asked))
-    if absent := [name for name in names if name not in offered]:
-        choices = ", ".join(sorted(offered)) or "none"
+def _choose_names(
+    kind: str, available: Iterable[str], requested: tuple[str, ...] | None, defaults: tuple[str, ...]
+) -> tuple[str, ...]:
+    """Return the extras or groups to install: those that the user requested, or else the available defaults."""
+    if requested is None:
+        return tuple(name for name in available if name in defaults)
+    names = tuple(map(canonicalize_name, requested))
+    if missing := [name for name in names if name not in available]:
+        choices = ", ".join(sorted(available)) or "none"
         raise DependencyError(
-            f"The project has no {what} {absent[0]!r} (it has {choices}): correct the setting {what}s."
+            f"The project has no {kind} {missing[0]!r} (it has {choices}): correct the setting {kind}s."
         )
     return names

@@ -1,7 +1,4 @@
-"""The test dependencies in `tox.ini`, for projects that list them nowhere else.
-
-`setup.cfg`, and what can be read off `setup.py` without running it.
-"""
+"""Reads requirements from `setup.cfg`, `tox.ini` and, without running it, `setup.py`."""
 
 import ast
 import configparser
@@ -18,10 +15,13 @@ from selfcorrect.dependencies.environment import DependencyError, manifest_error
 from selfcorrect.languages.python.dependencies import requirements
 from selfcorrect.languages.python.dependencies.requirements import PythonManifest, PythonRequirement, parse_requirement
 
-_COMPUTED = object()
+_COMPUTED = object()  # stands for a value that only running `setup.py` could give
+
+TOX_FILE = "tox.ini"
 
 
 def read_setup_files(tree: Tree, declared: PythonManifest) -> None:
+    """Add what `setup.cfg` and the literal arguments in `setup.py` declare to `declared`."""
     for file, parse in (("setup.cfg", _parse_setup_cfg), ("setup.py", _parse_setup_py)):
         if file in tree:
             with manifest_errors(file):
@@ -31,11 +31,45 @@ def read_setup_files(tree: Tree, declared: PythonManifest) -> None:
                     declared.notices.append(f"{file} cannot be parsed, so its requirements are left out.")
 
 
+def read_tox_ini(tree: Tree, declared: PythonManifest) -> None:
+    """Add the test dependencies in `tox.ini` to `declared`, unless another manifest already lists pytest.
+
+    Only plain requirements count. Lines with a factor, a substitution or an address are skipped.
+    """
+    if any(requirement.name == "pytest" for requirement in declared.all_requirements()):
+        return
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    with suppress(configparser.Error):
+        parser.read_string(tree.text(TOX_FILE))
+    for line in parser.get("testenv", "deps", fallback="").splitlines():
+        with suppress(DependencyError):
+            requirement = parse_requirement(re.sub(r"\s#.*", "", line), TOX_FILE)
+            if not requirement.url:
+                declared.requirements.append(requirement)
+
+
+def parse_ini(text: str) -> configparser.RawConfigParser:
+    """Parse an INI file, without interpolation and allowing repeated keys."""
+    parser = configparser.RawConfigParser(strict=False)
+    parser.read_string(text)
+    return parser
+
+
+def parse_setup_script(text: str) -> ast.Module:
+    """Parse a `setup.py`, without warnings about its escape sequences."""
+    with warnings.catch_warnings(action="ignore"):
+        return ast.parse(text)
+
+
 def _apply_setup_arguments(tree: Tree, arguments: dict[str, Any], file: str, declared: PythonManifest) -> None:
-    def needs(value: str | list[str], marker: str = "") -> list[PythonRequirement]:
+    def parse_list(value: str | list[str], marker: str = "") -> list[PythonRequirement]:
         if isinstance(value, str) and value.startswith("file:"):
             paths = value.removeprefix("file:").replace(",", " ").split()
-            return [need for path in paths for need in requirements.parse_requirements_file(tree, path, declared)]
+            return [
+                requirement
+                for path in paths
+                for requirement in requirements.parse_requirements_file(tree, path, declared)
+            ]
         return [parse_requirement(f"{line} ; {marker}" if marker else line, file) for line in _lines(value)]
 
     for name in ("install_requires", "extras_require", "tests_require"):
@@ -45,26 +79,26 @@ def _apply_setup_arguments(tree: Tree, arguments: dict[str, Any], file: str, dec
     declared.name = str(known.get("name", declared.name))
     declared.version = str(known.get("version", declared.version))
     declared.requires_python = str(known.get("python_requires", declared.requires_python))
-    declared.requirements += needs(known.get("install_requires", [])) + needs(known.get("tests_require", []))
+    declared.requirements += parse_list(known.get("install_requires", [])) + parse_list(known.get("tests_require", []))
     for key, value in known.get("extras_require", {}).items():
         extra, _, marker = key.partition(":")
         target = declared.extras.setdefault(canonicalize_name(extra), []) if extra else declared.requirements
-        target += needs(value, marker)
-    points = known.get("entry_points", {})
-    for group, lines in points.items() if isinstance(points, dict) else ():
+        target += parse_list(value, marker)
+    entry_points = known.get("entry_points", {})
+    for group, lines in entry_points.items() if isinstance(entry_points, dict) else ():
         entries = (line.partition("=") for line in _lines(lines))
         declared.entry_points[group] = {name.strip(): value.strip() for name, _, value in entries}
 
 
 def _lines(value: str | list[str]) -> list[str]:
     lines = value.splitlines() if isinstance(value, str) else value
-    return [text for line in lines if (text := f" {line}".partition(" #")[0].strip())]
+    uncommented = (f" {line}".partition(" #")[0].strip() for line in lines)
+    return [line for line in uncommented if line]
 
 
 @lru_cache(maxsize=8)
 def _parse_setup_cfg(text: str) -> dict[str, Any]:
-    parser = configparser.RawConfigParser(strict=False)
-    parser.read_string(text)
+    parser = parse_ini(text)
     sections = {name: dict(parser[name]) for name in parser.sections()}
     plain = sections.get("metadata", {}) | sections.get("options", {})
     tables = {name: sections.get(f"options.{name}") for name in ("extras_require", "entry_points")}
@@ -73,8 +107,7 @@ def _parse_setup_cfg(text: str) -> dict[str, Any]:
 
 @lru_cache(maxsize=8)
 def _parse_setup_py(text: str) -> dict[str, Any]:
-    with warnings.catch_warnings(action="ignore"):  # about the project's escape sequences
-        module = ast.parse(text)
+    module = parse_setup_script(text)
     constants: dict[str, Any] = {}
     for statement in module.body:
         match statement:
@@ -103,19 +136,3 @@ def _evaluate(node: ast.expr, constants: dict[str, Any]) -> Any:
     with suppress(ValueError, TypeError):
         return ast.literal_eval(node)
     return _COMPUTED
-
-
-TOX_FILE = "tox.ini"
-
-
-def read_tox_ini(tree: Tree, declared: PythonManifest) -> None:
-    """Only plain requirements count: a line with a factor, a substitution or an address is tox's own business."""
-    if any(need.name == "pytest" for need in declared.all_requirements()):
-        return
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    with suppress(configparser.Error):
-        parser.read_string(tree.text(TOX_FILE))
-    for line in parser.get("testenv", "deps", fallback="").splitlines():
-        with suppress(DependencyError):
-            need = parse_requirement(re.sub(r"\s#.*", "", line), TOX_FILE)
-            declared.requirements += [] if need.url else [need]
