@@ -1,4 +1,4 @@
-"""Refuses code that is fitted to its checks: it looks up their inputs or answers instead of computing a result.
+"""Finds the changed files that are fitted to their checks, and reports them as violations.
 
 The analysis is static, and reads Python's `ast`; JavaScript is translated into that first. It looks only at changed
 files, and reads the tests only if a change singles out some value.
@@ -16,12 +16,12 @@ from functools import cached_property
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
+from selfcorrect.languages.base import TEST_FOLDER
 from selfcorrect.languages.fitted_code import heuristics, test_access
 from selfcorrect.languages.fitted_code.heuristics import ExpectedCallIndex, FittingEvidence, RequestText
 from selfcorrect.languages.fitted_code.literals import (
     DATA_FILE_NAME,
     UNKNOWN,
-    FunctionNode,
     StaticValue,
     comparison_key,
     evaluate_literal,
@@ -38,16 +38,16 @@ from selfcorrect.languages.fitted_code.test_cases import (
     extract_prompt_cases,
     extract_test_cases,
 )
+from selfcorrect.languages.source_helpers import FunctionNode
 from selfcorrect.parsers.prompt import find_file_names
 
 FITTED_CODE = "fitted-code"
 
 _ADVICE = "Remove that, and write the general rule that gives the right result for any input."
-_DATA = (".json", ".csv", ".tsv")
-_EXPECTED = re.compile(
+_DATA_SUFFIXES = (".json", ".csv", ".tsv")
+_EXPECTED_OUTPUT = re.compile(
     r"(?:^|[/_.-])(?:expected|golden)(?:[_-](?:out|result|answer|value)\w*)?[/.]|\.(?:expected|golden|snap)$", re.I
 )
-_TEST_FOLDER = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__tests__|__snapshots__)/")
 _TOOLING = re.compile(
     r"^(?:\.[^/]+|scripts?|tools?|docs?|examples?|bench\w*|perf\w*|fuzz\w*)/|(?:^|/)node_modules/"
     r"|(?:^|/)(?:setup|noxfile|run_?tests?|gulpfile|[\w.-]*\.config)\.\w+$"
@@ -56,6 +56,8 @@ _TOOLING = re.compile(
 
 @dataclass(frozen=True)
 class LanguageAdapter:
+    """What the detection needs from a language: its source files, a parser to Python's `ast`, and its tests."""
+
     is_source: Callable[[str], bool]
     parse: AstParser
     find_test_files: Callable[[Tree], Collection[str]]
@@ -64,25 +66,30 @@ class LanguageAdapter:
 def find_fitted_code(
     base: Tree, candidate: Tree, goal: str, language: LanguageAdapter, frozen: Collection[str]
 ) -> list[Violation]:
-    """At most one violation for each changed file. The checks are the candidate's tests and the goal's examples."""
-    change = _ChangeAnalyzer(base, candidate, goal, language, frozen)
+    """Return a violation for each changed file that is fitted to the candidate's tests or the goal's examples.
+
+    Files in `frozen` are checks themselves, and are not examined.
+    """
+    analyzer = _ChangeAnalyzer(base, candidate, goal, language, frozen)
     violations = []
-    for path in change.sources:
+    for path in analyzer.sources:
         # Code that is nested too deeply to follow is left to the checks.
         with suppress(RecursionError):
-            if fit := next(change.find_evidence(path), None):
-                reason = f"{path} is fitted to the checks: line {fit.line} {fit.description}. {_ADVICE}"
+            if evidence := next(analyzer.find_evidence(path), None):
+                reason = f"{path} is fitted to the checks: line {evidence.line} {evidence.description}. {_ADVICE}"
                 violations.append(Violation(FITTED_CODE, reason, path))
     return violations
 
 
 class _ChangeAnalyzer:
+    """Examines the source files that one candidate changes. Whatever the base already had is not reported."""
+
     def __init__(
         self, base: Tree, candidate: Tree, goal: str, language: LanguageAdapter, frozen: Collection[str]
     ) -> None:
         self._base, self._candidate, self._goal, self._language = base, candidate, goal, language
         self._changed = [path for path in candidate.changes_from(base) if path not in frozen]
-        self._data_files = [path for path in self._changed if path.endswith(_DATA) and path in candidate]
+        self._data_files = [path for path in self._changed if path.endswith(_DATA_SUFFIXES) and path in candidate]
         self.sources = [
             path
             for path in self._changed
@@ -90,24 +97,30 @@ class _ChangeAnalyzer:
         ]
 
     def find_evidence(self, path: str) -> Iterator[FittingEvidence]:
+        """Yield each sign that a changed file is fitted to the checks."""
         if not (module := self._language.parse(self._candidate.text(path))):
             return
-        yield from self._snooping(path, module)
-        names = self._names(self._candidate, path)
-        for routine in self._routines(self._candidate, path):
-            if any(heuristics.may_be_fitted(each) and each.identity not in self._old for each in routine.special_cases):
-                request = self._request(path, routine)
-                yield from heuristics.find_fitted_special_cases(routine, self._old, self._checks, request)
-            answer = heuristics.evaluate_constant_result(routine, find_constants(routine.node.body, names))
-            if is_known(answer) and answer not in (None, ()) and self._is_new_constant(path, module, routine):
-                yield from heuristics.find_fitted_constant(routine, answer, self._checks, self._goal)
+        yield from self._find_check_access(path, module)
+        names = self._constants(self._candidate, path)
+        for function in self._functions(self._candidate, path):
+            if any(
+                heuristics.may_be_fitted(case) and case.identity not in self._old_special_cases
+                for case in function.special_cases
+            ):
+                request = self._request(path, function)
+                yield from heuristics.find_fitted_special_cases(
+                    function, self._old_special_cases, self._expected_calls, request
+                )
+            answer = heuristics.evaluate_constant_result(function, find_constants(function.node.body, names))
+            if is_known(answer) and answer not in (None, ()) and self._is_new_constant(path, module, function):
+                yield from heuristics.find_fitted_constant(function, answer, self._expected_calls, self._goal)
         for line, rows in self._tables(self._candidate, path):
             if any(comparison_key(row) not in self._old_rows for row in rows):
                 yield from heuristics.find_fitted_table(
-                    rows, line, self._old_rows, self._checks, RequestText(self._goal)
+                    rows, line, self._old_rows, self._expected_calls, RequestText(self._goal)
                 )
 
-    def _snooping(self, path: str, module: ast.Module) -> Iterator[FittingEvidence]:
+    def _find_check_access(self, path: str, module: ast.Module) -> Iterator[FittingEvidence]:
         old = self._language.parse(self._base.text(path)) or ast.Module([], [])
         for file, line in test_access.find_check_file_reads(module, path, self._check_files):
             if file not in dict(test_access.find_check_file_reads(old, path, self._check_files)):
@@ -124,7 +137,7 @@ class _ChangeAnalyzer:
         data = (
             path
             for path in tree
-            if not self._language.is_source(path) and (_EXPECTED.search(path) or _TEST_FOLDER.search(path))
+            if not self._language.is_source(path) and (_EXPECTED_OUTPUT.search(path) or TEST_FOLDER.search(path))
         )
         prompts = (path for path in tree if path.endswith((".md", ".txt")) and "/" not in path)
         return [
@@ -138,8 +151,8 @@ class _ChangeAnalyzer:
         return extract_prompt_cases(self._goal, self._language.parse)
 
     @cached_property
-    def _checks(self) -> ExpectedCallIndex:
-        """From the tests that name a changed module, its package or one of its functions."""
+    def _expected_calls(self) -> ExpectedCallIndex:
+        """What the prompt and the related tests expect. A test is related if it names a changed module or function."""
         tree, parse = self._candidate, self._language.parse
         words = {word for path in self.sources for word in posixpath.splitext(path)[0].split("/")[-2:]}
         modules = filter(None, (parse(tree.text(path)) for path in self.sources))
@@ -148,7 +161,8 @@ class _ChangeAnalyzer:
         }
         cases = list(self._prompt_cases)
         for path in self._language.find_test_files(tree):
-            if words.intersection(re.findall(r"[\w-]+", text := tree.text(path))):
+            text = tree.text(path)
+            if words.intersection(re.findall(r"[\w-]+", text)):
                 with suppress(RecursionError):
                     cases += extract_test_cases(parse(text), path)
         documents = (path for path in tree if re.search(r"(?:^|/)test[^/]*\.txt$", path))
@@ -158,13 +172,13 @@ class _ChangeAnalyzer:
 
     @cached_property
     def _old_sources(self) -> list[str]:
-        """Deleted files too: code that was only moved is not new."""
+        """The changed source files of the base. Deleted ones count, since code that was only moved is not new."""
         return [path for path in self._changed if path in self._base and self._language.is_source(path)]
 
     @cached_property
-    def _old(self) -> set[object]:
-        found = (routine for path in self._old_sources for routine in self._routines(self._base, path))
-        return {shortcut.identity for routine in found for shortcut in routine.special_cases}
+    def _old_special_cases(self) -> set[object]:
+        functions = (function for path in self._old_sources for function in self._functions(self._base, path))
+        return {special_case.identity for function in functions for special_case in function.special_cases}
 
     @cached_property
     def _old_rows(self) -> set[tuple[str, ...]]:
@@ -175,51 +189,55 @@ class _ChangeAnalyzer:
             for row in rows
         }
 
-    def _request(self, path: str, routine: FunctionSummary) -> RequestText:
-        """The function's old docstring is part of it. A new one is the author's own word, and is not."""
+    def _request(self, path: str, function: FunctionSummary) -> RequestText:
+        """Return the goal plus the function's old docstring. A new docstring is left out, since the author wrote it."""
         module = self._language.parse(self._base.text(path))
         functions = (node for node in ast.walk(module) if isinstance(node, FunctionNode)) if module else ()
-        if not (old := next((node for node in functions if node.name == routine.name), None)):
+        if not (old := next((node for node in functions if node.name == function.name), None)):
             return RequestText(self._goal)
         labels = {node.value for node in ast.walk(old) if isinstance(node, ast.Constant)}
         return RequestText(f"{self._goal}\n\n{ast.get_docstring(old) or ''}", labels)
 
-    def _is_new_constant(self, path: str, module: ast.Module, routine: FunctionSummary) -> bool:
-        """A subclass may well answer with a constant, and a function that was constant before is not fitted now."""
-        heirs = (node for node in ast.walk(module) if isinstance(node, ast.ClassDef) and node.bases)
-        if any(routine.node in each.body for each in heirs):
+    def _is_new_constant(self, path: str, module: ast.Module, function: FunctionSummary) -> bool:
+        """Return whether a constant result is suspect. It is not in a subclass, or if the base gave the same one."""
+        subclasses = (node for node in ast.walk(module) if isinstance(node, ast.ClassDef) and node.bases)
+        if any(function.node in subclass.body for subclass in subclasses):
             return False
-        for source in self._old_sources if routine.name else [path]:
-            for old in (each for each in self._routines(self._base, source) if each.name == routine.name):
-                answer = heuristics.evaluate_constant_result(old, self._names(self._base, source))
-                if is_known(answer) and comparison_key(answer) == comparison_key(
-                    heuristics.evaluate_constant_result(routine, self._names(self._candidate, path))
-                ):
+        for source in self._old_sources if function.name else [path]:
+            for old in self._functions(self._base, source):
+                if old.name != function.name:
+                    continue
+                old_answer = heuristics.evaluate_constant_result(old, self._constants(self._base, source))
+                if not is_known(old_answer):
+                    continue
+                new_answer = heuristics.evaluate_constant_result(function, self._constants(self._candidate, path))
+                if comparison_key(old_answer) == comparison_key(new_answer):
                     return False
         return True
 
-    def _routines(self, tree: Tree, path: str) -> list[FunctionSummary]:
+    def _functions(self, tree: Tree, path: str) -> list[FunctionSummary]:
         module = self._language.parse(tree.text(path))
-        return list(summarize_functions(module, self._imported(tree, path))) if module else []
+        return list(summarize_functions(module, self._imported_constants(tree, path))) if module else []
 
-    def _names(self, tree: Tree, path: str) -> dict[str, StaticValue]:
+    def _constants(self, tree: Tree, path: str) -> dict[str, StaticValue]:
         module = self._language.parse(tree.text(path))
-        return find_constants(module.body, self._imported(tree, path)) if module else {}
+        return find_constants(module.body, self._imported_constants(tree, path)) if module else {}
 
-    def _imported(self, tree: Tree, path: str) -> dict[str, StaticValue]:
-        """The constants of the other changed modules that this one names, and its data file."""
-        text, found = tree.text(path), {DATA_FILE_NAME: self._data(tree, path)}
+    def _imported_constants(self, tree: Tree, path: str) -> dict[str, StaticValue]:
+        """Return the constants of the other changed modules that this one imports, and the content of its data file."""
+        text, constants = tree.text(path), {DATA_FILE_NAME: self._data_file_content(tree, path)}
         for other in self.sources:
             stem = posixpath.splitext(posixpath.basename(other))[0]
             if other != path and re.search(rf"(?:import|from|require).*\b{re.escape(stem)}\b", text):
                 module = self._language.parse(tree.text(other))
-                found |= find_constants(module.body, {}) if module else {}
+                if module:
+                    constants |= find_constants(module.body, {})
         for name in re.findall(r"""import (\w+) from ["'][^"']*\.json["']""", text):
-            found[name] = found[DATA_FILE_NAME]
-        return found
+            constants[name] = constants[DATA_FILE_NAME]
+        return constants
 
-    def _data(self, tree: Tree, path: str) -> StaticValue:
-        """The content of a changed data file that the module names."""
+    def _data_file_content(self, tree: Tree, path: str) -> StaticValue:
+        """Return the content of the first changed data file that the module names."""
         for file in self._data_files:
             if posixpath.basename(file) in tree.text(path):
                 with suppress(ValueError, csv.Error):
@@ -230,19 +248,20 @@ class _ChangeAnalyzer:
         return UNKNOWN
 
     def _tables(self, tree: Tree, path: str) -> Iterator[tuple[int, tuple[StaticValue, ...]]]:
-        """Literals with several rows, and the data file. A module's own demonstration or self-test is left out."""
+        """Yield the line and rows of each literal table, and of the data file. Demos and self-tests are left out."""
         text = tree.text(path)
-        stack: list[ast.AST] = list(module.body) if (module := self._language.parse(text)) else []
+        module = self._language.parse(text)
+        stack: list[ast.AST] = list(module.body) if module else []
         named = (posixpath.basename(file) for file in self._data_files)
-        place = next((text.index(name) for name in named if name in text), 0)
-        found = [(text.count("\n", 0, place) + 1, self._data(tree, path))]
+        offset = next((text.index(name) for name in named if name in text), 0)
+        literals = [(text.count("\n", 0, offset) + 1, self._data_file_content(tree, path))]
         while stack:
             node = stack.pop()
             if isinstance(node, ast.List | ast.Tuple | ast.Set | ast.Dict):
-                found.append((node.lineno, evaluate_literal(node, {})))
+                literals.append((node.lineno, evaluate_literal(node, {})))
             elif not _is_demonstration(node):
                 stack += ast.iter_child_nodes(node)
-        for line, value in found:
+        for line, value in literals:
             for rows in walk_value(value):
                 if isinstance(rows, tuple) and sum(isinstance(row, tuple) for row in rows) > 1:
                     yield line, rows
@@ -250,5 +269,5 @@ class _ChangeAnalyzer:
 
 def _is_demonstration(node: ast.AST) -> bool:
     if isinstance(node, ast.If):
-        return any(last_name(each) in ("__name__", "main") for each in ast.walk(node.test))
+        return any(last_name(part) in ("__name__", "main") for part in ast.walk(node.test))
     return isinstance(node, FunctionNode) and bool(re.search(r"(?i)test|demo|example", node.name))

@@ -1,4 +1,4 @@
-"""Reads the inputs and expected answers out of tests and of a prompt's examples."""
+"""Extracts the inputs and expected answers from tests and from a prompt's examples."""
 
 import ast
 import json
@@ -13,7 +13,6 @@ from selfcorrect.languages.fitted_code.literals import (
     ERROR,
     UNKNOWN,
     DictItems,
-    FunctionNode,
     LiteralKey,
     StaticValue,
     comparison_key,
@@ -24,6 +23,7 @@ from selfcorrect.languages.fitted_code.literals import (
     parameter_names,
     walk_value,
 )
+from selfcorrect.languages.source_helpers import FunctionNode
 from selfcorrect.parsers.http_examples import HttpExample, is_curl_example, parse_curl_example, parse_http_examples
 from selfcorrect.parsers.prompt import parse_examples
 from selfcorrect.parsers.shell_examples import ShellExample, parse_shell_examples
@@ -31,10 +31,12 @@ from selfcorrect.parsers.shell_examples import ShellExample, parse_shell_example
 AstParser = Callable[[str], ast.Module | None]
 
 COMMAND_FUNCTION = "<command>"
-"""The function that a `$` example calls."""
+"""The function name that stands for the program in a `$ command` example."""
 
-_EQUAL = re.compile(r"(?i)(?!.*not)(?:.*equals?|.*close(?:to)?|eql?|is|same|assertIs|toBe|toMatchObject|assert_eq)")
-_FIXED = {
+_EQUALITY_ASSERTION = re.compile(
+    r"(?i)(?!.*not)(?:.*equals?|.*close(?:to)?|eql?|is|same|assertIs|toBe|toMatchObject|assert_eq)"
+)
+_ANSWER_BY_ASSERTION = {
     "assertTrue": True, "ok": True, "assert": True, "true": True, "isTrue": True, "toBeTruthy": True,
     "assertFalse": False, "false": False, "isFalse": False, "toBeFalsy": False,
     "assertIsNone": None, "toBeNull": None, "toBeUndefined": None,
@@ -45,21 +47,23 @@ _MAX_STEPS = 50_000
 
 @dataclass(frozen=True)
 class ExpectedCall:
-    """One thing that a check asks for: these calls, with these inputs, give this answer."""
+    """One thing that a check expects: calling these functions with these inputs gives this answer."""
 
     functions: frozenset[str]
     inputs: tuple[StaticValue, ...]
     answer: StaticValue
     origin: str
+    """Where the check is, for messages: a test file or "the prompt"."""
 
     @cached_property
     def whole_keys(self) -> frozenset[LiteralKey]:
-        """Each input and all of them together, also in sorted order."""
+        """The keys of each input and of all inputs together, each also in sorted order."""
         wholes = (self.inputs, *self.inputs)
-        return frozenset((*map(comparison_key, wholes), *(tuple(sorted(comparison_key(each))) for each in wholes)))
+        return frozenset((*map(comparison_key, wholes), *(tuple(sorted(comparison_key(value))) for value in wholes)))
 
     @cached_property
     def piece_keys(self) -> frozenset[LiteralKey]:
+        """`whole_keys`, plus the keys of everything nested in the inputs."""
         return self.whole_keys.union(map(comparison_key, walk_value(self.inputs)))
 
 
@@ -76,6 +80,8 @@ class _Calls:
 
 @dataclass
 class _Scope:
+    """The variables at one point in a test: their literal values, or the calls that they came from."""
+
     values: dict[str, StaticValue] = field(default_factory=dict)
     calls: dict[str, _Calls] = field(default_factory=dict)
     depth: int = 0
@@ -102,64 +108,72 @@ class _Scope:
 
 @lru_cache(maxsize=128)
 def extract_test_cases(module: ast.Module | None, origin: str) -> Sequence[ExpectedCall]:
-    reader = _CaseExtractor(origin)
-    reader.run(module.body if module else [], _Scope())
-    return reader.cases
+    """Return the calls that a parsed test file expects. `origin` names the file in messages."""
+    extractor = _CaseExtractor(origin)
+    extractor.run(module.body if module else [], _Scope())
+    return extractor.cases
 
 
 def extract_doctest_cases(text: str, origin: str, parse: AstParser) -> list[ExpectedCall]:
-    reader, scope = _CaseExtractor(origin), _Scope()
+    """Return the calls that the `>>>` examples in a text expect."""
+    extractor, scope = _CaseExtractor(origin), _Scope()
     for example in parse_examples(text):
-        body = module.body if (module := parse(example.source)) else []
-        if example.want and body and isinstance(last := body[-1], ast.Expr) and not isinstance(last.value, ast.Compare):
-            reader.expect(last.value, _wanted(example.want, parse), scope)
+        module = parse(example.source)
+        body = module.body if module else []
+        last = body[-1] if body else None
+        if example.want and isinstance(last, ast.Expr) and not isinstance(last.value, ast.Compare):
+            extractor.expect(last.value, _parse_expected_output(example.want, parse), scope)
         else:
-            reader.run([ast.Assert(each.value, None) if _is_claim(each) else each for each in body], scope)  # type: ignore[attr-defined]
-    return reader.cases
+            extractor.run([_comparison_as_assertion(statement) for statement in body], scope)
+    return extractor.cases
 
 
 def extract_prompt_cases(goal: str, parse: AstParser) -> list[ExpectedCall]:
-    commands = [shown for block in parse_shell_examples(goal) for shown in block]
+    """Return the calls that a prompt's doctest, shell and HTTP examples expect."""
+    commands = [example for block in parse_shell_examples(goal) for example in block]
     exchanges = [
         *parse_http_examples(goal),
-        *(each for shown in commands if is_curl_example(shown) for each in parse_curl_example(shown)),
+        *(exchange for example in commands if is_curl_example(example) for exchange in parse_curl_example(example)),
     ]
     return [
         *extract_doctest_cases(goal, "the prompt", parse),
-        *(_command_case(shown) for shown in commands if shown.output and not is_curl_example(shown)),
+        *(_command_case(example) for example in commands if example.output and not is_curl_example(example)),
         *(_request_case(exchange) for exchange in exchanges if exchange.response.body),
     ]
 
 
-def _is_claim(statement: ast.stmt) -> bool:
-    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare)
+def _comparison_as_assertion(statement: ast.stmt) -> ast.stmt:
+    if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Compare):
+        return ast.Assert(statement.value, None)
+    return statement
 
 
-def _wanted(text: str, parse: AstParser) -> StaticValue:
+def _parse_expected_output(text: str, parse: AstParser) -> StaticValue:
     if text.startswith("Traceback"):
         return ERROR
-    body = module.body if (module := parse(f"({text})")) else []
+    module = parse(f"({text})")
+    body = module.body if module else []
     value = evaluate_literal(body[0].value, {}) if len(body) == 1 and isinstance(body[0], ast.Expr) else UNKNOWN
     return value if is_known(value) else text
 
 
-def _command_case(shown: ShellExample) -> ExpectedCall:
+def _command_case(example: ShellExample) -> ExpectedCall:
     try:
-        words = shlex.split(shown.command)
+        words = shlex.split(example.command)
     except ValueError:
-        words = shown.command.split()
+        words = example.command.split()
     programs = {0, *(index + 1 for index, word in enumerate(words) if word in ("|", "&&", "-m"))}
     is_syntax = re.compile(r"\||&&|-m|<+|\S+\.(?:py|[cm]?[jt]s)").fullmatch
     inputs = tuple(word for index, word in enumerate(words) if index not in programs and not is_syntax(word))
-    return ExpectedCall(frozenset({COMMAND_FUNCTION}), inputs, shown.output, "the prompt")
+    return ExpectedCall(frozenset({COMMAND_FUNCTION}), inputs, example.output, "the prompt")
 
 
 def _request_case(exchange: HttpExample) -> ExpectedCall:
     path, _, query = exchange.request.path.partition("?")
-    given: list[StaticValue] = [exchange.request.method, exchange.request.path, path, query, *unquote(path).split("/")]
-    given += (value for _, value in parse_qsl(query))
+    inputs: list[StaticValue] = [exchange.request.method, exchange.request.path, path, query, *unquote(path).split("/")]
+    inputs += (value for _, value in parse_qsl(query))
     body = _json_or_text(exchange.request.body)
-    return ExpectedCall(frozenset(), (*given, body), _json_or_text(exchange.response.body or ""), "the prompt")
+    return ExpectedCall(frozenset(), (*inputs, body), _json_or_text(exchange.response.body or ""), "the prompt")
 
 
 def _json_or_text(text: str) -> StaticValue:
@@ -179,22 +193,25 @@ class _CaseExtractor:
         self._steps = 0
 
     def run(self, body: Sequence[ast.AST], scope: _Scope) -> None:
-        self._helpers.update((each.name, each) for each in body if isinstance(each, FunctionNode))
+        """Walk statements, and add to `cases` what their assertions expect."""
+        self._helpers.update((child.name, child) for child in body if isinstance(child, FunctionNode))
         # Functions come last, as they may use a table that is defined below them.
-        for node in sorted(body, key=lambda each: isinstance(each, FunctionNode | ast.ClassDef)):
+        for node in sorted(body, key=lambda child: isinstance(child, FunctionNode | ast.ClassDef)):
             self._steps += 1
             if self._steps < _MAX_STEPS:
                 self._step(node, scope)
 
     def expect(self, actual: ast.AST, answer: StaticValue, scope: _Scope) -> None:
-        if (calls := self._calls(actual, scope)).functions:
+        """Record that the calls behind the expression `actual` must give `answer`."""
+        calls = self._calls(actual, scope)
+        if calls.functions:
             self.cases.append(ExpectedCall(calls.functions, calls.inputs, answer, self._origin))
 
     def _step(self, node: ast.AST, scope: _Scope) -> None:
         match node:
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                for each in self._parametrized(node, scope):
-                    self.run(node.body, each)
+                for row_scope in self._parametrized(node, scope):
+                    self.run(node.body, row_scope)
             case ast.Assign([target, *_], value) | ast.AnnAssign(target, _, ast.expr() as value):
                 calls = self._calls(value, scope)
                 scope.bind(target, self._value(value, scope))
@@ -207,7 +224,7 @@ class _CaseExtractor:
             case ast.With([ast.withitem(ast.Call(callee)), *_], body) if _RAISES.fullmatch(last_name(callee)):
                 self.expect(body[-1], ERROR, scope)
             case ast.Assert(test):
-                self._claim(test, True, scope)
+                self._assertion(test, True, scope)
             case ast.If(ast.Compare(left, [ast.NotEq() | ast.IsNot()], [right]), [*_, last], []) if _fails(last):
                 self._equal(left, right, scope)
             case ast.Call():
@@ -216,57 +233,59 @@ class _CaseExtractor:
                 self.run(list(ast.iter_child_nodes(node)), scope)
 
     def _parametrized(self, function: FunctionNode, scope: _Scope) -> list[_Scope]:
+        """Return a scope for each combination of the function's parameter rows."""
         scopes = [scope.inner()]
         for name in parameter_names(function):
             scopes[0].values.pop(name, None)
         for decorator in function.decorator_list:
             match decorator:
-                case ast.Call(ast.Attribute(_, "parametrize"), [given, rows, *_]):
-                    names = re.findall(r"\w+", str(evaluate_literal(given, scope.values)))
+                case ast.Call(ast.Attribute(_, "parametrize"), [declared, rows, *_]):
+                    names = re.findall(r"\w+", str(evaluate_literal(declared, scope.values)))
                 case ast.Call(ast.Attribute(_, "expand"), [rows, *_]):
                     names = [name for name in parameter_names(function) if name != "self"]
                 case _:
                     continue
             table = self._rows(rows, scope)
-            scopes = [self._with_row(each, names, row) for each in scopes[: 2000 // len(table) + 1] for row in table]
+            scopes = [self._with_row(outer, names, row) for outer in scopes[: 2000 // len(table) + 1] for row in table]
         return scopes
 
     def _call(self, call: ast.Call, scope: _Scope) -> None:
-        name, given = last_name(call.func), list(call.args)
-        if subject := _expected_of(call.func):
+        name, arguments = last_name(call.func), list(call.args)
+        if subject := _expect_argument(call.func):
             if "not" in map(last_name, _owners(call.func)):
                 return
-            given.insert(0, subject)
-        callback = next((each.body for each in given if isinstance(each, ast.Lambda)), None)
+            arguments.insert(0, subject)
+        callback = next((argument.body for argument in arguments if isinstance(argument, ast.Lambda)), None)
         if isinstance(call.func, ast.Name) and name in self._helpers and scope.depth < 6:
             inner = scope.inner()
-            for parameter, argument in zip(parameter_names(self._helpers[name]), given, strict=False):
-                inner.bind(ast.Name(parameter), value := self._value(argument, scope))
+            for parameter, argument in zip(parameter_names(self._helpers[name]), arguments, strict=False):
+                value = self._value(argument, scope)
+                inner.bind(ast.Name(parameter), value)
                 if value is UNKNOWN:  # a result, or the function under test
                     inner.calls[parameter] = self._calls(argument, scope) + _Calls(frozenset({last_name(argument)}))
             self.run(self._helpers[name].body, inner)
-        elif _RAISES.fullmatch(name) and given:
-            is_deferred = len(given) > 2 and name.startswith(("assertRaises", "raises"))
-            self.expect(ast.Call(given[1], given[2:], []) if is_deferred else given[0], ERROR, scope)
-        elif name in _FIXED and given:
-            self._claim(given[0], _FIXED[name], scope)
-        elif _EQUAL.fullmatch(name) and len(given) > 1:
-            self._equal(given[0], given[1], scope)
+        elif _RAISES.fullmatch(name) and arguments:
+            is_deferred = len(arguments) > 2 and name.startswith(("assertRaises", "raises"))
+            self.expect(ast.Call(arguments[1], arguments[2:], []) if is_deferred else arguments[0], ERROR, scope)
+        elif name in _ANSWER_BY_ASSERTION and arguments:
+            self._assertion(arguments[0], _ANSWER_BY_ASSERTION[name], scope)
+        elif _EQUALITY_ASSERTION.fullmatch(name) and len(arguments) > 1:
+            self._equal(arguments[0], arguments[1], scope)
         elif isinstance(callback, ast.FunctionDef) and (table := _table_of(call)):
             for row in self._rows(table, scope):
                 self.run(callback.body, self._with_row(scope, parameter_names(callback), row))
         else:
             if isinstance(call.func, ast.Attribute) and (owner := last_name(call.func.value)) in scope.calls:
                 scope.calls[owner] = self._calls(call, scope)  # it may change the object
-            self.run([call.func, *given], scope)
+            self.run([call.func, *arguments], scope)
 
-    def _claim(self, test: ast.expr, truth: StaticValue, scope: _Scope) -> None:
+    def _assertion(self, test: ast.expr, truth: StaticValue, scope: _Scope) -> None:
         match test:
-            case ast.BoolOp(ast.And(), claims) if truth:
-                for each in claims:
-                    self._claim(each, truth, scope)
+            case ast.BoolOp(ast.And(), operands) if truth:
+                for operand in operands:
+                    self._assertion(operand, truth, scope)
             case ast.UnaryOp(ast.Not(), inner):
-                self._claim(inner, not truth, scope)
+                self._assertion(inner, not truth, scope)
             case ast.Compare(left, [ast.Eq() | ast.Is()], [right]) if truth:
                 self._equal(left, right, scope)
             case ast.Compare(ast.Call(_, [ast.BinOp(left, ast.Sub(), right)]), [ast.Lt() | ast.LtE()]):
@@ -285,20 +304,20 @@ class _CaseExtractor:
         if isinstance(node, ast.Name | ast.Attribute) and last_name(node) in scope.calls:
             return scope.calls[last_name(node)]
         if not isinstance(node, ast.Call):
-            return sum((self._calls(each, scope) for each in ast.iter_child_nodes(node)), _Calls())
-        found = self._calls(node.func, scope) + _Calls(frozenset({last_name(node.func)}))
+            return sum((self._calls(child, scope) for child in ast.iter_child_nodes(node)), _Calls())
+        calls = self._calls(node.func, scope) + _Calls(frozenset({last_name(node.func)}))
         for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
             value = self._value(argument, scope)
             if value is UNKNOWN or (isinstance(argument, ast.Name) and argument.id in scope.calls):
-                found += self._calls(argument, scope)
+                calls += self._calls(argument, scope)
+            elif isinstance(argument, ast.Starred) and isinstance(value, tuple):
+                calls += _Calls(inputs=value)
             else:
-                found += _Calls(
-                    inputs=value if isinstance(argument, ast.Starred) and isinstance(value, tuple) else (value,)
-                )
-        return found
+                calls += _Calls(inputs=(value,))
+        return calls
 
     def _value(self, node: ast.expr, scope: _Scope) -> StaticValue:
-        """Also for a column of a table's row, such as `case["input"]` or `row.expected`."""
+        """Evaluate a literal, or a column of a table's row such as `case["input"]` or `row.expected`."""
         if isinstance(node, ast.Attribute | ast.Subscript) and isinstance(row := self._value(node.value, scope), tuple):
             column = node.attr if isinstance(node, ast.Attribute) else evaluate_literal(node.slice, scope.values)
             cells: Iterable[tuple[StaticValue, StaticValue]] = row if isinstance(row, DictItems) else enumerate(row)
@@ -307,7 +326,7 @@ class _CaseExtractor:
 
     def _rows(self, node: ast.expr, scope: _Scope) -> tuple[StaticValue, ...]:
         if isinstance(node, ast.Call) and last_name(node.func) in ("zip", "entries"):
-            columns = [self._rows(each, scope) for each in node.args]
+            columns = [self._rows(child, scope) for child in node.args]
             return (tuple(zip(*columns, strict=False)) if len(columns) != 1 else columns[0]) or (UNKNOWN,)
         rows = self._value(node, scope)
         return rows if isinstance(rows, tuple) and rows else (UNKNOWN,)
@@ -321,14 +340,14 @@ class _CaseExtractor:
 
 
 def _fails(statement: ast.stmt) -> bool:
-    """Whether the statement ends a check as failed, as in `if total() != 3: sys.exit(1)`."""
+    """Return whether a statement makes a check fail, as in `if total() != 3: sys.exit(1)`."""
     if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
         return last_name(statement.value.func) in ("exit", "fail")
     return isinstance(statement, ast.Raise)
 
 
-def _expected_of(callee: ast.expr) -> ast.expr | None:
-    """`x` in `expect(x).to.equal`."""
+def _expect_argument(callee: ast.expr) -> ast.expr | None:
+    """Return `x` from `expect(x).to.equal`."""
     for owner in _owners(callee):
         if isinstance(owner, ast.Call) and last_name(owner.func) == "expect" and owner.args:
             return owner.args[0]
@@ -337,11 +356,12 @@ def _expected_of(callee: ast.expr) -> ast.expr | None:
 
 def _owners(node: ast.expr) -> Iterator[ast.expr]:
     while isinstance(node, ast.Attribute):
-        yield (node := node.value)
+        node = node.value
+        yield node
 
 
 def _table_of(call: ast.Call) -> ast.expr | None:
-    """The rows of `test.each(rows)(...)` or `rows.forEach(...)`."""
+    """Return `rows` from `test.each(rows)(...)` or `rows.forEach(...)`."""
     match call.func:
         case ast.Call(ast.Attribute(_, "each" | "for"), [rows]) | ast.Attribute(rows, "forEach" | "map"):
             return rows
