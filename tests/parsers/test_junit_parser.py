@@ -64,3 +64,14 @@ def test_an_unreadable_report_is_not_an_empty_one(data):
 def test_the_declared_encoding_is_used(encoding):
     xml = f'<?xml version="1.0" encoding="{encoding}"?><testsuite><testcase name="naïve"/></testsuite>'
     assert parse_junit(xml.encode(encoding))[0].name == "naïve"
+
+
+def test_a_utf16_report_may_not_define_entities_either():
+    with pytest.raises(UnreadableReportError, match="entities"):
+        parse_junit('<!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>'.encode("utf-16"))
+
+
+@pytest.mark.parametrize("encoding", ["no-such-encoding", "shift_jis"])
+def test_an_encoding_that_the_xml_library_lacks_makes_a_report_unreadable(encoding):
+    with pytest.raises(UnreadableReportError):
+        parse_junit(f'<?xml version="1.0" encoding="{encoding}"?><testsuite/>'.encode())

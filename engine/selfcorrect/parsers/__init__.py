@@ -1,1 +1,1 @@
-"""Reports, tracebacks and prompts as typed values."""
+"""Parsers for prompts and their examples, JUnit reports, tracebacks and compiler output."""

@@ -1,4 +1,4 @@
-"""Messages with a place, as compilers, linters and type checkers print them."""
+"""Parsing of the `file:line: message` diagnostics that compilers, linters and type checkers print."""
 
 import re
 from collections.abc import Container, Iterator
@@ -33,13 +33,14 @@ class _Diagnostic:
 
 
 def parse_diagnostics(text: str, files: Container[str]) -> list[Finding]:
-    """Those about `files`. Warnings count only where there is nothing worse."""
+    """Return the diagnostics about `files`. Warnings are returned only if there is no error."""
     findings = _findings(text, files, "assertion")
     return [finding for finding in findings if not finding.message.startswith("warning")] or findings
 
 
 def parse_compile_errors(text: str, files: Container[str]) -> list[Finding]:
-    """Go marks its errors only by the line `# package` above them."""
+    """Return the compile errors in `files`."""
+    # Go does not write "error": only the line `# package` above marks its errors.
     is_go = re.search(r"^# \S.*\n[^\s:]+\.go:\d", text, re.M)
     return [finding for finding in _findings(text, files, "syntax") if is_go or _ERROR.match(finding.message)]
 
@@ -54,8 +55,10 @@ def _findings(text: str, files: Container[str], kind: FailureKind) -> list[Findi
         if file and not _NOTE.match(message.text):
             context = "\n".join(lines[message.start : min(end, message.start + _CONTEXT_LINES)]).strip()
             frames = (Frame(file, message.line),)
-            found = Finding(kind, truncate(message.text, 500), None, file, message.line, frames=frames, detail=context)
-            findings.setdefault((file, message.line, message.text), found)
+            finding = Finding(
+                kind, truncate(message.text, 500), file=file, line=message.line, frames=frames, detail=context
+            )
+            findings.setdefault((file, message.line, message.text), finding)
     return list(findings.values())
 
 
@@ -68,9 +71,8 @@ def _messages(lines: list[str]) -> Iterator[_Diagnostic]:
         elif match := _PANIC.fullmatch(line):
             yield _Diagnostic(match["file"], int(match["line"]), "".join(lines[index + 1 : index + 2]) or line, index)
         elif match := _UNDER_FILE.fullmatch(line):
-            yield _Diagnostic(
-                heading, int(match["line"]), f"{match['level']}: {' '.join(match['message'].split())}", index
-            )
+            message = " ".join(match["message"].split())
+            yield _Diagnostic(heading, int(match["line"]), f"{match['level']}: {message}", index)
         elif match := next(filter(None, (pattern.fullmatch(line) for pattern in _ONE_LINE)), None):
             yield _Diagnostic(match["file"], int(match["line"]), match["message"], index)
         elif line:
@@ -78,6 +80,6 @@ def _messages(lines: list[str]) -> Iterator[_Diagnostic]:
 
 
 def _project_path(path: str, files: Container[str]) -> str | None:
-    """A build that runs in a folder of its own names sources as `../src/main.c`."""
+    """Return the project file that `path` names, if any. A build in a subfolder prints `../src/main.c`."""
     path = re.sub(r"^(?:\.\.?/)+", "", path)
     return path if path in files else None

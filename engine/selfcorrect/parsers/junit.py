@@ -1,18 +1,17 @@
-"""Ids for the cases of any runner's report: `file::name`, wherever the file can be told.
-
-JUnit XML from any tool.
-"""
+"""Parsing of JUnit XML reports from any tool, and mapping of their cases to test ids."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
+from typing import NoReturn
 from xml.etree import ElementTree
+from xml.parsers import expat
 
 from junitparser import Error, Failure, Skipped, TestCase
 
-from selfcorrect.core.text import detect_bom, strip_control_codes
+from selfcorrect.core.text import strip_control_codes
 from selfcorrect.core.verdict import CaseOutcome
 
 _OUTCOMES: tuple[tuple[type[Failure | Error | Skipped], CaseOutcome], ...] = (
@@ -20,16 +19,19 @@ _OUTCOMES: tuple[tuple[type[Failure | Error | Skipped], CaseOutcome], ...] = (
     (Error, "error"),
     (Skipped, "skipped"),
 )
-_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*?encoding=["']([\w.-]+)""")
+_ASCII_RUN = re.compile(rb"[\x00-\x7f]+")
+_NONCHARACTERS = re.compile(rb"\xef\xbf[\xbe\xbf]")  # U+FFFE and U+FFFF
 _REFERENCE = re.compile(r"&#(x[0-9a-fA-F]{1,8}|[0-9]{1,10});")
 
 
 class UnreadableReportError(Exception):
-    pass
+    """A report is missing or is not JUnit XML. The message gives the reason."""
 
 
 @dataclass(frozen=True)
 class ReportedCase:
+    """One test case of a JUnit report."""
+
     classname: str
     name: str
     outcome: CaseOutcome
@@ -37,64 +39,88 @@ class ReportedCase:
     text: str = ""
     file: str | None = None
     output: str = ""
-    """What a failed test printed. CTest says nothing else of it."""
+    """What a failed test printed. CTest gives no other detail of a failure."""
     never_ran: bool = False
-    """It has no result, which JUnit counts as a pass, yet CTest marks it as never run."""
+    """Whether CTest marks the case as never run. It has no result then, which JUnit counts as a pass."""
 
     @property
     def effective_outcome(self) -> CaseOutcome:
+        """The outcome, with a case that never ran counted as skipped."""
         return "skipped" if self.never_ran else self.outcome
 
 
 def parse_junit(data: bytes) -> list[ReportedCase]:
-    """Every case at any depth. The totals in attributes are often wrong, and are not read."""
-    text = (
-        strip_control_codes(_REFERENCE.sub(_control_character, _decode(data)))
-        .replace("\ufffe", "")
-        .replace("\uffff", "")
-    )
-    if "<!ENTITY" in text.partition("<testsuite")[0]:
-        raise UnreadableReportError("it defines entities")
-    try:
-        root = ElementTree.fromstring(text.lstrip())
-    except ElementTree.ParseError as error:
-        raise UnreadableReportError(str(error) if text.strip() else "it is empty") from None
+    """Return every test case of a report, at any depth. The totals in attributes are often wrong, and are ignored.
+
+    Raises:
+        UnreadableReportError: The data is not well-formed JUnit XML.
+    """
+    root = _parse_xml(_remove_forbidden_characters(data).lstrip())
     if root.tag not in ("testsuites", "testsuite"):
         raise UnreadableReportError(f"its root is <{root.tag}>, not <testsuites>")
-    # junitparser's own walk passes over cases that stand directly under <testsuites>.
+    # junitparser's own iteration skips cases that are directly under <testsuites>.
     return [_parse_case(element) for element in root.iter("testcase")]
 
 
-def _parse_case(element: ElementTree.Element) -> ReportedCase:
-    case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
-    group, name, file = case.classname or "", case.name or "", element.get("file")
-    for kind, outcome in _OUTCOMES:
-        if result := next((result for result in case.result if isinstance(result, kind)), None):
-            output = "\n".join(filter(None, map(element.findtext, ("system-out", "system-err"))))
-            return ReportedCase(group, name, outcome, result.message or "", result.text or "", file, output)
-    return ReportedCase(group, name, "passed", file=file, never_ran=element.get("status") in ("disabled", "notrun"))
-
-
-def _decode(data: bytes) -> str:
-    mark, encoding = detect_bom(data)
-    declared = _DECLARATION.match(data)
+def _parse_xml(data: bytes) -> ElementTree.Element:
+    """Parse a document that defines no entities. Expat decodes it, by its byte order mark or its declaration."""
+    builder = ElementTree.TreeBuilder()
+    parser = expat.ParserCreate()
+    parser.StartElementHandler = builder.start
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.EntityDeclHandler = _reject_entity
     try:
-        return data[len(mark) :].decode(encoding or (declared[1].decode() if declared else "utf-8"), "replace")
-    except (LookupError, UnicodeError):
-        return data.decode(errors="replace")
+        parser.Parse(data, True)
+    except (expat.ExpatError, LookupError, ValueError) as error:  # the last two are for unsupported encodings
+        raise UnreadableReportError(str(error) if data else "it is empty") from None
+    return builder.close()
 
 
-def _control_character(reference: re.Match[str]) -> str:
-    """XML forbids these even as references, yet tools write them. Spelled out, `plain` removes them."""
+def _reject_entity(*_: object) -> NoReturn:
+    raise UnreadableReportError("it defines entities")
+
+
+def _remove_forbidden_characters(data: bytes) -> bytes:
+    """Remove the colour codes and other characters that XML forbids, but that tools copy from a test's output.
+
+    Only the bytes after an ASCII `<testsuite` are changed, so a UTF-16 report is left as it is.
+    """
+
+    def clean(run: re.Match[bytes]) -> bytes:
+        return strip_control_codes(_REFERENCE.sub(_replace_forbidden_reference, run[0].decode("ascii"))).encode()
+
+    prolog, root_tag, content = data.partition(b"<testsuite")
+    return prolog + root_tag + _NONCHARACTERS.sub(b"", _ASCII_RUN.sub(clean, content))
+
+
+def _replace_forbidden_reference(reference: re.Match[str]) -> str:
+    """Drop a reference that XML forbids. A control character is expanded, so that its whole escape code is stripped."""
     digits = reference[1]
     code = int(digits[1:], 16) if digits[0] == "x" else int(digits)
     if code < 0x20 and chr(code) not in "\t\n\r":
         return chr(code)
-    return "" if 0xD800 <= code < 0xE000 or code in (0xFFFE, 0xFFFF) or code > 0x10FFFF else reference[0]
+    is_forbidden = 0xD800 <= code < 0xE000 or code in (0xFFFE, 0xFFFF) or code > 0x10FFFF
+    return "" if is_forbidden else reference[0]
+
+
+def _parse_case(element: ElementTree.Element) -> ReportedCase:
+    case = TestCase.fromelem(element)  # type: ignore[no-untyped-call]
+    classname, name, file = case.classname or "", case.name or "", element.get("file")
+    for kind, outcome in _OUTCOMES:
+        if result := next((result for result in case.result if isinstance(result, kind)), None):
+            output = "\n".join(filter(None, map(element.findtext, ("system-out", "system-err"))))
+            return ReportedCase(
+                classname, name, outcome, message=result.message or "", text=result.text or "", file=file, output=output
+            )
+    return ReportedCase(classname, name, "passed", file=file, never_ran=element.get("status") in ("disabled", "notrun"))
 
 
 class CaseIdResolver:
-    """It knows only test files. Those are frozen, so no author can change what a test is called."""
+    """Maps a reported case to its test id, which is `file::name` if the file can be determined.
+
+    Only test files are considered. They are frozen, so no author can change a test's id.
+    """
 
     def __init__(self, test_files: Iterable[str], workdir: str) -> None:
         self._workdir = f"{workdir}/"
@@ -115,10 +141,10 @@ class CaseIdResolver:
         for end in range(len(parts), 0, -1):
             if file := self._file(".".join(parts[:end])):
                 return "::".join([file, *parts[end:], name])
-        stated = (case.file or "").removeprefix(self._workdir).removeprefix("./")
-        return "::".join(filter(None, (stated, group, name)))
+        reported_file = (case.file or "").removeprefix(self._workdir).removeprefix("./")
+        return "::".join(filter(None, (reported_file, group, name)))
 
     def _file(self, dotted: str) -> str | None:
-        found = self._files.get(dotted, set())
-        nearest = [path for path in found if path.count("/") == dotted.count(".")] if len(found) > 1 else found
+        paths = self._files.get(dotted, set())
+        nearest = [path for path in paths if path.count("/") == dotted.count(".")] if len(paths) > 1 else paths
         return next(iter(nearest)) if len(nearest) == 1 else None

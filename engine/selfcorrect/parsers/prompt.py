@@ -1,4 +1,4 @@
-"""What a prompt pins down: its examples, and the files that it names."""
+"""Extraction of the call examples (`>>> add(2, 3)`, `add(2, 3) -> 5`) and the file names in a prompt."""
 
 import ast
 import builtins
@@ -6,8 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from selfcorrect.parsers.code_blocks import starts_with_fence
+
 _START = re.compile(r"(?P<margin>[ \t]*(?:> )*)>>>(?: |(?=\w))(?P<source>.*\S.*)")
-_END = re.compile(r"""\s*(?:$|>>>|```|~~~|(?:\"\"\"|''')\s*$)""")
+_END = re.compile(r"""\s*(?:$|>>>|(?:\"\"\"|''')\s*$)""")
 _FILE = re.compile(r"(?<![\w./\\:@-])(?:\./)?((?:[\w-][\w.-]*/)*[\w-][\w.-]*\.[A-Za-z]\w{0,7})(?![\w/(])")
 _CALL = r"(?P<name>[A-Za-z_]\w+)\((?P<arguments>.+?)\)"
 _ARROW = re.compile(rf"{_CALL};? *(?:(?:#|//) *)?(?:->|=>|→|(?<=[#/]) |(?<=[#/] )returns? )(?P<value>.+)")
@@ -20,7 +22,7 @@ _CONSTANTS = {"true": "True", "false": "False", "null": "None"}
 
 @dataclass(frozen=True)
 class PromptExample:
-    """One `>>>` statement, with what it should show."""
+    """One `>>>` statement, with its expected output in `want`."""
 
     source: str
     want: str
@@ -32,7 +34,7 @@ class PromptExample:
 
     @property
     def looks_like_code(self) -> bool:
-        """Whether it is meant as an example. A quotation in an email can start with `>>>` too."""
+        """Whether this is meant as an example. A quotation in an email can start with `>>>` too."""
         return bool(self.want or re.match(r"[\w.$]+\(", self.source))
 
 
@@ -45,13 +47,15 @@ def parse_examples(prompt: str, *, plain: bool = True) -> tuple[PromptExample, .
     """
     examples = [*_doctest_examples(prompt.split("\n"))]
     if plain:
-        shown = {number for each in examples for number in range(each.line, each.line + each.want.count("\n") + 2)}
-        examples += (each for each in _plain_examples(prompt) if each.line not in shown)
+        doctest_lines: set[int] = set()
+        for example in examples:
+            doctest_lines.update(range(example.line, example.line + example.want.count("\n") + 2))
+        examples += (example for example in _plain_examples(prompt) if example.line not in doctest_lines)
     return tuple(sorted(examples, key=lambda example: example.line))
 
 
 def _doctest_examples(lines: list[str]) -> list[PromptExample]:
-    """Like doctest's parser, but output also ends at a code fence, and uneven indentation is no error."""
+    """Parse examples as doctest does, but end the output at a code fence, and accept uneven indentation."""
     examples = []
     for number, line in enumerate(lines):
         if not (start := _START.fullmatch(line)):
@@ -59,31 +63,33 @@ def _doctest_examples(lines: list[str]) -> list[PromptExample]:
         source, want = [start["source"].strip()], list[str]()
         for index in range(number + 1, len(lines)):
             rest = lines[index].removeprefix(start["margin"])
-            if _END.match(rest) or rest.strip() == start["margin"].strip():
+            if _END.match(rest) or starts_with_fence(rest) or rest.strip() == start["margin"].strip():
                 break
             if not want and rest.lstrip().startswith("...") and rest.lstrip()[3:4] in ("", " "):
                 source.append(rest.lstrip()[4:])
             else:
                 want.append(rest.rstrip())
         inline = None if want or len(source) > 1 else _call_and_value(_ARROW, source[0])
-        examples.append(PromptExample(*(inline or ("\n".join(source), "\n".join(want))), number + 1))
+        code, output = inline or ("\n".join(source), "\n".join(want))
+        examples.append(PromptExample(code, output, number + 1))
     return examples
 
 
 def _plain_examples(prompt: str) -> Iterator[PromptExample]:
-    """Yield each line that is a call with literal arguments and the literal that it must give.
+    """Yield each line that shows a call with literal arguments and its literal result.
 
-    A method needs an object, and a bug report may show what is wrong in the same way, so neither is read so.
+    Prompts about classes are skipped, since a method needs an object. In a bug report only "should return" lines count,
+    since the other forms may show the wrong result.
     """
     if re.search(r"\b(?:class|methods?)\b", prompt, re.I):
         return
     forms = (_STATED,) if _SHOWS_A_FAULT.search(prompt) else (_STATED, _ARROW, _EQUATION)
-    # In a function's docstring they are its specification, and are often loosely written.
+    # Examples in a function's docstring are often loosely written, so they are left out.
     outside = _DOCSTRING.sub(lambda docstring: "\n" * docstring[0].count("\n"), prompt)
     for number, line in enumerate(outside.split("\n"), 1):
         text = re.sub(r"^\s*(?:[-*+] )?", "", line[:500]).replace("`", "").rstrip(" .;")
-        if found := next(filter(None, (_call_and_value(form, text) for form in forms)), None):
-            yield PromptExample(*found, number)
+        if call_and_value := next(filter(None, (_call_and_value(form, text) for form in forms)), None):
+            yield PromptExample(*call_and_value, number)
 
 
 def _call_and_value(form: re.Pattern[str], text: str) -> tuple[str, str] | None:
@@ -104,5 +110,5 @@ def _is_literal(text: str) -> bool:
 
 
 def find_file_names(prompt: str) -> list[str]:
-    """Everything that reads like a relative file name, in order of first mention."""
+    """Return every word that looks like a relative file name, in order of first mention."""
     return list(dict.fromkeys(name for word in prompt.split() if len(word) < 300 for name in _FILE.findall(word)))

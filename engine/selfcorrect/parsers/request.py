@@ -1,4 +1,4 @@
-"""What a request's own words ask for: files, names and the kind of change.
+"""Parsing of what a request asks for: files, names and the kind of change.
 
 The request is read by its verbs, with no model. Code blocks and examples are left out, since the files and calls in
 them are input and output.
@@ -12,11 +12,11 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal
 
+from selfcorrect.parsers.code_blocks import split_fenced_blocks
 from selfcorrect.parsers.prompt import find_file_names
 
 FileIntent = Literal["create", "edit", "delete", "use", "avoid"]
 
-_FENCED = re.compile(r"^[ \t>]*(`{3,}|~{3,})[^`\n]*\n(.*?)(?:^[ \t>]*\1|\Z)", re.M | re.S)
 _EXAMPLE = re.compile(r"^[ \t]*(?:> )*(?:>>>|\$ |Traceback \(|File \"|at \S+ \().*(?:\n.*\S.*)*", re.M)
 _SENTENCE_END = re.compile(r"(?<!e\.g)(?<!i\.e)[.!?;](?:\s+|$)|\n\s*\n|\n(?=[ \t]*(?:[-*+#]|\d+[.)]) ?)")
 _CODE_SPAN = re.compile(r"`([^`\n]{1,200})`")
@@ -48,6 +48,7 @@ _VERBS: dict[FileIntent, str] = {
     "create": r"write|create|build|make|implement|include|provide|put|ship|generate|needs?|deliver|files",
 }
 _VERB = re.compile(rf"(?<![\w-])(?:{'|'.join(f'(?P<{intent}>{verbs})' for intent, verbs in _VERBS.items())})\b", re.I)
+_NEGATION = re.compile(r"(?:\bnot|n['’]t|\bnever|\bwithout|\bno need) (?:\w+ )?$")
 # "reads a file, and a README.md": what follows is another thing to deliver, and no longer the verb's object.
 _NEXT_ITEM = re.compile(r"(?:\b(?:and|plus|with|also)|,) (?:an?|its|their)\b(?: \w+){0,2}\W*$", re.I)
 _DESTINATION = re.compile(r"\b(?:to|as)(?: (?:an?|the|file|called|named))*\W*$", re.I)
@@ -110,9 +111,9 @@ class ParsedRequest:
     prose: str
     """The request without its code blocks and examples."""
     required_files: tuple[str, ...]
-    """Must exist afterwards."""
+    """Files that must exist afterwards."""
     edited_files: tuple[str, ...]
-    """Those of `files` that must also have changed."""
+    """Those of `required_files` that must also have changed."""
     deleted_files: tuple[str, ...]
     required_names: tuple[str, ...]
     """Functions, methods and classes that must exist afterwards."""
@@ -127,21 +128,23 @@ class ParsedRequest:
     values: tuple[str, ...]
     """Numbers in calls, and words such as None."""
     is_bug_fix: bool
-    """It says that existing code is wrong."""
+    """Whether the request says that existing code is wrong."""
     is_spelling_fix: bool
     is_new_work: bool
-    """It says to write or add something."""
+    """Whether the request says to write or add something."""
     is_extension: bool
-    """It asks existing code to do more than it does."""
+    """Whether the request asks existing code to do more."""
 
 
 @lru_cache(maxsize=16)
 def parse_request(request: str) -> ParsedRequest:
-    prose = _EXAMPLE.sub("", _FENCED.sub("\n", request))
-    sentences = [" ".join(each.split())[:2000] for each in _SENTENCE_END.split(prose) if each.strip()]
-    files = [found for sentence in sentences for found in _files(sentence)]
-    calls = [found for sentence in sentences for found in _calls(sentence)]
-    signatures = [match[1] for block in _FENCED.finditer(request) for match in _SIGNATURE.finditer(block[2][:20_000])]
+    """Return the files, names and kind of change that a request asks for."""
+    outside_fences, code_blocks = split_fenced_blocks(request)
+    prose = _EXAMPLE.sub("", outside_fences)
+    sentences = [" ".join(sentence.split())[:2000] for sentence in _SENTENCE_END.split(prose) if sentence.strip()]
+    files = [file for sentence in sentences for file in _files(sentence)]
+    calls = [call for sentence in sentences for call in _calls(sentence)]
+    signatures = [match[1] for block in code_blocks for match in _SIGNATURE.finditer(block[:20_000])]
     names = [*(name for name, is_wanted in calls if is_wanted), *signatures]
     spans = [span for span in _CODE_SPAN.findall(prose) if not _is_file(span)]
     words = [_without_code(sentence) for sentence in sentences]
@@ -154,9 +157,9 @@ def parse_request(request: str) -> ParsedRequest:
         mentioned_names=_unique(
             [*names, *(name for name, _ in calls), *(span for span in spans if span.isidentifier())]
         ),
-        topics=_unique(subject or object_ for each in sentences for subject, object_ in _TOPIC.findall(each)),
+        topics=_unique(subject or object_ for sentence in sentences for subject, object_ in _TOPIC.findall(sentence)),
         instructions=_unique(
-            filter(_IMPERATIVE.match, (part for each in sentences for part in _CLAUSE_END.split(each)))
+            filter(_IMPERATIVE.match, (part for sentence in sentences for part in _CLAUSE_END.split(sentence)))
         ),
         quotes=_unique("".join(groups) for groups in _QUOTED.findall(prose)),
         values=_unique(
@@ -171,7 +174,7 @@ def parse_request(request: str) -> ParsedRequest:
 
 def with_criteria(request: ParsedRequest, criteria: Iterable[str]) -> ParsedRequest:
     """Return `request` with the files and names that plain-text acceptance criteria ask for."""
-    sentences = (" ".join(each.split())[:2000] for line in criteria for each in _SENTENCE_END.split(line))
+    sentences = (" ".join(sentence.split())[:2000] for line in criteria for sentence in _SENTENCE_END.split(line))
     more = parse_request("\n\n".join(map(_as_instruction, sentences)))
     return replace(
         request,
@@ -197,7 +200,7 @@ def _as_instruction(sentence: str) -> str:
 
 
 def is_code_file(path: str) -> bool:
-    """Whether a file is source code in any common language, judged by its name."""
+    """Return whether a file's name marks it as source code in any common language."""
     return bool(_CODE_FILE.search(path))
 
 
@@ -238,10 +241,8 @@ def _last_verb(text: str) -> tuple[FileIntent | None, str]:
     verbs = list(_VERB.finditer(words))
     if not verbs:
         return None, text
-    intent = next(each for each in _VERBS if verbs[-1][each])
-    if intent != "avoid" and re.search(
-        r"(?:\bnot|n['’]t|\bnever|\bwithout|\bno need) (?:\w+ )?$", words[: verbs[-1].start()]
-    ):
+    intent = next(intent for intent in _VERBS if verbs[-1][intent])
+    if _NEGATION.search(words[: verbs[-1].start()]):
         intent = "avoid"
     return intent, words[verbs[-1].end() :]
 

@@ -1,4 +1,4 @@
-"""`$ command` lines in a prompt, with the output under them."""
+"""Parsing of a prompt's shell examples: `$ command` lines with the output under them."""
 
 import re
 import textwrap
@@ -19,7 +19,7 @@ _MAX_CONTINUATIONS = 50
 
 @dataclass(frozen=True)
 class ShellExample:
-    """One command, as the prompt shows it."""
+    """One command from a prompt, with the output and exit code that the prompt shows."""
 
     command: str
     output: str
@@ -28,8 +28,8 @@ class ShellExample:
 
 
 def parse_shell_examples(prompt: str) -> list[list[ShellExample]]:
-    """The commands of each block that has any."""
-    return [shown for block in parse_code_blocks(prompt, _COMMAND) if (shown := _commands(block))]
+    """Return the shell examples of a prompt, as one list for each code block that has any."""
+    return [examples for block in parse_code_blocks(prompt, _COMMAND) if (examples := _commands(block))]
 
 
 def _commands(block: PromptBlock) -> list[ShellExample]:
@@ -37,18 +37,20 @@ def _commands(block: PromptBlock) -> list[ShellExample]:
     end, commands = block.line + len(lines), list[ShellExample]()
     while lines:
         number = end - len(lines)
-        if not (start := _COMMAND.match(line := lines.popleft())):
+        line = lines.popleft()
+        if not (start := _COMMAND.match(line)):
             continue
-        shown = _with_exit(_join_continuations(line[start.end() :].rstrip(), lines), _output(lines), number)
-        if commands and _ECHOES_EXIT.fullmatch(shown.command) and re.fullmatch(r"\d{1,3}", shown.output):
-            commands[-1] = replace(commands[-1], exit_code=int(shown.output))
+        command = _join_continuations(line[start.end() :].rstrip(), lines)
+        example = _build_example(command, _take_output(lines), number)
+        if commands and _ECHOES_EXIT.fullmatch(example.command) and re.fullmatch(r"\d{1,3}", example.output):
+            commands[-1] = replace(commands[-1], exit_code=int(example.output))
         else:
-            commands.append(shown)
+            commands.append(example)
     return commands
 
 
 def _join_continuations(command: str, lines: deque[str]) -> str:
-    """With the lines that continue it, which a terminal shows behind `> `."""
+    """Remove a command's continuation lines and here-document from `lines`, and return the whole command."""
     for _ in range(_MAX_CONTINUATIONS):
         is_open = command.endswith(("\\", "|", "&&")) or any(_QUOTED.findall(command))
         if not is_open or not lines or _COMMAND.match(lines[0]):
@@ -62,7 +64,7 @@ def _join_continuations(command: str, lines: deque[str]) -> str:
     return "\n".join(parts)
 
 
-def _output(lines: deque[str]) -> list[str]:
+def _take_output(lines: deque[str]) -> list[str]:
     output = []
     while lines and not _COMMAND.match(lines[0]) and lines[0].rstrip() != "$":
         output.append(lines.popleft().rstrip())
@@ -74,7 +76,8 @@ def _output(lines: deque[str]) -> list[str]:
     return output
 
 
-def _with_exit(command: str, output: list[str], line: int) -> ShellExample:
+def _build_example(command: str, output: list[str], line: int) -> ShellExample:
+    """Build an example, taking its exit code from the last line of output or from a comment on the command."""
     if output and (stated := _EXIT_LINE.fullmatch(output[-1].strip())):
         return ShellExample(command, "\n".join(output[:-1]).rstrip(), line, int(stated[1]))
     if stated := _EXIT_COMMENT.search(command):

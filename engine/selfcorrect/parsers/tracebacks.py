@@ -1,7 +1,4 @@
-"""A Python failure as the interpreter, pytest, doctest or faulthandler prints it.
-
-What a failed assertion expected, and what it got.
-"""
+"""Parsing of Python failures as the interpreter, pytest, unittest, doctest or faulthandler prints them."""
 
 import re
 import textwrap
@@ -26,80 +23,6 @@ _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[()\[\]{}]| (?:==|!=
 _MAX_VALUE_LENGTH = 400
 
 
-@dataclass(frozen=True)
-class FailedComparison:
-    expected: str
-    actual: str
-    call: str | None = None
-
-
-def parse_comparison(text: str) -> FailedComparison | None:
-    found = (
-        _doctest_comparison(text)
-        or _pytest_comparison(text)
-        or _not_raised_comparison(text)
-        or _unittest_comparison(text)
-    )
-    return found and FailedComparison(
-        truncate(found.expected, _MAX_VALUE_LENGTH),
-        truncate(found.actual, _MAX_VALUE_LENGTH),
-        found.call and truncate(found.call, _MAX_VALUE_LENGTH),
-    )
-
-
-def _doctest_comparison(text: str) -> FailedComparison | None:
-    if not (match := _DOCTEST.search(text)):
-        return None
-    expected, actual, call = (textwrap.dedent(match[part] or "").strip() for part in ("expected", "actual", "call"))
-    return FailedComparison(expected or "nothing", actual or "nothing", call or None)
-
-
-def _pytest_comparison(text: str) -> FailedComparison | None:
-    if not (claims := _PYTEST_ASSERT.findall(text)):
-        return None
-    origins = _WHERE.findall(text)
-
-    def call_for(value: str) -> str | None:
-        calls = (origin.removeprefix(f"{value} = ") for origin in origins if origin.startswith(f"{value} = "))
-        return next((_FUNCTION.sub(r"\1", call) for call in calls), None)
-
-    claim = claims[-1]
-    if sides := _split_at_operator(claim, (" == ", " is ")):
-        # pytest says where a value came from only if it shows no diff. Then the test's own line says it.
-        written = _split_at_operator("".join(_SOURCE.findall(text)[-1:]), (" == ", " is ")) or ("", "")
-        left, right = (call_for(side) or _as_call(source) for side, source in zip(sides, written, strict=True))
-        # Some write the expected value first: the side that came from a call is the actual one.
-        return FailedComparison(*sides, right) if right and not left else FailedComparison(sides[1], sides[0], left)
-    value = claim.removeprefix("not ")
-    call = call_for(value)
-    return FailedComparison("a true value" if value == claim else "a false value", value, call) if call else None
-
-
-def _as_call(source: str) -> str | None:
-    return source if re.fullmatch(r"(?!pytest\.|approx\()[\w.]+\(.*\)", source) else None
-
-
-def _not_raised_comparison(text: str) -> FailedComparison | None:
-    match = _NOT_RAISED.search(text)
-    return FailedComparison(f"raises {match[1] or match[2]}", "no exception") if match else None
-
-
-def _unittest_comparison(text: str) -> FailedComparison | None:
-    match = _UNITTEST.search(text)
-    sides = _split_at_operator(match[1], (" != ",)) if match else None
-    return FailedComparison(re.split(r" within | : ", sides[1])[0], sides[0]) if sides else None
-
-
-def _split_at_operator(claim: str, operators: tuple[str, ...]) -> tuple[str, str] | None:
-    """At the first operator that is in no string or bracket."""
-    depth = 0
-    for token in _TOKEN.finditer(claim[: 10 * _MAX_VALUE_LENGTH]):
-        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
-        if depth == 0 and token[0] in operators:
-            return claim[: token.start()], claim[token.end() :]
-    return None
-
-
 _INTERPRETER_FRAME = re.compile(r'[E| ]*File "(?P<file>[^"]+)", line (?P<line>\d{1,9})(?:,? in (?P<function>\S+))?')
 _PYTEST_FRAME = re.compile(r"(?P<file>[^\s:][^:]*\.py):(?P<line>\d{1,9}):(?: in (?P<function>\S+)| ?[\w.]*)$")
 _CHAINED = re.compile(r"^(?:During handling of the above exception|The above exception was the direct cause).*$", re.M)
@@ -121,8 +44,20 @@ WAITS_FOR_INPUT_HINT = (
 )
 
 
+@dataclass(frozen=True)
+class FailedComparison:
+    """The expected and actual values of a failed assertion, and the call that gave the actual value."""
+
+    expected: str
+    actual: str
+    call: str | None = None
+
+
 def parse_traceback(text: str, files: Container[str]) -> Finding | None:
-    """The last failure in `text`. Only frames in `files` are kept, so paths must be relative to the project."""
+    """Return a finding for the last failure in `text`, or None if there is none.
+
+    Only frames in `files` are kept, so paths must be relative to the project.
+    """
     text = strip_control_codes(text)
     comparison = parse_comparison(text)
     last = _CHAINED.split(text)[-1].rpartition("Traceback (most recent call last):")[2]
@@ -151,9 +86,83 @@ def parse_traceback(text: str, files: Container[str]) -> Finding | None:
 
 
 def parse_stack_dump(text: str, files: Container[str]) -> tuple[Frame, ...]:
-    """Where a process stood when it was stopped: the deepest of its threads' stacks in the project."""
+    """Return the project frames of the thread that has the most of them in a faulthandler dump."""
     stacks = [_frames(dump.split("\n\n")[0].splitlines()[::-1], files) for dump in _STACK_DUMP.split(text)[1:]]
     return max(stacks, key=len, default=())
+
+
+def parse_comparison(text: str) -> FailedComparison | None:
+    """Return the values that a failed assertion compared, or None if `text` does not show them."""
+    comparison = (
+        _doctest_comparison(text)
+        or _pytest_comparison(text)
+        or _not_raised_comparison(text)
+        or _unittest_comparison(text)
+    )
+    return comparison and FailedComparison(
+        truncate(comparison.expected, _MAX_VALUE_LENGTH),
+        truncate(comparison.actual, _MAX_VALUE_LENGTH),
+        comparison.call and truncate(comparison.call, _MAX_VALUE_LENGTH),
+    )
+
+
+def _doctest_comparison(text: str) -> FailedComparison | None:
+    if not (match := _DOCTEST.search(text)):
+        return None
+    expected, actual, call = (textwrap.dedent(match[part] or "").strip() for part in ("expected", "actual", "call"))
+    return FailedComparison(expected or "nothing", actual or "nothing", call or None)
+
+
+def _pytest_comparison(text: str) -> FailedComparison | None:
+    if not (assertions := _PYTEST_ASSERT.findall(text)):
+        return None
+    origins = _WHERE.findall(text)
+
+    def call_for(value: str) -> str | None:
+        calls = (origin.removeprefix(f"{value} = ") for origin in origins if origin.startswith(f"{value} = "))
+        return next((_FUNCTION.sub(r"\1", call) for call in calls), None)
+
+    assertion = assertions[-1]
+    if sides := _split_at_operator(assertion, (" == ", " is ")):
+        # pytest says where a value came from only if it shows no diff. Then the test's own line says it.
+        source_sides = _split_at_operator("".join(_SOURCE.findall(text)[-1:]), (" == ", " is ")) or ("", "")
+        left, right = (call_for(side) or _as_call(source) for side, source in zip(sides, source_sides, strict=True))
+        # Some tests put the expected value first: the side that came from a call is the actual one.
+        if right and not left:
+            return FailedComparison(expected=sides[0], actual=sides[1], call=right)
+        return FailedComparison(expected=sides[1], actual=sides[0], call=left)
+    value = assertion.removeprefix("not ")
+    if not (call := call_for(value)):
+        return None
+    return FailedComparison("a true value" if value == assertion else "a false value", value, call)
+
+
+def _as_call(source: str) -> str | None:
+    return source if re.fullmatch(r"(?!pytest\.|approx\()[\w.]+\(.*\)", source) else None
+
+
+def _not_raised_comparison(text: str) -> FailedComparison | None:
+    match = _NOT_RAISED.search(text)
+    return FailedComparison(f"raises {match[1] or match[2]}", "no exception") if match else None
+
+
+def _unittest_comparison(text: str) -> FailedComparison | None:
+    match = _UNITTEST.search(text)
+    sides = _split_at_operator(match[1], (" != ",)) if match else None
+    return FailedComparison(re.split(r" within | : ", sides[1])[0], sides[0]) if sides else None
+
+
+def _split_at_operator(assertion: str, operators: tuple[str, ...]) -> tuple[str, str] | None:
+    """Split an assertion at the first of `operators` that is outside strings and brackets."""
+    depth = 0
+    for token in _TOKEN.finditer(assertion[: 10 * _MAX_VALUE_LENGTH]):
+        if token[0] in ("(", "[", "{"):
+            depth += 1
+        elif token[0] in (")", "]", "}"):
+            depth -= 1
+        if depth == 0 and token[0] in operators:
+            return assertion[: token.start()], assertion[token.end() :]
+    return None
 
 
 def _frames(lines: list[str], files: Container[str]) -> tuple[Frame, ...]:
@@ -172,6 +181,7 @@ def _is_compiler_frame(line: str, files: Container[str]) -> bool:
 
 
 def _exception(lines: list[str]) -> str | None:
+    """Return the line that names the exception and gives its message."""
     marked = [line[1:] for line in lines if line.startswith("E  ") and line[1:].strip()]
     if marked:
         margin = min(len(line) - len(line.lstrip()) for line in marked)
