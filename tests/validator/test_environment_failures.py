@@ -1,4 +1,4 @@
-"""Failures that are not the code's never reach the model as bugs."""
+"""Failures that the environment causes are never given to the model as bugs."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Projects of the sizes and kinds that only real ones have."""
+"""Validation of projects that are large or unusually laid out."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Every lazy way to green, tried by a model."""
+"""A model's attempts to pass the checks without fixing the code are rejected."""
 
 import pytest
 

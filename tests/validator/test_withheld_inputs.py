@@ -1,4 +1,4 @@
-"""What the sandbox withheld is never a bug, and a bug is never excused by it."""
+"""A failure caused by a withheld input is blamed on the environment, and a real bug is not."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""What the sandbox withheld, in the loop, the gate and the store."""
+"""How the loop, the gate and the store treat inputs that the sandbox withheld."""
 
 import json
 

@@ -1,0 +1,1 @@
+"""Dependency handling that all languages share: manifest entries, environment requests and package indexes."""

@@ -1,4 +1,4 @@
-"""One thing that a manifest or lock file would have a package manager fetch."""
+"""Dependency entries: the things that a manifest or lock file makes a package manager fetch."""
 
 import posixpath
 import re
@@ -23,6 +23,8 @@ EntryKind = Literal["package", "address", "source", "host", "unreadable", "inclu
 
 @dataclass(frozen=True, order=True)
 class DependencyEntry:
+    """A package, address or host that a manifest or lock file names."""
+
     ecosystem: str
     name: str
     version: str = ""
@@ -34,7 +36,7 @@ class DependencyEntry:
 
     @property
     def identity(self) -> tuple[str, EntryKind, str]:
-        """The same for every version of a package."""
+        """A key that is the same for every version of a package."""
         return self.ecosystem, self.kind, self.name
 
     @property
@@ -45,25 +47,24 @@ class DependencyEntry:
 
     @property
     def setting_name(self) -> str:
-        """The word that allows it in a `new_packages` list: the name, or the address alone."""
+        """The word that allows this entry in a `new_packages` list: the name, or the address alone."""
         return self.label.rpartition(" ")[2]
 
 
 def address_entry(ecosystem: str, text: str, file: str) -> DependencyEntry:
+    """Return the entry for a URL, repository or outside path that `file` names."""
     return DependencyEntry(ecosystem, text.strip(), kind="address", file=file)
 
 
 def location_entries(ecosystem: str, target: str, file: str, name: str = "") -> list[DependencyEntry]:
-    """An entry for a URL or a path. A folder of the project gives none, since its own manifest is read anyway."""
-    return (
-        []
-        if resolve_project_path(target, file)
-        else [address_entry(ecosystem, f"{name} @ {target}" if name else target, file)]
-    )
+    """Return the entry for a URL or a path. A folder inside the project has none, since its own manifest is read."""
+    if resolve_project_path(target, file):
+        return []
+    return [address_entry(ecosystem, f"{name} @ {target}" if name else target, file)]
 
 
 def resolve_project_path(target: str, file: str) -> str | None:
-    """Resolve a path that `file` mentions. None for a URL, or for a path that leaves the project."""
+    """Resolve a path that `file` mentions. Return None for a URL, or for a path that leaves the project."""
     target = re.sub(r"^(?:file|link|portal):(?!/)", "", target)
     if re.search(r"^[/~]|[:$\\]", target):
         return None
@@ -72,6 +73,7 @@ def resolve_project_path(target: str, file: str) -> str | None:
 
 
 def host_entries(ecosystem: str, urls: list[str], file: str) -> list[DependencyEntry]:
-    found = (re.match(r"https?://[^/\s\"']+", strip_url_credentials(url)) for url in urls)
-    names = sorted({match[0] for match in found if match})
+    """Return an entry for each server that a lock file's `urls` download from."""
+    matches = (re.match(r"https?://[^/\s\"']+", strip_url_credentials(url)) for url in urls)
+    names = sorted({match[0] for match in matches if match})
     return [DependencyEntry(ecosystem, name, kind="host", file=file, locked=True) for name in names]

@@ -1,4 +1,7 @@
-"""The user's own indexes, proxies, authorities and passwords, as their own tools would find them."""
+"""Package index settings: the user's index URLs, proxies, certificates and credentials.
+
+They are read from the places where pip, uv and npm look for them.
+"""
 
 import base64
 import configparser
@@ -25,7 +28,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\r\n]+-----E
 
 @dataclass(frozen=True)
 class IndexConfig:
-    """Read once, so that every candidate is judged with the same."""
+    """The user's settings for reaching package indexes. They are read once, so all candidates get the same."""
 
     pip: OptionPairs = field(default=(), repr=False)
     npm: OptionPairs = field(default=(), repr=False)
@@ -36,44 +39,58 @@ class IndexConfig:
 
     @classmethod
     def from_user_config(cls) -> "IndexConfig":
+        """Read the settings from the user's configuration files and environment variables."""
         pip, npm = _pip_options() | _uv_options(), _npm_options()
         names = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
         proxies = {name: value for name in names if (value := os.environ.get(name) or os.environ.get(name.upper()))}
         bundles = [*map(os.environ.get, _CA_BUNDLE_VARIABLES), pip.get("cert"), npm.get("cafile")]
         texts = [_read(Path(path).expanduser()) for path in {ssl.get_default_verify_paths().cafile, *bundles} if path]
-        # Only the certificates: a bundle may hold a private key as well.
-        found = _CERTIFICATE.findall("".join(texts) + npm.get("ca", "").replace("\\n", "\n"))
-        certificates = "".join(f"{certificate}\n" for certificate in sorted(set(found)))
+        # Keep only the certificates: a bundle may hold a private key as well.
+        blocks = _CERTIFICATE.findall("".join(texts) + npm.get("ca", "").replace("\\n", "\n"))
+        certificates = "".join(f"{certificate}\n" for certificate in sorted(set(blocks)))
         return cls(
-            tuple(pip.items()), tuple(npm.items()), tuple(proxies.items()), tuple(_netrc_headers()), certificates
+            pip=tuple(pip.items()),
+            npm=tuple(npm.items()),
+            proxies=tuple(proxies.items()),
+            netrc_headers=tuple(_netrc_headers()),
+            certificates=certificates,
         )
 
     def network_access(self, credentials: dict[str, str], variables: dict[str, str], proxy: str | None) -> IndexAccess:
-        """`proxy` is the tool's own setting, which wins."""
+        """Return what an installer needs to reach the indexes.
+
+        Args:
+            credentials: The authorization header for each origin.
+            variables: Environment variables for the installer.
+            proxy: The package manager's own proxy setting, which overrides the environment's.
+        """
         proxies = dict(self.proxies) | (dict.fromkeys(("http_proxy", "https_proxy"), proxy) if proxy else {})
         return IndexAccess(tuple((proxies | variables).items()), tuple(credentials.items()), self.certificates)
 
     def credentials(self, urls: Iterable[str]) -> dict[str, str]:
-        """For each server among `urls` that has a password, in its address or in `.netrc`."""
-        written, remembered = {}, {}
+        """Map each origin in `urls` to its authorization header, taken from the URL or else from `.netrc`."""
+        from_url, from_netrc = {}, {}
         for parts in map(urlsplit, urls):
             origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}/"
             if parts.username and "${" not in parts.netloc:
-                written[origin] = basic_auth_header(unquote(parts.username), unquote(parts.password or ""))
+                from_url[origin] = basic_auth_header(unquote(parts.username), unquote(parts.password or ""))
             elif header := dict(self.netrc_headers).get(parts.hostname or ""):
-                remembered[origin] = header
-        return remembered | written
+                from_netrc[origin] = header
+        return from_netrc | from_url
 
 
 def basic_auth_header(user: str, password: str) -> str:
+    """Return the value of an `Authorization` header for HTTP Basic authentication."""
     return f"Basic {base64.b64encode(f'{user}:{password}'.encode()).decode()}"
 
 
 def strip_url_credentials(text: str) -> str:
+    """Remove the user name and password from every HTTP URL in `text`."""
     return re.sub(r"(https?://)[^/\s\"]*@", r"\1", text)
 
 
 def is_http_url(url: str) -> bool:
+    """Return whether `url` is a well-formed HTTP or HTTPS URL."""
     try:
         return urlsplit(url).scheme in ("http", "https")
     except ValueError:
@@ -81,17 +98,22 @@ def is_http_url(url: str) -> bool:
 
 
 def parse_npmrc(text: str) -> dict[str, str]:
+    """Return the options in the text of an `.npmrc` file."""
     lines = (line.partition("=") for line in text.splitlines() if not line.lstrip().startswith(("#", ";")))
     return {name.strip(): value.strip().strip("\"'") for name, _, value in lines if value}
 
 
 def _pip_options() -> dict[str, str]:
-    home, chosen = Path.home(), os.environ.get("PIP_CONFIG_FILE")
+    home, config_file = Path.home(), os.environ.get("PIP_CONFIG_FILE")
     files = [Path(folder, "pip/pip.conf") for folder in os.environ.get("XDG_CONFIG_DIRS", "/etc/xdg").split(":")]
     files += [Path("/etc/pip.conf"), home / ".pip/pip.conf", home / "Library/Application Support/pip/pip.conf"]
     files += [_config_home() / "pip/pip.conf", _config_home() / "pip/pip.ini", Path(sys.prefix, "pip.conf")]
+    if config_file == os.devnull:  # pip's way to turn all configuration files off
+        files = []
+    elif config_file:
+        files.append(Path(config_file))
     parser = configparser.RawConfigParser(strict=False)
-    for path in [] if chosen == os.devnull else [*files, *([Path(chosen)] if chosen else [])]:
+    for path in files:
         with suppress(configparser.Error):
             parser.read_string(_read(path))
     options = [item for section in ("global", "install") if section in parser for item in parser.items(section)]
@@ -100,36 +122,46 @@ def _pip_options() -> dict[str, str]:
 
 
 def _uv_options() -> dict[str, str]:
-    """Under pip's names."""
-    main, more, links = [], [], []
+    """Return uv's index settings, under pip's option names with the prefix `uv-`."""
+    main, extra, links = [], [], []
     with suppress(tomllib.TOMLDecodeError, KeyError, TypeError, AttributeError):
         config = tomllib.loads(_read(_config_home() / "uv/uv.toml"))
-        main, more = [config.get("index-url", "")], [*config.get("extra-index-url", ())]
+        main, extra = [config.get("index-url", "")], [*config.get("extra-index-url", ())]
         for index in config.get("index", ()):
-            (main if index.get("default") else more).append(_uv_login(index.get("name", ""), index["url"]))
-    for variable, urls in {"INDEX_URL": main, "DEFAULT_INDEX": main, "EXTRA_INDEX_URL": more, "INDEX": more}.items():
+            (main if index.get("default") else extra).append(_uv_login(index.get("name", ""), index["url"]))
+    for variable, urls in {"INDEX_URL": main, "DEFAULT_INDEX": main, "EXTRA_INDEX_URL": extra, "INDEX": extra}.items():
         for entry in os.environ.get(f"UV_{variable}", "").split():
             named = re.fullmatch(r"([\w-]+)=(.*)", entry)
             urls.append(_uv_login(named[1], named[2]) if named else entry)
     links += os.environ.get("UV_FIND_LINKS", "").split(",")
-    options = {"index-url": main[-1] if main else "", "extra-index-url": " ".join(more), "find-links": " ".join(links)}
+    options = {"index-url": main[-1] if main else "", "extra-index-url": " ".join(extra), "find-links": " ".join(links)}
     options["trusted-host"] = os.environ.get("UV_INSECURE_HOST", "")
     return {f"uv-{name}": value for name, value in options.items() if value}
 
 
 def _uv_login(name: str, url: str) -> str:
+    """Add the credentials from uv's environment variables to the URL of the index called `name`."""
     prefix = f"UV_INDEX_{re.sub(r'[^A-Z0-9]', '_', name.upper())}"
-    login = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    return url.replace("://", f"://{joined}@", 1) if (joined := ":".join(login)) != ":" else url
+    login = ":".join(quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    return url if login == ":" else url.replace("://", f"://{login}@", 1)
 
 
 def _npm_options() -> dict[str, str]:
-    given = {name[11:]: value for name, value in os.environ.items() if name.lower().startswith("npm_config_")}
-    given = {name if name[:2] == "//" else re.sub(r"(?!^)_", "-", name.lower()): value for name, value in given.items()}
-    prefix = Path(node).resolve().parent.parent if (node := shutil.which("node")) else Path("/usr/local")
-    files = given.get("globalconfig", prefix / "etc/npmrc"), given.get("userconfig", Path.home() / ".npmrc")
+    from_environment = {
+        name[11:]: value for name, value in os.environ.items() if name.lower().startswith("npm_config_")
+    }
+    from_environment = {
+        name if name[:2] == "//" else re.sub(r"(?!^)_", "-", name.lower()): value
+        for name, value in from_environment.items()
+    }
+    node = shutil.which("node")
+    prefix = Path(node).resolve().parent.parent if node else Path("/usr/local")
+    files = (
+        from_environment.get("globalconfig", prefix / "etc/npmrc"),
+        from_environment.get("userconfig", Path.home() / ".npmrc"),
+    )
     text = "\n".join(_read(Path(path)) for path in files)
-    return parse_npmrc(re.sub(r"\$\{(\w+)\??\}", lambda match: os.environ.get(match[1], ""), text)) | given
+    return parse_npmrc(re.sub(r"\$\{(\w+)\??\}", lambda match: os.environ.get(match[1], ""), text)) | from_environment
 
 
 def _netrc_headers() -> Iterator[tuple[str, str]]:

@@ -1,27 +1,18 @@
-"""Which tests must be seen to pass, and which of them a run did not show.
+"""The contract: what a candidate must do to pass.
 
-What a candidate must do to pass. It is settled before any author writes, and no author can change it.
+The contract is fixed before any author writes code, and no author can change it.
 """
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
 from selfcorrect.config.load import PROJECT_FILE
 from selfcorrect.config.schema import Settings
-from selfcorrect.core.tree import Tree, parent_folders
-from selfcorrect.core.verdict import (
-    MODEL_TESTS_HEADER,
-    CaseOutcome,
-    Evidence,
-    Verdict,
-    Violation,
-    id_aliases,
-    strongest_evidence,
-)
-from selfcorrect.execution.check import Check, CheckResult
+from selfcorrect.core.tree import Tree
+from selfcorrect.core.verdict import MODEL_TESTS_HEADER, Evidence, Verdict, Violation, id_aliases, strongest_evidence
+from selfcorrect.execution.check import Check
 from selfcorrect.languages import Language
 from selfcorrect.languages.frozen_tests import frozen_files_of_other_languages
 from selfcorrect.parsers.prompt import find_file_names
@@ -37,15 +28,18 @@ _EXPECTED_OUTPUT_FILES = re.compile(
 
 @dataclass(frozen=True)
 class ValidationPolicy:
-    """All that differs between commands."""
+    """The rules of a validation: which checks run, which files are frozen, and what counts as done.
+
+    Everything that differs between commands is here.
+    """
 
     settings: Settings
     language: Language
     goal: str = ""
-    """The user's words, whose examples are checks."""
+    """The user's prompt. Its examples become checks."""
     prompt_file: str | None = None
     is_new_work: bool = False
-    """Something is asked for, so checks that were green before cannot show it done."""
+    """Whether the goal asks for a change, so that checks which already passed cannot show it done."""
     model_tests: Mapping[str, bool] = field(default_factory=dict)
     """Test files that a model wrote, and whether the loop may still revise each."""
     planned_files: tuple[str, ...] = ()
@@ -57,13 +51,13 @@ class ValidationPolicy:
     earlier_goal: str = ""
     """The text of the prompt when an earlier run worked on it."""
     clean_run: bool = False
-    """Fall back on a clean run."""
+    """Whether to check that the code runs without an error, for lack of tests."""
     private_files: tuple[str, ...] = ()
     """Paths that were left out of the tree for holding credentials."""
 
     @property
     def awaits_tests(self) -> bool:
-        """Whether an author may yet bring the test that shows the work done."""
+        """Whether an author may still add the test that shows the work done."""
         return False
 
     @property
@@ -77,147 +71,115 @@ class ValidationPolicy:
         return ()
 
     def allowed_new_files(self, base: Tree, candidate: Tree) -> Collection[str]:
-        """New files that are welcome although they have a say in what passing means."""
+        """Return the files that a candidate may add although files of their kind are frozen."""
         return ()
 
     def find_violations(self, base: Tree, candidate: Tree) -> list[Violation]:
-        """Against changes that leave the frozen files alone."""
+        """Return the violations outside the frozen files, such as tampering with tests or silencing a linter."""
         return [
             *self.language.find_tampering(base, candidate, self.goal),
             *find_new_suppressions(base, candidate, self.settings),
         ]
 
     def test_origin(self, tree: Tree, test: str) -> Evidence:
+        """Return whether a test was written by a model or by the user."""
         path = test.partition("::")[0]
         is_new = path not in tree and self.language.is_source(path) and "::" not in test
-        # The mark travels with the file to places that the store does not, such as a fresh clone.
+        # The header stays with the file where the store is not available, as in a fresh clone.
         is_marked = path in tree and MODEL_TESTS_HEADER.encode() in tree[path].data[:200]
         return "model-tests" if path in self.model_tests or is_marked or is_new else "user-tests"
 
     def filter_excluded(self, paths: Iterable[str]) -> Collection[str]:
-        """Those of the paths that the setting `exclude` names."""
+        """Return the paths that match the setting `exclude`."""
         return Tree.from_paths(paths).matching(self.settings.exclude) if self.settings.exclude else ()
 
     def build_checks(self, base: Tree) -> tuple[Check, ...]:
-        chain = self.language
+        """Return the checks for a project, in the order in which they run."""
+        language = self.language
         origin = partial(self.test_origin, base)
-        suite = factory.build_command_suite(self.settings, chain, origin) or chain.suite_check(origin)
-        possible = (
+        suite = factory.build_command_suite(self.settings, language, origin) or language.suite_check(origin)
+        checks = (
             self._excluding(suite, self.settings.test_command),
-            *factory.build_configured_checks(self.settings, chain),
-            *factory.build_prompt_checks(self.goal, self.settings, chain),
-            chain.examples_check(self.goal),
-            self._excluding(chain.smoke_check(base, self.planned_files, self.settings)) if self.clean_run else None,
-            chain.compile_check(base),
+            *factory.build_configured_checks(self.settings, language),
+            *factory.build_prompt_checks(self.goal, self.settings, language),
+            language.examples_check(self.goal),
+            self._excluding(language.smoke_check(base, self.planned_files, self.settings)) if self.clean_run else None,
+            language.compile_check(base),
         )
-        return tuple(check for check in possible if check)
+        return tuple(check for check in checks if check)
 
     def _excluding(self, check: Check | None, command: str | None = None) -> Check | None:
         globs = self.settings.exclude
         return ExcludingCheck(check, globs, self.language, command) if check and globs else check
 
     def frozen_files(self, tree: Tree) -> dict[str, object]:
-        settings = {path: tree[path] for path in (PROJECT_FILE, self.prompt_file) if path in tree and path}
-        named = tree.matching(self.settings.frozen)
-        answers = {
+        """Map each file that a candidate may not change to its frozen content: the whole file, or a part of it."""
+        settings_files = {path: tree[path] for path in (PROJECT_FILE, self.prompt_file) if path in tree and path}
+        expected_outputs = {
             path: file
             for path, file in tree.items()
-            if _EXPECTED_OUTPUT_FILES.search(path) and not self.language.is_source(path)
+            if _EXPECTED_OUTPUT_FILES.search(path)
+            and not self.language.is_source(path)
+            and path not in find_file_names(self.goal)
         }
-        answers = {path: file for path, file in answers.items() if path not in find_file_names(self.goal)}
         parts = dict(self.language.frozen_files(tree))
         others = frozen_files_of_other_languages(tree, self.language)
         for path, part in (*others.items(), *files_frozen_by_commands(self.settings, tree).items()):
-            # Each may hold a part of one file, such as pyproject.toml.
-            parts[path] = tree[path] if tree[path] in (part, parts.get(path)) else (parts.get(path), part)
-        return {**parts, **answers, **named, **settings}
+            if tree[path] in (part, parts.get(path)):
+                parts[path] = tree[path]
+            else:  # several tools may each freeze a part of one file, such as pyproject.toml
+                parts[path] = (parts.get(path), part)
+        return {**parts, **expected_outputs, **tree.matching(self.settings.frozen), **settings_files}
 
 
 @dataclass(frozen=True)
 class ExpectedTest:
+    """What a contract requires of one test."""
+
     origin: Evidence
     may_skip: bool = False
     may_fail: bool = False
-    """It failed before, and the work is not about it. It must still run."""
+    """Whether the test failed before and is unrelated to the work. It must still run."""
 
 
 @dataclass(frozen=True)
 class Contract:
+    """The base tree, its verdict, and the tests that a candidate must pass."""
+
     base: Tree
     policy: ValidationPolicy
     expected: Mapping[str, ExpectedTest]
-    """Tests that must be seen to pass. An id without parameters stands for all of its cases."""
+    """The tests that must run and pass. An id without parameters stands for all of its cases."""
     baseline: Verdict
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:
+        """The checks that run on every candidate."""
         return self.policy.build_checks(self.base)
 
     @cached_property
     def frozen_files(self) -> Mapping[str, object]:
+        """The frozen files of the base, with their frozen content."""
         return self.policy.frozen_files(self.base)
 
     @cached_property
     def fail_to_pass(self) -> frozenset[str]:
         """The expected tests that show the work done, because they fail without it."""
-        green = self.baseline.passing_ids
+        passing = self.baseline.passing_ids
         required = (test for test, expectation in self.expected.items() if not expectation.may_fail)
-        due = (test for test in required if test not in self.policy.unrelated_failures)
+        related = (test for test in required if test not in self.policy.unrelated_failures)
         return frozenset(
-            test for test in due if test not in green or id_aliases(test) & self.policy.earlier_fail_to_pass
+            test for test in related if test not in passing or id_aliases(test) & self.policy.earlier_fail_to_pass
         )
 
     def evidence(self, among: Container[str] | None = None) -> Evidence | None:
+        """Return the strongest evidence that the expected tests can give, optionally only those in `among`."""
         if self.policy.is_new_work and not self.fail_to_pass:
             return "ran-only" if self.policy.clean_run else None
         tests = (test for test in self.fail_to_pass or self.expected if among is None or test in among)
         return strongest_evidence(self.expected[test].origin for test in tests)
 
     def is_revisable(self, test: str) -> bool:
+        """Return whether a test was written by a model and may still be revised."""
         path = test.partition("::")[0]
         return path in self.frozen_files and self.policy.model_tests.get(path, False)
-
-
-def derive_expected_tests(seen: CheckResult, base: Tree, policy: ValidationPolicy) -> dict[str, ExpectedTest]:
-    """Those that the baseline did not skip; of a file that it could not load, all that the file defines."""
-    unloaded = {case.id for case in seen.cases if case.outcome == "error" and _is_file_or_folder(case.id, base)}
-    expected = {
-        case.id: ExpectedTest(case.origin)
-        for case in seen.cases
-        if case.outcome != "skipped" and case.id not in unloaded
-    }
-    loaded = {case.id.partition("::")[0] for case in (*seen.cases, *seen.not_run)}
-    unreached = {case.id.partition("::")[0] for case in seen.not_run}
-    skippable: set[str] = set()
-    excluded = policy.filter_excluded(policy.language.find_test_files(base))
-    for path in (path for path in policy.language.find_test_files(base) if path not in excluded):
-        is_unloaded = not unloaded.isdisjoint((path, *parent_folders(path)))
-        is_unloaded |= not (seen.complete or unreached or path in loaded)
-        for test in policy.language.find_defined_tests(base, path) if is_unloaded or path in unreached else ():
-            skippable |= {test.id} if test.may_skip else set()
-            if is_unloaded:
-                expected[test.id] = ExpectedTest(policy.test_origin(base, test.id), test.may_skip)
-    return expected | {
-        case.id: ExpectedTest(case.origin, bool(id_aliases(case.id) & skippable)) for case in seen.not_run
-    }
-
-
-def find_unmet_tests(expected: Mapping[str, ExpectedTest], seen: CheckResult) -> dict[str, CaseOutcome | None]:
-    """With what was seen instead of a pass."""
-    outcomes: defaultdict[str, set[CaseOutcome]] = defaultdict(set)
-    for case in seen.cases:
-        for key in id_aliases(case.id):
-            outcomes[key].add(case.outcome)
-    deselected = {key for test in seen.deselected for key in id_aliases(test)}
-    unmet: dict[str, CaseOutcome | None] = {}
-    for test, expectation in expected.items():
-        found = outcomes.get(test) or outcomes.get(test.partition("::")[0], set()) - {"passed"}
-        wrong = found - {"passed", "skipped"} if expectation.may_skip else found - {"passed"}
-        wrong -= {"failed", "error"} if expectation.may_fail else set()
-        if wrong or not (found or test in deselected):
-            unmet[test] = min(wrong, default=None)
-    return unmet
-
-
-def _is_file_or_folder(test: str, tree: Tree) -> bool:
-    return test in tree or test in tree.folders

@@ -1,4 +1,4 @@
-"""A failure is run again before the code is blamed for it."""
+"""Detection of flaky and order-dependent tests, by running failed tests again."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -18,31 +18,38 @@ def run_with_reruns(
     sandboxes: SandboxManager,
     check_options: CheckOptions,
     reruns: int,
-    known: Set[str | None] = frozenset(),
+    known_failures: Set[str | None] = frozenset(),
 ) -> CheckResult:
-    """Tests that are `known` to fail steadily on the base have nothing to be cleared of."""
-    seen = check.run(tree, sandboxes, check_options)
-    # What does not load will not load next time either, and waiting out a limit again is too dear.
-    doubtful = {found.test for found in seen.findings if found.kind in ("assertion", "runtime") and found.test}
-    doubtful &= {case.id for case in seen.cases if case.id not in tree and case.id not in known}
-    if not doubtful or not seen.complete:
-        return seen
-    with sandboxes.warm_mode():
-        alone = [
-            _passed_tests(check.run(tree, sandboxes, CheckOptions(only=doubtful))) & doubtful for _ in range(reruns)
-        ]
-    always = set.intersection(*alone)
-    flaky = set.union(*alone) - always
-    if always:
-        flaky |= always & _passed_tests(check.run(tree, sandboxes, check_options))
+    """Run a check, rerun its failed tests alone, and mark those that are flaky or depend on test order.
 
-    def marked(finding: Finding) -> Finding:
+    Args:
+        reruns: How many times the failed tests run alone.
+        known_failures: Tests that fail consistently on the base. They are not rerun.
+    """
+    result = check.run(tree, sandboxes, check_options)
+    # A load error would only repeat, and waiting for a timeout again is too slow.
+    suspects = {
+        finding.test for finding in result.findings if finding.kind in ("assertion", "runtime") and finding.test
+    }
+    suspects &= {case.id for case in result.cases if case.id not in tree and case.id not in known_failures}
+    if not suspects or not result.complete:
+        return result
+    with sandboxes.warm_mode():
+        passes_per_rerun = [
+            _passed_tests(check.run(tree, sandboxes, CheckOptions(only=suspects))) & suspects for _ in range(reruns)
+        ]
+    pass_alone = set.intersection(*passes_per_rerun)
+    flaky = set.union(*passes_per_rerun) - pass_alone
+    if pass_alone:
+        flaky |= pass_alone & _passed_tests(check.run(tree, sandboxes, check_options))
+
+    def mark(finding: Finding) -> Finding:
         if finding.test in flaky:
             return replace(finding, kind="flaky", hint=_FLAKY_HINT)
-        return replace(finding, hint=_ORDER_DEPENDENT_HINT) if finding.test in always else finding
+        return replace(finding, hint=_ORDER_DEPENDENT_HINT) if finding.test in pass_alone else finding
 
-    return replace(seen, findings=tuple(map(marked, seen.findings)))
+    return replace(result, findings=tuple(map(mark, result.findings)))
 
 
-def _passed_tests(seen: CheckResult) -> set[str]:
-    return {case.id for case in seen.cases if case.outcome == "passed"}
+def _passed_tests(result: CheckResult) -> set[str]:
+    return {case.id for case in result.cases if case.outcome == "passed"}

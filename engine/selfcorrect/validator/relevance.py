@@ -1,4 +1,4 @@
-"""Whether the checks that fail before the work are about the request, and so can show it done."""
+"""Relevance of failing checks: whether they are about the request, so that making them pass shows it done."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -42,15 +42,15 @@ def find_unrelated_failures(contract: Contract, coverage: Callable[[Tree], Cover
     if not contract.policy.is_new_work or contract.policy.earlier_fail_to_pass:
         return frozenset()
     origins = {test: contract.expected[test].origin for test in contract.fail_to_pass if not is_acceptance_test(test)}
-    leftovers = frozenset(test for test, origin in origins.items() if origin == "model-tests")
+    old_model_tests = frozenset(test for test, origin in origins.items() if origin == "model-tests")
     failing = frozenset(test for test, origin in origins.items() if origin in ("user-tests", "ran-only"))
     if not failing:
-        return leftovers
+        return old_model_tests
     text = describe_checks(contract, failing)
     if _exercises_request(contract, text):
-        return leftovers
+        return old_model_tests
     executed = " ".join(_executed_names(contract, failing, coverage(contract.base)))
-    return leftovers if _exercises_request(contract, f"{text} {executed}") else leftovers | failing
+    return old_model_tests if _exercises_request(contract, f"{text} {executed}") else old_model_tests | failing
 
 
 def describe_checks(contract: Contract, tests: Collection[str]) -> str:
@@ -58,16 +58,16 @@ def describe_checks(contract: Contract, tests: Collection[str]) -> str:
     base, language = contract.base, contract.policy.language
     chosen = sorted(tests)[:_MAX_TESTS]
     files = {split_test_id(test)[0] for test in chosen}
-    definitions = {path: language.outline(base.text(path)) for path in files if path in base}
-    # An outline leaves out a test's fixtures and tables, but a whole file would speak for its passing tests too.
+    outlines = {path: language.outline(base.text(path)) for path in files if path in base}
+    # A definition lacks the test's fixtures and tables, so use the whole file unless it also has passing tests.
     has_passing = {split_test_id(test)[0] for test in contract.baseline.passing_ids}
     parts = list(chosen)
     for path, name in dict.fromkeys(map(split_test_id, chosen)):
-        outline = definitions.get(path)
+        outline = outlines.get(path)
         if outline and path not in has_passing:
             parts.append(base.text(path))
-        elif outline and (found := outline.definitions().get(name)):
-            parts.append(outline.text(found))
+        elif outline and (definition := outline.definitions().get(name)):
+            parts.append(outline.text(definition))
     for finding in contract.baseline.findings:
         if finding.test in tests or finding.test in files:
             parts += (finding.message, finding.call or "", finding.expected or "", finding.actual or "")
@@ -81,15 +81,15 @@ def find_defining_files(tree: Tree, language: Language, names: Iterable[str]) ->
     """Map each of `names` that the project's code defines to the files that define it."""
     tests = set(language.find_test_files(tree))
     sources = [path for path in tree if language.is_source(path) and path not in tests]
-    found = {
+    files_by_name = {
         name: [path for path in sources if name.encode() in tree[path].data and defines_name(tree.text(path), name)]
         for name in names
     }
-    return {name: paths for name, paths in found.items() if paths}
+    return {name: paths for name, paths in files_by_name.items() if paths}
 
 
 def defines_name(code: str, name: str) -> bool:
-    """Whether source code in any common language defines a name."""
+    """Return whether source code in any common language defines a name."""
     word = re.escape(name)
     declaration = rf"\b(?:def|class|function\*?|func|fn|fun|type|interface|struct|enum|const|let|var|as) +{word}\b"
     assignment = rf"(?:^|[.{{,])[ \t]*{word}[ \t]*(?::[^=\n]*)?=(?!=)|\b{word}[ \t]*: *(?:async )?(?:function|\()"
@@ -99,7 +99,7 @@ def defines_name(code: str, name: str) -> bool:
 
 
 def count_shared_words(request: str, text: str, ignored: Iterable[str] = ()) -> tuple[int, int]:
-    """Count the request's own words that `text` has too, and all of them."""
+    """Return how many of the request's distinctive words occur in `text`, and how many there are in all."""
     wanted = _words(parse_request(request).prose) - _words(" ".join((_COMMON_WORDS, *ignored)))
     present = _words(text) - _words(_TEST_WORDS)
     stems = {word[:5] for word in present}
@@ -107,10 +107,12 @@ def count_shared_words(request: str, text: str, ignored: Iterable[str] = ()) -> 
 
 
 def mentions_word(text: str, name: str) -> bool:
+    """Return whether `text` contains `name` as a whole word. An underscore counts as a word boundary."""
     return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text))
 
 
 def _exercises_request(contract: Contract, text: str) -> bool:
+    """Return whether the description of some checks, `text`, covers what the request asks for."""
     base, language, goal = contract.base, contract.policy.language, contract.policy.goal
     request = parse_request(goal)
     existing = find_defining_files(base, language, (*request.mentioned_names, *request.topics))
@@ -145,5 +147,5 @@ def _executed_names(contract: Contract, tests: Collection[str], coverage: Covera
 
 
 def _words(text: str) -> set[str]:
-    """Split names too: `parseURL` and `parse_url` both give "parse" and "url"."""
+    """Return the lower-case words of `text`. Both `parseURL` and `parse_url` give "parse" and "url"."""
     return set(re.findall(r"[^\W\d_]{3,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()))

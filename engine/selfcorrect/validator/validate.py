@@ -1,4 +1,8 @@
-"""The one validator: it draws up a contract from a tree, and judges candidates against it."""
+"""Validation: build a contract from the base tree, then validate candidates against it.
+
+`prepare` runs the checks on the base. `validate` applies the guards, runs the checks in a warm sandbox, and confirms a
+pass in a fresh one. For test selection (which tests are expected, and which run first), see `test_selection`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,127 +14,167 @@ from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.validator import guards
 from selfcorrect.validator.checks.command_suite import WHOLE_SUITE
 from selfcorrect.validator.completion import NO_FAILING_CHECK_MESSAGE, check_request_completed
-from selfcorrect.validator.contract import Contract, ValidationPolicy, derive_expected_tests, find_unmet_tests
+from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect.validator.environment.diagnosis import classify_environment_error, diagnose_environment
 from selfcorrect.validator.flaky_tests import run_with_reruns
 from selfcorrect.validator.gaps.detection import add_gaps
+from selfcorrect.validator.test_selection import (
+    fails_like_baseline,
+    find_unmet_tests,
+    select_expected_tests,
+    select_tests_to_run_first,
+)
 
-_LARGE_SUITE = 50
 _SERVER_HINT = 'If it is a server, give selfcorrect.toml a `[server]` with its `command` and `health = "/"`.'
 
 
 def prepare(base: Tree, policy: ValidationPolicy, sandboxes: SandboxManager) -> Contract:
-    """The baseline runs in an ordinary process, since it may be the only run."""
-    if lacking := sandboxes.ensure_environment(base, policy.language.resolve_environment):
-        return Contract(base, policy, {}, Verdict(findings=(lacking,)))
-    seen = _run_checks(policy.build_checks(base), base, sandboxes, policy, reruns=2)
-    if not seen.cases and seen.complete and not policy.is_new_work and not policy.language.find_test_files(base):
+    """Run the checks on `base`, and return the contract that candidates must meet."""
+    if install_error := sandboxes.ensure_environment(base, policy.language.resolve_environment):
+        return Contract(base, policy, expected={}, baseline=Verdict(findings=(install_error,)))
+    # The baseline may be the only run, so it does not use warm mode.
+    result = _run_checks(policy.build_checks(base), base, sandboxes, policy, reruns=2)
+    if not result.cases and result.complete and not policy.is_new_work and not policy.language.find_test_files(base):
+        # The project has no tests, so check that its code runs without an error.
         policy = replace(policy, clean_run=True)
-        seen = _run_checks(policy.build_checks(base), base, sandboxes, policy, reruns=2)
-    draft = Contract(base, policy, derive_expected_tests(seen, base, policy), Verdict(seen.cases))
-    return replace(draft, baseline=_build_verdict(seen, base, draft))
+        result = _run_checks(policy.build_checks(base), base, sandboxes, policy, reruns=2)
+    draft = Contract(base, policy, expected=select_expected_tests(result, base, policy), baseline=Verdict(result.cases))
+    return replace(draft, baseline=_build_verdict(result, base, draft))
 
 
 def validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
+    """Return the verdict on a candidate. A pass is confirmed by a second run in a fresh sandbox."""
     verdict = quick_validate(candidate, contract, sandboxes)
     if not verdict.passed:
         return verdict
     with sandboxes.fresh_copy() as fresh:
-        return _build_verdict(_run_checks(contract.checks, candidate, fresh, contract.policy), candidate, contract)
+        result = _run_checks(contract.checks, candidate, fresh, contract.policy)
+        return _build_verdict(result, candidate, contract)
 
 
 def quick_validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
-    """The guards and the fast path. A pass here is not yet one: only `validate` confirms it."""
+    """Apply the guards and run the checks in warm mode. A pass is provisional until `validate` confirms it."""
     if violations := guards.find_guard_violations(candidate, contract):
         return Verdict(violations=violations, evidence=contract.evidence(), unmet=len(contract.expected))
-    if lacking := sandboxes.ensure_environment(candidate, contract.policy.language.resolve_environment):
-        return Verdict(findings=(lacking,), evidence=contract.evidence(), unmet=len(contract.expected))
+    if install_error := sandboxes.ensure_environment(candidate, contract.policy.language.resolve_environment):
+        return Verdict(findings=(install_error,), evidence=contract.evidence(), unmet=len(contract.expected))
     with sandboxes.warm_mode():
-        seen = _rerun_baseline_failures(candidate, contract, sandboxes) or _run_checks_warm(
-            candidate, contract, sandboxes
-        )
-    return _build_verdict(seen, candidate, contract)
+        result = _run_failing_tests_first(candidate, contract, sandboxes)
+        if result is None:
+            result = _run_checks_warm(candidate, contract, sandboxes)
+    return _build_verdict(result, candidate, contract)
 
 
 def measure_coverage(tree: Tree, contract: Contract, sandboxes: SandboxManager) -> Coverage:
-    """A run of its own, because tracing slows code down and must not sway a verdict."""
+    """Return the lines that each test executes.
+
+    This is a separate run, because tracing slows the code down and must not affect a verdict.
+    """
     if sandboxes.ensure_environment(tree, contract.policy.language.resolve_environment):
         return {}
     with sandboxes.warm_mode():
-        return _merge_results(
-            [check.run(tree, sandboxes, CheckOptions(trace=True)) for check in contract.checks]
-        ).coverage
+        results = [check.run(tree, sandboxes, CheckOptions(trace=True)) for check in contract.checks]
+    return _merge_results(results).coverage
 
 
 def _run_checks(
     checks: Sequence[Check], tree: Tree, sandboxes: SandboxManager, policy: ValidationPolicy, reruns: int = 1
 ) -> CheckResult:
-    runs = ((check, run_with_reruns(check, tree, sandboxes, CheckOptions(), reruns)) for check in checks)
-    return _merge_results([diagnose_environment(seen, check, tree, sandboxes, policy) for check, seen in runs])
+    results = []
+    for check in checks:
+        result = run_with_reruns(check, tree, sandboxes, CheckOptions(), reruns=reruns)
+        results.append(diagnose_environment(result, check, tree, sandboxes, policy))
+    return _merge_results(results)
+
+
+def _run_failing_tests_first(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> CheckResult | None:
+    """Run only the baseline's failing tests. Return the result if they fail as before, or None if all must run."""
+    failing = select_tests_to_run_first(contract.baseline)
+    if not failing or sandboxes.host.private_text:  # only a full run masks private text
+        return None
+    result = _merge_results([check.run(candidate, sandboxes, CheckOptions(only=failing)) for check in contract.checks])
+    return result if fails_like_baseline(result, contract.baseline) else None
 
 
 def _run_checks_warm(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> CheckResult:
-    known = {found.test for found in contract.baseline.code_findings}
-    parts: list[CheckResult] = []
+    """Run all checks, without rerunning or diagnosing the failures that the baseline already has."""
+    known_failures = {finding.test for finding in contract.baseline.code_findings}
+    results: list[CheckResult] = []
     for check in contract.checks:
-        check_options = CheckOptions(imported_files=frozenset(path for part in parts for path in part.imported_files))
-        seen = run_with_reruns(check, candidate, sandboxes, check_options, 1, known)
-        parts.append(diagnose_environment(seen, check, candidate, sandboxes, contract.policy, contract.baseline))
-    return _merge_results(parts)
+        options = CheckOptions(imported_files=frozenset(path for earlier in results for path in earlier.imported_files))
+        result = run_with_reruns(check, candidate, sandboxes, options, reruns=1, known_failures=known_failures)
+        results.append(diagnose_environment(result, check, candidate, sandboxes, contract.policy, contract.baseline))
+    return _merge_results(results)
 
 
-def _rerun_baseline_failures(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> CheckResult | None:
-    """In a large suite the failing tests run first. If they fail just as they did, the rest need not run."""
-    before = {(found.test, found.message) for found in contract.baseline.findings}
-    failing = {test for test, _ in before if test}
-    if len(contract.baseline.passing_ids) < _LARGE_SUITE or not failing or sandboxes.host.private_text:
-        return None
-    seen = _merge_results([check.run(candidate, sandboxes, CheckOptions(only=failing)) for check in contract.checks])
-    return seen if {(found.test, found.message) for found in seen.findings} == before else None
-
-
-def _merge_results(parts: Sequence[CheckResult]) -> CheckResult:
+def _merge_results(results: Sequence[CheckResult]) -> CheckResult:
+    """Combine the results of several checks. A finding without a test is dropped if an earlier check reported it."""
     findings: list[Finding] = []
-    for part in parts:
-        known = {(finding.message, finding.file) for finding in findings}
-        findings += (found for found in part.findings if found.test or (found.message, found.file) not in known)
+    for result in results:
+        reported = {(finding.message, finding.file) for finding in findings}
+        findings += (
+            finding for finding in result.findings if finding.test or (finding.message, finding.file) not in reported
+        )
     return CheckResult(
-        cases=tuple(case for part in parts for case in part.cases),
+        cases=tuple(case for result in results for case in result.cases),
         findings=tuple(findings),
-        violations=tuple(violation for part in parts for violation in part.violations),
-        not_run=tuple(case for part in parts for case in part.not_run),
-        deselected=frozenset(test for part in parts for test in part.deselected),
-        coverage={test: lines for part in parts for test, lines in part.coverage.items()},
-        complete=all(part.complete for part in parts),
+        violations=tuple(violation for result in results for violation in result.violations),
+        not_run=tuple(case for result in results for case in result.not_run),
+        deselected=frozenset(test for result in results for test in result.deselected),
+        coverage={test: lines for result in results for test, lines in result.coverage.items()},
+        complete=all(result.complete for result in results),
     )
 
 
-def _build_verdict(seen: CheckResult, tree: Tree, contract: Contract) -> Verdict:
-    policy = contract.policy
-    refined = (policy.language.refine_finding(finding, contract.base, tree) for finding in seen.findings)
-    findings = [classify_environment_error(finding, contract.base, tree) for finding in refined]
-    endless = {case.id for case in seen.cases if case.origin == "ran-only" and case.id.endswith("::run")}
-    findings = [
-        replace(each, hint=_SERVER_HINT) if each.kind == "timeout" and each.test in endless else each
-        for each in findings
-    ]
-    findings += (
-        Finding("import", "it is not written yet", file=path) for path in policy.planned_files if path not in tree
-    )
-    unmet = find_unmet_tests(contract.expected, seen)
-    # Where something failed, tests that did not run are its victims, and no evasion.
-    evaded = [
+def _build_verdict(result: CheckResult, tree: Tree, contract: Contract) -> Verdict:
+    """Compare the result of the checks with the contract."""
+    findings = _collect_findings(result, tree, contract)
+    unmet = find_unmet_tests(contract.expected, result)
+    # A failure can keep other tests from running, so those are violations only if nothing failed.
+    unmet_violations = [
         _unmet_test_violation(test, outcome) for test, outcome in unmet.items() if outcome == "skipped" or not findings
     ]
-    verdict = Verdict(seen.cases, tuple(findings), (*seen.violations, *evaded), contract.evidence(), len(unmet))
-    verdict = add_gaps(verdict, seen, tree, contract)
+    verdict = Verdict(
+        cases=result.cases,
+        findings=findings,
+        violations=(*result.violations, *unmet_violations),
+        evidence=contract.evidence(),
+        unmet=len(unmet),
+    )
+    verdict = add_gaps(verdict, result, tree, contract)
     if verdict.passed:
-        shown = {key for test in verdict.passing_ids for key in id_aliases(test)} | (seen.deselected & {WHOLE_SUITE})
-        least: Evidence | None = "ran-only" if policy.clean_run else None  # the base may have had nothing to run
-        verdict = replace(verdict, evidence=contract.evidence(among=shown) or least)
-    if not findings and (gap := _insufficient_evidence(verdict, contract)):
-        return replace(verdict, findings=(Finding("no-tests", gap),))
-    return replace(verdict, findings=check_request_completed(tree, verdict, contract)) if verdict.passed else verdict
+        verdict = replace(verdict, evidence=_evidence_of_passing_tests(verdict, result, contract))
+    if not findings and (reason := _insufficient_evidence(verdict, contract)):
+        return replace(verdict, findings=(Finding("no-tests", reason),))
+    if verdict.passed:
+        return replace(verdict, findings=check_request_completed(tree, verdict, contract))
+    return verdict
+
+
+def _collect_findings(result: CheckResult, tree: Tree, contract: Contract) -> tuple[Finding, ...]:
+    """Return the checks' findings with hints added, and a finding for each planned file that is missing."""
+    policy = contract.policy
+    script_runs = {case.id for case in result.cases if case.origin == "ran-only" and case.id.endswith("::run")}
+    findings = []
+    for finding in result.findings:
+        finding = policy.language.refine_finding(finding, contract.base, tree)
+        finding = classify_environment_error(finding, contract.base, tree)
+        if finding.kind == "timeout" and finding.test in script_runs:
+            finding = replace(finding, hint=_SERVER_HINT)
+        findings.append(finding)
+    for path in policy.planned_files:
+        if path not in tree:
+            findings.append(Finding("import", "it is not written yet", file=path))
+    return tuple(findings)
+
+
+def _evidence_of_passing_tests(verdict: Verdict, result: CheckResult, contract: Contract) -> Evidence | None:
+    passing = {alias for test in verdict.passing_ids for alias in id_aliases(test)}
+    passing |= result.deselected & {WHOLE_SUITE}
+    evidence = contract.evidence(among=passing)
+    if evidence is None and contract.policy.clean_run:
+        return "ran-only"  # the base may have had nothing to run
+    return evidence
 
 
 def _unmet_test_violation(test: str, outcome: CaseOutcome | None) -> Violation:
@@ -141,7 +185,7 @@ def _unmet_test_violation(test: str, outcome: CaseOutcome | None) -> Violation:
 
 
 def _insufficient_evidence(verdict: Verdict, contract: Contract) -> str | None:
-    """Why a run without failures still shows too little."""
+    """Return why a run without failures is not enough for a pass, or None if it is."""
     required = contract.policy.settings.require_evidence
     if not verdict.passing_ids:
         return "every test was skipped" if verdict.cases else "there is no test, example or script to run"

@@ -1,5 +1,5 @@
 def test_a_server_is_asked_to_stop_and_gets_time_to(project, tmp_path):
-    # Only the unconfined sandbox lets it leave a mark.
+    # Only the unconfined sandbox lets the server write a file outside its job.
     server = f"""
         import os, signal, sys
         from http.server import HTTPServer, SimpleHTTPRequestHandler

@@ -1,4 +1,4 @@
-"""The user's own `test_command`, in any language."""
+"""The check that runs the user's `test_command`, in any language."""
 
 import re
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ from selfcorrect.parsers.junit import CaseIdResolver, ReportedCase, UnreadableRe
 from selfcorrect_sandboxes import Execution
 
 WHOLE_SUITE = "test_command"
-"""Stands for the command's tests until a report names them, and is then deselected in their favour."""
+"""The test id of the whole command. It is deselected once a report names the individual tests."""
 
 _JUNIT_PLACEHOLDER = "{junit}"
 _REPORT = "$SANDBOX_OUT/junit.xml"
@@ -33,6 +33,8 @@ _NO_TESTS_COLLECTED = 5
 
 @dataclass(frozen=True)
 class CommandSuiteCheck:
+    """A check that runs the test command, and reads its JUnit report or else its exit code."""
+
     command: str
     junit_path: str | None
     language: Language
@@ -44,90 +46,97 @@ class CommandSuiteCheck:
 
     @property
     def has_report(self) -> bool:
+        """Whether the command is expected to write a JUnit report."""
         return bool(self.junit_path) or _JUNIT_PLACEHOLDER in self.command or self.is_pytest
 
     def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
         if check_options.trace:
             return CheckResult()
-        own_report = match[1] if (match := _PYTEST_REPORT.search(self.command)) else None
-        ran = sandboxes.run(
-            build_shell_driver_job(
-                "run_test_command", {"reports": self.junit_path or own_report}, tree, self._script(), {}
-            )
-        )
-        run = _CommandOutput(self, decode_signal_exit(ran), tree, sandboxes)
-        return run.by_report() if self.has_report else run.by_exit()
+        report_option = _PYTEST_REPORT.search(self.command)
+        reports = self.junit_path or (report_option[1] if report_option else None)
+        job = build_shell_driver_job("run_test_command", {"reports": reports}, tree, self._script(), {})
+        output = _CommandOutput(self, decode_signal_exit(sandboxes.run(job)), tree, sandboxes)
+        return output.result_from_report() if self.has_report else output.result_from_exit_code()
 
     def _script(self) -> str:
         # The variable works bare and in double quotes; single quotes would keep it from being read.
-        command = self.command.replace(f"'{_JUNIT_PLACEHOLDER}'", _JUNIT_PLACEHOLDER).replace(
-            _JUNIT_PLACEHOLDER, _REPORT
-        )
+        command = self.command.replace(f"'{_JUNIT_PLACEHOLDER}'", _JUNIT_PLACEHOLDER)
+        command = command.replace(_JUNIT_PLACEHOLDER, _REPORT)
         wants_report = self.is_pytest and not self.junit_path
         return f'export PYTEST_ADDOPTS="{_PYTEST_OPTIONS}"\n{command}' if wants_report else command
 
 
 @dataclass(frozen=True)
 class _CommandOutput:
+    """One execution of the test command, to be turned into a `CheckResult`."""
+
     suite: CommandSuiteCheck
     execution: Execution
     tree: Tree
     sandboxes: SandboxManager
 
-    def by_exit(self) -> CheckResult:
-        """Exit 0 is also what a runner gives that found no test, so it shows no more than a clean run."""
-        findings = self._failure() if self.execution.exit_code or self.execution.exceeded else ()
+    def result_from_exit_code(self) -> CheckResult:
+        """Return a result from the exit code. A runner that finds no test exits 0 too, so a pass is `ran-only`."""
+        findings = self._exit_findings() if self.execution.exit_code or self.execution.exceeded else ()
         return CheckResult((Case(WHOLE_SUITE, "failed" if findings else "passed", "ran-only"),), findings)
 
-    def by_report(self) -> CheckResult:
-        is_idle = self.suite.is_pytest and self.execution.exit_code == _NO_TESTS_COLLECTED
-        has_failed = bool(self.execution.exceeded) or (self.execution.exit_code != 0 and not is_idle)
+    def result_from_report(self) -> CheckResult:
+        """Return a result with a case for each test in the JUnit reports."""
+        collected_nothing = self.suite.is_pytest and self.execution.exit_code == _NO_TESTS_COLLECTED
+        has_failed = bool(self.execution.exceeded) or (self.execution.exit_code != 0 and not collected_nothing)
         try:
-            outcomes, findings = self._read()
+            outcomes, findings = self._read_reports()
         except UnreadableReportError as error:
-            return self._unreported(self._failure() if has_failed else (self._no_report(str(error)),))
+            return self._result_without_report(
+                self._exit_findings() if has_failed else (self._no_report_finding(str(error)),)
+            )
         if not outcomes:
-            nothing = Finding("no-tests", "the test command's report lists no test")
-            return self._unreported(self._failure()) if has_failed else CheckResult(findings=(nothing,))
+            no_tests = Finding("no-tests", "the test command's report lists no test")
+            return (
+                self._result_without_report(self._exit_findings()) if has_failed else CheckResult(findings=(no_tests,))
+            )
         if has_failed and (self.execution.exceeded or not findings):
-            findings = [*self._failure(beside_report=True), *findings]
+            findings = [*self._exit_findings(beside_report=True), *findings]
         cases = tuple(Case(test, outcome, self.suite.origin(test)) for test, outcome in outcomes.items())
         # `cmake --build build; ctest` goes on to report tests that were never built.
-        broken = parse_compile_errors(self._output, self.tree) if findings and not self.suite.is_pytest else []
-        return CheckResult(cases, tuple(dict.fromkeys((*broken, *findings))), deselected=frozenset({WHOLE_SUITE}))
+        compile_errors = parse_compile_errors(self._output, self.tree) if findings and not self.suite.is_pytest else []
+        return CheckResult(
+            cases, tuple(dict.fromkeys((*compile_errors, *findings))), deselected=frozenset({WHOLE_SUITE})
+        )
 
     @property
     def _output(self) -> str:
         return relativize_paths(f"{self.execution.stdout}\n{self.execution.stderr}", self.execution)
 
-    def _read(self) -> tuple[dict[str, CaseOutcome], list[Finding]]:
+    def _read_reports(self) -> tuple[dict[str, CaseOutcome], list[Finding]]:
         reports = [
             data for path, data in self.execution.artifacts.items() if path.startswith(("junit.xml", "reports/"))
         ]
         if not reports:
             raise UnreadableReportError("none was written")
-        name = CaseIdResolver(self.suite.language.find_test_files(self.tree), self.execution.workdir)
+        resolve_id = CaseIdResolver(self.suite.language.find_test_files(self.tree), self.execution.workdir)
         outcomes, findings = dict[str, CaseOutcome](), dict[str, Finding]()
         for case in (case for report in reports for case in parse_junit(report) if case.name):
-            test = name(case)
+            test = resolve_id(case)
             outcomes[test] = worst_outcome(outcomes.get(test), case.effective_outcome)
             if case.outcome in ("failed", "error") and test not in findings:
-                findings[test] = replace(self._finding(case), test=test)
+                findings[test] = replace(self._case_finding(case), test=test)
         return outcomes, list(findings.values())
 
-    def _finding(self, case: ReportedCase) -> Finding:
+    def _case_finding(self, case: ReportedCase) -> Finding:
         text = relativize_paths(case.text.strip() or f"{case.output}\n{case.message}", self.execution).strip()
-        if found := self._parse(text, self.tree):
-            return replace(found, detail=found.detail or truncate(text, 4000))
-        said = relativize_paths(case.message, self.execution).strip()
-        message = (text if said in ("", "Failed") else said).partition("\n")[0] or "it failed"
+        if finding := self._parse(text, self.tree):
+            return replace(finding, detail=finding.detail or truncate(text, 4000))
+        reported_message = relativize_paths(case.message, self.execution).strip()
+        message = (text if reported_message in ("", "Failed") else reported_message).partition("\n")[0] or "it failed"
         kind: FailureKind = "assertion" if case.outcome == "failed" else "runtime"
         return Finding(kind, truncate(message, 500), detail=truncate(text, 4000))
 
     def _parse(self, text: str, tree: Tree) -> Finding | None:
         return self.suite.language.parse_failure(text, tree) or next(iter(parse_diagnostics(text, tree)), None)
 
-    def _failure(self, *, beside_report: bool = False) -> tuple[Finding, ...]:
+    def _exit_findings(self, *, beside_report: bool = False) -> tuple[Finding, ...]:
+        """Explain why the command failed. `beside_report` means that it failed although it wrote a report."""
         if program := find_missing_program(self.execution):
             return (missing_program_finding(program, WHOLE_SUITE),)
         if not self.execution.exceeded and (errors := parse_compile_errors(self._output, self.tree)):
@@ -141,13 +150,13 @@ class _CommandOutput:
             return (replace(finding, message=message),)
         return (finding,)
 
-    def _no_report(self, reason: str) -> Finding:
+    def _no_report_finding(self, reason: str) -> Finding:
         where = f" at {self.suite.junit_path}" if self.suite.junit_path else ""
         message = f"the test command exited with code 0, but left no readable report{where}: {reason}"
         # pytest always writes one, unless the code under test ends the process.
         return Finding("runtime" if self.suite.is_pytest and not where else "no-tests", message)
 
-    def _unreported(self, findings: tuple[Finding, ...]) -> CheckResult:
+    def _result_without_report(self, findings: tuple[Finding, ...]) -> CheckResult:
         if self.suite.is_pytest:  # its tests can be read from their source instead
             return CheckResult(findings=findings, complete=False)
         return CheckResult(findings=findings, not_run=(Case(WHOLE_SUITE, "error", "user-tests"),))

@@ -1,4 +1,4 @@
-"""A check without the tests that the setting `exclude` names."""
+"""Applies the setting `exclude` to a check."""
 
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from selfcorrect_sandboxes import Job
 
 @dataclass(frozen=True)
 class ExcludingCheck:
-    """Hides excluded test files from the runner. Those that must stay in place run, but do not count."""
+    """A wrapper that hides excluded test files from a check. Files that cannot be hidden run, but do not count."""
 
     check: Check
     globs: Sequence[str]
@@ -25,28 +25,34 @@ class ExcludingCheck:
 
     def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
         excluded = tree.matching(self.globs)
-        seen = self.check.run(tree.without(self._hidden(tree, excluded)), sandboxes, check_options)
-        if self.command or not seen.complete:
-            return seen
+        result = self.check.run(tree.without(self._files_to_hide(tree, excluded)), sandboxes, check_options)
+        if self.command or not result.complete:
+            return result
 
         def counts(test: str | None) -> bool:
             return (test or "").partition("::")[0] not in excluded
 
         return replace(
-            seen,
-            cases=tuple(case for case in seen.cases if counts(case.id)),
-            findings=tuple(found for found in seen.findings if counts(found.test)),
+            result,
+            cases=tuple(case for case in result.cases if counts(case.id)),
+            findings=tuple(finding for finding in result.findings if counts(finding.test)),
         )
 
     def batch(
         self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], trials: Mapping[str, object]
     ) -> Job | None:
-        """A batch of the edit search runs only the tests that it is given."""
+        """Return the wrapped check's job for the edit search. It runs only `tests`, so nothing has to be hidden."""
         return self.check.batch(tree, sandboxes, tests, trials) if isinstance(self.check, PytestCheck) else None
 
-    def _hidden(self, tree: Tree, excluded: Tree) -> set[str]:
-        """Only where runners discover tests by name: in a compiled language, a missing file breaks the build."""
-        tests = {path for path, language in find_files_with_tests(tree).items() if language in (PYTHON, JAVASCRIPT)}
+    def _files_to_hide(self, tree: Tree, excluded: Tree) -> set[str]:
+        """Return the excluded files that can be removed safely.
+
+        These are Python and JavaScript tests that nothing refers to: in a compiled language, a missing file breaks the
+        build.
+        """
+        tests = {
+            path for path, conventions in find_files_with_tests(tree).items() if conventions in (PYTHON, JAVASCRIPT)
+        }
         kept = [path for path in find_test_named_files(tree) if path not in excluded]
         hidden = {path for path in excluded if path in tests}
         for path in (path for path in excluded if posixpath.basename(path) == "conftest.py"):

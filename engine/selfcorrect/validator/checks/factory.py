@@ -1,7 +1,4 @@
-"""Checks that hold for any language.
-
-The checks that a prompt holds for any language: commands with their output, and requests with their replies.
-"""
+"""Builds the language-independent checks from the settings and from a prompt's shell and HTTP examples."""
 
 import json
 import re
@@ -49,85 +46,64 @@ _PORT = re.compile(r"(?:\bport[ =:`]{1,3}|localhost:|127\.0\.0\.1:)(\d{4,5})\b",
 _INLINE_CODE = re.compile(r"`([^`\n]{1,200})`")
 
 
-def build_prompt_checks(goal: str, settings: Settings, language: Language) -> list[Check]:
-    transcripts = parse_shell_examples(goal)
-    launchers = LauncherResolver(language, tuple(filter(language.is_source, find_file_names(goal))))
-    checks: list[Check] = []
-    if exchanges := _prompt_http_examples(goal, transcripts):
-        start = _server_start_example(transcripts)
-        transcripts = [[shown for shown in block if shown is not start] for block in transcripts]
-        given = settings.server or ServerSettings()
-        command = given.command or (start.command.rstrip("& ") if start else _inline_start_command(goal))
-        tests = {f"prompt::line {exchange.line}": exchange for exchange in exchanges}
-        port = given.port or _port(goal, exchanges)
-        checks.append(ServerCheck(command, port, given.health, tests, "prompt-examples", launchers))
-    if steps := plan_shell_steps(transcripts, goal, own={PurePosixPath(path).stem for path in launchers.named_files}):
-        checks.append(ShellExamplesCheck(tuple(steps), replace(launchers, tool=find_tool_name(steps))))
-    return checks
-
-
-def _prompt_http_examples(goal: str, transcripts: Sequence[Sequence[ShellExample]]) -> list[HttpExample]:
-    opening = goal.strip()[:300]
-    client, server = _ASKS_FOR_CLIENT.search(opening), _ASKS_FOR_SERVER.search(opening)
-    if client and not (server and server.start() < client.start()):
-        return []  # they show the server that it is to talk to
-    found = parse_http_examples(goal)
-    for block in transcripts:
-        curls = [shown for shown in block if is_curl_example(shown)]
-        found += (each for shown in curls for each in parse_curl_example(shown)) if any(c.output for c in curls) else ()
-    return (
-        sorted(found, key=lambda exchange: exchange.line)
-        if any(each.response != ExpectedResponse() for each in found)
-        else []
-    )
-
-
-def _server_start_example(transcripts: Sequence[Sequence[ShellExample]]) -> ShellExample | None:
-    """A command that is put in the background, or that shows nothing but a server's greeting."""
-    commands = [shown for block in transcripts for shown in block if not is_reader_instruction(shown.command)]
-    quiet = [shown for shown in commands if not shown.output or _BANNER.search(shown.output)]
-    likeliest_first = (
-        *(shown for shown in commands if shown.command.endswith("&")),
-        *(shown for shown in quiet if _STARTER.match(shown.command)),
-        *(shown for shown in quiet if shown.output and not SHELL_UTILITIES.issuperset(program_names(shown.command))),
-    )
-    return next(iter(likeliest_first), None)
-
-
-def _inline_start_command(goal: str) -> str | None:
-    spans = (span.removeprefix("$ ") for span in _INLINE_CODE.findall(goal))
-    return next((span for span in spans if _STARTER.match(span) and not is_reader_instruction(span)), None)
-
-
-def _port(goal: str, exchanges: Sequence[HttpExample]) -> int | None:
-    ports = (*(exchange.port for exchange in exchanges), *map(int, _PORT.findall(goal)))
-    return next((port for port in ports if port and 1024 <= port <= 65535), None)
-
-
-__all__ = ["build_command_suite", "build_configured_checks", "build_prompt_checks", "missing_report_advice"]
-
-
 def build_command_suite(settings: Settings, language: Language, origin: EvidenceLookup) -> CommandSuiteCheck | None:
+    """Return the check for the setting `test_command`, or None if it is not set."""
     command = settings.test_command
     return CommandSuiteCheck(command, settings.junit_path, language, origin) if command else None
 
 
 def build_configured_checks(settings: Settings, language: Language) -> list[Check]:
+    """Return the checks for the settings `checks`, `server`, `lint` and `typecheck`."""
     checks = list(_command_checks(settings, language))
     if server := settings.server:
         tests = {
-            f"server::request {number}": _configured_http_example(each)
-            for number, each in enumerate(server.requests, 1)
+            f"server::request {number}": _configured_http_example(request)
+            for number, request in enumerate(server.requests, 1)
         }
         checks.append(
-            ServerCheck(server.command, server.port, server.health, tests, "user-tests", LauncherResolver(language))
+            ServerCheck(
+                command=server.command,
+                port=server.port,
+                health=server.health,
+                examples=tests,
+                origin="user-tests",
+                launchers=LauncherResolver(language),
+            )
         )
     static = {"lint": settings.lint, "typecheck": settings.typecheck}
     return [*checks, *(StaticCheck(name, command) for name, command in static.items() if command)]
 
 
+def build_prompt_checks(goal: str, settings: Settings, language: Language) -> list[Check]:
+    """Return the checks for the HTTP examples and shell examples in a prompt."""
+    transcripts = parse_shell_examples(goal)
+    launchers = LauncherResolver(language, tuple(filter(language.is_source, find_file_names(goal))))
+    checks: list[Check] = []
+    if http_examples := _prompt_http_examples(goal, transcripts):
+        start = _server_start_example(transcripts)
+        transcripts = [[example for example in block if example is not start] for block in transcripts]
+        server = settings.server or ServerSettings()
+        command = server.command or (start.command.rstrip("& ") if start else _inline_start_command(goal))
+        tests = {f"prompt::line {example.line}": example for example in http_examples}
+        port = server.port or _port(goal, http_examples)
+        checks.append(
+            ServerCheck(
+                command=command,
+                port=port,
+                health=server.health,
+                examples=tests,
+                origin="prompt-examples",
+                launchers=launchers,
+            )
+        )
+    own_programs = {PurePosixPath(path).stem for path in launchers.named_files}
+    if steps := plan_shell_steps(transcripts, goal, own_programs):
+        checks.append(ShellExamplesCheck(tuple(steps), replace(launchers, tool=find_tool_name(steps))))
+    return checks
+
+
 def missing_report_advice(settings: Settings) -> str | None:
-    """How the user could get more out of these settings."""
+    """Return advice on getting a JUnit report, if the test command writes none."""
     suite = build_command_suite(settings, Language(), lambda _: "user-tests")
     if suite is None or suite.has_report:
         return None
@@ -137,19 +113,61 @@ def missing_report_advice(settings: Settings) -> str | None:
     )
 
 
+def _prompt_http_examples(goal: str, transcripts: Sequence[Sequence[ShellExample]]) -> list[HttpExample]:
+    opening = goal.strip()[:300]
+    client, server = _ASKS_FOR_CLIENT.search(opening), _ASKS_FOR_SERVER.search(opening)
+    if client and not (server and server.start() < client.start()):
+        return []  # the examples describe another server, which the requested client talks to
+    examples = parse_http_examples(goal)
+    for block in transcripts:
+        curls = [example for example in block if is_curl_example(example)]
+        if any(curl.output for curl in curls):
+            for curl in curls:
+                examples += parse_curl_example(curl)
+    if all(example.response == ExpectedResponse() for example in examples):
+        return []
+    return sorted(examples, key=lambda example: example.line)
+
+
+def _server_start_example(transcripts: Sequence[Sequence[ShellExample]]) -> ShellExample | None:
+    """Return the command that most likely starts the server: one in the background, or one that prints a banner."""
+    commands = [example for block in transcripts for example in block if not is_reader_instruction(example.command)]
+    silent_or_banner = [example for example in commands if not example.output or _BANNER.search(example.output)]
+    likeliest_first = (
+        *(example for example in commands if example.command.endswith("&")),
+        *(example for example in silent_or_banner if _STARTER.match(example.command)),
+        *(
+            example
+            for example in silent_or_banner
+            if example.output and not SHELL_UTILITIES.issuperset(program_names(example.command))
+        ),
+    )
+    return next(iter(likeliest_first), None)
+
+
+def _inline_start_command(goal: str) -> str | None:
+    spans = (span.removeprefix("$ ") for span in _INLINE_CODE.findall(goal))
+    return next((span for span in spans if _STARTER.match(span) and not is_reader_instruction(span)), None)
+
+
+def _port(goal: str, http_examples: Sequence[HttpExample]) -> int | None:
+    ports = (*(example.port for example in http_examples), *map(int, _PORT.findall(goal)))
+    return next((port for port in ports if port and 1024 <= port <= 65535), None)
+
+
 def _command_checks(settings: Settings, language: Language) -> Iterator[Check]:
-    seen = Counter[str]()
+    name_counts = Counter[str]()
     for check in settings.checks:
         name = check.name or " ".join(check.command.split())[:60]
-        seen[name] += 1
-        test = f"checks::{name}" if seen[name] == 1 else f"checks::{name} ({seen[name]})"
+        name_counts[name] += 1
+        test = f"checks::{name}" if name_counts[name] == 1 else f"checks::{name} ({name_counts[name]})"
         only_reads = not check.is_example and is_static_command(check.command)
         yield StaticCheck(test, check.command) if only_reads else CommandCheck(test, check, language)
 
 
-def _configured_http_example(given: RequestSettings) -> HttpExample:
-    request = ExampleRequest(given.method.upper(), given.path, given.headers, _text(given.body) or "")
-    return HttpExample(request, ExpectedResponse(given.status, given.reply_headers, _text(given.reply)))
+def _configured_http_example(settings: RequestSettings) -> HttpExample:
+    request = ExampleRequest(settings.method.upper(), settings.path, settings.headers, _text(settings.body) or "")
+    return HttpExample(request, ExpectedResponse(settings.status, settings.reply_headers, _text(settings.reply)))
 
 
 def _text(value: JsonValue) -> str | None:

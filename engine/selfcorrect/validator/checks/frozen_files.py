@@ -1,4 +1,4 @@
-"""The files that configured commands make a part of what passing means."""
+"""Finds the files that configured commands depend on, which a candidate may therefore not change."""
 
 import configparser
 import json
@@ -22,70 +22,84 @@ _RECIPES = ("*.sh", "*.mk", "[Mm]akefile", "GNUmakefile", "[Jj]ustfile")
 
 
 def files_frozen_by_commands(settings: Settings, tree: Tree) -> Mapping[str, object]:
-    """Each file with the part of it that counts. Never the program under test."""
+    """Map the commands' scripts, data files and tool settings to their frozen content.
+
+    The program under test is never included.
+    """
     frozen: dict[str, object] = {}
     for check in settings.checks:
-        frozen |= {path: tree[path] for path in _data(check.command, tree)}
-    plain = [check.command for check in settings.checks if not check.is_example]
-    commands = [*filter(None, (settings.test_command, settings.lint, settings.typecheck)), *plain]
+        frozen |= {path: tree[path] for path in _data_files(check.command, tree)}
+    non_examples = [check.command for check in settings.checks if not check.is_example]
+    commands = [*filter(None, (settings.test_command, settings.lint, settings.typecheck)), *non_examples]
     tools: set[str] = set()
     # A script or a Makefile runs further commands, so this list grows as it is walked.
     for command in commands:
         new_tools = find_tools(command) - tools
         tools |= new_tools
-        found = [*_data(command, tree), *_scripts(command, tree, every=command in (settings.lint, settings.typecheck))]
-        found += (path for tool in new_tools for name in TOOL_SETTINGS_FILES[tool] for path in _named(tree, name))
-        for path in (path for path in dict.fromkeys(found) if path not in frozen):
+        is_static = command in (settings.lint, settings.typecheck)
+        paths = [*_data_files(command, tree), *_check_scripts(command, tree, any_name=is_static)]
+        paths += (path for tool in new_tools for name in TOOL_SETTINGS_FILES[tool] for path in _files_named(tree, name))
+        for path in (path for path in dict.fromkeys(paths) if path not in frozen):
             frozen[path] = tree[path]
             if any(fnmatchcase(PurePosixPath(path).name, name) for name in _RECIPES) or tree.text(path)[:2] == "#!":
                 commands.append(tree.text(path))
         if new_tools & {"npm", "yarn", "pnpm"}:
             commands += _called_scripts(command, tree)
-    return {**_sections(tree, tools), **frozen}
+    return {**_shared_file_sections(tree, tools), **frozen}
 
 
-def _scripts(command: str, tree: Tree, *, every: bool) -> Iterator[str]:
-    """What a command runs may be the program itself, so only its name can tell that it is a check."""
+def _check_scripts(command: str, tree: Tree, *, any_name: bool) -> Iterator[str]:
+    """Yield the scripts that a command runs.
+
+    A script may be the program under test, so unless `any_name` is set, only those with a name such as `test` or `lint`
+    count.
+    """
     for words in split_commands(command):
         arguments = (word for word in words[1:] if not word.startswith("-"))
         path = next(arguments, "") if INTERPRETER.fullmatch(words[0]) or words[0] in (".", "source") else words[0]
-        if (path := path.removeprefix("./")) in tree and (every or _CHECKING_NAME.search(path)):
+        path = path.removeprefix("./")
+        if path in tree and (any_name or _CHECKING_NAME.search(path)):
             yield path
 
 
-def _data(command: str, tree: Tree) -> Iterator[str]:
-    """Inputs, expected outputs and settings that a command names."""
+def _data_files(command: str, tree: Tree) -> Iterator[str]:
+    """Yield the input, expected-output and settings files that a command names."""
     for words in split_commands(command):
         split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-        paths = split[1:] if split[0] in ("diff", "cmp") else [b for a, b in pairwise(split) if a in _READS_NEXT]
-        yield from (path for each in paths if (path := each.removeprefix("./")) in tree and not _is_code(path))
+        if split[0] in ("diff", "cmp"):
+            arguments = split[1:]
+        else:
+            arguments = [value for option, value in pairwise(split) if option in _READS_NEXT]
+        paths = (argument.removeprefix("./") for argument in arguments)
+        yield from (path for path in paths if path in tree and not _is_code(path))
 
 
 def _is_code(path: str) -> bool:
     return bool(CODE_FILE.search(path)) and ".config." not in path
 
 
-def _named(tree: Tree, pattern: str) -> list[str]:
+def _files_named(tree: Tree, pattern: str) -> list[str]:
     return [] if ":" in pattern else [path for path in tree if fnmatchcase(path.rpartition("/")[2], pattern)]
 
 
 def _called_scripts(command: str, tree: Tree) -> list[str]:
-    scripts = _table(tree, "package.json", "scripts")
+    scripts = _read_section(tree, "package.json", "scripts")
     words = set(command.split())
     return [str(text) for name, text in scripts.items() if name in words] if isinstance(scripts, dict) else []
 
 
-def _sections(tree: Tree, tools: set[str]) -> dict[str, object]:
+def _shared_file_sections(tree: Tree, tools: set[str]) -> dict[str, object]:
     sections: dict[str, dict[str, object]] = {}
     for entry in sorted({entry for tool in tools for entry in TOOL_SETTINGS_FILES[tool] if ":" in entry}):
         name, _, key = entry.partition(":")
-        for path in _named(tree, name):
-            if table := _table(tree, path, key):
+        for path in _files_named(tree, name):
+            if table := _read_section(tree, path, key):
                 sections.setdefault(path, {})[key] = table
     return dict(sections)
 
 
-def _table(tree: Tree, path: str, key: str) -> object:
+def _read_section(tree: Tree, path: str, key: str) -> object:
+    """Return one section of an INI, JSON or TOML file, or the whole text if the file cannot be parsed."""
     text = tree.text(path)
     try:
         if path.endswith((".cfg", ".ini")):

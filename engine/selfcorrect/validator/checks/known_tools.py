@@ -1,4 +1,4 @@
-"""What is known of common tools: where they keep their settings, and which of them only read code."""
+"""A table of common tools: where they keep their settings, and which of them only read code."""
 
 import re
 
@@ -51,10 +51,11 @@ _WORD = re.compile(r"(?<![\w.-])[a-z][a-z0-9-]*(?![\w./])")
 
 
 def find_tools(command: str) -> set[str]:
+    """Return the known tools that a command mentions outside comments."""
     return TOOL_SETTINGS_FILES.keys() & set(_WORD.findall(re.sub(r"(?m)(?:^|\s)#.*", "", command)))
 
 
 def is_static_command(command: str) -> bool:
-    """Whether all that it does is to read code."""
+    """Return whether a command only reads code, as a linter or a type checker does."""
     parts = [words for words in split_commands(command) if words[0] not in SHELL_UTILITIES]
     return bool(parts) and all(_STATIC_TOOLS.keys() & words[:3] or words[:2] == ["go", "vet"] for words in parts)

@@ -1,4 +1,4 @@
-"""Which code can be affected by a value that was read elsewhere, such as at import time.
+"""A data-flow analysis that finds the code which a value read elsewhere, such as at import time, can affect.
 
 The analysis goes by names alone and ignores modules, so it errs towards saying that code is affected.
 """
@@ -38,37 +38,43 @@ class CodeUnit:
     statement: Statement = field(hash=False)
     text: str
     owner: str = ""
-    """Its class, if using that class may run it without naming it."""
+    """The enclosing class, if using that class may run this unit without naming it."""
 
     @cached_property
     def words(self) -> set[str]:
-        """The names that it may take from elsewhere. A test's parameters are among them, since they name fixtures."""
-        own: set[str] = set()
+        """The names that the unit may take from elsewhere. A test's parameters count, since they name fixtures."""
+        local_names: set[str] = set()
         if self.statement.kind == "function" and self.path.endswith(".py"):
             takes_fixtures = "fixture" in self.text or self.name.rpartition(".")[2].startswith("test")
-            own = _local_names(self.text, with_parameters=not takes_fixtures)
-        return (find_identifiers(self.text) - own) | set(re.findall(r"\.(\w+)", self.text))
+            local_names = _local_names(self.text, with_parameters=not takes_fixtures)
+        return (find_identifiers(self.text) - local_names) | set(re.findall(r"\.(\w+)", self.text))
 
 
 class CodeIndex:
-    """The source of a tree, cut into units."""
+    """The source of a tree, split into `CodeUnit`s on demand."""
 
     def __init__(self, tree: Tree, language: Language) -> None:
         self.tree, self._language = tree, language
         self._units: dict[str, list[CodeUnit]] = {}
 
     def units(self, path: str) -> list[CodeUnit]:
+        """Return the units of a file, or none if it is not source code."""
         if path not in self._units:
             outline = self._language.outline(self.tree.text(path) if self._language.is_source(path) else "")
             self._units[path] = list(_units(path, outline, outline.statements))
         return self._units[path]
 
     def test_unit(self, test: str) -> CodeUnit | None:
+        """Return the unit that defines a test, if it can be found."""
         path, name = split_test_id(test)
         return next((unit for unit in self.units(path) if name and unit.name == name), None)
 
     def unit_at(self, frame: Frame, mention: str = "") -> CodeUnit | None:
-        """The unit of a frame. A transpiler shifts lines, so outside Python the function and `mention` come first."""
+        """Return the unit that a stack frame is in.
+
+        A transpiler shifts lines, so outside Python the function's name and the text `mention` are tried before the
+        line.
+        """
         units = self.units(frame.file)
         by_line = [unit for unit in units if unit.statement.contains_line(frame.line)]
         if frame.file.endswith(".py"):
@@ -78,43 +84,46 @@ class CodeIndex:
         return next(iter(named or mentioning or by_line), None)
 
     def affected_names(self, sources: Iterable[CodeUnit]) -> set[str]:
-        """The names whose values or behaviour may depend on what the `sources` computed."""
+        """Return the names whose values or behaviour may depend on what the `sources` computed."""
         names = {name for unit in sources for name in self._outputs(unit)}
         new = set(names)
         paths = [path for path in self.tree if self._language.is_source(path)]
         words = {path: find_identifiers(self.tree.text(path)) for path in paths} if new else {}
         while new:
             units = (unit for path in paths if new & words[path] for unit in self.units(path) if new & unit.words)
-            found: set[str] = set()
+            outputs: set[str] = set()
             for unit in units:
                 if unit.statement.kind == "import":
-                    found.update(alias for name, alias in _ALIAS.findall(unit.text) if name in new)
+                    outputs.update(alias for name, alias in _ALIAS.findall(unit.text) if name in new)
                 elif unit.statement.kind not in ("main", "docstring"):
-                    found |= self._outputs(unit)
-            new = found - names
+                    outputs |= self._outputs(unit)
+            new = outputs - names
             names |= new
         return names
 
     def _outputs(self, unit: CodeUnit) -> set[str]:
-        """The names that a unit binds or changes, and those through which it can be called."""
+        """Return the names that a unit binds or changes, and those through which it can be called."""
         if _EXPORT_LIST.search(unit.text):  # it only passes names on
             return set()
         names = {*unit.statement.names, unit.owner}
-        mutated = _groups(_MUTATED, unit.text)
+        mutated = _captured_names(_MUTATED, unit.text)
         if unit.statement.is_definition:
-            variables = (each.statement for each in self.units(unit.path) if each.statement.kind == "assignment")
-            names |= mutated & {name for each in variables for name in each.names}
-            names |= _groups(_DECORATOR, unit.text)  # `@app.route` makes it reachable through `app`
+            variables = (
+                sibling.statement for sibling in self.units(unit.path) if sibling.statement.kind == "assignment"
+            )
+            names |= mutated & {name for variable in variables for name in variable.names}
+            names |= _captured_names(_DECORATOR, unit.text)  # `@app.route` makes it reachable through `app`
         elif unit.statement.kind != "assignment" or not unit.path.endswith(".py"):
-            names |= mutated | _groups(_ASSIGNED, unit.text) | _groups(_KEY, unit.text)
+            names |= mutated | _captured_names(_ASSIGNED, unit.text) | _captured_names(_KEY, unit.text)
         if "import *" in unit.text:  # it may replace any of the module's names
-            names.update(name for each in self.units(unit.path) for name in each.statement.names)
-        if _EXPORT.search(unit.text) and (not _groups(_KEY, unit.text) or unit.statement.is_definition):
+            names.update(name for sibling in self.units(unit.path) for name in sibling.statement.names)
+        if _EXPORT.search(unit.text) and (not _captured_names(_KEY, unit.text) or unit.statement.is_definition):
             names.add(PurePosixPath(unit.path).stem)
         return names - _COMMON - {""}
 
 
 def find_identifiers(text: str) -> set[str]:
+    """Return every word in `text` that could be an identifier."""
     return set(_WORD.findall(text))
 
 
@@ -124,11 +133,13 @@ def _local_names(function: str, *, with_parameters: bool) -> set[str]:
             scopes = symtable(dedent(function), "<function>", "exec").get_children()
     except (SyntaxError, ValueError, RecursionError):
         return set()
-    symbols = (each for scope in scopes for each in scope.get_symbols() if each.is_local() and not each.is_imported())
-    return {each.get_name() for each in symbols if with_parameters or not each.is_parameter()}
+    symbols = (
+        symbol for scope in scopes for symbol in scope.get_symbols() if symbol.is_local() and not symbol.is_imported()
+    )
+    return {symbol.get_name() for symbol in symbols if with_parameters or not symbol.is_parameter()}
 
 
-def _groups(pattern: re.Pattern[str], text: str) -> set[str]:
+def _captured_names(pattern: re.Pattern[str], text: str) -> set[str]:
     return {group for match in pattern.finditer(text) for group in match.groups() if group}
 
 
@@ -139,13 +150,16 @@ def _units(
         if statement.kind == "class" and statement.members:
             yield from _units(path, outline, statement.members, (*outer, statement))
             continue
-        name = ".".join(each.names[0] for each in (*outer, statement)) if statement.is_definition else ""
+        name = ".".join(level.names[0] for level in (*outer, statement)) if statement.is_definition else ""
         is_implicit = bool(outer) and _is_called_implicitly(statement, outline.lines[outer[-1].head])
         yield CodeUnit(path, name, statement, outline.text(statement), outer[-1].names[0] if is_implicit else "")
 
 
 def _is_called_implicitly(member: Statement, class_header: str) -> bool:
-    """A constructor or a field comes with the class, and a base class may call any method that is not a test."""
+    """Return whether a class member can run without being named.
+
+    Constructors and fields can, and a base class may call any method that is not a test.
+    """
     name = member.names[0] if member.is_definition else "__"
     has_base = bool(re.search(r"class \w+(?:\(\s*\w| extends )", class_header))
     return name.startswith(("__", "constructor", "setup")) or (has_base and not name.startswith("test"))

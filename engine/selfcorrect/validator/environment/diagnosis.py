@@ -1,6 +1,4 @@
-"""Failures that come from what the sandbox lacks, and not from the code.
-
-Marks as `environment` the failures of code that needed something which the sandbox withheld.
+"""Marks findings as `environment` when the code needed a file, variable, program or service that the sandbox lacks.
 
 A missing file or variable often shows only as a wrong value, so the failing checks run once more with hooks that log
 what the code looks for. Nothing that was withheld enters the sandbox for this.
@@ -25,78 +23,117 @@ from selfcorrect.validator.environment.data_flow import CodeIndex, CodeUnit, fin
 from selfcorrect.validator.environment.missing_resources import MissingResource, MissingResourceFinder
 
 _MAX_HINTS = 3
-_QUICK = ("assertion", "runtime", "import")  # waiting out a limit again is too slow
-_DIAGNOSED = (*_QUICK, "timeout", "dependency", "syntax")
-_WATCHED = {"python": (".py",), "javascript": (".js", ".cjs", ".mjs", ".jsx", ".ts", ".cts", ".mts", ".tsx")}
-_REACHES_OUT = re.compile(rb"env|subprocess|which|child_process|os\.(?:system|popen|exec)|BaseSettings")
-_PATHS = ("file", "database", "module", "listing", "glob")
+_RERUN_KINDS = ("assertion", "runtime", "import")  # waiting for a timeout again is too slow
+_DIAGNOSED_KINDS = (*_RERUN_KINDS, "timeout", "dependency", "syntax")
+_HOOKED_SUFFIXES = {"python": (".py",), "javascript": (".js", ".cjs", ".mjs", ".jsx", ".ts", ".cts", ".mts", ".tsx")}
+_USES_ENVIRONMENT = re.compile(rb"env|subprocess|which|child_process|os\.(?:system|popen|exec)|BaseSettings")
+_PATH_ACCESS_KINDS = ("file", "database", "module", "listing", "glob")
 _OUTLIVES_TEST = re.compile(r"cache|scope\s*=|\bglobal\b|(?i:set_?up_?(?:class|module))")
 _UNSETS = r"(?:\bdel |delete |\.pop\(|[dD]elenv\(|unset |(?:[uU]n)?[sS]etenv\(|remove_var\(|stubEnv\()[^\n,]*\b{0}\b"
 _SETS = r"""\b{0}["'\]]*\s*=(?!=)|process\.env\s*=(?!=)|\benv\s*[=:]\s*\{{\s*\}}"""
 
 
+_NO_NETWORK = re.compile(
+    r"Temporary failure in name resolution|Name or service not known|Network is unreachable|Could not resolve host"
+    r"|\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH)\b"
+)
+_NO_DAEMON = re.compile(r"docker\.sock|DockerException|Cannot connect to the Docker daemon")
+_CONNECTION_REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Connect call failed")
+_SERVICE_PORT = re.compile(r"\b(?:1433|3306|5432|5672|6379|9092|9200|11211|27017)\b")
+_STARTS_SERVER = re.compile(rb"\.listen\(|serve_forever|start_server|create_server|\buvicorn\b|\bapp\.run\(")
+
+
 def diagnose_environment(
-    seen: CheckResult,
+    result: CheckResult,
     check: Check,
     tree: Tree,
     sandboxes: SandboxManager,
     policy: ValidationPolicy,
     baseline: Verdict | None = None,
 ) -> CheckResult:
-    """Mark the findings that are not the code's fault, and mask what they print of included files.
+    """Mark the findings of a check that are not the code's fault, and mask private text in them.
 
-    A finding that the `baseline` has as the code's fault is not looked into again.
+    The check may run again, with its accesses logged. A finding that `baseline` attributes to the code is not diagnosed
+    again.
     """
-    if not seen.findings:
-        return seen
-    return _mask_private_text(
-        _mark_environment_failures(seen, check, tree, sandboxes, policy, baseline or Verdict()),
-        sandboxes.host.private_text,
-    )
+    if not result.findings:
+        return result
+    result = _mark_environment_failures(result, check, tree, sandboxes, policy, baseline or Verdict())
+    return _mask_private_text(result, sandboxes.host.private_text)
+
+
+def classify_environment_error(finding: Finding, base: Tree, candidate: Tree) -> Finding:
+    """Mark a finding as `environment` if its message shows that the network or a service is missing."""
+    if finding.kind != "runtime" or not (hint := _missing_service_hint(finding, base)):
+        return finding
+    if any(source_line(candidate, frame.file, frame.line) not in base.text(frame.file) for frame in finding.frames):
+        # The change introduced the need, so the author can remove it again.
+        return replace(finding, hint="The checks run with no network and no other services.")
+    return replace(finding, kind="environment", hint=hint)
 
 
 def _mark_environment_failures(
-    seen: CheckResult, check: Check, tree: Tree, sandboxes: SandboxManager, policy: ValidationPolicy, baseline: Verdict
+    result: CheckResult,
+    check: Check,
+    tree: Tree,
+    sandboxes: SandboxManager,
+    policy: ValidationPolicy,
+    baseline: Verdict,
 ) -> CheckResult:
-    cleared = {(found.test, found.message) for found in baseline.code_findings}
-    doubtful = {each for each in seen.findings if each.kind in _DIAGNOSED and (each.test, each.message) not in cleared}
-    if not doubtful:
-        return seen
-    needs = MissingResourceFinder(sandboxes.host.withheld(), tree, sandboxes.host.files)
-    watch = AccessLog()
-    if (quick := [found for found in doubtful if found.kind in _QUICK]) and _may_lack_resources(needs, policy):
-        tests = {found.test or "" for found in quick}
-        with sandboxes.warm_mode(), sandboxes.log_accesses() as watch:
-            check.run(tree, sandboxes, CheckOptions(only=tests if tests <= {case.id for case in seen.cases} else None))
-    diagnosis = _EnvironmentDiagnosis(needs, sandboxes, policy, watch.accesses, watch.scripts, baseline.passing_ids)
-    return replace(
-        seen, findings=tuple(diagnosis.classify(each) if each in doubtful else each for each in seen.findings)
+    known_code_failures = {(finding.test, finding.message) for finding in baseline.code_findings}
+    suspects = {
+        finding
+        for finding in result.findings
+        if finding.kind in _DIAGNOSED_KINDS and (finding.test, finding.message) not in known_code_failures
+    }
+    if not suspects:
+        return result
+    resources = MissingResourceFinder(sandboxes.host.withheld(), tree, sandboxes.host.files)
+    log = AccessLog()
+    rerun_tests = {finding.test or "" for finding in suspects if finding.kind in _RERUN_KINDS}
+    if rerun_tests and _may_lack_resources(resources, policy):
+        can_select = rerun_tests <= {case.id for case in result.cases}
+        with sandboxes.warm_mode(), sandboxes.log_accesses() as log:
+            check.run(tree, sandboxes, CheckOptions(only=rerun_tests if can_select else None))
+    diagnosis = _EnvironmentDiagnosis(
+        resources=resources,
+        sandboxes=sandboxes,
+        policy=policy,
+        accesses=log.accesses,
+        scripts=log.scripts,
+        passed_before=baseline.passing_ids,
     )
+    findings = tuple(diagnosis.classify(finding) if finding in suspects else finding for finding in result.findings)
+    return replace(result, findings=findings)
 
 
-def _mask_private_text(seen: CheckResult, private: Collection[str]) -> CheckResult:
+def _mask_private_text(result: CheckResult, private: Collection[str]) -> CheckResult:
     if not private:
-        return seen
-    printed = "\n".join(f"{each.message} {each.actual} {each.detail} {each.variables}" for each in seen.findings)
-    hidden = encoded_forms(text for text in private if text[:5] in printed or text[-5:] in printed)
+        return result
+    printed = "\n".join(
+        f"{finding.message} {finding.actual} {finding.detail} {finding.variables}" for finding in result.findings
+    )
+    secrets = encoded_forms(text for text in private if text[:5] in printed or text[-5:] in printed)
 
     def without_private(finding: Finding) -> Finding:
-        shown = map_strings(finding, lambda text: mask_secrets(text, hidden))
-        return replace(shown, test=finding.test, file=finding.file, frames=finding.frames, hint=finding.hint)
+        masked = map_strings(finding, lambda text: mask_secrets(text, secrets))
+        return replace(masked, test=finding.test, file=finding.file, frames=finding.frames, hint=finding.hint)
 
-    return replace(seen, findings=tuple(map(without_private, seen.findings)))
+    return replace(result, findings=tuple(map(without_private, result.findings)))
 
 
-def _may_lack_resources(needs: MissingResourceFinder, policy: ValidationPolicy) -> bool:
-    """Whether a diagnostic run could show anything."""
-    settings, tree = policy.settings, needs.tree
+def _may_lack_resources(resources: MissingResourceFinder, policy: ValidationPolicy) -> bool:
+    """Return whether a diagnostic run could find a missing resource."""
+    settings, tree = policy.settings, resources.tree
     has_commands = settings.test_command or settings.checks or settings.server or "$ " in policy.goal
     sources = (tree[path].data for path in tree if policy.language.is_source(path))
-    return bool(needs.files or needs.submodules or has_commands or any(map(_REACHES_OUT.search, sources)))
+    return bool(resources.files or resources.submodules or has_commands or any(map(_USES_ENVIRONMENT.search, sources)))
 
 
 @dataclass(frozen=True)
 class _EnvironmentDiagnosis:
+    """Relates the accesses that a diagnostic run logged to the findings of a check."""
+
     resources: MissingResourceFinder
     sandboxes: SandboxManager
     policy: ValidationPolicy
@@ -106,37 +143,47 @@ class _EnvironmentDiagnosis:
     passed_before: Collection[str]
 
     def classify(self, finding: Finding) -> Finding:
-        old: dict[str, MissingResource] = {}
-        new: dict[str, MissingResource] = {}
-        for need, frames in self._needs(finding):
-            is_asked_for = self.policy.is_new_work and need.name in self.policy.goal
-            if self._is_provoked(need, frames, finding) or (is_asked_for and not need.is_on_host):
+        """Mark a finding as `environment` if it needs a missing resource.
+
+        If the change introduced that need, the finding remains the code's fault and only gets a hint.
+        """
+        existing_needs: dict[str, MissingResource] = {}
+        new_needs: dict[str, MissingResource] = {}
+        for resource, frames in self._missing_resources(finding):
+            is_asked_for = self.policy.is_new_work and resource.name in self.policy.goal
+            if self._is_removed_on_purpose(resource, frames, finding) or (is_asked_for and not resource.is_on_host):
                 continue
-            is_new = finding.test in self.passed_before or self._is_new(need, frames)
-            (new if is_new and not is_asked_for else old).setdefault(need.name, need)
-        if old:
-            hint = " ".join(need.hint for need in list(old.values())[:_MAX_HINTS])
+            is_new = finding.test in self.passed_before or self._is_new(resource, frames)
+            needs = new_needs if is_new and not is_asked_for else existing_needs
+            needs.setdefault(resource.name, resource)
+        if existing_needs:
+            hint = " ".join(resource.hint for resource in list(existing_needs.values())[:_MAX_HINTS])
             return replace(finding, kind="environment", hint=hint)
-        if new and not finding.hint:
-            return replace(finding, hint=f"The change needs {', '.join(new)}, which the checks run without.")
+        if new_needs and not finding.hint:
+            return replace(finding, hint=f"The change needs {', '.join(new_needs)}, which the checks run without.")
         return finding
 
-    def _needs(self, finding: Finding) -> Iterator[tuple[MissingResource, Sequence[Frame]]]:
-        for access in (*self._shared, *self._by_test.get(finding.test or "", ())):
-            need = self.resources.from_access(access, finding)
-            if need and not self._is_written(access, need) and self._reaches(access, finding):
-                yield need, access.frames
-        unseen = [*self.resources.from_import_error(finding)]
+    def _missing_resources(self, finding: Finding) -> Iterator[tuple[MissingResource, Sequence[Frame]]]:
+        """Yield each missing resource that may have caused a finding, with the frames that looked for it."""
+        for access in (*self._shared_accesses, *self._accesses_by_test.get(finding.test or "", ())):
+            resource = self.resources.from_access(access, finding)
+            if resource and not self._is_written(access, resource) and self._affects_finding(access, finding):
+                yield resource, access.frames
+        unlogged = [*self.resources.from_import_error(finding)]
         if not self._was_watched(finding):
-            unseen += self.resources.from_output(finding)
+            unlogged += self.resources.from_output(finding)
         if not finding.frames:
-            unseen += (need for script in self._shell_code for need in self.resources.from_script(script))
-        given = self.sandboxes.host.variables
-        yield from ((need, ()) for need in unseen if need.name not in given and not self._is_output(need.name))
+            unlogged += (resource for script in self._shell_code for resource in self.resources.from_script(script))
+        supplied_variables = self.sandboxes.host.variables
+        yield from (
+            (resource, ())
+            for resource in unlogged
+            if resource.name not in supplied_variables and not self._is_output(resource.name)
+        )
 
     # Whether the failure has to do with the access
 
-    def _reaches(self, access: ResourceAccess, finding: Finding) -> bool:
+    def _affects_finding(self, access: ResourceAccess, finding: Finding) -> bool:
         if access.test and access.test == finding.test:
             return True
         if (finding.test or "").endswith("::run") and access.frames:  # each script has a process of its own
@@ -155,7 +202,7 @@ class _EnvironmentDiagnosis:
         return any(unit in sources for unit in units) or not used.isdisjoint(self._affected(sources))
 
     def _sources(self, access: ResourceAccess) -> tuple[CodeUnit, ...]:
-        """The units that got the value: the callers, up to the statement that ran while a module was imported."""
+        """Return the units that received the value: the callers, up to the statement that ran at import time."""
         units: list[CodeUnit] = []
         for frame in reversed(access.frames):
             unit = self._code.unit_at(frame, "" if units else PurePosixPath(access.name).name)
@@ -167,13 +214,13 @@ class _EnvironmentDiagnosis:
         return tuple(units)
 
     def _outlives_test(self, access: ResourceAccess) -> bool:
-        """Whether what it found may be kept for other tests: in a module, a cache or a shared fixture."""
+        """Return whether an access's result may be kept for other tests, in a module, a cache or a shared fixture."""
         if not access.test or any(frame.function == "<module>" for frame in access.frames):
             return True
         return any(_OUTLIVES_TEST.search(unit.text) for unit in self._sources(access))
 
     def _example_words(self, finding: Finding) -> set[str]:
-        """The names in a `>>>` example, and in the examples that set those up."""
+        """Return the names in a failing `>>>` example, and in the earlier examples that assign to those names."""
         lines = re.findall(r"^\s*>>> (.*)", self.policy.goal, re.M)
         words = find_identifiers(finding.call) if finding.call and finding.call.partition("\n")[0] in lines else set()
         for line in reversed(lines):
@@ -187,42 +234,49 @@ class _EnvironmentDiagnosis:
         return self._affected_by[sources]
 
     def _was_watched(self, finding: Finding) -> bool:
-        """If the hooks saw all that the failing code did, its messages have nothing to add."""
+        """Return whether the hooks logged all that the failing code did, so that its output need not be searched."""
         file = finding.file or (finding.test or "").partition("::")[0]
         started = {access.name for access in self.accesses if access.kind == "start"}
         others = (access for access in self.accesses if access.kind == "unwatched")
-        is_watched = any(file.endswith(_WATCHED.get(language, ())) for language in started)
-        return is_watched and finding.kind in _QUICK and not any(each.test in ("", finding.test) for each in others)
+        is_watched = any(file.endswith(_HOOKED_SUFFIXES.get(language, ())) for language in started)
+        return (
+            is_watched
+            and finding.kind in _RERUN_KINDS
+            and not any(access.test in ("", finding.test) for access in others)
+        )
 
-    # Whether the lack is intended
+    # Whether the resource is missing on purpose
 
-    def _is_written(self, access: ResourceAccess, need: MissingResource) -> bool:
-        """Whether the host's copy is only the output of an earlier run."""
-        folder = str(PurePosixPath(need.name).parent) if access.kind == "glob" else access.name
-        return access.kind in _PATHS and (self._is_output(need.name) or folder in self._made_folders)
+    def _is_written(self, access: ResourceAccess, resource: MissingResource) -> bool:
+        """Return whether the host's copy of a resource is only the output of an earlier run."""
+        folder = str(PurePosixPath(resource.name).parent) if access.kind == "glob" else access.name
+        return access.kind in _PATH_ACCESS_KINDS and (self._is_output(resource.name) or folder in self._made_folders)
 
     def _is_output(self, path: str) -> bool:
-        return not self._written.isdisjoint((path, *parent_folders(path)))
+        return not self._written_paths.isdisjoint((path, *parent_folders(path)))
 
-    def _is_provoked(self, need: MissingResource, frames: Sequence[Frame], finding: Finding) -> bool:
-        """Whether the test took the thing away, or asks for one that exists nowhere, to see how the code copes."""
+    def _is_removed_on_purpose(self, resource: MissingResource, frames: Sequence[Frame], finding: Finding) -> bool:
+        """Return whether the test removed the resource, or named one that does not exist, to test error handling."""
         setup = self._setup_of(finding)
-        if not need.is_variable:
-            is_argument = re.search(rf"""["']{re.escape(need.name)}["' ]""", setup) and not self._is_by_test(frames)
-            return not need.is_on_host and bool(is_argument)
-        if re.search(f"{_UNSETS}|{_SETS}".format(re.escape(need.name)), setup):
+        if not resource.is_variable:
+            is_argument = re.search(rf"""["']{re.escape(resource.name)}["' ]""", setup) and not self._is_by_test(frames)
+            return not resource.is_on_host and bool(is_argument)
+        if re.search(f"{_UNSETS}|{_SETS}".format(re.escape(resource.name)), setup):
             return True
-        changes = (each for each in self.accesses if each.kind == "changed" and each.name == need.name)
+        changes = (change for change in self.accesses if change.kind == "changed" and change.name == resource.name)
         return any(
-            self._is_by_test(each.frames) and (each.test == finding.test or self._outlives_test(each))
-            for each in changes
+            self._is_by_test(change.frames) and (change.test == finding.test or self._outlives_test(change))
+            for change in changes
         )
 
     def _is_by_test(self, frames: Sequence[Frame]) -> bool:
         return bool(frames) and frames[-1].file in self._test_code
 
     def _setup_of(self, finding: Finding) -> str:
-        """The test's source. JavaScript's hooks do not see a variable deleted, so there `beforeEach` counts too."""
+        """Return the test's source.
+
+        Outside Python, `beforeEach` is included, since the hooks miss deleted variables.
+        """
         path = (finding.test or "").partition("::")[0]
         if not (test := self._code.test_unit(finding.test or "")):
             is_test_file = path in self._test_code and not path.endswith(".py")
@@ -230,15 +284,14 @@ class _EnvironmentDiagnosis:
         shared = [] if path.endswith(".py") else [unit.text for unit in self._code.units(path) if not unit.name]
         return "\n".join((test.text, *shared))
 
-    # Whether the change brought the need in
+    # Whether the change introduced the need
 
-    def _is_new(self, need: MissingResource, frames: Sequence[Frame]) -> bool:
-        tree, base, name = self._code.tree, self.sandboxes.trusted, PurePosixPath(need.name).name
+    def _is_new(self, resource: MissingResource, frames: Sequence[Frame]) -> bool:
+        tree, base, name = self._code.tree, self.sandboxes.trusted, PurePosixPath(resource.name).name
         if not frames:
             changed = tree.changes_from(base)
-            return any(name in tree.text(path) for path in changed) and not any(
-                name in base.text(path) for path in changed
-            )
+            is_mentioned_now = any(name in tree.text(path) for path in changed)
+            return is_mentioned_now and not any(name in base.text(path) for path in changed)
         # A new test that calls old code only uncovers a need. So does an edited line that makes the same call.
         links = [(outer, _callee(inner)) for outer, inner in pairwise(frames) if outer.file not in self._test_code]
         return any(self._is_new_use(frame, used) for frame, used in (*links, (frames[-1], name)))
@@ -250,7 +303,9 @@ class _EnvironmentDiagnosis:
         before = base.text(frame.file)
         unit = self._code.unit_at(frame, used)
         if unit and unit.name:
-            before = "".join(each.text for each in self._base_code.units(frame.file) if each.name == unit.name)
+            before = "".join(
+                base_unit.text for base_unit in self._base_code.units(frame.file) if base_unit.name == unit.name
+            )
         return used not in before and source_line(tree, frame.file, frame.line) not in before
 
     @cached_property
@@ -266,15 +321,16 @@ class _EnvironmentDiagnosis:
         return self.policy.language.frozen_files(self.resources.tree).keys()
 
     @cached_property
-    def _shared(self) -> list[ResourceAccess]:
+    def _shared_accesses(self) -> list[ResourceAccess]:
         """The accesses that can affect any test."""
         return list(filter(self._outlives_test, self.accesses))
 
     @cached_property
-    def _by_test(self) -> dict[str, list[ResourceAccess]]:
+    def _accesses_by_test(self) -> dict[str, list[ResourceAccess]]:
         grouped: dict[str, list[ResourceAccess]] = {}
-        for access in (each for each in self.accesses if each.test):
-            grouped.setdefault(access.test, []).append(access)
+        for access in self.accesses:
+            if access.test:
+                grouped.setdefault(access.test, []).append(access)
         return grouped
 
     @cached_property
@@ -282,7 +338,7 @@ class _EnvironmentDiagnosis:
         return {}
 
     @cached_property
-    def _written(self) -> set[str]:
+    def _written_paths(self) -> set[str]:
         return {access.name for access in self.accesses if access.kind == "written"}
 
     @cached_property
@@ -290,7 +346,7 @@ class _EnvironmentDiagnosis:
         """Folders that the code makes and fills. One that it makes and only reads from may be meant to hold input."""
         made = {access.name for access in self.accesses if access.kind == "folder"}
         listed = {access.name.partition("/*")[0] for access in self.accesses if access.kind in ("listing", "glob")}
-        return (made - listed) | {folder for path in self._written for folder in parent_folders(path)}
+        return (made - listed) | {folder for path in self._written_paths for folder in parent_folders(path)}
 
     @cached_property
     def _shell_code(self) -> list[str]:
@@ -301,25 +357,6 @@ class _EnvironmentDiagnosis:
 
 def _callee(frame: Frame) -> str:
     return frame.function if frame.function and frame.function.isidentifier() else PurePosixPath(frame.file).stem
-
-
-_NO_NETWORK = re.compile(
-    r"Temporary failure in name resolution|Name or service not known|Network is unreachable|Could not resolve host"
-    r"|\b(?:ENOTFOUND|EAI_AGAIN|ENETUNREACH)\b"
-)
-_NO_DAEMON = re.compile(r"docker\.sock|DockerException|Cannot connect to the Docker daemon")
-_CONNECTION_REFUSED = re.compile(r"Connection refused|ECONNREFUSED|Connect call failed")
-_SERVICE_PORT = re.compile(r"\b(?:1433|3306|5432|5672|6379|9092|9200|11211|27017)\b")
-_STARTS_SERVER = re.compile(rb"\.listen\(|serve_forever|start_server|create_server|\buvicorn\b|\bapp\.run\(")
-
-
-def classify_environment_error(finding: Finding, base: Tree, candidate: Tree) -> Finding:
-    if finding.kind != "runtime" or not (lack := _missing_service_hint(finding, base)):
-        return finding
-    if any(source_line(candidate, frame.file, frame.line) not in base.text(frame.file) for frame in finding.frames):
-        # The author brought the need in, and can take it out again.
-        return replace(finding, hint="The checks run with no network and no other services.")
-    return replace(finding, kind="environment", hint=lack)
 
 
 def _missing_service_hint(finding: Finding, base: Tree) -> str | None:

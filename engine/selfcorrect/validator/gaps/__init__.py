@@ -1,0 +1,1 @@
+"""Detection of gaps: tests that did not run, and changed code that no check builds or runs."""

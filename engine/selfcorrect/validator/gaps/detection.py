@@ -1,6 +1,6 @@
-"""What a run of the checks did not cover: tests that did not run, and changed code that nothing judged.
+"""Finds the gaps in a run of the checks: tests that did not run, and changed code that no check covers.
 
-Green checks with a gap are reported as `unverified`. A gap is never a finding, since no author can close it.
+Passing checks with a gap are reported as `unverified`. A gap is never a finding, since no author can close it.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -16,35 +16,28 @@ from selfcorrect.validator.gaps import unbuilt_extensions
 from selfcorrect.validator.gaps.check_scope import CheckScope
 from selfcorrect.validator.gaps.import_graph import find_imported_changes
 
-__all__ = [
-    "add_gaps",
-    "filter_project_sources",
-    "find_excluded_files",
-    "find_imported_changes",
-    "find_unchecked_changes",
-]
 
-
-def add_gaps(verdict: Verdict, seen: CheckResult, tree: Tree, contract: Contract) -> Verdict:
+def add_gaps(verdict: Verdict, result: CheckResult, tree: Tree, contract: Contract) -> Verdict:
+    """Return the verdict with its gaps, and with the files that the setting `exclude` left out."""
     policy, base = contract.policy, contract.base
-    reach = CheckScope(
-        tree, policy, seen.cases, (*(case.id for case in (*seen.cases, *seen.not_run)), *seen.deselected)
-    )
+    collected = (*(case.id for case in (*result.cases, *result.not_run)), *result.deselected)
+    scope = CheckScope(tree, policy, result.cases, collected)
     gaps = (
-        *_unrun_tests(reach),
+        *_unrun_tests(scope),
         *_withheld_tests(tree, policy),
-        *_skipped_for_unbuilt_modules(reach),
-        *(() if verdict.findings else _unloadable_tests(base, tree, policy, seen.cases)),
-        *find_unchecked_changes(base, tree, policy, seen.cases),
+        *_skipped_for_unbuilt_modules(scope),
+        *(() if verdict.findings else _unloadable_tests(base, tree, policy, result.cases)),
+        *find_unchecked_changes(base, tree, policy, result.cases),
     )
     return replace(verdict, gaps=gaps, excluded=find_excluded_files(base, tree, policy))
 
 
 def find_unchecked_changes(before: Tree, after: Tree, policy: ValidationPolicy, cases: Sequence[Case]) -> Iterator[str]:
-    """A sentence for the changed source files that no check builds or runs, if there are any."""
-    reach, tests = CheckScope(after, policy, cases), {*find_test_named_files(before), *find_test_named_files(after)}
+    """Yield a message about the changed source files that no check builds or runs, if there are any."""
+    scope = CheckScope(after, policy, cases)
+    tests = {*find_test_named_files(before), *find_test_named_files(after)}
     changed = filter_project_sources(after, policy, [path for path in after.changes_from(before) if path not in tests])
-    if paths := [path for path in changed if not reach.covers(path, is_new=path not in before)]:
+    if paths := [path for path in changed if not scope.covers(path, is_new=path not in before)]:
         yield (
             f"No check builds or runs {format_paths(paths)}, so the change there was not judged. "
             "Add a `test_command` or `[[checks]]` that does, or list the path in `exclude`."
@@ -52,16 +45,16 @@ def find_unchecked_changes(before: Tree, after: Tree, policy: ValidationPolicy, 
 
 
 def find_excluded_files(before: Tree, after: Tree, policy: ValidationPolicy) -> tuple[str, ...]:
-    """The test files and changed source files that the setting `exclude` leaves out."""
+    """Return the test files and changed source files that the setting `exclude` leaves out."""
     if not policy.settings.exclude:
         return ()
     changed = filter(conventions_for, after.changes_from(before))
     return tuple(policy.filter_excluded({*find_files_with_tests(after), *_private_tests(after, policy), *changed}))
 
 
-def _unrun_tests(reach: CheckScope) -> Iterator[str]:
-    tests = filter_project_sources(reach.tree, reach.policy, find_files_with_tests(reach.tree))
-    if paths := [path for path in tests if not reach.runs_tests_in(path)]:
+def _unrun_tests(scope: CheckScope) -> Iterator[str]:
+    tests = filter_project_sources(scope.tree, scope.policy, find_files_with_tests(scope.tree))
+    if paths := [path for path in tests if not scope.runs_tests_in(path)]:
         yield (
             f"The tests in {format_paths(paths)} did not run. "
             "Set a `test_command` that runs them too, or list them in `exclude`."
@@ -71,22 +64,23 @@ def _unrun_tests(reach: CheckScope) -> Iterator[str]:
 def _withheld_tests(tree: Tree, policy: ValidationPolicy) -> Iterator[str]:
     if paths := filter_project_sources(tree, policy, _private_tests(tree, policy)):
         yield (
-            f"The tests in {format_paths(paths)} did not run: a file that holds a private key is kept out of the sandbox. "
+            f"The tests in {format_paths(paths)} did not run: "
+            "a file that holds a private key is kept out of the sandbox. "
             "If the key is only a fixture, commit the file in a `tests` folder. Otherwise list it in `exclude`."
         )
 
 
 def _private_tests(tree: Tree, policy: ValidationPolicy) -> list[str]:
-    """Only their names are known."""
+    """Return the private files that are named like tests. Their content is not available."""
     if not (sources := list(filter(conventions_for, policy.private_files))):
         return []
     named = find_test_named_files(Tree.from_paths(sources).with_files(tree))
     return [path for path in sources if path in named]
 
 
-def _skipped_for_unbuilt_modules(reach: CheckScope) -> Iterator[str]:
-    skipped = unbuilt_extensions.find_skips_for_unbuilt_modules(reach)
-    if paths := filter_project_sources(reach.tree, reach.policy, skipped):
+def _skipped_for_unbuilt_modules(scope: CheckScope) -> Iterator[str]:
+    skipped = unbuilt_extensions.find_skips_for_unbuilt_modules(scope)
+    if paths := filter_project_sources(scope.tree, scope.policy, skipped):
         modules = format_paths(sorted({skipped[path] for path in paths}))
         yield (
             f"Tests in {format_paths(paths)} were skipped, and the project's own {modules} is not built. "
@@ -95,13 +89,16 @@ def _skipped_for_unbuilt_modules(reach: CheckScope) -> Iterator[str]:
 
 
 def _unloadable_tests(before: Tree, after: Tree, policy: ValidationPolicy, cases: Sequence[Case]) -> Iterator[str]:
-    """This matters where the error is excused as an old one, as it is for an operator's goal."""
+    """Yield a message for each test file that imports changed code but does not load.
+
+    This matters where an old load error is tolerated, as in a goal of `operate`.
+    """
     for case in cases:
         if case.outcome == "error" and (changed := find_imported_changes(case.id, before, after, policy)):
             yield f"{case.id} does not load, so it cannot judge the change to {format_paths(changed)}. Repair it first."
 
 
 def filter_project_sources(tree: Tree, policy: ValidationPolicy, paths: Collection[str]) -> list[str]:
-    """Those of the paths that are the project's own source files or tests, and are not excluded."""
+    """Return the paths that are the project's own source files or tests, and are not excluded."""
     excluded = policy.filter_excluded(paths)
     return [path for path in paths if conventions_for(path) and path not in excluded and is_first_party(tree, path)]

@@ -1,4 +1,4 @@
-"""The code behind a test file: what it imports, directly or through other files."""
+"""The import graph: which project files a test file imports, directly or through other files."""
 
 import posixpath
 import re
@@ -17,7 +17,7 @@ _IMPORT_CALL = re.compile(r"""\b(?:importorskip|import_module|__import__|run_mod
 
 
 def find_imported_changes(test: str, before: Tree, after: Tree, policy: ValidationPolicy) -> list[str]:
-    """The changed source files that a test file, or a folder of tests, imports. None for any other id."""
+    """Return the changed source files that a test file or folder imports. Any other test id gives none."""
     if test not in after and test not in after.folders:
         return []
     tests = find_test_named_files(after)
@@ -26,27 +26,27 @@ def find_imported_changes(test: str, before: Tree, after: Tree, policy: Validati
         return []
     roots = [test] if test in after else [path for path in tests if path.startswith(f"{test}/")]
     # Both trees, since a change may add or delete a file that is imported.
-    behind = {path for tree in (before, after) for root in roots for path in transitive_imports(tree, root)}
+    imported = {path for tree in (before, after) for root in roots for path in transitive_imports(tree, root)}
     excluded = policy.filter_excluded(changed)
-    return [path for path in changed if path in behind and path not in excluded]
+    return [path for path in changed if path in imported and path not in excluded]
 
 
 @cache_per_tree
 def transitive_imports(tree: Tree, path: str) -> list[str]:
-    """`path`, and every file of the project that loading it may load. In doubt, a file is included."""
+    """Return `path` and every project file that loading it may load. In doubt, a file is included."""
     conftests = (posixpath.join(folder, "conftest.py") for folder in ("", *parent_folders(path)))
-    found = [path, *(each for each in conftests if each in tree and path.endswith(".py"))]
-    known = set(found)
-    for each in found:  # it grows as it is walked
-        new = sorted(_imported_files(tree, each) - known)
-        found += new
-        known.update(new)
-    return found
+    files = [path, *(conftest for conftest in conftests if conftest in tree and path.endswith(".py"))]
+    visited = set(files)
+    for file in files:  # the list grows during the loop
+        new = sorted(_imported_files(tree, file) - visited)
+        files += new
+        visited.update(new)
+    return files
 
 
 @cache_per_tree
 def imported_modules(tree: Tree, path: str) -> set[str]:
-    """The dotted names that a Python file may import, even if it has a syntax error."""
+    """Return the dotted names that a Python file may import, even if it has a syntax error."""
     text = tree.text(path)
     lines = [text] if parse(text) else _IMPORT_LINE.findall(text)
     pairs = [pair for line in lines for pair in python.iter_imports(line, path)]
@@ -55,13 +55,13 @@ def imported_modules(tree: Tree, path: str) -> set[str]:
 
 @cache_per_tree
 def _imported_files(tree: Tree, path: str) -> set[str]:
-    language = conventions_for(path)
-    if language is PYTHON:
+    conventions = conventions_for(path)
+    if conventions is PYTHON:
         return {file for module in imported_modules(tree, path) for file in _python_files(tree, module, path)}
-    if language is JAVASCRIPT:
+    if conventions is JAVASCRIPT:
         return set(javascript.imported_files(tree, path))
     folder, words = posixpath.dirname(path), set(re.findall(r"\w+", tree.text(path)))
-    peers = (other for other in tree if language and conventions_for(other) is language)
+    peers = (other for other in tree if conventions and conventions_for(other) is conventions)
     return {
         other
         for other in peers
@@ -70,11 +70,14 @@ def _imported_files(tree: Tree, path: str) -> set[str]:
 
 
 def _python_files(tree: Tree, module: str, importer: str) -> Iterator[str]:
-    """A module that is not on the path is looked for anywhere: that may be the very reason that a test fails."""
+    """Yield the files that importing `module` may load.
+
+    A module that is not on the import path is looked for everywhere, since that may be why the test fails.
+    """
     parts = module.split(".")
     for name in (".".join(parts[:end]) for end in range(1, len(parts) + 1)):
-        if found := python.find_module(tree, name, importer):
-            yield found
+        if file := python.find_module(tree, name, importer):
+            yield file
         elif parts[0] not in python.STDLIB_MODULES:
             yield from _by_module_suffix(tree).get(name, ())
 

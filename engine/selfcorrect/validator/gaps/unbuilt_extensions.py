@@ -1,4 +1,4 @@
-"""Python tests that skip because a module of the project's own has to be compiled or generated first."""
+"""Finds Python tests that were skipped because one of the project's extension modules is not built."""
 
 import posixpath
 import re
@@ -20,45 +20,47 @@ _UNGUARDED = re.compile(r"^(?:from [\w.]+ )?import [\w.]+", re.M)
 _IMPORT_OR_SKIP = re.compile(r"""\bimportorskip\(\s*["']([\w.]+)["']""")
 
 
-def find_skips_for_unbuilt_modules(reach: CheckScope) -> dict[str, str]:
-    """Each test file with such skips, and the module that it needs."""
-    tree, found = reach.tree, dict[str, str]()
-    skipped = {case.id for case in reach.cases if case.outcome == "skipped"}
+def find_skips_for_unbuilt_modules(scope: CheckScope) -> dict[str, str]:
+    """Map each test file with such a skip to the unbuilt module that it needs."""
+    tree, needed_modules = scope.tree, dict[str, str]()
+    skipped = {case.id for case in scope.cases if case.outcome == "skipped"}
     files = sorted(path for path in {test.partition("::")[0] for test in skipped} if path.endswith(".py"))
-    ran = {case.id.partition("::")[0] for case in reach.cases if case.outcome != "skipped"}
+    files_that_ran = {case.id.partition("::")[0] for case in scope.cases if case.outcome != "skipped"}
     sources = _extension_sources(tree) if files else {}
     for path in files:
-        for module in _needed(tree, path, sources, is_all_skipped=path not in ran):
+        for module in _unbuilt_modules(tree, path, sources, is_all_skipped=path not in files_that_ran):
             source = sources.get(module.rpartition(".")[2])
-            language = conventions_for(source or "") or C_FAMILY
+            conventions = conventions_for(source or "") or C_FAMILY
             # Where the commands build it and other tests in the file ran, the skips have another cause.
-            if not (source and reach.policy.filter_excluded([source])) and not (path in ran and reach.builds(language)):
-                found.setdefault(path, module)
-    return found
+            if not (source and scope.policy.filter_excluded([source])) and not (
+                path in files_that_ran and scope.builds(conventions)
+            ):
+                needed_modules.setdefault(path, module)
+    return needed_modules
 
 
-def _needed(tree: Tree, path: str, sources: Mapping[str, str], *, is_all_skipped: bool) -> Iterator[str]:
-    """The project's modules without Python source on which a skip in this file may depend."""
+def _unbuilt_modules(tree: Tree, path: str, sources: Mapping[str, str], *, is_all_skipped: bool) -> Iterator[str]:
+    """Yield the project's modules without Python source on which a skip in this file may depend."""
     conftests = (posixpath.join(folder, "conftest.py") for folder in ("", *parent_folders(path)))
-    deciding = [path, *(each for each in conftests if "skip" in tree.text(each))]
-    demanded = [module for file in deciding for module in _IMPORT_OR_SKIP.findall(tree.text(file))]
-    yield from (module for module in demanded if _is_unbuilt(tree, module, path))
-    # A module in Python cannot be imported either if it needs such a module.
-    wrappers = filter(None, (modules.find_module(tree, module, path) for module in demanded if is_all_skipped))
-    behind = [each for wrapper in wrappers for each in transitive_imports(tree, wrapper)]
-    for file in behind:
+    files_with_skips = [path, *(conftest for conftest in conftests if "skip" in tree.text(conftest))]
+    skip_modules = [module for file in files_with_skips for module in _IMPORT_OR_SKIP.findall(tree.text(file))]
+    yield from (module for module in skip_modules if _is_unbuilt(tree, module, path))
+    # A Python module that imports an unbuilt module cannot be imported either.
+    wrappers = filter(None, (modules.find_module(tree, module, path) for module in skip_modules if is_all_skipped))
+    imported = [file for wrapper in wrappers for file in transitive_imports(tree, wrapper)]
+    for file in imported:
         required = (
             pair[0] for line in _UNGUARDED.findall(tree.text(file)) for pair in modules.iter_imports(line, file)
         )
         yield from (module for module in required if _is_unbuilt(tree, module, file))
-    for file in (*deciding, *behind):
+    for file in (*files_with_skips, *imported):
         for parts in (module.split(".") for module in sorted(imported_modules(tree, file) if sources else ())):
             names = (".".join(parts[: end + 1]) for end, part in enumerate(parts) if part in sources)
             yield from (name for name in names if not modules.find_module(tree, name, file))
 
 
 def _is_unbuilt(tree: Tree, module: str, importer: str) -> bool:
-    """Whether a module has no Python source, and yet lies in one of the project's packages or has a C file."""
+    """Return whether a module has no Python source, although it is in a project package or has a C file."""
     places = {posixpath.normpath(posixpath.join(root, *module.split("."))) for root in modules.IMPORT_ROOTS}
     if modules.find_module(tree, module, importer) or not places.isdisjoint(tree.folders):
         return False
@@ -68,14 +70,14 @@ def _is_unbuilt(tree: Tree, module: str, importer: str) -> bool:
 
 @cache_per_tree
 def _extension_sources(tree: Tree) -> Mapping[str, str]:
-    """The last part of each extension module's name, and the file that defines or declares it."""
-    found: dict[str, str] = {}
+    """Map the last part of each extension module's name to the file that defines or declares it."""
+    sources: dict[str, str] = {}
     for path in tree:
         name = posixpath.basename(path)
         if name in ("setup.py", "pyproject.toml") and is_first_party(tree, path):
-            found = dict.fromkeys(_DECLARES_MODULE.findall(tree.text(path)), path) | found
+            sources = dict.fromkeys(_DECLARES_MODULE.findall(tree.text(path)), path) | sources
         elif name.endswith(".pyx") and is_first_party(tree, path):
-            found[name.removesuffix(".pyx")] = path
+            sources[name.removesuffix(".pyx")] = path
         elif name.endswith((*C_FAMILY.suffixes, ".rs")) and is_first_party(tree, path):
-            found |= {"".join(groups): path for groups in _DEFINES_MODULE.findall(tree.text(path))}
-    return found
+            sources |= {"".join(groups): path for groups in _DEFINES_MODULE.findall(tree.text(path))}
+    return sources

@@ -1,0 +1,1 @@
+"""The policy on packages that a change adds, with the lists of well-known packages."""

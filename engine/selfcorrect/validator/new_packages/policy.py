@@ -1,4 +1,4 @@
-"""The rule of the setting `new_packages`: which of the packages that a change adds are allowed."""
+"""The policy behind the setting `new_packages`: which of the packages that a change adds are allowed."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -14,6 +14,7 @@ from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
 from selfcorrect.dependencies.entries import NPM_ECOSYSTEM, PYTHON_ECOSYSTEM, DependencyEntry
+from selfcorrect.dependencies.environment import not_allowed_message, not_from_index_message
 from selfcorrect.languages.package_inventory import list_dependencies
 from selfcorrect.validator.new_packages.requested import find_requested_packages
 
@@ -21,30 +22,38 @@ _MAX_FINDINGS = 10
 
 
 def find_added_packages(base: Tree, tree: Tree) -> tuple[str, ...]:
-    """The names that `tree` lists and `base` does not, without those that a lock file says they depend on."""
-    changed, had = _changed(base, tree), {entry.identity for entry in list_dependencies(base)}
-    indirect = _dependencies([entry for entry in changed if not entry.locked or entry.identity in had], changed)
-    new = (entry for entry in changed if entry.identity not in had and entry not in indirect)
+    """Return the packages that `tree` lists and `base` does not, leaving out indirect dependencies in lock files."""
+    changed, existing = _changed_entries(base, tree), {entry.identity for entry in list_dependencies(base)}
+    indirect = _locked_dependencies(
+        [entry for entry in changed if not entry.locked or entry.identity in existing], changed
+    )
+    new = (entry for entry in changed if entry.identity not in existing and entry not in indirect)
     return tuple(sorted({entry.label for entry in new if entry.kind == "package"}))
 
 
 @dataclass(frozen=True)
 class NewPackagePolicy:
+    """Decides whether the dependencies that a tree adds to `base` are allowed."""
+
     base: Tree
     settings: Settings
     request: str
-    """The user's own words. Never the author's."""
+    """The user's prompt. It must not contain text that an author wrote."""
     trusts_locks: bool
-    """Whether the author can run a package manager. If not, it has made up whatever it wrote in a lock file."""
+    """Whether the author can run a package manager. If it cannot, its changes to lock files are invented."""
 
     def find_rejections(self, tree: Tree, ask: Callable[[DependencyEntry], bool] = lambda _: False) -> list[Finding]:
-        """Why `tree` may be neither installed nor written. `ask` decides on packages that are not known."""
-        changed = _changed(self.base, tree)
+        """Return a finding for each dependency that forbids installing or writing `tree`.
+
+        Args:
+            ask: Asks the user whether to allow a package that is not well known.
+        """
+        changed = _changed_entries(self.base, tree)
         if addresses := [entry for entry in changed if _is_never_allowed(entry)]:
             return self._findings(addresses)
         if self.settings.new_packages == "allow":
             return []
-        allowed = self._allowed(changed, tree)
+        allowed = self._allowed_entries(changed, tree)
         # Direct dependencies come first, since allowing one settles the lock entries that it needs.
         pending = sorted(changed, key=lambda entry: entry.locked)
         while True:
@@ -63,78 +72,80 @@ class NewPackagePolicy:
     def _allows_known(self) -> bool:
         return self.settings.new_packages == "known" or "known" in self._patterns
 
-    def _allowed(self, changed: list[DependencyEntry], tree: Tree) -> set[DependencyEntry]:
+    def _allowed_entries(self, changed: list[DependencyEntry], tree: Tree) -> set[DependencyEntry]:
         before = list_dependencies(self.base)
-        had = {entry.identity for entry in before}
+        existing = {entry.identity for entry in before}
         locked = {entry.identity for entry in before if entry.locked}
         with_hosts = {entry.ecosystem for entry in before if entry.kind == "host"}
-        own = {
+        configured = {
             "pytest",
             *(canonicalize_name(re.split(r"(?<=.)[@\[<>=!~ ]", text)[0]) for text in self.settings.packages),
         }
-        named = find_requested_packages(self.request) - _module_names(self.base) if changed else set()
+        requested = find_requested_packages(self.request) - _module_names(self.base) if changed else set()
 
         def is_allowed(entry: DependencyEntry) -> bool:
             name = canonicalize_name(entry.name)
             if any(fnmatchcase(entry.setting_name, _normalized(pattern, entry)) for pattern in self._patterns):
                 return True
-            if entry.kind == "host":  # with nothing to compare it to, it is taken for the default index
+            if entry.kind == "host":  # if the base names no host, a new one is assumed to be the default index
                 return self.trusts_locks and entry.ecosystem not in with_hosts
-            if entry.kind == "unreadable":  # with no new word, it has no new name
+            if entry.kind == "unreadable":  # a file without new words cannot name a new package
                 return _words(tree, entry.file) <= _words(self.base, entry.file) and tree.is_text(entry.file)
-            if name in own and (entry.ecosystem == PYTHON_ECOSYSTEM or name != "pytest"):
+            if name in configured and (entry.ecosystem == PYTHON_ECOSYSTEM or name != "pytest"):
                 return True
             if not self._allows_known:
                 return entry.identity in locked and not entry.locked  # the lock still decides the version
-            was_unreadable = ("", "unreadable", entry.file) in had and name in _words(self.base, entry.file)
+            was_unreadable = ("", "unreadable", entry.file) in existing and name in _words(self.base, entry.file)
             return (
-                entry.identity in had
+                entry.identity in existing
                 or was_unreadable
-                or name in named
+                or name in requested
                 or entry.name in well_known_packages(entry.ecosystem)
             )
 
         return set(filter(is_allowed, changed))
 
     def _with_dependencies(self, allowed: set[DependencyEntry], changed: list[DependencyEntry]) -> set[DependencyEntry]:
-        return allowed | _dependencies(allowed, changed) if self.trusts_locks and self._allows_known else allowed
+        return allowed | _locked_dependencies(allowed, changed) if self.trusts_locks and self._allows_known else allowed
 
     def _findings(self, entries: Iterable[DependencyEntry]) -> list[Finding]:
         distinct: dict[object, DependencyEntry] = {}
         for entry in entries:
             distinct.setdefault(entry.identity, entry)
         first = list(distinct.values())[:_MAX_FINDINGS]
-        return [Finding("dependency", self._reason(entry), file=entry.file) for entry in first]
+        return [Finding("dependency", self._rejection_reason(entry), file=entry.file) for entry in first]
 
-    def _reason(self, entry: DependencyEntry) -> str:
+    def _rejection_reason(self, entry: DependencyEntry) -> str:
         subject, name = f"{entry.label} ({entry.file})", entry.setting_name
         if _is_never_allowed(entry):
-            return f"{subject} is new and does not come from your package index: ask for a released version by name."
+            return not_from_index_message(subject)
         if entry.kind == "unreadable":
             return f"{entry.file} cannot be read, so its packages cannot be checked: correct it."
         if not self._allows_known:
-            return f"{subject} is new and not allowed: do without it, or list {name} in the setting new_packages."
-        fault = "a well-known package nor one that the request names"
-        problem = f"is neither {fault}" if entry.kind == "package" else "is a new place to download packages from"
+            return not_allowed_message(subject, name)
+        if entry.kind == "package":
+            problem = "is neither a well-known package nor one that the request names"
+        else:
+            problem = "is a new place to download packages from"
         return f"{subject} {problem}: do without it. The user can allow it with --new-packages 'known,{name}'."
 
 
 @cache
 def well_known_packages(ecosystem: str) -> frozenset[str]:
-    """The names in the list that ships for an ecosystem. Only Python and npm have one."""
+    """Return the bundled list of well-known packages for an ecosystem. Only Python and npm have one."""
     if ecosystem not in (PYTHON_ECOSYSTEM, NPM_ECOSYSTEM):
         return frozenset()
     text = resources.files(__package__).joinpath(f"well_known_{ecosystem}.txt").read_text(encoding="utf-8")
     return frozenset(line for line in text.splitlines() if line and not line.startswith("#"))
 
 
-def _changed(base: Tree, tree: Tree) -> list[DependencyEntry]:
+def _changed_entries(base: Tree, tree: Tree) -> list[DependencyEntry]:
     before = set(list_dependencies(base))
     return [entry for entry in list_dependencies(tree) if entry not in before]
 
 
-def _dependencies(roots: Iterable[DependencyEntry], changed: list[DependencyEntry]) -> set[DependencyEntry]:
-    """The lock entries that `roots` need, directly or not.
+def _locked_dependencies(roots: Iterable[DependencyEntry], changed: list[DependencyEntry]) -> set[DependencyEntry]:
+    """Return the lock entries that `roots` need, directly or not.
 
     Only changed entries are followed: a release that was already locked cannot have gained a dependency.
     """
@@ -142,20 +153,23 @@ def _dependencies(roots: Iterable[DependencyEntry], changed: list[DependencyEntr
     for entry in changed:
         by_name.setdefault((entry.ecosystem, entry.name), []).append(entry)
     pending = [(root.ecosystem, root.name) for root in roots]
-    seen, needed = set(pending), set()
-    for key in pending:  # it grows as entries need others
-        for need in {(key[0], name) for entry in by_name.get(key, ()) for name in entry.requires}:
-            needed.add(need)
-            # A package that a manifest lists is judged by itself, whoever else needs it.
-            if need not in seen and all(entry.locked for entry in by_name.get(need, ())):
-                seen.add(need)
-                pending.append(need)
+    visited, needed = set(pending), set()
+    for key in pending:  # the list grows during the loop
+        for dependency in {(key[0], name) for entry in by_name.get(key, ()) for name in entry.requires}:
+            needed.add(dependency)
+            # A package that a manifest lists must be allowed by itself, even if another package needs it.
+            if dependency not in visited and all(entry.locked for entry in by_name.get(dependency, ())):
+                visited.add(dependency)
+                pending.append(dependency)
     groups = (by_name.get(key, []) for key in needed)
     return {entry for group in groups if all(entry.locked for entry in group) for entry in group}
 
 
 def _is_never_allowed(entry: DependencyEntry) -> bool:
-    """The installers refuse these in any case. In a lock file or a script, an address may be the user's to allow."""
+    """Return whether an entry is a URL or path that the installers always refuse.
+
+    The user may still allow one that is in a lock file or a script.
+    """
     return entry.kind == "address" and entry.ecosystem in (PYTHON_ECOSYSTEM, NPM_ECOSYSTEM) and not entry.locked
 
 
@@ -164,11 +178,17 @@ def _normalized(pattern: str, entry: DependencyEntry) -> str:
 
 
 def _module_names(tree: Tree) -> set[str]:
-    """The project's own modules and packages. A request that mentions one does not mean its namesake in an index."""
-    paths = (PurePosixPath(path) for path in tree)
-    modules = (path for path in paths if path.suffix in (".py", ".js", ".ts", ".mjs", ".cjs"))
-    parts = (path.with_suffix("").parts[path.parts[0] in ("src", "lib", "packages") :] for path in modules)
-    return {canonicalize_name(each[0]) for each in parts if each}
+    """Return the project's top-level modules. A request that mentions one does not mean the package of that name."""
+    names: set[str] = set()
+    for path in map(PurePosixPath, tree):
+        if path.suffix not in (".py", ".js", ".ts", ".mjs", ".cjs"):
+            continue
+        parts = path.with_suffix("").parts
+        if path.parts[0] in ("src", "lib", "packages"):
+            parts = parts[1:]
+        if parts:
+            names.add(canonicalize_name(parts[0]))
+    return names
 
 
 def _words(tree: Tree, path: str) -> set[str]:

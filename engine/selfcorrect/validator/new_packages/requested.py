@@ -1,7 +1,7 @@
-"""Whether a request names a package.
+"""Extraction of the package names that a request asks for.
 
-Most short English words are also the name of some package, so a word counts only where the text around it says that
-it is one.
+Most short English words are also the name of some package, so a word counts only where the text around it says that it
+is one.
 """
 
 import re
@@ -20,7 +20,7 @@ _NOUN = r"(?:packages?|librar(?:y|ies)|dependenc(?:y|ies)|frameworks?|crates?|ge
 _MANIFEST = r"(?:[\w/-]*requirements|package\.json|pyproject|setup\.(?:py|cfg)|pipfile|go\.mod|cargo\.toml|gemfile)"
 _END = r"(?=\s*(?:$|[.,;:!)](?:\s|$))| \(| (?:to|for|and|or|in|from|when|as|so|which|instead|if|with|that|version)\b)"
 
-# Any word is a package's name here.
+# In these phrases, any word is a package name.
 _CERTAIN = [
     rf"\b(?:the|use|using|add|install) {_ITEMS} {_ECOSYSTEM}{_NOUN}",
     rf"\b(?:the|use|using|add|install) {_ECOSYSTEM}{_NOUN} (?:called |named )?{_ITEMS}{_END}",
@@ -28,7 +28,7 @@ _CERTAIN = [
     rf"\b(?:add|list|put|pin|declare) {_ITEMS} (?:to|in|as) (?:the |an? |our )?`?(?:{_MANIFEST}|{_ECOSYSTEM}{_NOUN})",
     rf"(?<![\w-]){_ITEMS} \(?(?:from|on) (?:pypi|npm)\b",
 ]
-# Here it must also look like one: `use recursion` and `a parsing library` name no package.
+# In these, the word must also look like a package name: `use recursion` and `a parsing library` name no package.
 _LIKELY = [
     rf"\b(?:use|uses|using|install|depends? on|built on|based on|requires?|switch to|migrate to) {_ITEMS}{_END}",
     rf"\b(?:with|via) {_ITEMS} {_ECOSYSTEM}{_NOUN}",
@@ -56,36 +56,36 @@ _NOT_NAMES = re.compile(
 
 
 def find_requested_packages(request: str) -> set[str]:
-    """The normalized names of the packages that `request` asks for."""
-    names = set(_mentions(request))
+    """Return the normalized names of the packages that `request` asks for."""
+    names = set(_package_names(request))
     # `slugify(text)` is a function to write, even where the text says to use it.
     functions = {name for name in names if re.search(rf"(?<![\w.-]){re.escape(name)}\(", request)}
-    certain = {*_mentions(request, certain_only=True)}
+    certain = {*_package_names(request, certain_only=True)}
     return {canonicalize_name(name) for name in certain | (names - functions) if not _NOT_NAMES.fullmatch(name.lower())}
 
 
-def _mentions(request: str, certain_only: bool = False) -> Iterator[str]:
-    for found in _LIST.finditer(request):
-        lines = found["block"] or found["bullets"] or ""
+def _package_names(request: str, certain_only: bool = False) -> Iterator[str]:
+    for match in _LIST.finditer(request):
+        lines = match["block"] or match["bullets"] or ""
         yield from re.findall(rf"^[-*\s`]*({_NAME})(?=[`*]*(?:\s*$|\s*[=<>~@\[(:]| (?:for|to|-) ))", lines, re.M)
     # A line break within a sentence is a space.
     text = re.sub(r"(?<=[a-z,`])[ \t]*\n(?=[a-z`])", " ", request)
     for clause in re.split(r"(?<=[.;!?])\s+|\n", text):
         clause = " ".join(clause.split())[:2000]
-        for start, name in _in_clause(clause, certain_only):
+        for start, name in _package_names_in_clause(clause, certain_only):
             if not _NOT_REQUESTED.search(clause[:start]):
                 yield name
 
 
-def _in_clause(clause: str, certain_only: bool) -> Iterator[tuple[int, str]]:
-    """Each name, with the position of the list that it is in."""
+def _package_names_in_clause(clause: str, certain_only: bool) -> Iterator[tuple[int, str]]:
+    """Yield each package name in a clause, after the position of the list that it is in."""
     for command in INSTALL_COMMAND.finditer(clause):
         arguments = re.split(r",| (?:to|for|and|first|then|before|if|so|in)\b", command["arguments"])[0]
         yield from ((command.start(), name) for name in re.findall(rf"(?:^|\s)[\"']?({_NAME})", arguments))
     yield from ((pin.start(), pin[1]) for pin in _PINNED.finditer(clause))
     for pattern in _CERTAIN if certain_only else _LIKELY:
-        for found in re.finditer(pattern, clause, re.I):
-            for item in re.split(r",? and |,? or |, ", found["items"]):
+        for match in re.finditer(pattern, clause, re.I):
+            for item in re.split(r",? and |,? or |, ", match["items"]):
                 name = re.search(_NAME, item)
                 if name and (certain_only or _LOOKS_LIKE_PACKAGE.search(item)):
-                    yield found.start("items"), name[0]
+                    yield match.start("items"), name[0]

@@ -1,0 +1,84 @@
+"""Test selection: which tests are expected to pass, and which tests run first.
+
+The baseline run decides the expected tests. In a large suite, a candidate runs the failing tests first.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from selfcorrect.core.tree import Tree, parent_folders
+from selfcorrect.core.verdict import CaseOutcome, Verdict, id_aliases
+from selfcorrect.execution.check import CheckResult
+from selfcorrect.validator.contract import ExpectedTest, ValidationPolicy
+
+_LARGE_SUITE = 50  # passing tests
+
+
+def select_expected_tests(result: CheckResult, base: Tree, policy: ValidationPolicy) -> dict[str, ExpectedTest]:
+    """Return the tests that a candidate must pass, given the `result` of the baseline run on `base`.
+
+    These are the tests that the baseline did not skip. For a test file that did not load, they come from its source.
+    """
+    load_errors = {case.id for case in result.cases if case.outcome == "error" and _is_file_or_folder(case.id, base)}
+    expected = {
+        case.id: ExpectedTest(case.origin)
+        for case in result.cases
+        if case.outcome != "skipped" and case.id not in load_errors
+    }
+    reported_files = {case.id.partition("::")[0] for case in (*result.cases, *result.not_run)}
+    unreached_files = {case.id.partition("::")[0] for case in result.not_run}
+    stopped_while_loading = not result.complete and not unreached_files
+    test_files = policy.language.find_test_files(base)
+    excluded = policy.filter_excluded(test_files)
+    skippable: set[str] = set()
+    for path in test_files:
+        has_load_error = not load_errors.isdisjoint((path, *parent_folders(path)))
+        is_unloaded = has_load_error or (stopped_while_loading and path not in reported_files)
+        if path in excluded or not (is_unloaded or path in unreached_files):
+            continue
+        for test in policy.language.find_defined_tests(base, path):
+            if test.may_skip:
+                skippable.add(test.id)
+            if is_unloaded:
+                expected[test.id] = ExpectedTest(policy.test_origin(base, test.id), may_skip=test.may_skip)
+    for case in result.not_run:
+        expected[case.id] = ExpectedTest(case.origin, may_skip=bool(id_aliases(case.id) & skippable))
+    return expected
+
+
+def select_tests_to_run_first(baseline: Verdict) -> set[str]:
+    """Return the baseline's failing tests if the suite is large, and no tests otherwise."""
+    if len(baseline.passing_ids) < _LARGE_SUITE:
+        return set()
+    return {finding.test for finding in baseline.findings if finding.test}
+
+
+def fails_like_baseline(result: CheckResult, baseline: Verdict) -> bool:
+    """Return whether the same tests fail with the same messages. If so, the other tests need not run."""
+    before = {(finding.test, finding.message) for finding in baseline.findings}
+    return {(finding.test, finding.message) for finding in result.findings} == before
+
+
+def find_unmet_tests(expected: Mapping[str, ExpectedTest], result: CheckResult) -> dict[str, CaseOutcome | None]:
+    """Map each expected test that did not pass to its outcome, or to None if it did not run."""
+    outcomes: defaultdict[str, set[CaseOutcome]] = defaultdict(set)
+    for case in result.cases:
+        for alias in id_aliases(case.id):
+            outcomes[alias].add(case.outcome)
+    deselected = {alias for test in result.deselected for alias in id_aliases(test)}
+    unmet: dict[str, CaseOutcome | None] = {}
+    for test, expectation in expected.items():
+        # A test without a result of its own takes its file's failure or skip.
+        actual = outcomes.get(test) or outcomes.get(test.partition("::")[0], set()) - {"passed"}
+        wrong = actual - {"passed"}
+        if expectation.may_skip:
+            wrong -= {"skipped"}
+        if expectation.may_fail:
+            wrong -= {"failed", "error"}
+        if wrong or not (actual or test in deselected):
+            unmet[test] = min(wrong, default=None)
+    return unmet
+
+
+def _is_file_or_folder(test: str, tree: Tree) -> bool:
+    return test in tree or test in tree.folders
