@@ -39,7 +39,7 @@ def client(tmp_path):
         each.close()
 
 
-def said(outputs):
+def contents(outputs):
     return [output.content for output in outputs]
 
 
@@ -58,46 +58,46 @@ def test_a_one_shot_agent_gets_the_prompt_as_one_argument_and_no_input(client, p
     """
     prompt = 'it\'s $(touch x) `y`; {model}\n"naïve"'
     agent = client(source, pty=pty)
-    assert said(agent.send(prompt)) == [ascii([[prompt], "", "dumb", "true"])]
+    assert contents(agent.send(prompt)) == [ascii([[prompt], "", "dumb", "true"])]
     assert agent.exit_code == 3
 
 
 def test_without_a_placeholder_the_prompt_is_its_input(client):
-    assert said(client("import sys; print(len(sys.stdin.read()))", "").send("x" * 300_000)) == ["300001"]
+    assert contents(client("import sys; print(len(sys.stdin.read()))", "").send("x" * 300_000)) == ["300001"]
 
 
 @pytest.mark.parametrize("pty", [False, True])
 def test_an_interactive_agent_is_started_once(client, pty):
     agent = client(REPL, "", idle="> ", pty=pty)
-    greeting, first = said(agent.send("two\nlines"))
+    greeting, first = contents(agent.send("two\nlines"))
     assert (greeting, first.split()[1]) == ("terminal" if pty else "pipes", "9")
-    assert said(agent.send("x" * 9000)) == [f"{first.split()[0]} 9000"]
+    assert contents(agent.send("x" * 9000)) == [f"{first.split()[0]} 9000"]
 
 
 @pytest.mark.parametrize("pty", [False, True])
 def test_a_question_is_answered_by_rule_or_not_at_all(client, pty):
     rule = {"question": "^Overwrite", "subject": r"^a\.py$", "reply": "n"}
-    assert said(client(REPL, "", idle="> ", pty=pty, answers=[rule]).send("write"))[-1] == "answer: n"
+    assert contents(client(REPL, "", idle="> ", pty=pty, answers=[rule]).send("write"))[-1] == "answer: n"
     with pytest.raises(UnansweredQuestion, match=r"a\.py Overwrite\? \[y/n\]"):
         client(REPL, "", idle="> ", pty=pty, answers=[{**rule, "subject": "b.py"}]).send("write")
 
 
 @pytest.mark.parametrize("then", ["time.sleep(60)", "print(sys.stdin.read() or 'yes')"])
-def test_the_end_of_input_is_not_let_pass_for_a_yes(client, then):
+def test_closed_stdin_is_not_taken_for_a_yes(client, then):
     with pytest.raises(UnansweredQuestion, match="Overwrite"):
         client(f"import sys, time; print('Overwrite? [y/n] ', end=''); {then}").send("go")
 
 
 @pytest.mark.parametrize("line", ['sure = input("Really? [y/n] ")', "I added a (y/n) prompt."])
-def test_talk_of_a_question_is_none(client, line):
-    assert said(client(f"print({line!r})").send("go")) == [line]
+def test_a_mention_of_a_question_is_not_a_question(client, line):
+    assert contents(client(f"print({line!r})").send("go")) == [line]
 
 
 def test_a_response_that_was_left_unread_does_not_answer_the_next_prompt(client):
     agent = client("import sys; print(sys.argv[1]); print('end of', sys.argv[1])")
     first = agent.stream("one")
     assert next(first).content == "one"
-    assert said(agent.send("two")) == ["two", "end of two"]
+    assert contents(agent.send("two")) == ["two", "end of two"]
 
 
 def test_terminal_codes_are_obeyed_wherever_the_reads_fall():
@@ -105,7 +105,7 @@ def test_terminal_codes_are_obeyed_wherever_the_reads_fall():
     for size in (1, 2, 3, len(data)):
         lines, parser = LineBuffer(), OutputParser(Profile(command="x"))
         raw = [line for start in range(0, len(data), size) for line in lines.feed(data[start : start + size])]
-        assert said(output for line in raw for output in parser.parse(line)) == ["ok", "done", "✓"]
+        assert contents(output for line in raw for output in parser.parse(line)) == ["ok", "done", "✓"]
 
 
 def test_json_lines_are_typed():
@@ -146,7 +146,7 @@ def test_no_prompt_is_sent_once_the_total_time_is_up(client):
         agent.send("go")
 
 
-def test_closing_ends_even_a_process_that_has_left_the_family(client):
+def test_closing_ends_even_a_detached_process(client):
     agent = client(SPAWNER)
     outputs = agent.stream("go")
     stray = psutil.Process(int(next(outputs).content))

@@ -1,6 +1,6 @@
-"""The agent that the user chose, under the user's rules.
+"""Runs the user's chosen agent on a copy of the project, within the user's time limits and deny rules.
 
-Commands that stop an agent. This detects what it reports, and prevents nothing.
+Deny rules stop an agent after it reports a forbidden command. They cannot prevent the command from running.
 """
 
 import os
@@ -14,10 +14,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from selfcorrect.authors.external.client import AgentDebugLog, AgentTimeout, HeadlessClient
-from selfcorrect.authors.external.environment import UnreadableAgentFiles, find_program, temporary_copy
+from selfcorrect.authors.external.client import HeadlessClient
+from selfcorrect.authors.external.debug_log import AgentDebugLog
+from selfcorrect.authors.external.environment import find_program
 from selfcorrect.authors.external.output import Output
+from selfcorrect.authors.external.process import AgentTimeout
 from selfcorrect.authors.external.profile import PlaceholderValues, Profile, build_command
+from selfcorrect.authors.external.project_copy import UnreadableAgentFiles, temporary_copy
 from selfcorrect.config.load import user_redactor
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.budget import Budget
@@ -36,59 +39,55 @@ _DEFAULT_DENY_RULES = (
     rf"{_COMMAND_START}(?:curl|wget)\s[^\n;]{{0,2000}}\|\s*(?:ba|z)?sh\b",
 )
 
+_MAX_TRANSCRIPT_LINES = 400
+
 
 class DeniedCommand(Exception):
-    """The agent reported a command that a rule forbids."""
-
-
-def find_denied_lines(command: str, rules: Iterable[str]) -> str | None:
-    """Whole lines, since a secret that was cut in two could not be redacted."""
-    for rule in (*rules, *_DEFAULT_DENY_RULES):
-        if found := re.search(rule, command, re.M):
-            before, after = command[: found.start()], command[found.end() :]
-            return before.rpartition("\n")[2] + found[0] + after.partition("\n")[0]
-    return None
-
-
-_MOST_LINES = 400
+    """The agent reported a command that a deny rule forbids."""
 
 
 @dataclass(frozen=True)
 class AgentRequest:
+    """The input for one turn of the agent."""
+
     prompt: str
     files: Sequence[str]
+    """The files to edit, for an agent that must be given them."""
     commands: Sequence[str]
+    """The goal's acceptance commands."""
 
     @property
     def acceptance_command(self) -> str | None:
-        """The commands as one, for an agent that runs checks of its own."""
+        """The commands joined into one shell command, for an agent that runs checks itself."""
         parts = self.commands if len(self.commands) == 1 else [f"(\n{command}\n)" for command in self.commands]
         return " && ".join(parts) or None
 
 
 @dataclass
 class AgentTurn:
-    """What came of one prompt."""
+    """The result of one prompt: the files that the agent left, its transcript, and what went wrong."""
 
     tree: Tree
-    transcript: deque[str] = field(default_factory=lambda: deque(maxlen=_MOST_LINES))
+    transcript: deque[str] = field(default_factory=lambda: deque(maxlen=_MAX_TRANSCRIPT_LINES))
     error: str = ""
-    """By its own word, or by its exit."""
+    """The error that the agent reported, or its exit code if that was not zero."""
     problem: str = ""
-    """What we saw go wrong, in words for the agent."""
+    """A timeout or unreadable files, described for the agent's next prompt."""
 
 
 @dataclass
 class ExternalAgent:
+    """A coding agent's profile, together with the settings for running it."""
+
     profile: Profile
     settings: Settings
     violation: Violation | None = None
-    """Why it was stopped for good, if it was."""
-    _last_prompt: float | None = None
+    """The rule that the agent broke, if it was stopped for one."""
+    _last_prompt_time: float | None = None
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "ExternalAgent":
-        """Refuses now what would fail later."""
+        """Return the agent that the settings describe. Raise `UsageError` now for settings that would fail later."""
         if bool(settings.agent) == bool(settings.agent_command):
             raise UsageError("Name one agent: give --agent NAME or --agent-command 'CMD {prompt}'.")
         if bool(settings.agent_image) == settings.agent_on_host:
@@ -98,45 +97,60 @@ class ExternalAgent:
             )
         profile = Profile.load(settings.agent) if settings.agent else Profile.from_command(settings.agent_command or "")
         agent = cls(profile, settings)
-        later = dict.fromkeys(("prompt", "prompt_line", "prompt_file", "scratch", "acceptance"), "")
-        program, *_ = build_command(profile, {**later, **agent._values, "python": sys.executable}, ())
+        per_prompt_values = dict.fromkeys(("prompt", "prompt_line", "prompt_file", "scratch", "acceptance"), "")
+        program, *_ = build_command(
+            profile, {**per_prompt_values, **agent._placeholder_values, "python": sys.executable}, ()
+        )
         if settings.agent_on_host:
             find_program(program, profile.env.get("PATH"))
             if settings.agent_network != "none":
                 raise UsageError("--agent-network is for a container. On the host, an agent has all of your network.")
-        elif unset := [name for name in settings.agent_env if name not in os.environ]:
-            raise UsageError(f"--agent-env names {unset[0]}, which is not set. Export it first.")
-        AgentDebugLog(Path(settings.agent_log).expanduser() if settings.agent_log else None, None)
+        elif unset_names := [name for name in settings.agent_env if name not in os.environ]:
+            raise UsageError(f"--agent-env names {unset_names[0]}, which is not set. Export it first.")
+        AgentDebugLog(
+            Path(settings.agent_log).expanduser() if settings.agent_log else None, api_key=None
+        )  # checks the path
         return agent
 
     def wait_for_interval(self, budget: Budget, emit: Emit) -> None:
-        due = 0 if self._last_prompt is None else self._last_prompt + self.settings.agent_interval - time.monotonic()
-        if due > 0:
-            emit(Step(f"Waiting {due:.0f} s between prompts (--agent-interval)"))
-            time.sleep(min(due, budget.seconds_left))
+        """Sleep until `agent_interval` has passed since the last prompt, or until the time budget is spent."""
+        wait_seconds = 0.0
+        if self._last_prompt_time is not None:
+            wait_seconds = self._last_prompt_time + self.settings.agent_interval - time.monotonic()
+        if wait_seconds > 0:
+            emit(Step(f"Waiting {wait_seconds:.0f} s between prompts (--agent-interval)"))
+            time.sleep(min(wait_seconds, budget.seconds_left))
         budget.check_time()
 
-    def run_turn(self, turn: AgentTurn, errand: AgentRequest, budget: Budget, emit: Emit) -> None:
-        """Fills in `turn`, which keeps the transcript even if the agent is stopped."""
+    def run_turn(self, turn: AgentTurn, request: AgentRequest, budget: Budget, emit: Emit) -> None:
+        """Run the agent on a copy of `turn.tree`, and record the outcome in `turn`.
+
+        `turn` is updated in place, so that the caller has the transcript even after an exception.
+
+        Raises:
+            DeniedCommand: The agent reported a forbidden command.
+            UnansweredQuestion: The agent asked a question that its profile does not answer.
+        """
         settings = self.settings
-        with temporary_copy(turn.tree, settings, self.profile.litter, emit) as (site, read_back):
+        with temporary_copy(turn.tree, settings, self.profile.litter, emit) as (environment, read_back):
             seconds = min(settings.agent_timeout, budget.seconds_left)
             client = HeadlessClient(
                 self.profile,
-                site,
+                environment,
                 timeout=None,
                 total_timeout=seconds,
-                values={**self._values, "acceptance": errand.acceptance_command},
+                values={**self._placeholder_values, "acceptance": request.acceptance_command},
                 debug_log=settings.agent_log,
             )
             try:
-                with client, closing(client.stream(errand.prompt, errand.files)) as outputs:
-                    self._last_prompt = time.monotonic()
+                with client, closing(client.stream(request.prompt, request.files)) as outputs:
+                    self._last_prompt_time = time.monotonic()
                     for output in outputs:
                         self._handle_output(output, turn, emit)
                     if client.exit_code:
-                        said = turn.error or next(reversed(turn.transcript), "")
-                        turn.error = f"exit code {client.exit_code}" + (f": {truncate(said, 300)}" if said else "")
+                        last_message = turn.error or next(reversed(turn.transcript), "")
+                        detail = f": {truncate(last_message, 300)}" if last_message else ""
+                        turn.error = f"exit code {client.exit_code}{detail}"
             except AgentTimeout:
                 budget.check_time()
                 turn.problem = f"The agent was stopped after {seconds:g} s (--agent-timeout)."
@@ -146,31 +160,45 @@ class ExternalAgent:
                 turn.problem = str(error)
 
     def _handle_output(self, output: Output, turn: AgentTurn, emit: Emit) -> None:
-        """What is cut must be redacted first: half a secret is not found."""
-        content = self.redactor.redact_text(output.content)
+        """Add the output to the transcript, and check it against the deny rules."""
+        content = self.redactor.redact_text(output.content)  # before truncating: half a secret is not recognised
         line = truncate(f"$ {content}" if output.type == "tool-call" else content, 2000)
         turn.transcript.append(line)
         emit(Streamed(f"{line}\n"))
         if output.type == "error":
             turn.error = truncate(content, 300)
-        rules = (*self.settings.agent_deny, *self.profile.deny)
-        if output.type == "tool-call" and (lines := find_denied_lines(output.content, rules)) is not None:
-            raise DeniedCommand(truncate(" ".join(self.redactor.redact_text(lines).split()), 300))
+        if output.type == "tool-call":
+            denied = find_denied_lines(output.content, (*self.settings.agent_deny, *self.profile.deny))
+            if denied is not None:
+                raise DeniedCommand(truncate(" ".join(self.redactor.redact_text(denied).split()), 300))
 
     @cached_property
     def redactor(self) -> Redactor:
         return user_redactor(self.settings.api_key)
 
     @property
-    def _values(self) -> PlaceholderValues:
+    def _placeholder_values(self) -> PlaceholderValues:
         settings = self.settings
         key = settings.api_key.get_secret_value() if settings.api_key else None
-        has_own = "OPENAI_API_KEY" in (settings.agent_env if settings.agent_image else os.environ)
+        has_own_key = "OPENAI_API_KEY" in (settings.agent_env if settings.agent_image else os.environ)
+        if not key:  # clients need a key even for a server that does not
+            key = "none" if settings.api_base and not has_own_key else None
         return {
             "model": settings.model,
             "api_base": settings.api_base,
-            # Clients want a key even for a server that does not.
-            "api_key": key or ("none" if settings.api_base and not has_own else None),
+            "api_key": key,
             "context_window": str(settings.context_window) if settings.context_window else None,
             "sandbox": "unconfined" if settings.agent_image else settings.sandbox,  # the container confines it
         }
+
+
+def find_denied_lines(command: str, rules: Iterable[str]) -> str | None:
+    """Return the lines of `command` that match one of `rules` or a default deny rule, or None.
+
+    Whole lines are returned, because a secret that is cut in two could not be redacted.
+    """
+    for rule in (*rules, *_DEFAULT_DENY_RULES):
+        if match := re.search(rule, command, re.M):
+            before, after = command[: match.start()], command[match.end() :]
+            return before.rpartition("\n")[2] + match[0] + after.partition("\n")[0]
+    return None

@@ -1,21 +1,20 @@
-"""From the bytes that a CLI writes to typed output."""
+"""Parses the bytes that an agent's CLI writes into typed `Output` values."""
 
 import codecs
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from selfcorrect.authors.external.profile import OutputRule, OutputType, Profile
 from selfcorrect.core.text import strip_control_codes
 
-_LONGEST = 2**20
-_LOOKED_AT = 4096
-"""Of each line, by a profile's patterns, which may be slow."""
-_WIPE = re.compile(r"\x1b\[2K|(?<=\r)\x1b\[0?K")
-_TO_MARGIN = re.compile(r"\x1b\[[01]?G")
+_MAX_BUFFERED_CHARACTERS = 2**20
+_MAX_MATCHED_CHARACTERS = 4096
+"""How much of each line a profile's patterns are applied to, since they may be slow."""
+_ERASE_LINE = re.compile(r"\x1b\[2K|(?<=\r)\x1b\[0?K")
+_CURSOR_TO_LINE_START = re.compile(r"\x1b\[[01]?G")
 _SHORT_ESCAPES = re.compile(r"\x1b(?:[()][0-9A-Z]|[=>78DEM])")
 _PROGRESS = re.compile(
     r"\s*+(?:[\u2800-\u28ff].*|(?:[\w .]{1,40}: +)?\d{1,3}(?:\.\d+)?% ?(?:[|\[].*)?|[\u2500-\u259f ]+)"
@@ -24,99 +23,122 @@ _PROGRESS = re.compile(
 
 @dataclass(frozen=True)
 class Output:
+    """One item of an agent's output: a response, a tool call, a status message or an error."""
+
     type: OutputType
     content: str
     raw: str
-    """As it was written, with its escape codes."""
+    """The text as the agent wrote it, with its escape codes."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
 
 class LineBuffer:
-    """One stream. A character or an escape code may be split across its pieces."""
+    """Splits one stream of bytes into lines. A character or an escape code may span several reads."""
 
     def __init__(self) -> None:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.partial_line = ""
 
     def feed(self, data: bytes) -> list[str]:
+        """Add bytes, and return the lines that they complete. An overlong partial line is returned too."""
         *lines, self.partial_line = (self.partial_line + self._decoder.decode(data)).split("\n")
-        return [*lines, self.flush()] if len(self.partial_line) > _LONGEST else lines
+        return [*lines, self.flush()] if len(self.partial_line) > _MAX_BUFFERED_CHARACTERS else lines
 
     def flush(self) -> str:
+        """Return the partial line, and clear it."""
         line, self.partial_line = self.partial_line, ""
         return line
 
 
 def render_terminal_line(raw: str) -> str:
-    """What is left of a line once a terminal has obeyed it."""
-    raw = _WIPE.sub("\r \r", _TO_MARGIN.sub("\r", _SHORT_ESCAPES.sub("", raw)))
-    last = next((part for part in reversed(raw.split("\r")) if strip_control_codes(part)), "")
-    kept: list[str] = []
-    for part in last.split("\b"):
-        del kept[-1:]
-        kept += strip_control_codes(part)
-    return "".join(kept)
+    """Return the text that a terminal would show for a line with carriage returns, backspaces and escape codes."""
+    raw = _SHORT_ESCAPES.sub("", raw)
+    raw = _CURSOR_TO_LINE_START.sub("\r", raw)
+    raw = _ERASE_LINE.sub("\r \r", raw)
+    last_part = next((part for part in reversed(raw.split("\r")) if strip_control_codes(part)), "")
+    characters: list[str] = []
+    for part in last_part.split("\b"):
+        del characters[-1:]
+        characters += strip_control_codes(part)
+    return "".join(characters)
 
 
 class OutputParser:
-    """Takes whole lines. What it finds is the agent's word, and no fact about the files."""
+    """Classifies an agent's lines by its profile's rules. The result is what the agent claims, not what it did."""
 
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
         self._section: str | None = None
-        self._block: OutputRule | None = None
-        self._held: list[str] = []
-        self._size = 0
+        self._block_rule: OutputRule | None = None
+        self._block_lines: list[str] = []
+        self._block_size = 0
 
     def parse(self, raw: str, *, is_stderr: bool = False) -> Iterator[Output]:
+        """Yield the outputs that this whole line completes. Noise and progress bars yield nothing."""
         line = render_terminal_line(raw).rstrip()
-        if self._block and not is_stderr:
-            if re.search(self._block.until or "", line[:_LOOKED_AT]):
+        if self._block_rule and not is_stderr:
+            if re.search(self._block_rule.until or "", line[:_MAX_MATCHED_CHARACTERS]):
                 yield from self.finish()
             else:
-                self._held.append(raw)
-                self._size += len(raw) + 1
-                yield from self._release() if self._size > _LONGEST else ()
-        elif event := self._event(line, raw):
+                self._block_lines.append(raw)
+                self._block_size += len(raw) + 1
+                if self._block_size > _MAX_BUFFERED_CHARACTERS:
+                    yield from self._flush_block()
+        elif event := self._parse_json_line(line, raw):
             yield event
-        elif line and not _PROGRESS.fullmatch(line[:_LOOKED_AT]):
-            yield from self._by_rule(line, raw, "status" if is_stderr else "ai-response")
+        elif line and not _PROGRESS.fullmatch(line[:_MAX_MATCHED_CHARACTERS]):
+            yield from self._apply_rules(line, raw, "status" if is_stderr else "ai-response")
 
     def finish(self) -> Iterator[Output]:
-        yield from self._release()
-        self._block = None
+        """End any open multi-line block, and yield its output."""
+        yield from self._flush_block()
+        self._block_rule = None
 
-    def _release(self) -> Iterator[Output]:
-        held, self._held, self._size = self._held, [], 0
-        if held and self._block and self._block.type != "noise":
-            yield Output(self._block.type, "\n".join(map(render_terminal_line, held)), "\n".join(held))
+    def _flush_block(self) -> Iterator[Output]:
+        lines = self._block_lines
+        self._block_lines = []
+        self._block_size = 0
+        if lines and self._block_rule and self._block_rule.type != "noise":
+            yield Output(self._block_rule.type, "\n".join(map(render_terminal_line, lines)), "\n".join(lines))
 
-    def _by_rule(self, line: str, raw: str, otherwise: OutputType) -> Iterator[Output]:
+    def _apply_rules(self, line: str, raw: str, default_type: OutputType) -> Iterator[Output]:
         for rule in self._profile.rules:
-            if rule.within in (None, self._section) and (found := re.search(rule.match, line[:_LOOKED_AT])):
-                self._section = rule.enter or self._section
-                if rule.until is not None:
-                    self._block = rule
-                elif rule.type != "noise":
-                    groups = found.groupdict()
-                    yield Output(rule.type, groups.pop("content", None) or line, raw, groups)
-                return
-        yield Output(otherwise, line, raw)
+            if rule.within not in (None, self._section):
+                continue
+            match = re.search(rule.match, line[:_MAX_MATCHED_CHARACTERS])
+            if not match:
+                continue
+            self._section = rule.enter or self._section
+            if rule.until is not None:
+                self._block_rule = rule
+            elif rule.type != "noise":
+                metadata = match.groupdict()
+                content = metadata.pop("content", None) or line
+                yield Output(rule.type, content, raw, metadata)
+            return
+        yield Output(default_type, line, raw)
 
-    def _event(self, line: str, raw: str) -> Output | None:
-        event, layout = None, self._profile.json_lines
-        with suppress(ValueError, RecursionError):
-            event = json.loads(line) if line.startswith("{") else None
-        if not isinstance(kind := _at(event, layout.key), str) or not isinstance(event, dict):
+    def _parse_json_line(self, line: str, raw: str) -> Output | None:
+        """Return the output for a line that is a JSON event, or None for any other line."""
+        if not line.startswith("{"):
             return None
-        content = next((value for place in layout.content if (value := _at(event, place))), line)
+        try:
+            event = json.loads(line)
+        except (ValueError, RecursionError):
+            return None
+        layout = self._profile.json_lines
+        event_type = _get_nested(event, layout.key)
+        if not isinstance(event_type, str):
+            return None
+        candidates = (_get_nested(event, dotted_key) for dotted_key in layout.content)
+        content = next(filter(None, candidates), line)
         if isinstance(content, list) and all(isinstance(word, str) for word in content):
             content = " ".join(content)
         text = strip_control_codes(content if isinstance(content, str) else json.dumps(content))
-        return Output(layout.types.get(kind, "status"), text, raw, event)
+        return Output(layout.types.get(event_type, "status"), text, raw, event)
 
 
-def _at(value: object, place: str) -> object:
-    for key in place.split("."):
+def _get_nested(value: object, dotted_key: str) -> object:
+    for key in dotted_key.split("."):
         value = value.get(key) if isinstance(value, dict) else None
     return value
