@@ -9,7 +9,7 @@ from huggingface_hub import constants
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Notice
-from selfcorrect.llm import ModelRequest, client, open_models
+from selfcorrect.llm import ModelRequest, open_models, retry
 from tests.llm.stand_in_hub import StandInHub
 
 
@@ -46,7 +46,7 @@ def own_servers_only(monkeypatch):
 
 @pytest.fixture
 def dead_url():
-    """A port that is ours, and on which nothing listens."""
+    """The URL of a port that the test has bound, and on which nothing listens."""
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{held.getsockname()[1]}/v1"
@@ -72,13 +72,13 @@ class User:
 
 @pytest.fixture
 def user(monkeypatch):
-    monkeypatch.setattr(client, "BACKOFF", (0, 0, 0))
+    monkeypatch.setattr(retry, "BACKOFF", (0, 0, 0))
     return User()
 
 
 @pytest.fixture
 def store(tmp_path, monkeypatch):
-    """The folder of models, empty."""
+    """An empty cache folder for downloaded models."""
     monkeypatch.setattr(platformdirs, "user_cache_path", lambda *_, **__: tmp_path / "cache")
     return tmp_path / "cache" / "models"
 

@@ -1,4 +1,4 @@
-"""Requests and their failures, through the real litellm, for each of its three ways to a server of the user's own."""
+"""Requests and their failures, on each route to a self-hosted server: two providers of litellm, and Ollama's API."""
 
 import uuid
 from types import SimpleNamespace
@@ -8,7 +8,7 @@ import pytest
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Streamed
-from selfcorrect.llm import ModelRequest, client, open_models
+from selfcorrect.llm import ModelRequest, open_models, retry
 from tests.support.model_server import ModelServer, Scripted
 
 
@@ -35,7 +35,10 @@ def test_a_reply_is_streamed_and_counted(user, serve, ask):
     assert [event.text for event in user.events if isinstance(event, Streamed)] == ["naïve\n", "→ ✓\n"]
     [body] = server.requests
     options = body.get("options", body)
-    assert [(each["role"], each["content"]) for each in body["messages"]] == [("system", "rules"), ("user", "task ?")]
+    assert [(message["role"], message["content"]) for message in body["messages"]] == [
+        ("system", "rules"),
+        ("user", "task ?"),
+    ]
     assert (options["temperature"], options["seed"], options.get("max_tokens") or options["num_predict"]) == (
         0.5,
         7,
@@ -55,11 +58,19 @@ def test_a_request_is_all_that_reaches_the_server(user, serve, model, monkeypatc
     assert pages == []
 
 
-def test_a_request_that_was_left_behind_is_not_tried_again(user, serve, ask):
+def test_an_abandoned_request_is_not_retried(user, serve, ask):
     with serve(Scripted(status=503), "unreached") as server, pytest.raises(EnvironmentFailure):
         ask(server, ModelRequest("s", "u", 64, is_wanted=lambda: False))
     assert len(server.requests) == 1
     assert "Trying again" not in str(user.notices)
+
+
+def test_a_request_that_is_abandoned_during_the_wait_is_not_retried(user, serve, ask, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=pauses.append))
+    with serve(Scripted("busy", status=503), "unreached") as server, pytest.raises(EnvironmentFailure, match="busy"):
+        ask(server, ModelRequest("s", "u", 64, is_wanted=lambda: not pauses))
+    assert (len(pauses), len(server.requests)) == (1, 1)
 
 
 def test_the_output_limit_is_reported(serve, ask):
@@ -72,7 +83,7 @@ def test_an_empty_reply_is_a_reply(serve, ask):
         assert ask(server).text == ""
 
 
-def test_enough_hangs_up(serve, ask):
+def test_should_stop_closes_the_connection(serve, ask):
     with serve(Scripted("code\nEND\nchatter\n", hold=True)) as server:
         reply = ask(server, ModelRequest("s", "u", 64, should_stop=lambda text: "END" in text))
         assert server.hung_up.wait(30)
@@ -97,7 +108,7 @@ def test_a_stream_that_breaks_off_is_never_a_reply(serve, ask):
 
 def test_transient_errors_are_retried_when_the_server_says(serve, ask, monkeypatch):
     pauses = []
-    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=pauses.append, monotonic=lambda: 0))
+    monkeypatch.setattr(retry, "time", SimpleNamespace(sleep=pauses.append))
     with serve(Scripted("slow down", status=429, headers={"Retry-After": 7}), Scripted(status=503), "ok") as server:
         assert ask(server).text == "ok"
     assert pauses == [7, 0]

@@ -12,9 +12,10 @@ import pytest
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Progress
-from selfcorrect.llm.embedded import cache
-from selfcorrect.llm.embedded.cache import FALLBACK_MODEL, ensure_default_model, ensure_downloaded
+from selfcorrect.llm.embedded import selection
+from selfcorrect.llm.embedded.cache import ensure_downloaded
 from selfcorrect.llm.embedded.download import choose_gguf
+from selfcorrect.llm.embedded.selection import FALLBACK_MODEL, ensure_default_model
 from selfcorrect.llm.model_spec import HubModel
 from tests.llm import tiny_llama
 
@@ -71,8 +72,8 @@ def test_two_runs_share_one_download(hub, get):
 
 @pytest.mark.parametrize(("gigabytes", "size"), [(2, "0.5B"), (8, "1.5B"), (32, "7B")])
 def test_the_default_is_sized_to_the_memory(hub, user, monkeypatch, gigabytes, size):
-    monkeypatch.setattr(cache, "total_memory", lambda: gigabytes * 2**30)
-    hub.repos = {model.repo: {"m.gguf": b"GGUF"} for model, _ in cache.DEFAULT_MODELS}
+    monkeypatch.setattr(selection, "total_memory", lambda: gigabytes * 2**30)
+    hub.repos = {model.repo: {"m.gguf": b"GGUF"} for model, _ in selection.DEFAULT_MODELS}
     assert ensure_default_model(False, user.events.append)[0] == HubModel(f"Qwen/Qwen2.5-Coder-{size}-Instruct-GGUF")
 
 

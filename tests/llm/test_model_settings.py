@@ -1,4 +1,4 @@
-"""Settings that can be judged without asking anyone."""
+"""Model settings that can be validated without contacting a server."""
 
 import subprocess
 import sys
@@ -89,6 +89,6 @@ import sys
 from selfcorrect.config.schema import Settings
 from selfcorrect.llm import validate_model_settings
 validate_model_settings(Settings(model="ollama/x", analyzer_model="hf:org/name"))
-print(*{"litellm", "xllamacpp", "numpy", "gguf", "huggingface_hub", "httpx"} & set(sys.modules))
+print(*{"litellm", "xllamacpp", "numpy", "gguf", "huggingface_hub", "httpx", "tenacity"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "\n"

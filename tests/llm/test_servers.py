@@ -34,7 +34,7 @@ def test_a_server_that_is_loading_is_waited_for(user, is_named):
             assert (found.author.name, found.author.window) == ("scripted", 6000)
 
 
-def test_but_not_for_ever(user):
+def test_the_wait_for_a_loading_server_ends_at_the_timeout(user):
     with ModelServer(kind="llama.cpp") as server:
         server.loading = 1000
         with pytest.raises(EnvironmentFailure, match="still loading"):
@@ -141,7 +141,7 @@ import atexit, os, sys
 from selfcorrect.config.schema import Settings
 from selfcorrect.llm import ModelRequest, open_models
 
-port, strays = int(sys.argv[1]), []
+ports, strays = [int(port) for port in sys.argv[1:]], []
 def watch(event, args):
     if event in ("socket.connect", "socket.getaddrinfo"):
         if (target := args[1] if event == "socket.connect" else args[:2]) != ("127.0.0.1", port):
@@ -150,16 +150,30 @@ def watch(event, args):
 sys.addaudithook(watch)
 atexit.register(lambda: print(strays, os.environ.get("LEAKED")))
 
-for model in ("ollama/llama-3", "ollama/scripted"):
+for model in ("ollama/llama-3", "ollama/scripted", "openai/scripted", "hosted_vllm/scripted"):
+    port = ports[0] if model.startswith("ollama/") else ports[1]
     with open_models(Settings(model=model, api_base=f"http://127.0.0.1:{port}"), lambda event: None) as models:
         print(models.author.complete(ModelRequest("s", "u", 9)).text)
 """
     (tmp_path / ".env").write_text("LEAKED=yes\n")
     env = os.environ | {"HTTP_PROXY": dead_url, "ALL_PROXY": dead_url, "LITELLM_MODE": "DEV", "LITELLM_LOG": "DEBUG"}
-    with ModelServer(["one", "two"], kind="ollama") as server:
-        command = [sys.executable, "-c", code, str(server.port)]
+    with ModelServer(["one", "two"], kind="ollama") as ollama, ModelServer(["three", "four"]) as vllm:
+        command = [sys.executable, "-c", code, str(ollama.port), str(vllm.port)]
         run = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-    assert (run.stdout, run.stderr) == ("one\ntwo\n[] None\n", "")
+    assert (run.stdout, run.stderr) == ("one\ntwo\nthree\nfour\n[] None\n", "")
+
+
+def test_ollama_needs_no_litellm():
+    code = """
+import sys
+from selfcorrect.config.schema import Settings
+from selfcorrect.llm import ModelRequest, open_models
+
+with open_models(Settings(model="ollama/scripted", api_base=sys.argv[1]), lambda event: None) as models:
+    print(models.author.complete(ModelRequest("s", "u", 9)).text, "litellm" in sys.modules)
+"""
+    with ModelServer(["ok"], kind="ollama") as server:
+        assert subprocess.check_output([sys.executable, "-c", code, server.root], text=True) == "ok False\n"
 
 
 @pytest.mark.parametrize(

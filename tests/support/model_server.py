@@ -14,6 +14,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @dataclass(frozen=True)
 class Scripted:
+    """One scripted reply or error."""
+
     text: str = ""
     """The reply, or the error's message if `status` is not 200."""
     finish_reason: str | None = "stop"
@@ -49,6 +51,8 @@ class LoopbackServer:
 
 
 class QuietHandler(BaseHTTPRequestHandler):
+    """A request handler that logs nothing and ignores clients that disconnect."""
+
     def log_message(self, *_):
         pass
 
@@ -69,7 +73,9 @@ class QuietHandler(BaseHTTPRequestHandler):
 
 
 class ModelServer(LoopbackServer):
-    """`script` is a list of replies, or a function from a request's body to one. A reply is a str or a `Scripted`.
+    """A model server that answers from a script.
+
+    `script` is a list of replies, or a function from a request's body to one. A reply is a str or a `Scripted`.
 
     `kind` is vllm, llama.cpp, lm-studio or ollama. `models` holds names, or maps them to extra fields of their listing.
     """
@@ -82,10 +88,10 @@ class ModelServer(LoopbackServer):
         self.requests = []
         """The bodies of the chat requests."""
         self.keys = set()
-        """Every bearer token that was shown, on any page."""
+        """Every bearer token that any request carried."""
         self.hung_up = threading.Event()
         self.loading = 0
-        """So many requests get llama.cpp's answer from before its model is in memory."""
+        """The number of requests that still get llama.cpp's "Loading model" error."""
         self._script = script if callable(script) else list(script)
 
     def reply_to(self, body):
@@ -161,7 +167,7 @@ class _Handler(QuietHandler):
 
 
 def _pieces(text):
-    """A line at a time: litellm spends a millisecond on each."""
+    """Split the text into lines. Smaller chunks would be slow, because litellm spends a millisecond on each."""
     return re.findall(r".*\n|.+", text)
 
 
@@ -183,7 +189,8 @@ def _openai_stream(reply, model, prompt_tokens):
 
 def _ollama_stream(reply, model, prompt_tokens):
     def line(message, **rest):
-        return json.dumps({"model": model, "message": {"role": "assistant", "content": ""} | message, **rest}) + "\n"
+        event = {"model": model, "message": {"role": "assistant", "content": ""} | message, **rest}
+        return json.dumps(event, ensure_ascii=False) + "\n"  # like Ollama, which sends UTF-8 unescaped
 
     for part, text in (("thinking", reply.reasoning), ("content", reply.text)):
         for piece in _pieces(text):

@@ -1,4 +1,7 @@
-"""Models: choosing one, running one, and asking it. Importing this package loads no heavy library."""
+"""Access to language models: choosing a model, finding or starting its server, and sending it requests.
+
+Importing this package loads no heavy library.
+"""
 
 from selfcorrect.llm.factory import open_models, preload_model
 from selfcorrect.llm.litellm_loader import preload_litellm

@@ -1,4 +1,4 @@
-"""The models that were downloaded, as things that can be removed."""
+"""Lists downloaded models as cache entries that can be removed."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,8 +8,11 @@ from selfcorrect_sandboxes.cleanup import CacheEntry, list_subfolders, locked_fo
 
 
 def list_downloaded_models() -> Iterator[CacheEntry]:
-    """A download leaves its lock file, which tells its folder from one that the user put here."""
+    """Yield a cache entry for each downloaded model and each unfinished download.
+
+    A folder without a download's lock file was put there by the user, and is skipped.
+    """
     for folder in list_subfolders(models_folder()):
-        whole = str(folder).removesuffix(".partial")
-        if (lock := Path(f"{whole}.lock")).exists():
-            yield locked_folder_entry("models" if whole == str(folder) else "unfinished", folder, lock)
+        lock = Path(str(folder).removesuffix(".partial") + ".lock")
+        if lock.exists():
+            yield locked_folder_entry("unfinished" if folder.name.endswith(".partial") else "models", folder, lock)

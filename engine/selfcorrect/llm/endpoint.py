@@ -1,7 +1,4 @@
-"""All that it takes to reach one model.
-
-Where a model's server is, and whether that is this machine.
-"""
+"""The description of a model's endpoint, and helpers for the URLs of model servers."""
 
 import math
 import os
@@ -15,82 +12,38 @@ from selfcorrect.core.urls import is_loopback
 
 OLLAMA_PORT = 11434
 
-
-def redact_url(url: str) -> str:
-    """Without the parts that may hold a secret."""
-    return re.sub(r"^(\w+://)?.*@|[?#].*", r"\1", url)
-
-
-def server_root(url: str) -> str:
-    return re.sub(r"/(v1|api(/chat|/generate)?)$", "", url)
-
-
-def validate_base_url(url: str, setting: str = "api_base") -> str:
-    url = url.strip()
-    if not _well_formed(url):
-        example = f"http://{redact_url(url)}" if re.match(r"[\w.-]+:\d{1,5}(/|$)", url) else "http://localhost:8080/v1"
-        raise UsageError(f"{setting} {redact_url(url)!r} is not an http or https address. Write it like {example}")
-    return url.rstrip("/").removesuffix("/chat/completions")
-
-
-def ollama_address() -> str:
-    """OLLAMA_HOST as Ollama reads it: scheme and port are optional, and "every interface" includes loopback."""
-    given = os.environ.get("OLLAMA_HOST", "").strip().rstrip("/")
-    if "://" not in given:
-        given = f"http://{given}" if re.search(r":\d+$", given) else f"http://{given}:{OLLAMA_PORT}"
-    return validate_base_url(re.sub(r"://(0\.0\.0\.0|\[::\]|)(?=:|$)", "://127.0.0.1", given), "OLLAMA_HOST")
-
-
-def bypass_proxies(url: str) -> None:
-    """Keep requests to a loopback `url` away from proxies. Only the environment reaches all of litellm's clients."""
-    from urllib.request import getproxies
-
-    proxies = getproxies()
-    exempt = [host for host in proxies.pop("no", "").split(",") if host]
-    if not proxies or not is_loopback(url) or exempt == ["*"]:
-        return
-    for scheme, proxy in proxies.items():  # any variable would hide the proxies of the system's settings
-        os.environ.setdefault(f"{scheme}_proxy", proxy)
-    hosts = dict.fromkeys([*exempt, "localhost", "127.0.0.1", urlsplit(url).hostname or "localhost"])
-    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
-
-
-def _well_formed(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-    return usable and not re.search(r"[\s\\\x00-\x1f]", url)
-
-
 PLACEHOLDER_API_KEY = "none"  # given no key, litellm refuses, or sends one that it finds in the environment
-_SMALL = 6 * 10**9
+_SMALL_MODEL_PARAMETERS = 6 * 10**9
 _BILLIONS = re.compile(r"(?<![\w.])(\d+(?:\.\d+)?)b\b", re.I)
 
 
 @dataclass(frozen=True)
 class ModelEndpoint:
+    """The address, key and limits of one model."""
+
     name: str
-    """For people."""
+    """The name to show to the user."""
     litellm_model: str
-    """For litellm: `provider/model`."""
+    """The name in litellm's form, `provider/model`."""
     base_url: str | None = None
     key: str | None = field(default=None, repr=False)
     window: int | None = None
-    """The most that the server or the model can take, where that is known."""
+    """The largest context window that the server or the model allows, in tokens, if it is known."""
     max_reply_tokens: int | None = None
     price: TokenPrice | None = None
     parameter_count: int | None = None
-    """How many the server says that the model has."""
+    """The model's number of parameters, if the server reports it."""
     is_llama_cpp: bool = False
 
     @property
     def is_small(self) -> bool:
-        """By its server's word, or else by its name. Of a mixture of experts, the largest figure is the whole."""
-        billions = [float(found) for found in _BILLIONS.findall(self.model)]
+        """Whether the model has fewer than six billion parameters, according to its server or else its name.
+
+        The name of a mixture of experts has several sizes, of which the largest is the total.
+        """
+        billions = [float(number) for number in _BILLIONS.findall(self.model)]
         size = self.parameter_count or max(billions, default=math.inf) * 10**9
-        return size < _SMALL
+        return size < _SMALL_MODEL_PARAMETERS
 
     @property
     def provider(self) -> str:
@@ -103,3 +56,63 @@ class ModelEndpoint:
     @property
     def is_ollama(self) -> bool:
         return self.provider == "ollama_chat"
+
+
+def redact_url(url: str) -> str:
+    """Return the URL without the parts that may hold a secret: user, password, query and fragment."""
+    return re.sub(r"^(\w+://)?.*@|[?#].*", r"\1", url)
+
+
+def server_root(url: str) -> str:
+    """Return the URL without a trailing API path, such as `/v1` or `/api/chat`."""
+    return re.sub(r"/(v1|api(/chat|/generate)?)$", "", url)
+
+
+def validate_base_url(url: str, setting: str = "api_base") -> str:
+    """Return the base URL without surrounding space, a trailing slash or `/chat/completions`.
+
+    Raises:
+        UsageError: It is not an http or https URL. The message names `setting`.
+    """
+    url = url.strip()
+    if not _is_http_url(url):
+        example = f"http://{redact_url(url)}" if re.match(r"[\w.-]+:\d{1,5}(/|$)", url) else "http://localhost:8080/v1"
+        raise UsageError(f"{setting} {redact_url(url)!r} is not an http or https address. Write it like {example}")
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
+def ollama_address() -> str:
+    """Return the URL of Ollama's server, from `OLLAMA_HOST` or else the default.
+
+    As in Ollama, the scheme and the port are optional. An address that means every interface becomes 127.0.0.1.
+    """
+    address = os.environ.get("OLLAMA_HOST", "").strip().rstrip("/")
+    if "://" not in address:
+        address = f"http://{address}" if re.search(r":\d+$", address) else f"http://{address}:{OLLAMA_PORT}"
+    return validate_base_url(re.sub(r"://(0\.0\.0\.0|\[::\]|)(?=:|$)", "://127.0.0.1", address), "OLLAMA_HOST")
+
+
+def bypass_proxies(url: str) -> None:
+    """Add the URL's host to `no_proxy`, if it is a loopback host and a proxy is configured.
+
+    The environment is the only setting that all of litellm's HTTP clients read.
+    """
+    from urllib.request import getproxies
+
+    proxies = getproxies()
+    exempt_hosts = [host for host in proxies.pop("no", "").split(",") if host]
+    if not proxies or not is_loopback(url) or exempt_hosts == ["*"]:
+        return
+    for scheme, proxy in proxies.items():  # once no_proxy is set, Python ignores the system's proxy settings
+        os.environ.setdefault(f"{scheme}_proxy", proxy)
+    hosts = dict.fromkeys([*exempt_hosts, "localhost", "127.0.0.1", urlsplit(url).hostname or "localhost"])
+    os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(hosts)
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return usable and not re.search(r"[\s\\\x00-\x1f]", url)

@@ -1,4 +1,4 @@
-"""Whatever litellm raises, as one line that says what to do."""
+"""Errors of model requests and downloads, and their translation into one line that says what to do."""
 
 import os
 import re
@@ -16,36 +16,51 @@ _NO_KEY = re.compile(
     r"(missing|no|set|invalid|incorrect)\b.{0,40}(api[ _-]?key|credentials)|api_key.*must be set", re.I
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|exceeded your current quota|credit balance", re.I)
-_MESSAGE = re.compile(r"""["'](?:message|error)["']: ?(["'])(.+?)(?<!\\)\1""")
-_WRAPPING = re.compile(r"^(?:(?:litellm\.)?\w*(?:Error|Exception|Timeout)(?::| -) )+")
+_PROVIDERS_WITH_KEY_VARIABLE = ("openai", "anthropic", "gemini", "groq", "mistral", "deepseek", "openrouter", "xai")
+_JSON_MESSAGE = re.compile(r"""["'](?:message|error)["']: ?(["'])(.+?)(?<!\\)\1""")
+_EXCEPTION_PREFIX = re.compile(r"^(?:(?:litellm\.)?\w*(?:Error|Exception|Timeout)(?::| -) )+")
 
 
 class BrokenStream(Exception):
-    """The connection ended before the server said that the reply had."""
+    """The connection closed before the server said that the reply was complete."""
 
 
-def unreachable_error(base: str, *, ollama: bool = False) -> EnvironmentFailure:
+class ModelUnavailable(UsageError):
+    """A model cannot be downloaded, because Hugging Face refuses it or `--offline` forbids the download."""
+
+
+def unreachable_error(base_url: str, *, ollama: bool = False) -> EnvironmentFailure:
+    """Return the error for a model server that does not answer at `base_url`."""
     start = "Start it with `ollama serve`" if ollama else "Start it"
-    return EnvironmentFailure(f"No model server answers at {redact_url(base)}. {start}, or correct --api-base.")
+    return EnvironmentFailure(f"No model server answers at {redact_url(base_url)}. {start}, or correct --api-base.")
 
 
-class ModelFailure:
-    """One failed request."""
+class ModelFailure(Exception):
+    """A failed request, classified from the exception that litellm or httpx raised.
+
+    Attributes:
+        error: The error to show to the user.
+        is_transient: Whether a retry may succeed.
+    """
 
     def __init__(self, error: Exception, endpoint: ModelEndpoint, timeout: float) -> None:
-        self._endpoint, self._timeout = endpoint, timeout
-        self._causes = list(_causes(error))
+        super().__init__()
+        self._endpoint = endpoint
+        self._timeout = timeout
+        self._causes = list(_walk_causes(error))
         self._text = str(error)
-        self._kinds = {type(cause).__name__ for cause in self._causes}
+        self._cause_types = {type(cause).__name__ for cause in self._causes}
         self._status = self._http_status()
-        self.error, self.is_transient = self._explain()
+        self.error, self.is_transient = self._classify()
 
     def rejects_parameter(self, parameter: str) -> bool:
-        about_it = re.search(rf"\b{parameter}\b", self._text) and not _TOO_LONG.search(self._text)
-        return self._status in (400, 422) and bool(about_it)
+        """Return whether the server rejected the request because of this parameter."""
+        names_parameter = re.search(rf"\b{parameter}\b", self._text) and not _TOO_LONG.search(self._text)
+        return self._status in (400, 422) and bool(names_parameter)
 
     @property
     def retry_after(self) -> float | None:
+        """The seconds to wait according to the server's `Retry-After` header, if it sent one."""
         for cause in self._causes:
             headers = getattr(getattr(cause, "response", None), "headers", None) or {}
             if value := headers.get("retry-after"):
@@ -56,33 +71,37 @@ class ModelFailure:
         return None
 
     def _http_status(self) -> int | None:
-        """The server's own status is innermost: litellm maps some to others."""
+        """Return the server's HTTP status, from the innermost response: litellm changes some statuses."""
         responses = (getattr(cause, "response", None) for cause in reversed(self._causes))
         statuses = [getattr(holder, "status_code", None) for holder in (*responses, *self._causes)]
         return next((status for status in statuses if isinstance(status, int) and status >= 400), None)
 
-    def _explain(self) -> tuple[SelfcorrectError, bool]:
+    def _classify(self) -> tuple[SelfcorrectError, bool]:
+        """Return the error for the user, and whether the failure is transient."""
         endpoint, name, status = self._endpoint, self._endpoint.name, self._status
-        if self._kinds & {"ConnectError", "ConnectTimeout"}:
+        if self._cause_types & {"ConnectError", "ConnectTimeout"}:
             if endpoint.base_url:
                 return unreachable_error(endpoint.base_url, ollama=endpoint.is_ollama), True
             return EnvironmentFailure(f"Cannot reach {name}: {self._detail()}. Check the network connection."), True
-        if self._kinds & {"ReadTimeout", "WriteTimeout"}:
+        if self._cause_types & {"ReadTimeout", "WriteTimeout"}:
             advice = "Raise the setting model_timeout, or use a smaller model."
             return EnvironmentFailure(f"{name} timed out after {self._timeout:g} s of silence. {advice}"), False
-        if self._kinds & {"BrokenStream", "RemoteProtocolError", "ReadError"} or "Stream ended before" in self._text:
+        if (
+            self._cause_types & {"BrokenStream", "RemoteProtocolError", "ReadError"}
+            or "Stream ended before" in self._text
+        ):
             return EnvironmentFailure(f"The reply of {name} broke off. Check its server's log, and try again."), True
         if status in (401, 403) or _NO_KEY.search(self._text):
-            return self._bad_key(), False
+            return self._key_error(), False
         if status == 402 or _NO_CREDIT.search(self._text):
             return EnvironmentFailure(f"The account for {name} is out of credit. Top it up, or change --model."), False
         if status == 429:
             return EnvironmentFailure(f"{name} is rate limited: {self._detail()}. Try again later."), True
-        if refusal := self._refusal():
-            return refusal, False
+        if usage_error := self._usage_error():
+            return usage_error, False
         return EnvironmentFailure(f"{name} failed: {self._detail()}. Check its server, and try again."), True
 
-    def _refusal(self) -> UsageError | None:
+    def _usage_error(self) -> UsageError | None:
         endpoint, name = self._endpoint, self._endpoint.name
         if self._status == 413 or _TOO_LONG.search(self._text):
             advice = "Set context_window to what the model's server really takes."
@@ -94,29 +113,40 @@ class ModelFailure:
             return UsageError(f"{name} refused the request: {self._detail()}. Check --model and --api-base.")
         return None
 
-    def _bad_key(self) -> EnvironmentFailure:
-        """Without the server's words, which often quote part of the key."""
-        provider, where = self._endpoint.provider, "SELFCORRECT_API_KEY"
-        if not self._endpoint.base_url:
-            known = provider in ("openai", "anthropic", "gemini", "groq", "mistral", "deepseek", "openrouter", "xai")
-            where += f" or {provider.upper()}_API_KEY" if known else f" or litellm's variables for {provider}"
-        return EnvironmentFailure(f"The API key for {self._endpoint.name} is missing or was refused. Set {where}.")
+    def _key_error(self) -> EnvironmentFailure:
+        """Return the error for a missing or wrong key. It omits the server's message, which often quotes the key."""
+        provider = self._endpoint.provider
+        if self._endpoint.base_url:
+            variables = "SELFCORRECT_API_KEY"
+        elif provider in _PROVIDERS_WITH_KEY_VARIABLE:
+            variables = f"SELFCORRECT_API_KEY or {provider.upper()}_API_KEY"
+        else:
+            variables = f"SELFCORRECT_API_KEY or litellm's variables for {provider}"
+        return EnvironmentFailure(f"The API key for {self._endpoint.name} is missing or was refused. Set {variables}.")
 
     def _detail(self) -> str:
+        """Return the server's message as one short line without secrets."""
         text = self._text
-        secrets = [value for name, value in os.environ.items() if re.search("KEY|TOKEN|SECRET|PASSWORD", name)]
-        for secret in {self._endpoint.key or PLACEHOLDER_API_KEY, *(value for value in secrets if len(value) >= 8)} - {
-            PLACEHOLDER_API_KEY
-        }:
+        for secret in self._secrets():
             text = text.replace(secret, "***")
-        text = re.sub(
-            r"https?://[^\s'\"]+", lambda url: redact_url(url[0]), re.split("Traceback|Original exception", text)[0]
-        )
-        message = match[2] if (match := _MESSAGE.search(text)) else _WRAPPING.sub("", text)
+        text = re.split("Traceback|Original exception", text)[0]
+        text = re.sub(r"https?://[^\s'\"]+", lambda url: redact_url(url[0]), text)
+        json_message = _JSON_MESSAGE.search(text)
+        message = json_message[2] if json_message else _EXCEPTION_PREFIX.sub("", text)
         return " ".join(strip_control_codes(message).split())[:200].rstrip(".") or "no reason given"
 
+    def _secrets(self) -> set[str]:
+        secrets = {
+            value
+            for name, value in os.environ.items()
+            if re.search("KEY|TOKEN|SECRET|PASSWORD", name) and len(value) >= 8
+        }
+        if self._endpoint.key and self._endpoint.key != PLACEHOLDER_API_KEY:
+            secrets.add(self._endpoint.key)
+        return secrets
 
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
+
+def _walk_causes(error: BaseException | None) -> Iterator[BaseException]:
     for _ in range(16):  # chains can be circular
         if error is None:
             return

@@ -1,4 +1,4 @@
-"""What this machine, or the container that we are in, can give a model."""
+"""The memory and CPU cores that are available to a local model, within any container limits."""
 
 import math
 from pathlib import Path
@@ -9,20 +9,26 @@ _CGROUP = Path("/sys/fs/cgroup")
 
 
 def total_memory() -> int:
-    return min([psutil.virtual_memory().total, *_limits("memory.max")])
+    """Return the machine's memory in bytes, or the cgroup's limit if that is lower."""
+    return min([psutil.virtual_memory().total, *_read_cgroup_limits("memory.max")])
 
 
 def usable_cores() -> int:
-    """llama.cpp's threads spin as they wait for each other, so one more than there are real cores is ruinous."""
+    """Return the number of physical cores that this process may use.
+
+    llama.cpp's threads spin while they wait for each other, so even one thread too many makes it far slower.
+    """
     counts = [psutil.cpu_count(logical=False) or psutil.cpu_count() or 1]
     if hasattr(psutil.Process, "cpu_affinity"):
         counts.append(len(psutil.Process().cpu_affinity()))
-    if len(quota := _limits("cpu.max")) == 2:
-        counts.append(math.ceil(quota[0] / quota[1]))
+    cpu_limit = _read_cgroup_limits("cpu.max")
+    if len(cpu_limit) == 2:
+        quota, period = cpu_limit
+        counts.append(math.ceil(quota / period))
     return min(counts)
 
 
-def _limits(name: str) -> list[int]:
+def _read_cgroup_limits(name: str) -> list[int]:
     try:
         return [int(word) for word in (_CGROUP / name).read_text().split()]
     except (OSError, ValueError):  # no cgroup, or "max"

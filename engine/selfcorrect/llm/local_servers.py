@@ -1,7 +1,4 @@
-"""Finding a model on a server that already runs on this machine.
-
-Asking a server what it is and what it serves.
-"""
+"""Finds running model servers, identifies them (Ollama, llama.cpp, LM Studio or other), and lists their models."""
 
 import re
 import time
@@ -22,202 +19,241 @@ from selfcorrect.llm.hardware import total_memory
 from selfcorrect.llm.model_spec import LLAMA_CPP_URL, LM_STUDIO_URL
 
 OLLAMA = "Ollama"
+LLAMA_CPP = "llama.cpp"
+LM_STUDIO = "LM Studio"
+UNKNOWN_SERVER = "a server"
+
+# These run models themselves. Any other server may be a gateway to hosted models, which cost money.
+_LOCAL_KINDS = (OLLAMA, LLAMA_CPP, LM_STUDIO)
+_T = TypeVar("_T")
 
 
 class ModelStillLoading(EnvironmentFailure):
-    """Until its model is in memory, llama.cpp says nothing of itself."""
+    """A llama.cpp server is still loading its model, and answers no request until it has finished."""
 
-    def __init__(self, base: str) -> None:
-        self.server = f"llama.cpp at {redact_url(base)}"
+    def __init__(self, base_url: str) -> None:
+        self.server = f"llama.cpp at {redact_url(base_url)}"
         super().__init__(f"{self.server} is still loading its model. Try again when it is ready.")
 
 
 @dataclass(frozen=True)
 class ListedModel:
+    """A model as its server lists it."""
+
     name: str
     supports_chat: bool = True
     hosted: bool = False
-    """The server only passes requests on to a cloud."""
+    """The server forwards requests for this model to a cloud service."""
     loaded: bool = False
     size: int = 0
+    """In bytes, or 0 if it is unknown."""
     window: int | None = None
     parameters: int | None = None
 
 
 @dataclass(frozen=True)
 class InferenceServer:
+    """A running model server, and the models that it lists."""
+
     kind: str
     base_url: str
     models: tuple[ListedModel, ...]
     key: str | None = field(default=None, repr=False)
     needs_key: bool = False
-    """It refused to list its models with this key."""
+    """The server refused to list its models with `key`."""
 
     def find_model(self, name: str) -> ListedModel | None:
-        return next((offer for offer in self.models if offer.name in (name, f"{name}:latest")), None)
+        """Return the listed model with this name, which may omit Ollama's `:latest` tag."""
+        return next((model for model in self.models if model.name in (name, f"{name}:latest")), None)
 
     def endpoint(self, name: str) -> ModelEndpoint:
-        offer = self.find_model(name) or (self.models[0] if self.kind == "llama.cpp" else ListedModel(name))
-        # Any other server may be a gateway to a model that costs money.
-        price = TokenPrice(0, 0) if self.kind in (OLLAMA, "llama.cpp", "LM Studio") and not offer.hosted else None
-        # hosted_vllm is litellm's plainest OpenAI-compatible provider: it reads nothing into the model's name.
-        provider, key = (
-            ("ollama_chat", self.key) if self.kind == OLLAMA else ("hosted_vllm", self.key or PLACEHOLDER_API_KEY)
-        )
+        """Return the endpoint for the named model, whether or not the server lists it."""
+        model = self.find_model(name)
+        if model is None:
+            model = self.models[0] if self.kind == LLAMA_CPP else ListedModel(name)  # llama.cpp accepts any name
+        if self.kind == OLLAMA:
+            provider, key = "ollama_chat", self.key
+        else:
+            # hosted_vllm is litellm's plainest OpenAI-compatible provider: it infers nothing from the model's name.
+            provider, key = "hosted_vllm", self.key or PLACEHOLDER_API_KEY
+        is_free = self.kind in _LOCAL_KINDS and not model.hosted
         return ModelEndpoint(
-            name,
-            f"{provider}/{name}",
-            self.base_url,
-            key,
-            offer.window,
-            price=price,
-            parameter_count=offer.parameters,
-            is_llama_cpp=self.kind == "llama.cpp",
+            name=name,
+            litellm_model=f"{provider}/{name}",
+            base_url=self.base_url,
+            key=key,
+            window=model.window,
+            price=TokenPrice(0, 0) if is_free else None,
+            parameter_count=model.parameters,
+            is_llama_cpp=self.kind == LLAMA_CPP,
         )
 
 
-def probe_server(base: str, key: str | None = None, timeout: float = 10) -> InferenceServer | None:
-    """None if nothing answers. A server that answers but lists nothing has no offers."""
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
-    try:
-        with httpx.Client(headers=headers, timeout=timeout, trust_env=not is_loopback(base)) as http:
-            return _Probe(http, base, key).identify()
-    except (httpx.HTTPError, httpx.InvalidURL, OSError):
-        return None
+def find_running_servers(addresses: Sequence[str] | None) -> list[InferenceServer]:
+    """Return the Ollama, llama.cpp and LM Studio servers that run on this machine.
 
-
-class _Probe:
-    def __init__(self, http: httpx.Client, base: str, key: str | None) -> None:
-        self._http, self._base, self._root, self._key = http, base, server_root(base), key
-        self._locked = False
-
-    def identify(self) -> InferenceServer:
-        try:
-            server = self._ollama() or self._lm_studio() or self._openai()
-        except (KeyError, TypeError, ValueError, AttributeError):  # some other service, with JSON of its own
-            server = None
-        return server or InferenceServer("a server", self._base, (), self._key, self._locked)
-
-    def _ollama(self) -> InferenceServer | None:
-        tags = self._ask(f"{self._root}/api/tags")
-        if "models" not in tags or "data" in tags:  # llama.cpp imitates this page, and adds `data`
-            return None
-        return InferenceServer(OLLAMA, self._root, tuple(map(self._ollama_offer, tags["models"] or ())), self._key)
-
-    def _ollama_offer(self, tag: dict[str, Any]) -> ListedModel:
-        name = tag["name"]
-        if tag.get("remote_host") or name.endswith((":cloud", "-cloud")):
-            return ListedModel(name, hosted=True)  # asking about it would reach the cloud
-        details = self._ask(f"{self._root}/api/show", {"model": name})
-        info = details.get("model_info") or {}
-        chats = "completion" in details["capabilities"] if "capabilities" in details else _chats(name)
-        window = _positive(info.get(f"{info.get('general.architecture')}.context_length"))
-        parameters = _positive(info.get("general.parameter_count"))
-        return ListedModel(name, chats, size=int(tag.get("size", 0)), window=window, parameters=parameters)
-
-    def _lm_studio(self) -> InferenceServer | None:
-        offers = tuple(
-            ListedModel(
-                model["id"],
-                supports_chat=model["type"] != "embeddings",
-                loaded=model.get("state") == "loaded",
-                # One that is loaded on demand gets LM Studio's default window, however much it could take.
-                window=_positive(model.get("loaded_context_length")) or min(model["max_context_length"], 4096),
-            )
-            for model in self._ask(f"{self._root}/api/v0/models").get("data", ())
-            if "max_context_length" in model
-        )
-        return InferenceServer("LM Studio", f"{self._root}/v1", offers, self._key) if offers else None
-
-    def _openai(self) -> InferenceServer | None:
-        for base in dict.fromkeys([self._base, f"{self._root}/v1"]):
-            if not (models := self._ask(f"{base}/models").get("data")):
-                continue
-            kind, window = "a server", None
-            if models[0].get("owned_by") == "llamacpp":
-                defaults = self._ask(f"{self._root}/props").get("default_generation_settings") or {}
-                kind, window = "llama.cpp", _positive(defaults.get("n_ctx"))
-            offers = (
-                ListedModel(
-                    model["id"],
-                    _chats(model["id"]),
-                    window=_positive(model.get("max_model_len")) or window,
-                    parameters=_positive((model.get("meta") or {}).get("n_params")),
-                )
-                for model in models
-            )
-            return InferenceServer(kind, base, tuple(offers), self._key)
-        return None
-
-    def _ask(self, url: str, body: dict[str, str] | None = None) -> dict[str, Any]:
-        response = self._http.request("POST" if body else "GET", url, json=body)
-        if response.status_code == 503 and '"Loading model"' in response.text:
-            raise ModelStillLoading(self._root)
-        self._locked |= response.status_code in (401, 403)
-        try:
-            answer = response.json() if response.is_success else {}
-        except ValueError:
-            return {}
-        return answer if isinstance(answer, dict) else {}
-
-
-def _chats(name: str) -> bool:
-    return not any(word in name.lower() for word in ("embed", "rerank", "bge-", "minilm", "whisper"))
-
-
-def _positive(value: object) -> int | None:
-    return value if isinstance(value, int) and value > 0 else None
-
-
-_LOCAL_KINDS = (OLLAMA, "llama.cpp", "LM Studio")
-_Found = TypeVar("_Found")
+    Args:
+        addresses: The URLs to try, or None for the usual ones. Only loopback URLs are contacted.
+    """
+    local_addresses = filter(is_loopback, default_addresses() if addresses is None else addresses)
+    with ThreadPoolExecutor() as pool:
+        servers = pool.map(lambda address: probe_server(address, timeout=3), local_addresses)
+        return [server for server in servers if server and server.kind in _LOCAL_KINDS]
 
 
 def default_addresses() -> list[str]:
+    """Return the usual URLs of Ollama, llama.cpp and LM Studio."""
     addresses = [LLAMA_CPP_URL, LM_STUDIO_URL]
     with suppress(UsageError):  # a malformed OLLAMA_HOST should not stop someone who did not ask for Ollama
         addresses.insert(0, ollama_address())
     return addresses
 
 
-def find_running_servers(addresses: Sequence[str] | None) -> list[InferenceServer]:
-    """Only kinds that run models themselves: any other server may be a gateway to hosted ones."""
-    local = filter(is_loopback, default_addresses() if addresses is None else addresses)
-    with ThreadPoolExecutor() as pool:
-        servers = pool.map(lambda address: probe_server(address, timeout=3), local)
-        return [server for server in servers if server and server.kind in _LOCAL_KINDS]
+def wait_until_loaded(probe: Callable[[], _T], timeout: float, emit: Emit) -> _T:
+    """Call `probe` until it no longer raises `ModelStillLoading`, for at most `timeout` seconds.
 
-
-def wait_until_loaded(look: Callable[[], _Found], patience: float, emit: Emit) -> _Found:
-    """A server that was started a moment ago is waited for, or the run would fetch a model of its own."""
-    deadline = time.monotonic() + patience
+    Without this wait, a run would download a model although the user has just started a server.
+    """
+    deadline = time.monotonic() + timeout
     try:
-        return look()
+        return probe()
     except ModelStillLoading as loading:
         emit(Step(f"Waiting for {loading.server} to load its model"))
     while time.monotonic() < deadline:
         time.sleep(0.25)
         with suppress(ModelStillLoading):
-            return look()
-    return look()
+            return probe()
+    return probe()
 
 
 def pick_best_model(servers: Iterable[InferenceServer], emit: Emit) -> ModelEndpoint | None:
+    """Return and announce the best chat model that the servers run themselves, or None if there is none."""
     usable = [
-        (server, offer) for server in servers for offer in server.models if offer.supports_chat and not offer.hosted
+        (server, model) for server in servers for model in server.models if model.supports_chat and not model.hosted
     ]
     if not usable:
         return None
-    server, offer = max(usable, key=lambda pair: _score(pair[1]))
+    server, model = max(usable, key=lambda pair: _rank_model(pair[1]))
     emit(
-        Notice(f"Using {offer.name} from {server.kind} at {redact_url(server.base_url)}. Choose another with --model.")
+        Notice(f"Using {model.name} from {server.kind} at {redact_url(server.base_url)}. Choose another with --model.")
     )
-    return server.endpoint(offer.name)
+    return server.endpoint(model.name)
 
 
-def _score(offer: ListedModel) -> tuple[bool, bool, bool, bool, int]:
-    name = offer.name.lower()
-    fits = offer.size <= 0.7 * total_memory()
-    instructed = not re.search(r"[-:_]base\b|starcoder(?!.*instruct)", name)  # those only continue text
-    coder = bool(re.search(r"code|devstral", name))
-    return fits, instructed, coder, offer.loaded, offer.size if fits else -offer.size
+def _rank_model(model: ListedModel) -> tuple[bool, bool, bool, bool, int]:
+    """Return a sort key that is highest for the model best suited to writing code on this machine."""
+    name = model.name.lower()
+    fits_in_memory = model.size <= 0.7 * total_memory()
+    follows_instructions = not re.search(r"[-:_]base\b|starcoder(?!.*instruct)", name)  # base models only continue text
+    is_coder = bool(re.search(r"code|devstral", name))
+    return fits_in_memory, follows_instructions, is_coder, model.loaded, model.size if fits_in_memory else -model.size
+
+
+def probe_server(base_url: str, key: str | None = None, timeout: float = 10) -> InferenceServer | None:
+    """Identify the server at `base_url` and list its models. Return None if nothing answers there.
+
+    Raises:
+        ModelStillLoading: The server is llama.cpp, and is not ready yet.
+    """
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    try:
+        with httpx.Client(headers=headers, timeout=timeout, trust_env=not is_loopback(base_url)) as http:
+            return _ServerProbe(http, base_url, key).identify()
+    except (httpx.HTTPError, httpx.InvalidURL, OSError):
+        return None
+
+
+class _ServerProbe:
+    """Identifies one server by trying the model list of each known API."""
+
+    def __init__(self, http: httpx.Client, base_url: str, key: str | None) -> None:
+        self._http = http
+        self._base_url = base_url
+        self._root = server_root(base_url)
+        self._key = key
+        self._needs_key = False
+
+    def identify(self) -> InferenceServer:
+        try:
+            server = self._probe_ollama() or self._probe_lm_studio() or self._probe_openai()
+        except (KeyError, TypeError, ValueError, AttributeError):  # some other service, with JSON of its own
+            server = None
+        return server or InferenceServer(UNKNOWN_SERVER, self._base_url, (), key=self._key, needs_key=self._needs_key)
+
+    def _probe_ollama(self) -> InferenceServer | None:
+        tags = self._fetch_json(f"{self._root}/api/tags")
+        if "models" not in tags or "data" in tags:  # llama.cpp imitates this page, and adds `data`
+            return None
+        return InferenceServer(
+            OLLAMA, self._root, tuple(map(self._describe_ollama_model, tags["models"] or ())), self._key
+        )
+
+    def _describe_ollama_model(self, tag: dict[str, Any]) -> ListedModel:
+        name = tag["name"]
+        if tag.get("remote_host") or name.endswith((":cloud", "-cloud")):
+            return ListedModel(name, hosted=True)  # a request for its details would reach the cloud
+        details = self._fetch_json(f"{self._root}/api/show", {"model": name})
+        info = details.get("model_info") or {}
+        supports_chat = (
+            "completion" in details["capabilities"] if "capabilities" in details else _is_chat_model_name(name)
+        )
+        window = _positive_int(info.get(f"{info.get('general.architecture')}.context_length"))
+        parameters = _positive_int(info.get("general.parameter_count"))
+        return ListedModel(
+            name, supports_chat=supports_chat, size=int(tag.get("size", 0)), window=window, parameters=parameters
+        )
+
+    def _probe_lm_studio(self) -> InferenceServer | None:
+        listed = tuple(
+            ListedModel(
+                model["id"],
+                supports_chat=model["type"] != "embeddings",
+                loaded=model.get("state") == "loaded",
+                # A model that is loaded on demand gets LM Studio's default window, whatever its maximum.
+                window=_positive_int(model.get("loaded_context_length")) or min(model["max_context_length"], 4096),
+            )
+            for model in self._fetch_json(f"{self._root}/api/v0/models").get("data", ())
+            if "max_context_length" in model
+        )
+        return InferenceServer(LM_STUDIO, f"{self._root}/v1", listed, self._key) if listed else None
+
+    def _probe_openai(self) -> InferenceServer | None:
+        for base_url in dict.fromkeys([self._base_url, f"{self._root}/v1"]):
+            models = self._fetch_json(f"{base_url}/models").get("data")
+            if not models:
+                continue
+            kind, window = UNKNOWN_SERVER, None
+            if models[0].get("owned_by") == "llamacpp":
+                defaults = self._fetch_json(f"{self._root}/props").get("default_generation_settings") or {}
+                kind, window = LLAMA_CPP, _positive_int(defaults.get("n_ctx"))
+            listed = (
+                ListedModel(
+                    model["id"],
+                    supports_chat=_is_chat_model_name(model["id"]),
+                    window=_positive_int(model.get("max_model_len")) or window,
+                    parameters=_positive_int((model.get("meta") or {}).get("n_params")),
+                )
+                for model in models
+            )
+            return InferenceServer(kind, base_url, tuple(listed), self._key)
+        return None
+
+    def _fetch_json(self, url: str, body: dict[str, str] | None = None) -> dict[str, Any]:
+        """Return the JSON object at `url`, or an empty one if the server answers with anything else."""
+        response = self._http.request("POST" if body else "GET", url, json=body)
+        if response.status_code == 503 and '"Loading model"' in response.text:
+            raise ModelStillLoading(self._root)
+        self._needs_key |= response.status_code in (401, 403)
+        try:
+            page = response.json() if response.is_success else {}
+        except ValueError:
+            return {}
+        return page if isinstance(page, dict) else {}
+
+
+def _is_chat_model_name(name: str) -> bool:
+    return not any(word in name.lower() for word in ("embed", "rerank", "bge-", "minilm", "whisper"))
+
+
+def _positive_int(value: object) -> int | None:
+    return value if isinstance(value, int) and value > 0 else None

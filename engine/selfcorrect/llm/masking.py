@@ -1,4 +1,4 @@
-"""The one place where secrets are masked on their way to a model."""
+"""Masks secrets in every request to a model."""
 
 from dataclasses import dataclass, replace
 
@@ -9,7 +9,10 @@ from selfcorrect.project.masking import SecretMasks
 
 @dataclass(frozen=True)
 class MaskedModel:
-    """A model that is sent masks in place of secrets. Its replies get back the values that may be written."""
+    """A `Model` that replaces secrets with masks in each request.
+
+    In the reply, it restores the values that may be written to files.
+    """
 
     model: Model
     masks: SecretMasks
@@ -38,12 +41,16 @@ class MaskedModel:
         return self.model.count_tokens(self.masks.mask(text))
 
     def complete(self, request: ModelRequest) -> ModelReply:
-        hide = self.masks.mask
-        reply = self.model.complete(replace(request, system=hide(request.system), user=hide(request.user)))
+        mask = self.masks.mask
+        reply = self.model.complete(replace(request, system=mask(request.system), user=mask(request.user)))
         return replace(reply, text=self.masks.unmask(reply.text))
 
 
 def mask_models(models: ModelSet, masks: SecretMasks) -> ModelSet:
-    author, stronger = MaskedModel(models.author, masks), models.open_escalation_model
+    """Return the set with each model wrapped in a `MaskedModel`."""
+    author = MaskedModel(models.author, masks)
     analyzer = author if models.analyzer is models.author else MaskedModel(models.analyzer, masks)
-    return ModelSet(author, analyzer, (lambda: MaskedModel(stronger(), masks)) if stronger else None)
+    open_escalation_model = models.open_escalation_model
+    if open_escalation_model is None:
+        return ModelSet(author, analyzer)
+    return ModelSet(author, analyzer, lambda: MaskedModel(open_escalation_model(), masks))

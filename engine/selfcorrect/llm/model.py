@@ -1,4 +1,4 @@
-"""What the rest of the engine knows of a model."""
+"""The interface through which the rest of the engine uses a model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,60 +9,72 @@ from selfcorrect.core.budget import TokenPrice
 
 @dataclass(frozen=True)
 class ModelRequest:
+    """A system prompt and a user prompt, with the options for generating the reply."""
+
     system: str
     user: str
     max_tokens: int
     temperature: float = 0.0
     seed: int | None = None
     should_stop: Callable[[str], bool] | None = None
-    """Given the reply so far, says that the rest is not worth waiting for."""
+    """Called with the answer so far. If it returns True, the rest of the reply is not read."""
     no_docstrings: bool = False
-    """A wish, which only llama.cpp can grant."""
+    """Suppress docstrings with a grammar. Servers other than llama.cpp ignore this."""
     is_wanted: Callable[[], bool] = lambda: True
-    """False once the caller has stopped waiting. A failed request is then not tried again."""
+    """Returns False once the caller has stopped waiting. A failed request is then not retried."""
 
 
 @dataclass(frozen=True)
 class ModelReply:
+    """A model's answer, without its reasoning, and the tokens and time that it took."""
+
     text: str
     cut_off: bool
-    """The server stopped it at the output limit."""
+    """The server stopped the reply at the output limit."""
     prompt_tokens: int
     reply_tokens: int
     seconds: float
 
 
 class Model(Protocol):
+    """A language model that answers requests."""
+
     @property
     def name(self) -> str: ...
 
     @property
     def window(self) -> int:
-        """Tokens that a prompt and its reply may take together."""
+        """The context window: the number of tokens that a prompt and its reply may take together."""
 
     @property
     def reply_tokens(self) -> int:
-        """The longest reply to ask for; at most half of the window."""
+        """The longest reply to ask for, in tokens. It is at most half of the window."""
 
     @property
     def is_small(self) -> bool:
-        """Such a model copies what it is shown, and is wordy whatever it is told."""
+        """Whether the model has few parameters. Small models copy from the prompt and ignore requests to be brief."""
 
     @property
     def price(self) -> TokenPrice | None:
-        """None where it is unknown."""
+        """The price per token, or None if it is unknown."""
 
     def count_tokens(self, text: str) -> int:
-        """How many tokens `text` takes, erring on the high side."""
+        """Estimate the number of tokens in `text`, erring on the high side."""
 
     def complete(self, request: ModelRequest) -> ModelReply:
-        """Streams `Streamed` events meanwhile. Raises `UsageError` or `EnvironmentFailure`, and nothing else."""
+        """Send the request and return the reply, emitting `Streamed` events as it arrives.
+
+        Raises:
+            UsageError, EnvironmentFailure: The request failed. A failure raises no other type.
+        """
 
 
 @dataclass(frozen=True)
 class ModelSet:
+    """The models of one run: the author writes code, and the analyzer diagnoses failures."""
+
     author: Model
     analyzer: Model
     """The same object as `author`, unless `analyzer_model` names another."""
     open_escalation_model: Callable[[], Model] | None = None
-    """Starts `escalate_model`, which most runs never need."""
+    """Opens the model that `escalate_model` names. It is opened on demand, because most runs never need it."""

@@ -1,18 +1,18 @@
-"""Whether the models that a run would use are there. None is loaded, and none is asked anything."""
+"""Checks that the models of a run are available, without loading a model or sending it a prompt."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure
-from selfcorrect.core.events import Emit
+from selfcorrect.core.events import Emit, ignore_event
 from selfcorrect.core.urls import is_loopback
-from selfcorrect.llm.embedded.cache import candidate_models, ensure_default_model, ensure_downloaded, find_cached_model
+from selfcorrect.llm.embedded.selection import candidate_models, ensure_model, find_cached_model
 from selfcorrect.llm.embedded.server import require_llama_cpp
 from selfcorrect.llm.endpoint import PLACEHOLDER_API_KEY, ModelEndpoint, redact_url
 from selfcorrect.llm.errors import unreachable_error
 from selfcorrect.llm.litellm_loader import load_litellm
-from selfcorrect.llm.local_servers import OLLAMA, find_running_servers, pick_best_model, probe_server
+from selfcorrect.llm.local_servers import LLAMA_CPP, OLLAMA, find_running_servers, pick_best_model, probe_server
 from selfcorrect.llm.model_spec import (
     SELF_HOSTED_PROVIDERS,
     AutoModel,
@@ -28,68 +28,86 @@ from selfcorrect_sandboxes import NotPrepared
 
 @dataclass(frozen=True)
 class ModelLocation:
+    """A sentence that says where a model runs, and whether that is on this machine."""
+
     description: str
     is_local: bool = True
 
 
 class ModelNotReady(EnvironmentFailure):
+    """A model cannot be used until the user runs the shell command in `command`."""
+
     def __init__(self, message: str, command: str) -> None:
         super().__init__(message)
         self.command = command
 
 
 def locate_models(settings: Settings, emit: Emit, *, fetch: bool) -> Iterator[ModelLocation]:
-    """The author's first. Raises `NotPrepared` for one that a run would download first."""
-    for choice in filter(None, parse_model_specs(settings)):
-        yield _locate(choice, settings.offline, emit, fetch)
+    """Yield the location of each configured model, starting with the author.
+
+    Args:
+        fetch: Download a model that is missing.
+
+    Raises:
+        NotPrepared: A model has to be downloaded, and `fetch` is false.
+        ModelNotReady: A key is missing, or a server does not have the model.
+    """
+    for spec in filter(None, parse_model_specs(settings)):
+        yield _locate(spec, offline=settings.offline, emit=emit, fetch=fetch)
 
 
-def _locate(choice: ModelSpec, offline: bool, emit: Emit, fetch: bool) -> ModelLocation:
-    if isinstance(choice, ServedModel):
-        return _served(resolve_endpoint(choice, offline, None, lambda _: None))
-    if isinstance(choice, AutoModel) and (found := pick_best_model(find_running_servers(None), lambda _: None)):
-        return _served(found)
+def _locate(spec: ModelSpec, *, offline: bool, emit: Emit, fetch: bool) -> ModelLocation:
+    if isinstance(spec, ServedModel):
+        return _locate_endpoint(resolve_endpoint(spec, offline=offline, addresses=None, emit=ignore_event))
+    if isinstance(spec, AutoModel) and (endpoint := pick_best_model(find_running_servers(None), ignore_event)):
+        return _locate_endpoint(endpoint)
     require_llama_cpp()
-    if isinstance(choice, GgufModel):
-        return ModelLocation(f"{choice.path}, on the built-in llama.cpp.")
-    if model := find_cached_model(choice):
+    if isinstance(spec, GgufModel):
+        return ModelLocation(f"{spec.path}, on the built-in llama.cpp.")
+    if model := find_cached_model(spec):
         return ModelLocation(f"{model}, on the built-in llama.cpp.")
     if fetch:
-        model = choice if isinstance(choice, HubModel) else ensure_default_model(False, emit)[0]
-        return ModelLocation(f"{model}, on the built-in llama.cpp ({ensure_downloaded(model, False, emit).parent}).")
-    wanted = candidate_models(choice)
-    raise NotPrepared(f"The model {wanted[0]} is not downloaded", needs_network=not any(map(_is_cached, wanted)))
+        model, path = ensure_model(spec, offline=False, emit=emit)
+        return ModelLocation(f"{model}, on the built-in llama.cpp ({path.parent}).")
+    candidates = candidate_models(spec)
+    needs_network = not any(map(_is_in_hub_cache, candidates))
+    raise NotPrepared(f"The model {candidates[0]} is not downloaded", needs_network=needs_network)
 
 
-def _is_cached(model: HubModel) -> bool:
-    from selfcorrect.llm.embedded.download import list_hub_cache  # loads the hub's client
+def _is_in_hub_cache(model: HubModel) -> bool:
+    from selfcorrect.llm.embedded.hub import list_hub_cache  # huggingface_hub is slow to import
 
     return any(name.endswith((".gguf", ".safetensors")) for name in list_hub_cache(model.repo))
 
 
-def _served(endpoint: ModelEndpoint) -> ModelLocation:
+def _locate_endpoint(endpoint: ModelEndpoint) -> ModelLocation:
     if endpoint.base_url and endpoint.provider in SELF_HOSTED_PROVIDERS:
-        return _on_server(endpoint, endpoint.base_url)
-    if not endpoint.key and (missing := load_litellm().validate_environment(endpoint.litellm_model)["missing_keys"]):
-        raise ModelNotReady(f"{endpoint.name} has no key.", f"export {missing[0]}=...")
+        return _locate_on_server(endpoint, endpoint.base_url)
+    if not endpoint.key:
+        missing_keys = load_litellm().validate_environment(endpoint.litellm_model)["missing_keys"]
+        if missing_keys:
+            raise ModelNotReady(f"{endpoint.name} has no key.", f"export {missing_keys[0]}=...")
     return ModelLocation(f"{endpoint.name}, hosted. No request was sent, so its key is untried.", is_local=False)
 
 
-def _on_server(endpoint: ModelEndpoint, base: str) -> ModelLocation:
-    server = probe_server(base, None if endpoint.key == PLACEHOLDER_API_KEY else endpoint.key)
+def _locate_on_server(endpoint: ModelEndpoint, base_url: str) -> ModelLocation:
+    server = probe_server(base_url, None if endpoint.key == PLACEHOLDER_API_KEY else endpoint.key)
     if server is None:
-        raise unreachable_error(base, ollama=endpoint.is_ollama)
+        raise unreachable_error(base_url, ollama=endpoint.is_ollama)
     if server.needs_key:
-        raise ModelNotReady(f"The server at {redact_url(base)} wants a valid key.", "export SELFCORRECT_API_KEY=...")
-    offer = server.find_model(endpoint.model)
-    if not offer and server.kind == OLLAMA:
         raise ModelNotReady(
-            f"Ollama at {redact_url(base)} does not have {endpoint.model}.", f"ollama pull {endpoint.model}"
+            f"The server at {redact_url(base_url)} wants a valid key.", "export SELFCORRECT_API_KEY=..."
         )
-    if not offer and server.models and server.kind != "llama.cpp":  # that one answers to any name
-        first = server.models[0].name
+    listed = server.find_model(endpoint.model)
+    if not listed and server.kind == OLLAMA:
         raise ModelNotReady(
-            f"The server at {redact_url(base)} does not list {endpoint.model}.", f"export SELFCORRECT_MODEL={first}"
+            f"Ollama at {redact_url(base_url)} does not have {endpoint.model}.", f"ollama pull {endpoint.model}"
         )
-    is_local = is_loopback(base) and not (offer and offer.hosted)
-    return ModelLocation(f"{endpoint.model}, from {server.kind} at {redact_url(base)}.", is_local)
+    if not listed and server.models and server.kind != LLAMA_CPP:  # llama.cpp accepts any name
+        suggestion = server.models[0].name
+        raise ModelNotReady(
+            f"The server at {redact_url(base_url)} does not list {endpoint.model}.",
+            f"export SELFCORRECT_MODEL={suggestion}",
+        )
+    is_local = is_loopback(base_url) and not (listed and listed.hosted)
+    return ModelLocation(f"{endpoint.model}, from {server.kind} at {redact_url(base_url)}.", is_local)

@@ -11,7 +11,7 @@ from typing import Literal
 
 
 def _tag(word: str) -> tuple[str, str]:
-    """Also with a vendor's prefix or suffix, as in `<seed:think>`, `<mm:think>` and `<ifm|think_fast>`."""
+    """Return patterns for an opening and a closing tag, with affixes as in `<seed:think>` and `<ifm|think_fast>`."""
     name = rf"(?:\w{{1,12}}[:|_])?(?i:{word})(?:[:_]\w{{1,20}})?"
     return f"<{name}>", f"</{name}>"
 
@@ -76,6 +76,8 @@ _DELIBERATION = re.compile(
 
 @dataclass(frozen=True)
 class ExtractedAnswer:
+    """A reply's text without its reasoning."""
+
     text: str
     reasoning: Literal["none", "marked", "unopened"] = "none"
     """What was removed. It is `unopened` if the opening marker was in the chat template and not in the reply."""
@@ -84,7 +86,9 @@ class ExtractedAnswer:
 @dataclass(frozen=True)
 class _Marker:
     kind: str
+    """`open` or `close` for reasoning, and `start` or `end` for the answer."""
     pair: int
+    """The index in `_PAIRS`, for `open` and `close`."""
     start: int
     end: int
     in_code: bool
@@ -92,16 +96,17 @@ class _Marker:
 
 @lru_cache(maxsize=8)
 def extract_answer(reply: str, *, finished: bool = False) -> ExtractedAnswer:
-    """Returns the reply without its reasoning. Markers in code blocks and in quotes are data, and stay.
+    """Return the reply without its reasoning. Markers in code blocks and in quotes are kept.
 
-    `finished` says that the model ended the reply itself, so that no closing marker is still to come.
+    Args:
+        finished: The model ended the reply itself, so no closing marker is still to come.
     """
     answer = ExtractedAnswer(reply)
     if words := _OPENING_WORDS.match(reply):
         rest = reply[words.end() :]
         if closing := _CLOSING_WORDS.search(rest):
             rest = rest[closing.end() :]
-        elif not finished and not any(each.kind in ("close", "start") for each in _markers(rest)):
+        elif not finished and not any(marker.kind in ("close", "start") for marker in _find_markers(rest)):
             rest = ""
         answer = ExtractedAnswer(rest, "marked")
     while shorter := _without_first_section(answer.text):
@@ -113,13 +118,17 @@ def extract_answer(reply: str, *, finished: bool = False) -> ExtractedAnswer:
 
 
 def looks_like_reasoning(text: str) -> bool:
-    """Guesses from the wording, for an unfinished reply whose opening marker may have been in the chat template."""
+    """Return whether the text is worded like a model's reasoning.
+
+    This is a guess for unfinished replies, whose opening marker may have been in the chat template.
+    """
     return bool(_DELIBERATION.search(text))
 
 
 def _without_first_section(text: str) -> ExtractedAnswer | None:
-    markers = list(_markers(text))
-    first = next((each for each in markers if not each.in_code), None)
+    """Remove the first marker outside code, and any reasoning that it delimits. Return None if there is none."""
+    markers = list(_find_markers(text))
+    first = next((marker for marker in markers if not marker.in_code), None)
     if not first:
         return None
     before, after = text[: first.start], text[first.end :]
@@ -128,58 +137,69 @@ def _without_first_section(text: str) -> ExtractedAnswer | None:
     if first.kind != "open":
         return ExtractedAnswer(after, "unopened" if before.strip() else "marked")
     ends = [
-        each
-        for each in markers
-        if each.start > first.start and (each.kind == "start" or (each.kind, each.pair) == ("close", first.pair))
+        marker
+        for marker in markers
+        if marker.start > first.start
+        and (marker.kind == "start" or (marker.kind, marker.pair) == ("close", first.pair))
     ]
     # A draft that was abandoned without its closing fence makes the closing marker look like code.
-    end = next((each for each in ends if not each.in_code), next(iter(ends), None))
+    end = next((marker for marker in ends if not marker.in_code), next(iter(ends), None))
     if end and end.kind == "start":
         return ExtractedAnswer(text[end.end :], "marked")
     return ExtractedAnswer(before + (text[end.end :] if end else ""), "marked")
 
 
-def _markers(text: str) -> Iterator[_Marker]:
+def _find_markers(text: str) -> Iterator[_Marker]:
     blocks, position = None, 0
     for candidate in _CANDIDATE.finditer(text):
-        if candidate.start() < position or not (match := _MARKER.match(text, candidate.start())):
+        if candidate.start() < position:
+            continue
+        match = _MARKER.match(text, candidate.start())
+        if not match:
             continue
         position = match.end()
         kind, _, pair = (match.lastgroup or "").partition("_")
-        if not _is_mentioned(text, match, is_opening=kind == "open"):
-            blocks = list(_code_blocks(text)) if blocks is None else blocks
-            yield _Marker(kind, int(pair), *match.span(), any(start < match.start() < end for start, end in blocks))
+        if _is_mentioned(text, match, is_opening=kind == "open"):
+            continue
+        if blocks is None:  # most replies have no marker, so their code blocks are never needed
+            blocks = list(_find_code_blocks(text))
+        in_code = any(start < match.start() < end for start, end in blocks)
+        yield _Marker(kind=kind, pair=int(pair), start=match.start(), end=match.end(), in_code=in_code)
 
 
 def _is_mentioned(text: str, marker: re.Match[str], *, is_opening: bool) -> bool:
-    """Whether the marker is in quotes, or is a word of a sentence."""
+    """Return whether the marker is only mentioned: in quotes, or as a word of a sentence."""
     before, after = text[: marker.start()].rpartition("\n")[2], text[marker.end() :].partition("\n")[0]
-    if any(each.start() < len(before) < each.end() for each in _QUOTED.finditer(before + marker[0] + after)):
+    if any(quote.start() < len(before) < quote.end() for quote in _QUOTED.finditer(before + marker[0] + after)):
         return True
     if is_opening:
         return bool(re.search(r"[^\s.!?:>]\s*\Z", before[-80:]))
     return bool(re.search(r"[a-z,] \Z|>\.\.\.\Z", before[-4:]) and re.match(r" [a-z]|[.,)]", after))
 
 
-def _code_blocks(text: str) -> Iterator[tuple[int, int]]:
-    """The spans of fenced blocks that are closed."""
+def _find_code_blocks(text: str) -> Iterator[tuple[int, int]]:
+    """Yield the start and end offsets of each fenced code block that is closed."""
     fences = list(_FENCE.finditer(text))
     index = 0
     while index < len(fences):
-        end = _closing_fence(fences, index)
+        end = _find_closing_fence(fences, index)
         if end is not None:
             yield fences[index].start(), fences[end].end()
-        index = (index if end is None else end) + 1
+            index = end
+        index += 1
 
 
-def _closing_fence(fences: list[re.Match[str]], start: int) -> int | None:
-    inner = [index for index in range(start + 1, len(fences)) if fences[index][1].startswith(fences[start][1])]
+def _find_closing_fence(fences: list[re.Match[str]], start: int) -> int | None:
+    """Return the index of the fence that closes `fences[start]`, skipping nested blocks."""
+    delimiter, language = fences[start].groups()
+    is_markdown = language in ("markdown", "md")
+    inner = [index for index in range(start + 1, len(fences)) if fences[index][1].startswith(delimiter)]
     depth = 0
     for position, index in enumerate(inner):
-        following = [fences[each] for each in inner[position + 1 : position + 3]]
+        next_languages = [fences[later][2] for later in inner[position + 1 : position + 3]]
         # In a Markdown file, a bare fence opens an inner block if there are fences left to close both.
-        opens = fences[start][2] in ("markdown", "md") and not depth and [each[2] for each in following] == ["", ""]
-        if fences[index][2] or (opens and len(fences[start][1]) == 3):
+        opens_bare_block = is_markdown and not depth and next_languages == ["", ""]
+        if fences[index][2] or (opens_bare_block and len(delimiter) == 3):
             depth += 1
         elif depth:
             depth -= 1

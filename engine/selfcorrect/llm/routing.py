@@ -1,4 +1,4 @@
-"""From a name and an address, however they were typed, to the way that litellm reaches the model."""
+"""Resolves a model name and base URL to an endpoint, correcting common mistakes in both."""
 
 import os
 from collections.abc import Sequence
@@ -8,41 +8,56 @@ from selfcorrect.core.budget import TokenPrice
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Emit
 from selfcorrect.core.urls import is_loopback
-from selfcorrect.llm import errors
 from selfcorrect.llm.endpoint import PLACEHOLDER_API_KEY, ModelEndpoint, redact_url, server_root
+from selfcorrect.llm.errors import unreachable_error
 from selfcorrect.llm.litellm_loader import load_litellm
-from selfcorrect.llm.local_servers import OLLAMA, InferenceServer, find_running_servers, pick_best_model, probe_server
+from selfcorrect.llm.local_servers import (
+    OLLAMA,
+    UNKNOWN_SERVER,
+    InferenceServer,
+    find_running_servers,
+    pick_best_model,
+    probe_server,
+)
 from selfcorrect.llm.model_spec import SELF_HOSTED_PROVIDERS, ServedModel, get_provider, not_local_error
 
 
-def resolve_endpoint(choice: ServedModel, offline: bool, addresses: Sequence[str] | None, emit: Emit) -> ModelEndpoint:
-    name, provider = choice.name, get_provider(choice.name)
+def resolve_endpoint(spec: ServedModel, *, offline: bool, addresses: Sequence[str] | None, emit: Emit) -> ModelEndpoint:
+    """Return the endpoint of a hosted model, or of a model on a running server.
+
+    A name without a provider is looked for on the running servers first; then litellm infers its provider.
+
+    Args:
+        offline: Refuse a model that does not run on this machine.
+        addresses: Where to look for running servers, or None for the usual ports.
+    """
+    name, provider = spec.name, get_provider(spec.name)
     if provider and provider not in SELF_HOSTED_PROVIDERS and provider in load_litellm().provider_list:
-        return _hosted(choice, name, offline)
-    if choice.base_url:
-        server = _server(choice.base_url, choice)
-        return _on_server(server, name, offline) if name else _default_endpoint(server, emit)
+        return _hosted_endpoint(spec, name, offline)
+    if spec.base_url:
+        server = _identify_server(spec.base_url, spec)
+        return _server_endpoint(server, name, offline) if name else _default_endpoint(server, emit)
     if provider == "openai":
-        return _hosted(choice, name, offline)
+        return _hosted_endpoint(spec, name, offline)
     for server in find_running_servers(addresses):
         if server.find_model(name):
-            return _on_server(server, name, offline)
-    return _hosted(choice, _with_provider(name), offline)
+            return _server_endpoint(server, name, offline)
+    return _hosted_endpoint(spec, _add_provider_prefix(name), offline)
 
 
-def _server(base: str, choice: ServedModel) -> InferenceServer:
-    provider = get_provider(choice.name)
+def _identify_server(base_url: str, spec: ServedModel) -> InferenceServer:
+    provider = get_provider(spec.name)
     variable = f"{provider.removesuffix('_chat').upper()}_API_KEY"
-    key = choice.key or (os.environ.get(variable) if provider in SELF_HOSTED_PROVIDERS else None)
-    server = probe_server(base, key)
-    if server is None and (is_loopback(base) or not choice.name):
-        raise errors.unreachable_error(base, ollama=provider == "ollama_chat")
+    key = spec.key or (os.environ.get(variable) if provider in SELF_HOSTED_PROVIDERS else None)
+    server = probe_server(base_url, key)
+    if server is None and (is_loopback(base_url) or not spec.name):
+        raise unreachable_error(base_url, ollama=provider == "ollama_chat")
     if server and (server.models or server.kind == OLLAMA):
         return server
     # A gateway may list nothing and still answer chats.
     if provider == "ollama_chat":
-        return InferenceServer(OLLAMA, server_root(base), (), key)
-    return server or InferenceServer("a server", base, (), key)
+        return InferenceServer(OLLAMA, server_root(base_url), (), key)
+    return server or InferenceServer(UNKNOWN_SERVER, base_url, (), key)
 
 
 def _default_endpoint(server: InferenceServer, emit: Emit) -> ModelEndpoint:
@@ -57,27 +72,28 @@ def _default_endpoint(server: InferenceServer, emit: Emit) -> ModelEndpoint:
     )
 
 
-def _on_server(server: InferenceServer, name: str, offline: bool) -> ModelEndpoint:
+def _server_endpoint(server: InferenceServer, name: str, offline: bool) -> ModelEndpoint:
     provider = get_provider(name)
     # A server's own names may start like a provider: openai/gpt-oss-20b.
     model = name.partition("/")[2] if provider in SELF_HOSTED_PROVIDERS and not server.find_model(name) else name
-    offer = server.find_model(model)
-    if offline and (offer.hosted if offer else model.endswith((":cloud", "-cloud"))):
+    listed = server.find_model(model)
+    is_hosted = listed.hosted if listed else model.endswith((":cloud", "-cloud"))
+    if offline and is_hosted:
         raise not_local_error(name)
     endpoint = replace(server.endpoint(model), name=name)
     if provider == "openai" and not endpoint.is_ollama:
         endpoint = replace(endpoint, litellm_model=f"openai/{model}", key=server.key or PLACEHOLDER_API_KEY)
-        return endpoint if endpoint.window else _with_limits(endpoint)
+        return endpoint if endpoint.window else _with_catalogue_values(endpoint)
     return endpoint
 
 
-def _hosted(choice: ServedModel, route: str, offline: bool) -> ModelEndpoint:
-    if offline and not choice.base_url:
-        raise not_local_error(choice.name)
-    return _with_limits(ModelEndpoint(choice.name, route, choice.base_url, choice.key))
+def _hosted_endpoint(spec: ServedModel, litellm_model: str, offline: bool) -> ModelEndpoint:
+    if offline and not spec.base_url:
+        raise not_local_error(spec.name)
+    return _with_catalogue_values(ModelEndpoint(spec.name, litellm_model, spec.base_url, spec.key))
 
 
-def _with_provider(name: str) -> str:
+def _add_provider_prefix(name: str) -> str:
     try:
         model, provider, _, _ = load_litellm().get_llm_provider(name)
     except Exception:
@@ -88,8 +104,11 @@ def _with_provider(name: str) -> str:
     return f"{provider}/{model}"
 
 
-def _with_limits(endpoint: ModelEndpoint) -> ModelEndpoint:
-    """Read from litellm's table itself, since `get_model_info` goes to the network for some providers."""
+def _with_catalogue_values(endpoint: ModelEndpoint) -> ModelEndpoint:
+    """Fill in the limits and the price from litellm's table.
+
+    The table is read directly, because `get_model_info` uses the network for some providers.
+    """
     table = load_litellm().model_cost
     entry = table.get(endpoint.litellm_model) or table.get(endpoint.model) or {}
     prices = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")

@@ -1,4 +1,4 @@
-"""Runs in one process share a built-in server: each copy of a model would take gigabytes, and all the cores."""
+"""Shares built-in servers among the runs of one process, since each takes gigabytes of memory and all the cores."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
@@ -8,30 +8,31 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 _lock = threading.Lock()
-_keepers: set[object] = set()
+_open_scopes: set[object] = set()
 _servers: dict[Hashable, Any] = {}
-_running = ExitStack()
+_server_stack = ExitStack()
 
 
 @contextmanager
 def shared_server_scope() -> Iterator[None]:
-    """Shared servers stop when the last of these ends. It starts none."""
+    """Keep shared servers running until the last open scope ends. Entering a scope starts no server."""
+    scope = object()
     with _lock:
-        _keepers.add(keeper := object())
+        _open_scopes.add(scope)
     try:
         yield
     finally:
         with _lock:
-            _keepers.remove(keeper)
-            if not _keepers:
+            _open_scopes.remove(scope)
+            if not _open_scopes:
                 _servers.clear()
-                _running.close()
+                _server_stack.close()
 
 
 def get_or_start_server(key: Hashable, start: Callable[[], AbstractContextManager[T]]) -> T:
-    """For use inside `keeping_servers`. Whoever comes first starts the server."""
+    """Return the shared server for `key`, starting it with `start` on first use. Call inside `shared_server_scope`."""
     with _lock:
         if key not in _servers:
-            _servers[key] = _running.enter_context(start())
+            _servers[key] = _server_stack.enter_context(start())
         server: T = _servers[key]
         return server

@@ -1,4 +1,4 @@
-"""How much fits, without the model's tokenizer."""
+"""Estimates token counts without the model's tokenizer, and chooses the context window and the reply length."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from selfcorrect.core.urls import is_loopback
 from selfcorrect.llm.endpoint import ModelEndpoint
 
 DEFAULT_WINDOW = 4096
-OLLAMA_WINDOW = 16_384  # Ollama allocates all that it is asked for
+OLLAMA_WINDOW = 16_384  # Ollama allocates memory for the whole window
 LOCAL_WINDOW = 32_768
 HOSTED_WINDOW = 131_072
 MAX_REPLY_TOKENS = 16_384
@@ -22,47 +22,58 @@ _PIECES = re.compile(
     r"|\n? {1,8}(?= )"
     r"|[\x00-\x7f]"
 )
-_NOISE = re.compile(r"[A-Za-z0-9+/]{24,}")  # hashes and base64 have no words for a tokenizer to find
+_RANDOM_TEXT = re.compile(r"[A-Za-z0-9+/]{24,}")  # hashes and base64 have no words for a tokenizer to find
 
 
 def estimate_tokens(text: str) -> int:
-    words = _NOISE.sub("", text)
+    """Estimate the number of tokens in `text`, erring on the high side."""
+    words = _RANDOM_TEXT.sub("", text)
     pieces = sum(1 for _ in _PIECES.finditer(words))
-    # A tokenizer that never saw a script spends a token on each of its bytes.
-    foreign = len(text.encode(errors="surrogatepass")) - len(text.encode("ascii", "ignore"))
-    return math.ceil(1.05 * pieces) + foreign + len(text) - len(words)
+    # A tokenizer that was not trained on a writing system uses one token for each byte of it.
+    non_ascii_bytes = len(text.encode(errors="surrogatepass")) - len(text.encode("ascii", "ignore"))
+    return math.ceil(1.05 * pieces) + non_ascii_bytes + len(text) - len(words)
 
 
 def choose_context_window(endpoint: ModelEndpoint, settings: Settings, emit: Emit) -> int:
-    asked, most = settings.context_window, endpoint.window
-    if asked and most and asked > most:
-        emit(Notice(f"{endpoint.name} takes {most:,} tokens at most, so context_window is lowered to that.", True))
-        return most
-    if asked:
-        return asked
-    if not most:
+    """Return the context window to use: the setting or a default, within the model's limit."""
+    requested, limit = settings.context_window, endpoint.window
+    if requested and limit and requested > limit:
+        emit(
+            Notice(
+                f"{endpoint.name} takes {limit:,} tokens at most, so context_window is lowered to that.", warning=True
+            )
+        )
+        return limit
+    if requested:
+        return requested
+    if not limit:
         emit(Notice(f"Assuming that {endpoint.name} takes {DEFAULT_WINDOW:,} tokens. If more, set context_window."))
         return DEFAULT_WINDOW
     if endpoint.is_ollama:
-        return min(most, OLLAMA_WINDOW)
-    return min(most, LOCAL_WINDOW if endpoint.base_url and is_loopback(endpoint.base_url) else HOSTED_WINDOW)
+        return min(limit, OLLAMA_WINDOW)
+    return min(limit, LOCAL_WINDOW if endpoint.base_url and is_loopback(endpoint.base_url) else HOSTED_WINDOW)
 
 
 def choose_reply_tokens(endpoint: ModelEndpoint, settings: Settings, window: int) -> int:
+    """Return the longest reply to ask for: the setting or a default, and at most half of the window."""
     wanted = settings.reply_tokens or min(max(window // 4, 1024), MAX_REPLY_TOKENS)
     return min(wanted, window // 2, endpoint.max_reply_tokens or wanted)
 
 
 def was_truncated(sent: int, read: int, window: int) -> bool:
-    """Ollama cuts a prompt to its window, or to half of it, and says nothing.
+    """Return whether Ollama appears to have truncated a prompt, which it does silently.
 
-    Reading few tokens is no proof, because `sent` errs high and some versions leave cached tokens out of `read`.
-    Stopping at a round number is.
+    Ollama cuts a prompt to its window or to half of it. A low `read` alone proves nothing, because `sent` errs high and
+    some versions do not count cached tokens. So `read` must also be close to the window or to a power of two.
+
+    Args:
+        sent: The estimated number of tokens in the prompt.
+        read: The number of prompt tokens that Ollama reported.
     """
 
-    def near(limit: int) -> bool:
-        return abs(read - limit) <= 8
+    def stopped_near(count: int) -> bool:
+        return abs(read - count) <= 8
 
-    if sent > window and (read >= window - 8 or near(window // 2)):
+    if sent > window and (read >= window - 8 or stopped_near(window // 2)):
         return True
-    return sent > 2 * read and any(near(2**power) for power in range(10, 21))
+    return sent > 2 * read and any(stopped_near(2**power) for power in range(10, 21))

@@ -1,4 +1,4 @@
-"""A model with no set-up: fetched once, and served by llama.cpp in a child process."""
+"""The built-in model server: downloads a model once, and serves it with llama.cpp in a child process."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Emit, Step
-from selfcorrect.llm.embedded.cache import ensure_default_model, ensure_downloaded, find_cached_file, find_cached_model
+from selfcorrect.llm.embedded.cache import find_cached_file
+from selfcorrect.llm.embedded.selection import ensure_model, find_cached_model
 from selfcorrect.llm.embedded.server import require_llama_cpp, start_server
 from selfcorrect.llm.endpoint import ModelEndpoint
 from selfcorrect.llm.litellm_loader import load_litellm
@@ -15,25 +16,24 @@ from selfcorrect.llm.shared_servers import shared_server_scope
 
 
 @contextmanager
-def run_embedded(choice: AutoModel | GgufModel | HubModel, settings: Settings, emit: Emit) -> Iterator[ModelEndpoint]:
-    require_llama_cpp()  # before gigabytes are downloaded for it
-    match choice:
-        case GgufModel(path):
-            name = path.name
-        case HubModel():
-            name, path = str(choice), ensure_downloaded(choice, settings.offline, emit)
-        case AutoModel():
-            model, path = ensure_default_model(settings.offline, emit)
-            name = str(model)
+def run_embedded(spec: AutoModel | GgufModel | HubModel, settings: Settings, emit: Emit) -> Iterator[ModelEndpoint]:
+    """Serve the model on the built-in server, downloading it first if necessary, and yield its endpoint."""
+    require_llama_cpp()  # fail before gigabytes are downloaded
+    if isinstance(spec, GgufModel):
+        name, path = spec.path.name, spec.path
+    else:
+        model, path = ensure_model(spec, offline=settings.offline, emit=emit)
+        name = str(model)
     emit(Step(f"Loading {name}"))
     with shared_server_scope():
         server = start_server(path, settings)
-        load_litellm()  # takes about as long as the model does
+        load_litellm()  # import it while the server loads the model
         yield server.endpoint(name, settings.model_timeout)
 
 
-def find_local_model_file(choice: AutoModel | GgufModel | HubModel) -> Path | None:
-    """What `run_embedded` would load, if it needs no download."""
-    if isinstance(choice, GgufModel):
-        return choice.path
-    return find_cached_file(model) if (model := find_cached_model(choice)) else None
+def find_local_model_file(spec: AutoModel | GgufModel | HubModel) -> Path | None:
+    """Return the file that `run_embedded` would load, or None if it would have to download one."""
+    if isinstance(spec, GgufModel):
+        return spec.path
+    model = find_cached_model(spec)
+    return find_cached_file(model) if model else None

@@ -1,7 +1,4 @@
-"""The model for someone who named none and runs no server.
-
-The folder of downloaded models. A model's folder appears there whole or not at all.
-"""
+"""The cache folder of downloaded models. A model's folder appears there only once it is complete."""
 
 import errno
 import shutil
@@ -9,34 +6,36 @@ from pathlib import Path
 
 import platformdirs
 
-from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.core.events import Emit, Notice, Step
-from selfcorrect.llm.hardware import total_memory
-from selfcorrect.llm.model_spec import AutoModel, HubModel
-
-
-class ModelUnavailable(UsageError):
-    """The hub will not give us this model, or we may not ask."""
+from selfcorrect.core.errors import EnvironmentFailure
+from selfcorrect.core.events import Emit, Step
+from selfcorrect.llm.model_spec import HubModel
 
 
 def models_folder() -> Path:
+    """Return the folder that holds the downloaded models."""
     return platformdirs.user_cache_path("selfcorrect", appauthor=False) / "models"
 
 
 def find_cached_file(model: HubModel) -> Path | None:
-    """The file to load: of a split model, the first."""
+    """Return the model's GGUF file (the first part of a split model), or None if it is not downloaded."""
     try:
-        return min(_folder(model).glob("*.gguf"), default=None)
+        return min(_model_folder(model).glob("*.gguf"), default=None)
     except OSError:
         return None
 
 
 def ensure_downloaded(model: HubModel, offline: bool, emit: Emit) -> Path:
+    """Return the model's GGUF file, downloading it first if necessary. Concurrent runs share one download.
+
+    Raises:
+        ModelUnavailable: Hugging Face refuses the model, or `offline` forbids the download.
+        EnvironmentFailure: The download failed, or the model cannot be stored.
+    """
     if path := find_cached_file(model):
         return path
     from filelock import FileLock, Timeout
 
-    folder = _folder(model)
+    folder = _model_folder(model)
     lock = FileLock(f"{folder}.lock")
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -45,73 +44,38 @@ def ensure_downloaded(model: HubModel, offline: bool, emit: Emit) -> Path:
         except Timeout:
             emit(Step(f"Waiting for another run to download {model.repo}"))
             lock.acquire()
-        return find_cached_file(model) or _install(model, folder, offline, emit)
+        return find_cached_file(model) or _download_into(model, folder, offline, emit)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         raise EnvironmentFailure(
             f"Cannot store {model.repo} in {folder.parent}: {error.strerror or error}. "
-            f"{'Free some space' if full else 'Make that folder writable'}, or set XDG_CACHE_HOME to another place."
+            f"{'Free some space' if is_full else 'Make that folder writable'}, or set XDG_CACHE_HOME to another place."
         ) from None
     finally:
         lock.release()
 
 
-def _install(model: HubModel, folder: Path, offline: bool, emit: Emit) -> Path:
-    from selfcorrect.llm.embedded.download import download_model  # loads the hub's client, which most runs never need
+def _download_into(model: HubModel, folder: Path, offline: bool, emit: Emit) -> Path:
+    from selfcorrect.llm.embedded.download import download_model  # huggingface_hub is slow to import
 
-    work = Path(f"{folder}.partial")
-    result = work / "result"
-    shutil.rmtree(work, ignore_errors=True)  # left by a run that was killed
+    partial_folder = Path(f"{folder}.partial")
+    result_folder = partial_folder / "result"
+    shutil.rmtree(partial_folder, ignore_errors=True)  # left by a run that was killed
     try:
-        result.mkdir(parents=True)
-        download_model(model, work / "downloads", result, offline, emit)
-        result.rename(folder)
+        result_folder.mkdir(parents=True)
+        download_model(
+            model,
+            downloads=partial_folder / "downloads",
+            target=result_folder,
+            models_folder=folder.parent,
+            offline=offline,
+            emit=emit,
+        )
+        result_folder.rename(folder)
     finally:
-        shutil.rmtree(work, ignore_errors=True)
+        shutil.rmtree(partial_folder, ignore_errors=True)
     return min(folder.glob("*.gguf"))
 
 
-def _folder(model: HubModel) -> Path:
+def _model_folder(model: HubModel) -> Path:
     return models_folder() / "--".join(filter(None, [*model.repo.split("/"), model.quantisation]))
-
-
-# Best first, each with the memory that it asks for. The 3B is left out: its licence forbids commercial use.
-DEFAULT_MODELS = (
-    (HubModel("Qwen/Qwen2.5-Coder-7B-Instruct-GGUF"), 15 * 10**9),
-    (HubModel("Qwen/Qwen2.5-Coder-1.5B-Instruct-GGUF"), 3 * 10**9),
-    (HubModel("Qwen/Qwen2.5-Coder-0.5B-Instruct-GGUF"), 0),
-)
-FALLBACK_MODEL = HubModel("HuggingFaceTB/SmolLM2-1.7B-Instruct")
-
-
-def candidate_models(choice: AutoModel | HubModel) -> list[HubModel]:
-    """The best first."""
-    return (
-        [choice]
-        if isinstance(choice, HubModel)
-        else [*(model for model, needs in DEFAULT_MODELS if needs <= total_memory()), FALLBACK_MODEL]
-    )
-
-
-def find_cached_model(choice: AutoModel | HubModel) -> HubModel | None:
-    """The model that it stands for, if that needs no download."""
-    return next(filter(find_cached_file, candidate_models(choice)), None)
-
-
-def ensure_default_model(offline: bool, emit: Emit) -> tuple[HubModel, Path]:
-    """One that is already here if there is any, so that a second run never asks the hub."""
-    if model := find_cached_model(AutoModel()):
-        emit(Notice(f"Using {model} on the built-in llama.cpp. Choose another with --model."))
-        return model, ensure_downloaded(model, offline, emit)
-    best = candidate_models(AutoModel())[0]
-    try:
-        return best, ensure_downloaded(best, offline, emit)
-    except ModelUnavailable:
-        if not offline:
-            emit(Notice(f"Hugging Face refuses {best.repo}, so using the weaker {FALLBACK_MODEL.repo}.", warning=True))
-    try:
-        return FALLBACK_MODEL, ensure_downloaded(FALLBACK_MODEL, offline, emit)
-    except ModelUnavailable:
-        reason = "--offline forbids a download" if offline else "Hugging Face refuses the download"
-        advice = "Run once without it, start Ollama," if offline else "Start Ollama,"
-        raise EnvironmentFailure(f"There is no model here, and {reason}. {advice} or name a .gguf file.") from None

@@ -1,6 +1,6 @@
-"""The program that serves a model. A process of its own, so that llama.cpp's logs and crashes stay there.
+"""The child process that runs llama.cpp's server, so that its logs and crashes stay out of the main process.
 
-It reads its options as a line of JSON, answers with its address, and lives for as long as its stdin is open.
+It reads its options from stdin as one line of JSON, prints its address, and runs until stdin is closed.
 """
 
 import json
@@ -10,25 +10,27 @@ import threading
 from typing import Any
 
 OPENMP_SPIN_COUNT = "1000"
-"""OpenMP's threads spin as they wait for each other. At its default, a busy machine slows replies tenfold."""
+"""How long OpenMP's threads spin while they wait. With the default, a busy machine slows replies tenfold."""
 
 
 def main() -> None:
+    """Start the server, print its address, and serve until the parent process ends."""
     options = json.loads(sys.stdin.readline())
-    answer = os.dup(1)
-    os.dup2(2, 1)
-    watcher = threading.Thread(target=_exit_with_host, daemon=True)
+    address_pipe = os.dup(1)
+    os.dup2(2, 1)  # whatever llama.cpp prints goes to the log
+    watcher = threading.Thread(target=_exit_with_parent, daemon=True)
     watcher.start()
 
     os.environ.setdefault("GOMP_SPINCOUNT", OPENMP_SPIN_COUNT)
     import xllamacpp  # type: ignore[import-untyped]
 
     server = xllamacpp.Server(build_parameters(xllamacpp, options))
-    os.write(answer, f"{server.listening_address}\n".encode())
+    os.write(address_pipe, f"{server.listening_address}\n".encode())
     watcher.join()
 
 
 def build_parameters(xllamacpp: Any, options: dict[str, Any]) -> Any:
+    """Return llama.cpp's parameters for the options `path`, `window`, `threads` and `key`."""
     params = xllamacpp.CommonParams()
     params.model.path = options["path"]
     params.n_ctx = options["window"]
@@ -44,8 +46,8 @@ def build_parameters(xllamacpp: Any, options: dict[str, Any]) -> Any:
     return params
 
 
-def _exit_with_host() -> None:
-    """The system closes the pipe however the host ends, SIGKILL included."""
+def _exit_with_parent() -> None:
+    """Exit when stdin is closed, which happens however the parent ends, even by SIGKILL."""
     while os.read(0, 1):
         pass
     os._exit(0)

@@ -1,4 +1,4 @@
-"""Starting and stopping the built-in llama.cpp server."""
+"""Starts and stops the built-in llama.cpp server."""
 
 import json
 import re
@@ -23,11 +23,12 @@ from selfcorrect.llm.hardware import usable_cores
 from selfcorrect.llm.local_servers import probe_server
 from selfcorrect.llm.shared_servers import get_or_start_server
 
-EMBEDDED_WINDOW = 8192  # its memory is taken at the start, used or not
-_CHILD = Path(__file__).with_name("child.py")
+EMBEDDED_WINDOW = 8192  # memory for the whole window is allocated at the start
+_CHILD_SCRIPT = Path(__file__).with_name("child.py")
 
 
 def require_llama_cpp() -> None:
+    """Raise `EnvironmentFailure` if the llama.cpp binding, xllamacpp, is not installed."""
     if find_spec("xllamacpp") is None:
         raise EnvironmentFailure(
             "The built-in model needs the package xllamacpp, which is not installed. "
@@ -37,51 +38,59 @@ def require_llama_cpp() -> None:
 
 @dataclass(frozen=True)
 class EmbeddedServer:
+    """A built-in server that has been started, and may still be loading its model."""
+
     path: Path
     key: str = field(repr=False)
     child: subprocess.Popen[bytes]
     log: IO[bytes]
     address: Future[str]
-    """Known once the model has loaded. Empty if the child ended first."""
+    """The server's URL, set once the model has loaded. It is empty if the child exited first."""
 
     def endpoint(self, name: str, timeout: float) -> ModelEndpoint:
+        """Wait up to `timeout` seconds for the model to load, and return its endpoint with the display name `name`."""
         try:
             address = self.address.result(timeout)
         except TimeoutError:
             message = f"{name} did not load in {timeout:g} s. Raise the setting model_timeout."
             raise EnvironmentFailure(message) from None
-        found = probe_server(f"{address}/v1", self.key) if address else None
-        if not found or not found.models:
+        server = probe_server(f"{address}/v1", self.key) if address else None
+        if not server or not server.models:
             raise EnvironmentFailure(
-                f"llama.cpp cannot load {self.path}: {self._reason()}. "
+                f"llama.cpp cannot load {self.path}: {self._failure_reason()}. "
                 "Replace the file if it is damaged; if memory is short, lower context_window or use a smaller model."
             )
-        return replace(found.endpoint("embedded"), name=name)
+        return replace(server.endpoint("embedded"), name=name)
 
-    def _reason(self) -> str:
+    def _failure_reason(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self.child.wait(5)
         self.log.seek(0)
         text = strip_control_codes(self.log.read().decode(errors="replace")).strip()
         if cause := re.search(r"(?:error loading model|failed to allocate|gguf_init\w*:).*", text):
             return cause[0][:200].rstrip(".")  # the lines after it only say that loading failed
-        if (code := self.child.returncode) and code < 0:
+        code = self.child.returncode
+        if code and code < 0:
             return f"it was stopped by signal {-code}"
         return text.rpartition("\n")[2][:200].rstrip(".") or "it gave no reason"
 
 
 def start_server(path: Path, settings: Settings) -> EmbeddedServer:
-    """Returns while the model is still loading. For use inside `keeping_servers`."""
+    """Start a server for the GGUF file, or return the shared one, without waiting for the model to load.
+
+    Call this inside `shared_server_scope`.
+    """
     window = settings.context_window or EMBEDDED_WINDOW
     return get_or_start_server((path, window), lambda: _running(path, window))
 
 
 @contextmanager
 def _running(path: Path, window: int) -> Iterator[EmbeddedServer]:
+    """Run the server's child process, and kill it on exit."""
     key = secrets.token_urlsafe(24)  # other users of this machine can reach the port too
     options = {"path": str(path), "window": window, "threads": usable_cores(), "key": key}
-    # -P keeps every folder of the user's off its import path. In its own session, Ctrl-C reaches only the host.
-    command, pipe = [sys.executable, "-P", str(_CHILD)], subprocess.PIPE
+    # -P keeps the user's folders off the child's import path. A new session keeps Ctrl-C from reaching the child.
+    command, pipe = [sys.executable, "-P", str(_CHILD_SCRIPT)], subprocess.PIPE
     with (
         tempfile.TemporaryFile() as log,
         subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, stderr=log, start_new_session=True) as child,
@@ -94,7 +103,7 @@ def _running(path: Path, window: int) -> Iterator[EmbeddedServer]:
         try:
             with suppress(BrokenPipeError):
                 child.stdin.write(f"{json.dumps(options)}\n".encode())  # a command line would show the key
-            yield EmbeddedServer(path, key, child, log, address)
+            yield EmbeddedServer(path=path, key=key, child=child, log=log, address=address)
         finally:
-            child.kill()  # it holds nothing worth saving
+            child.kill()  # the server has no state to save
             reader.join()
