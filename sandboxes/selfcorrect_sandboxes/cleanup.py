@@ -2,32 +2,24 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 from . import cache
+from .cache_entry import CacheEntry, CacheKind, RemovalFailed
 from .runner.deletion import remove_tree
 
-CacheKind = Literal["containers", "unfinished", "runs", "environments", "images", "models"]
-
-
-class RemovalFailed(Exception):
-    """The message is a phrase that says why."""
-
-
-@dataclass(frozen=True)
-class CacheEntry:
-    kind: CacheKind
-    name: str
-    size: int
-    """The bytes that removing it frees."""
-    remove: Callable[[], None]
-    """May raise `NotRemoved` or `OSError`."""
-    in_use: bool = False
+__all__ = [
+    "CacheEntry",
+    "CacheKind",
+    "RemovalFailed",
+    "list_docker_entries",
+    "list_host_environments",
+    "list_subfolders",
+    "locked_folder_entry",
+]
 
 
 def list_host_environments() -> Iterator[CacheEntry]:

@@ -31,11 +31,11 @@ class DriverProgress:
     """The test or file that had begun and not ended."""
 
 
-def build_driver_job(name: str, tree: Tree, orders: Mapping[str, object], env: Mapping[str, str] | None = None) -> Job:
+def build_driver_job(name: str, tree: Tree, args: Mapping[str, object], env: Mapping[str, str] | None = None) -> Job:
     tools = {
         **_driver_files(name),
         "launch.py": _driver_file("launch"),
-        "orders.json": File(json.dumps(orders).encode()),
+        "args.json": File(json.dumps(args).encode()),
     }
     return Job(tree, ("python", f"{TOOLS}/launch.py", name), tools=tools, env=env or {}, warm=True)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from copy import copy
 from dataclasses import replace
 
 from selfcorrect.config.schema import Settings
@@ -54,6 +53,7 @@ class SandboxManager:
             settings.packages,
             settings.new_packages,
         )
+        self._settings = settings
         self._emit = emit
         self._notified: set[str] = set()
         self._uninstallable: dict[Environment, Finding] = {}
@@ -142,9 +142,15 @@ class SandboxManager:
             self._access_log = None
 
     def fresh_copy(self) -> "closing[SandboxManager]":
-        other = copy(self)
-        other._sandbox, other._warm_allowed = None, False
-        return closing(other)
+        """Return a manager for the confirming run: the same environment and budget, in a new sandbox, never warm."""
+        fresh = SandboxManager(self.backend, self._settings, self.trusted, self._emit, self.host)
+        fresh.environment = self.environment
+        fresh.budget = self.budget
+        fresh.timeout = self.timeout
+        # Shared, so that neither a notice nor a failed install is repeated.
+        fresh._notified = self._notified
+        fresh._uninstallable = self._uninstallable
+        return closing(fresh)
 
     def close(self) -> None:
         sandbox, self._sandbox = self._sandbox, None

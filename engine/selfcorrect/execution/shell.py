@@ -42,10 +42,10 @@ def build_shell_job(tree: Tree, script: str, launchers: Mapping[str, str] | None
 
 
 def build_shell_driver_job(
-    driver: str, orders: Mapping[str, object], tree: Tree, script: str, launchers: Mapping[str, str]
+    driver: str, args: Mapping[str, object], tree: Tree, script: str, launchers: Mapping[str, str]
 ) -> Job:
     """A driver that starts the script itself. It works in images that have no Python of their own."""
-    job = build_driver_job(driver, tree, {**orders, "script": _SCRIPT})
+    job = build_driver_job(driver, tree, {**args, "script": _SCRIPT})
     tools = {**job.tools, **build_shell_job(tree, script, launchers).tools}
     return replace(job, command=(PYTHON, *job.command[1:]), tools=tools, warm=False)
 

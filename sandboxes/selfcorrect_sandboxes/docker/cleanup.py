@@ -8,7 +8,7 @@ from typing import Any
 from docker import APIClient
 from docker.errors import NotFound
 
-from ..cleanup import CacheEntry, CacheKind, RemovalFailed
+from ..cache_entry import CacheEntry, CacheKind, RemovalFailed
 from ..protocol import SandboxUnavailable
 from . import labels
 from .daemon import DAEMON_ERRORS, connect, describe_error

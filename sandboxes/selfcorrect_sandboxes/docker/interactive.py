@@ -1,7 +1,6 @@
 """A container for an attended program. Files are copied in and out, and nothing of the host is mounted."""
 
 import io
-import secrets
 import socket
 import tarfile
 from collections.abc import Callable, Iterator, Mapping
@@ -16,9 +15,10 @@ from docker.utils.socket import STDERR
 from ..installation import InstallManager
 from ..interactive import TERMINAL_COLUMNS, TERMINAL_LINES, ProcessSpec
 from ..protocol import File, Limits, SandboxUnavailable
-from . import custom_image, labels
-from .container import NOBODY, ContainerTransport
+from . import custom_image
+from .container import NOBODY, create_hardened_container
 from .daemon import DAEMON_ERRORS, connect, describe_error
+from .transport import ContainerTransport
 
 _ON_TERMINAL = f'stty -echo -icanon cols {TERMINAL_COLUMNS} rows {TERMINAL_LINES}; exec "$@"'
 _KILLED = 137
@@ -34,35 +34,20 @@ class InteractiveContainer:
     def __init__(self, image: str, network: str, limits: Limits, offline: bool, notify: Callable[[str], None]) -> None:
         try:
             daemon = connect()
-        except SandboxUnavailable as error:  # its advice is for checks, which can do without Docker
+        except SandboxUnavailable as error:  # drop the advice to use the local sandbox, which cannot run an image
             reason = str(getattr(error, "reason", error)).partition(": start it")[0]
             raise SandboxUnavailable(f"--agent-image needs Docker. {reason.rstrip('.')}.") from error
         self._api, self._image = daemon.api, image
         with self._explained():
-            cpus = min(limits.cpus, daemon.info.get("NCPU") or limits.cpus)
-            self._id = self._api.create_container(
-                custom_image.resolve_image_id(self._api, image, InstallManager(offline, notify, False)),
-                name=f"selfcorrect-agent-{secrets.token_hex(6)}",
+            image_id = custom_image.resolve_image_id(self._api, image, InstallManager(offline, notify))
+            self._id = create_hardened_container(
+                daemon,
+                image_id,
+                name_prefix="selfcorrect-agent",
                 entrypoint=["cat"],
                 command=["-"],
-                user=f"{NOBODY}:{NOBODY}",
-                working_dir="/",
-                labels=labels.owner_labels(),
-                healthcheck={"test": ["NONE"]},
-                stdin_open=True,
-                use_config_proxy=False,
-                host_config=self._api.create_host_config(
-                    auto_remove=True,
-                    init=False,
-                    cap_drop=["ALL"],
-                    security_opt=["no-new-privileges"],
-                    network_mode=network,
-                    mem_limit=limits.memory,
-                    memswap_limit=limits.memory,
-                    pids_limit=limits.processes,
-                    nano_cpus=int(cpus * 1e9) if daemon.info.get("CpuCfsQuota", True) else None,
-                    log_config={"type": "none"},  # type: ignore[arg-type]
-                ),
+                network=network,
+                limits=limits,
             )["Id"]
             self._lifeline = ContainerTransport(self._api, self._id)
             try:

@@ -14,13 +14,12 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib.machinery import SourceFileLoader
 from os import _exit  # tests may patch `os`
 from types import ModuleType
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 
 @cache
@@ -30,9 +29,6 @@ def preload_pytest(root: str) -> None:
     # The pytest may be a project's, of any age. If it is broken or absent, the job that needs it will show how.
     with suppress(Exception):
         _run_warm_up_session(root)
-        # These two lean on pytest's insides, so only on the versions whose insides are known.
-        if importlib.import_module("pytest").version_tuple[0] in (8, 9):
-            _hide_helpers(_configure_ahead().pluginmanager.get_plugins())
     faulthandler.disable()
     sys.modules.pop("test_sandbox_warm_up", None)
     for name in ("last_type", "last_value", "last_traceback", "last_exc"):
@@ -52,36 +48,6 @@ def _run_warm_up_session(root: str) -> None:
             file.write("def test_passes(): assert [1] == [1]\ndef test_fails(): assert [1] == [2]\n")
         options = ["-s", "-p", "no:cacheprovider", "-c", os.devnull, "--rootdir", folder, "--noconftest"]
         pytest.main([*options, f"--junitxml={folder}/junit.xml", file.name])
-
-
-def _configure_ahead() -> Any:
-    """A session begins by registering the built-in plugins. A fork's first one finds that done."""
-    module: Any = importlib.import_module("_pytest.config")
-    usual = module.get_config
-    ready = usual()
-
-    def get_config(args: Iterable[str] | None = None, plugins: object = None, **more: object) -> Any:
-        module.get_config = usual
-        if any(argument.startswith("-p") for argument in args or ()):  # it may keep one of them from loading
-            return usual(args, plugins, **more)
-        here = type(ready.invocation_params.dir).cwd()
-        ready.invocation_params = ready.InvocationParams(args=args or (), plugins=plugins, dir=here)
-        return ready
-
-    module.get_config = get_config
-    return ready
-
-
-def _hide_helpers(plugins: Iterable[object]) -> None:
-    """A session inspects every name that `dir` gives for a plugin, in search of hooks and fixtures."""
-    for plugin in plugins:
-        if isinstance(plugin, ModuleType):
-            names = [name for name, value in vars(plugin).items() if name.startswith("pytest_") or _is_fixture(value)]
-            vars(plugin)["__dir__"] = names.copy
-
-
-def _is_fixture(value: object) -> bool:
-    return hasattr(value, "_fixture_function_marker") or hasattr(value, "_pytestfixturefunction")  # 8.4; before it
 
 
 # An interpreter has imported these before it looks at a script's folder.

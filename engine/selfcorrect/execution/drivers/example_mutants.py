@@ -8,10 +8,10 @@ from .progress_log import put_project_on_path
 from .run_examples import run_example
 
 
-def main(orders: dict[str, Any]) -> int:
-    put_project_on_path(orders["roots"])
+def main(args: dict[str, Any]) -> int:
+    put_project_on_path(args["roots"])
     sys.argv = ["example"]
-    examples = {example["id"]: example for example in orders["examples"]}
+    examples = {example["id"]: example for example in args["examples"]}
     namespace: dict[str, Any] = {"__name__": "example"}
     for example in examples.values():
         is_import = example["source"].startswith(("import ", "from "))
@@ -26,5 +26,5 @@ def main(orders: dict[str, Any]) -> int:
                 seen[name] = run_example(example, names) is None
         return seen[test]
 
-    MutantTester(orders["trials"], passes, dict.fromkeys(examples)).run()
+    MutantTester(args["trials"], passes, dict.fromkeys(examples)).run()
     return 0

@@ -1,4 +1,4 @@
-"""`python launch.py DRIVER` calls that driver's `main` with the orders that lie beside it."""
+"""`python launch.py DRIVER` calls that driver's `main` with the args that lie beside it."""
 
 import importlib
 import json
@@ -9,8 +9,8 @@ if __name__ == "__main__":
     if sys.version_info < (3, 9):  # noqa: UP036 (a user's image may have any)
         raise RuntimeError("this Python is too old for the checks")
     tools = sys.path[0]
-    with open(os.path.join(tools, "orders.json"), encoding="utf-8") as stream:
-        orders = json.load(stream)
+    with open(os.path.join(tools, "args.json"), encoding="utf-8") as stream:
+        args = json.load(stream)
     driver = importlib.import_module(f"selfcorrect_drivers.{sys.argv[1]}")
     sys.path.remove(tools)
-    sys.exit(driver.main(orders))
+    sys.exit(driver.main(args))

@@ -29,22 +29,22 @@ class _Late(BaseException):
 
 
 class MutantTester:
-    def __init__(self, orders: dict[str, Any], run: RunTest, known: Mapping[str, object]) -> None:
+    def __init__(self, args: dict[str, Any], run: RunTest, known: Mapping[str, object]) -> None:
         """`known` has each test in order, with the values that it is given."""
-        self._orders, self._run, self._known, self._journal = orders, run, known, ProgressLog()
-        self._patcher = CodePatcher(orders["sources"], orders["frozen"])
-        self._prober = DifferentialTester(self._patcher.functions, run, orders["memory"])
+        self._args, self._run, self._known, self._journal = args, run, known, ProgressLog()
+        self._patcher = CodePatcher(args["sources"], args["frozen"])
+        self._prober = DifferentialTester(self._patcher.functions, run, args["memory"])
         gc.freeze()  # or every fork would copy the pages that its collections touch
         self._limits: dict[str, TimeLimit] = {}
         self._stateless: set[str] = set()
-        self._failing = [test for test in orders["failing"] if test in known and self._fails_unedited(test)]
-        self._deadline: float = time.monotonic() + max(orders["seconds"], 0.5)
+        self._failing = [test for test in args["failing"] if test in known and self._fails_unedited(test)]
+        self._deadline: float = time.monotonic() + max(args["seconds"], 0.5)
 
     def run(self) -> None:
-        edits, number, found = self._orders["edits"], 0, 0
-        while self._failing and found < self._orders["enough"]:
+        edits, number, found = self._args["edits"], 0, 0
+        while self._failing and found < self._args["enough"]:
             if self._failing[0] in self._stateless:
-                ended = run_in_fork(partial(self._skim, number), self._limits[self._failing[0]], self._orders["memory"])
+                ended = run_in_fork(partial(self._skim, number), self._limits[self._failing[0]], self._args["memory"])
                 number += len(ended.reports)
             if number >= len(edits) or time.monotonic() > self._deadline:
                 return
@@ -53,7 +53,7 @@ class MutantTester:
             number += 1
             if outcome["outcome"] == "passed":
                 found += 1
-                self._deadline = min(self._deadline, time.monotonic() + self._orders["grace"])
+                self._deadline = min(self._deadline, time.monotonic() + self._args["grace"])
 
     def _skim(self, first: int, say: ReportValue) -> None:
         """A fork costs more than most tests, so edits share one until an edit deserves a closer look."""
@@ -65,7 +65,7 @@ class MutantTester:
             self._limits[test].start()
             raise _Late
 
-        for number, edit in enumerate(self._orders["edits"][first : first + _RUNS_IN_ONE_FORK], first):
+        for number, edit in enumerate(self._args["edits"][first : first + _RUNS_IN_ONE_FORK], first):
             if (patch := self._patch(edit)) == [] or time.monotonic() > self._deadline:
                 return
             self._journal.write("start", str(number))
@@ -99,7 +99,7 @@ class MutantTester:
         if len(mended) == len(self._failing):
             return {"outcome": "passed", "comparison": self._compared(patch, mended)}
         outcome = {"outcome": "late" if ended.timed_out else "partial", "mended": len(mended)}
-        return {**outcome, "comparison": self._compared(patch, mended)} if self._orders["compare_partial"] else outcome
+        return {**outcome, "comparison": self._compared(patch, mended)} if self._args["compare_partial"] else outcome
 
     def _compared(self, patch: Patch, mended: Sequence[str]) -> dict[str, Any] | None:
         tests = {**dict.fromkeys(mended, "failing"), **dict.fromkeys(self._guards, "passing")}
@@ -119,17 +119,17 @@ class MutantTester:
 
         if not tests:
             return ForkResult([], timed_out=False)
-        return run_in_fork(work, self._limits[tests[0]], self._orders["memory"])
+        return run_in_fork(work, self._limits[tests[0]], self._args["memory"])
 
     def _fails_unedited(self, test: str) -> bool:
         def work(say: ReportValue) -> None:
             before = snapshot_module_state(self._known[test])
-            TimeLimit(self._orders["longest"], 0).start()
+            TimeLimit(self._args["longest"], 0).start()
             say(self._timed(test))
             TimeLimit(1, 0).start()
             say(before == snapshot_module_state(self._known[test]))
 
-        ended = run_in_fork(work, TimeLimit(1, 0), self._orders["memory"])
+        ended = run_in_fork(work, TimeLimit(1, 0), self._args["memory"])
         passed, *took = ended.reports[0] if ended.reports else (False, 0, 0)
         self._limits[test] = self._allowing(TimeLimit(*took))
         self._stateless |= {test} if ended.reports[1:] == [True] or ended.timed_out else set()
@@ -138,7 +138,7 @@ class MutantTester:
     @cached_property
     def _guards(self) -> list[str]:
         """Those that pass here with no edit. One may need a test that is not run, or a process of its own."""
-        wanted = {*self._orders["guards"], *self._orders["failing"]} - set(self._failing)
+        wanted = {*self._args["guards"], *self._args["failing"]} - set(self._failing)
         tests = [test for test in self._known if test in wanted]
 
         def work(say: ReportValue) -> None:
@@ -146,7 +146,7 @@ class MutantTester:
                 say([test, *self._timed(test)])
 
         said = (
-            run_in_fork(work, TimeLimit(self._orders["seconds"] / 20 + 0.5, 0), self._orders["memory"]).reports
+            run_in_fork(work, TimeLimit(self._args["seconds"] / 20 + 0.5, 0), self._args["memory"]).reports
             if tests
             else []
         )
@@ -159,4 +159,4 @@ class MutantTester:
         return passed, after.processor - before.processor, after.clock - before.clock
 
     def _allowing(self, took: TimeLimit) -> TimeLimit:
-        return TimeLimit(self._orders["patience"] + _SLACK * took.processor, _SLACK * took.clock)
+        return TimeLimit(self._args["patience"] + _SLACK * took.processor, _SLACK * took.clock)

@@ -1,4 +1,4 @@
-"""Has pytest collect some tests once, and tries edits against them."""
+"""The driver that has pytest collect some tests once, and then tries many edits against them."""
 
 from __future__ import annotations
 
@@ -9,12 +9,34 @@ import pytest
 
 from .mutants import MutantTester
 from .progress_log import put_project_on_path
+from .pytest_internals import skip_failure_formatting, tear_down_unrelated_fixtures
 from .run_pytest import SingleProcessPlugin, pytest_arguments
 
 
-class _Trying(SingleProcessPlugin):
-    def __init__(self, orders: dict[str, Any]) -> None:
-        self._orders = orders
+def main(args: dict[str, Any]) -> int:
+    """Try the edits in `args["trials"]`, and write each outcome to the progress log."""
+    put_project_on_path(args["roots"])
+    arguments = [*pytest_arguments(), "--assert=plain", *args["arguments"]]
+    return int(pytest.main(arguments, plugins=[_MutantPlugin(args["trials"])]))
+
+
+def run_item(item: pytest.Item, *, alone: bool) -> None:
+    """Run one collected test, in any order and any number of times.
+
+    The next test is not known yet, so the test's class or module stays set up until a test outside it is run.
+    With `alone`, everything is torn down afterwards.
+    """
+    skip_failure_formatting(item)
+    can_keep_fixtures = tear_down_unrelated_fixtures(item)
+    next_item = item.parent if can_keep_fixtures and not alone else None
+    item.ihook.pytest_runtest_protocol(item=item, nextitem=next_item)
+
+
+class _MutantPlugin(SingleProcessPlugin):
+    """A pytest plugin that replaces the usual test loop with a `MutantTester`."""
+
+    def __init__(self, args: dict[str, Any]) -> None:
+        self._args = args
         self._outcomes: list[str] = []
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -25,33 +47,10 @@ class _Trying(SingleProcessPlugin):
         items = {item.nodeid: item for item in session.items}
 
         def passes(test: str, *, alone: bool = False) -> bool:
-            item, self._outcomes = items[test], []
-            # Explaining a failure takes pytest far longer than most tests take to fail.
-            vars(item).update(repr_failure=_unexplained, _repr_failure_py=_unexplained)
-            # Which test comes next is not known, so a class or a file stays set up until a test outside it comes.
-            _tear_down_towards(item)
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=None if alone else item.parent)
+            self._outcomes = []
+            run_item(items[test], alone=alone)
             return set(self._outcomes) == {"passed"}
 
-        given = {test: getattr(getattr(item, "callspec", None), "params", None) for test, item in items.items()}
-        MutantTester(self._orders, passes, given).run()
+        parameters = {test: getattr(getattr(item, "callspec", None), "params", None) for test, item in items.items()}
+        MutantTester(self._args, passes, parameters).run()
         os._exit(0)
-
-
-def _tear_down_towards(item: pytest.Item) -> None:
-    state = item.session._setupstate
-    if hasattr(state, "_teardown_towards"):  # before pytest 7
-        state._teardown_towards(item.listchain())
-    else:
-        state.teardown_exact(item)
-
-
-def _unexplained(*arguments: object, **options: object) -> str:
-    return "failed"
-
-
-def main(orders: dict[str, Any]) -> int:
-    put_project_on_path(orders["roots"])
-    return int(
-        pytest.main([*pytest_arguments(), "--assert=plain", *orders["arguments"]], plugins=[_Trying(orders["trials"])])
-    )

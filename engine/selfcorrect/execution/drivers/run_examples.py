@@ -30,15 +30,15 @@ class _Output(io.StringIO):
         return len(text)
 
 
-def main(orders: dict[str, Any]) -> int:
-    journal, tracer = ProgressLog(), LineTracer() if orders["trace"] else None
-    put_project_on_path(orders["roots"])
+def main(args: dict[str, Any]) -> int:
+    journal, tracer = ProgressLog(), LineTracer() if args["trace"] else None
+    put_project_on_path(args["roots"])
     sys.argv = ["example"]
     report = ElementTree.Element("testsuite")
     namespace: dict[str, Any] = {"__name__": "example"}
-    for example in orders["examples"]:
+    for example in args["examples"]:
         journal.write("found", example["id"])
-    for example in orders["examples"]:
+    for example in args["examples"]:
         journal.write("start", example["id"])
         if tracer:
             tracer.start()

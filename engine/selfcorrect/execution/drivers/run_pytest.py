@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import pytest
-from _pytest import junitxml
 
 from .frame_variables import log_frame_variables
 from .line_coverage import LineTracer
 from .progress_log import ProgressLog, artifact_path, clip, put_project_on_path
+from .pytest_internals import force_junit_report, pytest_major_version
 
 
 class SingleProcessPlugin:
@@ -36,8 +36,8 @@ class ReporterPlugin(SingleProcessPlugin):
     @pytest.hookimpl(tryfirst=True)
     def pytest_configure(self, config: pytest.Config) -> None:
         super().pytest_configure(config)
-        if config.pluginmanager.is_blocked("junitxml"):  # by `-p no:junitxml`, which no later `-p` can undo
-            junitxml.pytest_configure(config)
+        if config.pluginmanager.is_blocked("junitxml"):
+            force_junit_report(config)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.File):
@@ -102,11 +102,11 @@ def _shorten(report: pytest.TestReport | pytest.CollectReport) -> None:
         report.longrepr = short
 
 
-def main(orders: dict[str, Any]) -> int:
-    witness = ReporterPlugin(orders["only"], orders["trace"])
+def main(args: dict[str, Any]) -> int:
+    witness = ReporterPlugin(args["only"], args["trace"])
     report = [f"--junitxml={artifact_path('junit.xml')}", "--junit-prefix="]
-    put_project_on_path(orders["roots"])
-    return int(pytest.main([*report, *pytest_arguments(), *orders["arguments"]], plugins=[witness]))
+    put_project_on_path(args["roots"])
+    return int(pytest.main([*report, *pytest_arguments(), *args["arguments"]], plugins=[witness]))
 
 
 def pytest_arguments() -> list[str]:
@@ -117,7 +117,7 @@ def pytest_arguments() -> list[str]:
         "--color=no",
         "--maxfail=0",
         "--continue-on-collection-errors",
-        *(["--no-summary"] if int(pytest.__version__.partition(".")[0]) >= 6 else []),
+        *(["--no-summary"] if pytest_major_version() >= 6 else []),
         *("-o", f"cache_dir={tempfile.gettempdir()}/pytest-cache"),
         *("-o", "verbosity_assertions=2"),
     ]

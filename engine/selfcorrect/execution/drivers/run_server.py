@@ -74,35 +74,35 @@ class _Server:
         return pids
 
 
-def main(orders: dict[str, Any]) -> int:
-    port = orders["port"] or _free_port()
+def main(args: dict[str, Any]) -> int:
+    port = args["port"] or _free_port()
     if _listening(port):  # possible where the network is shared; it is not ours to talk to
         _note(problem="taken", port=port)
         return 0
-    server = _Server(orders["script"], port)
+    server = _Server(args["script"], port)
     try:
-        if address := _await(server, port, orders):
-            for request in orders["requests"]:
-                if not _play(server, address, request, orders["patience"]):
+        if address := _await(server, port, args):
+            for request in args["requests"]:
+                if not _play(server, address, request, args["patience"]):
                     break
     finally:
         server.stop(signal.SIGTERM)
     return 0
 
 
-def _await(server: _Server, port: int, orders: dict[str, Any]) -> tuple[str, int] | None:
-    deadline, state = time.monotonic() + orders["patience"], dict[str, Any]()
+def _await(server: _Server, port: int, args: dict[str, Any]) -> tuple[str, int] | None:
+    deadline, state = time.monotonic() + args["patience"], dict[str, Any]()
     while server.process.poll() is None and time.monotonic() < deadline:
         ports = server.ports()
-        address = next(filter(None, map(_listening, [port] if orders["port"] else [port, *ports])), None)
+        address = next(filter(None, map(_listening, [port] if args["port"] else [port, *ports])), None)
         state = {"ports": ports}
         if address:
-            state = _send(address, orders["health"], orders["patience"]) if orders["health"] else {"status": 200}
-            if state.get("status", 500) < orders["unhealthy"]:
+            state = _send(address, args["health"], args["patience"]) if args["health"] else {"status": 200}
+            if state.get("status", 500) < args["unhealthy"]:
                 _note(log=server.news())
                 return address
         if address or ports:  # it is up, so more waiting is unlikely to help
-            deadline = min(deadline, time.monotonic() + orders["patience"] / 10)
+            deadline = min(deadline, time.monotonic() + args["patience"] / 10)
         time.sleep(0.02)
     code = server.process.poll()
     if code is None and state.get("ports") == []:

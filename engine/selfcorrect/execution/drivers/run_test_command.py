@@ -11,15 +11,15 @@ from typing import Any
 from .progress_log import artifact_path
 
 
-def main(orders: dict[str, Any]) -> int:
+def main(args: dict[str, Any]) -> int:
     bystanders = {}
-    for path in _matches(orders["reports"]):
+    for path in _matches(args["reports"]):
         if b"<testsuite" in (data := _read(path)):
             os.remove(path)
         else:  # `*.xml` also matches pom.xml
             bystanders[path] = data
-    code = subprocess.call(["sh", os.path.expandvars(orders["script"])])
-    for path in _matches(orders["reports"]):
+    code = subprocess.call(["sh", os.path.expandvars(args["script"])])
+    for path in _matches(args["reports"]):
         if path not in bystanders or bystanders[path] != _read(path):
             os.makedirs(os.path.dirname(copy := artifact_path(f"reports/{path}")), exist_ok=True)
             shutil.copyfile(path, copy)
