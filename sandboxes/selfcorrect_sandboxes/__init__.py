@@ -1,4 +1,9 @@
-"""Runs untrusted programs under limits. `choose` gives a `Backend`, which starts a `Sandbox`, which runs `Job`s."""
+"""Run untrusted programs under resource limits.
+
+`choose_backend` returns a `SandboxBackend`, which starts a `Sandbox`, which runs `Job`s. `protocol` defines these
+types. The backends are `docker`, `local` (Linux namespaces) and `unconfined`. `runner` and `installer` hold the
+programs that run inside a sandbox.
+"""
 
 from .backend_selection import choose_backend
 from .cache import environments_folder

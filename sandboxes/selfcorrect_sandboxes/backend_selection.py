@@ -1,4 +1,4 @@
-"""Which sandbox to use."""
+"""The choice of a sandbox backend that works on this machine."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -17,7 +17,17 @@ def choose_backend(
     look_only: bool = False,
     notify: Callable[[str], None],
 ) -> SandboxBackend:
-    """A back end that works here, or `SandboxUnavailable`. `notify` gets the lines that the user should see."""
+    """Return the backend that was asked for. "auto" tries Docker, and then the local sandbox.
+
+    Args:
+        build_network: The Docker network for image builds and installs.
+        offline: Use only the images and packages that are cached.
+        look_only: Raise `NotPrepared` instead of pulling, building or installing anything.
+        notify: Receives the lines that the user should see.
+
+    Raises:
+        SandboxUnavailable: No suitable backend works here.
+    """
     installs = InstallManager(offline, notify, look_only)
     if wanted == "unconfined":
         backend = UnconfinedBackend(installs)
@@ -26,19 +36,16 @@ def choose_backend(
     if wanted == "local":
         return LocalBackend.probe(installs)
 
-    from .docker import (
-        DockerBackend,
-        DockerUnavailable,  # the docker library is slow to import
-    )
+    from .docker import DockerBackend, DockerUnavailable  # the docker library is slow to import
 
     try:
         return DockerBackend.probe(build_network=build_network, offline=offline, notify=notify, look_only=look_only)
-    except DockerUnavailable as absent:
+    except DockerUnavailable as error:
         if wanted == "docker":
             raise
         try:
             local = LocalBackend.probe(installs)
-        except SandboxUnavailable as refused:
-            raise SandboxUnavailable(f"No sandbox works here: {absent.reason}. {refused}") from refused
-        notify(f"Using the local sandbox (Linux namespaces): {absent.reason}. For a container, {absent.advice}.")
+        except SandboxUnavailable as local_error:
+            raise SandboxUnavailable(f"No sandbox works here: {error.reason}. {local_error}") from local_error
+        notify(f"Using the local sandbox (Linux namespaces): {error.reason}. For a container, {error.advice}.")
         return local

@@ -1,4 +1,4 @@
-"""Where the products of installs are kept, and under what names."""
+"""The cache of installed environments: its folder, keys and locks."""
 
 import hashlib
 import json
@@ -11,20 +11,23 @@ CACHE_FORMAT = 1
 
 
 def environments_folder() -> Path:
-    """A folder for each product of `local` and `unconfined`. Docker's are images labelled `selfcorrect`."""
+    """Return the folder that holds the environments of the local and unconfined sandboxes.
+
+    Docker keeps its environments as images with the label `selfcorrect`.
+    """
     from platformdirs import user_cache_path  # a sandbox with nothing to install needs only the standard library
 
     return (user_cache_path("selfcorrect", appauthor=False) / "environments").resolve()
 
 
 def cache_key(install: Install, *base: str) -> str:
-    """`base` names all that the install runs on."""
+    """Return a hash of the install's steps and variables, and of `base`, which names the image or Python it runs on."""
     steps = [(step.command, step.files) for step in install.steps]
     return hashlib.sha256(json.dumps([CACHE_FORMAT, base, steps, install.variables]).encode()).hexdigest()[:24]
 
 
 def cache_lock(name: str) -> AbstractContextManager[object]:
-    """Holds off other threads and other processes alike, and ends with its holder."""
+    """Return a lock that excludes other threads and processes, and is released if its holder dies."""
     from filelock import FileLock
 
     folder = environments_folder() / ".locks"

@@ -1,4 +1,4 @@
-"""What sandboxes leave on the machine, and how to be rid of each thing."""
+"""Listing the environments, images and containers that sandboxes leave behind, each with a way to remove it."""
 
 import os
 import re
@@ -23,39 +23,44 @@ __all__ = [
 
 
 def list_host_environments() -> Iterator[CacheEntry]:
+    """Yield the cached environments of the local and unconfined sandboxes, finished or not."""
     root = cache.environments_folder()
     folders = [path for path in list_subfolders(root) if re.fullmatch(r"[0-9a-f]{24}", path.name)]
     commands = _command_lines() if folders else ""
     for folder in folders:
-        sort: CacheKind = "environments" if (folder / "ready").exists() else "unfinished"
+        kind: CacheKind = "environments" if (folder / "ready").exists() else "unfinished"
         # A sandbox names its environment in its command line, and an install holds the lock.
-        yield locked_folder_entry(sort, folder, root / ".locks" / folder.name, in_use=str(folder) in commands)
+        yield locked_folder_entry(kind, folder, root / ".locks" / folder.name, in_use=str(folder) in commands)
 
 
 def list_docker_entries() -> list[CacheEntry]:
-    """Raises `SandboxUnavailable` if no daemon answers."""
+    """Return selfcorrect's orphaned containers and its images.
+
+    Raises:
+        SandboxUnavailable: No daemon answers.
+    """
     from .docker.cleanup import list_containers_and_images  # the docker library is slow to import
 
     return list_containers_and_images()
 
 
 def list_subfolders(folder: Path) -> list[Path]:
-    """A link leads to something that the user put there."""
+    """Return the folders in `folder`, without links, whose targets are the user's and not ours to remove."""
     return sorted(path for path in folder.glob("*") if path.is_dir() and not path.is_symlink())
 
 
-def locked_folder_entry(sort: CacheKind, folder: Path, lock: Path, *, in_use: bool = False) -> CacheEntry:
-    """A folder that is written only under `lock`."""
+def locked_folder_entry(kind: CacheKind, folder: Path, lock: Path, *, in_use: bool = False) -> CacheEntry:
+    """Return the entry for a folder that is written only under `lock`. It is in use while the lock is held."""
     try:
-        with _holding(lock):
+        with _hold_lock(lock):
             pass
     except (RemovalFailed, OSError):
         in_use = True
-    return CacheEntry(sort, str(folder), _size(folder), partial(_remove, folder, lock), in_use)
+    return CacheEntry(kind, str(folder), _freeable_size(folder), partial(_remove_folder, folder, lock), in_use)
 
 
 @contextmanager
-def _holding(lock: Path) -> Iterator[None]:
+def _hold_lock(lock: Path) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     try:
@@ -65,21 +70,22 @@ def _holding(lock: Path) -> Iterator[None]:
         raise RemovalFailed("a run is using it") from None
 
 
-def _remove(folder: Path, lock: Path) -> None:
-    with _holding(lock):
+def _remove_folder(folder: Path, lock: Path) -> None:
+    with _hold_lock(lock):
         (folder / "ready").unlink(missing_ok=True)  # first, so that half an environment never counts as one
         remove_tree(str(folder))
     if folder.exists():
         raise RemovalFailed("some of its files cannot be deleted; check their owner")
 
 
-def _size(folder: Path) -> int:
-    """A file with a second name, such as one in the user's Hugging Face cache, frees nothing."""
+def _freeable_size(folder: Path) -> int:
+    """Count only files with one hard link. Removing one that is also in the Hugging Face cache frees nothing."""
     total = 0
     for parent, _, names in os.walk(folder):
         try:
-            total += sum(each.st_size for name in names if (each := Path(parent, name).lstat()).st_nlink == 1)
-        except OSError:  # an install is at work in it
+            statuses = [Path(parent, name).lstat() for name in names]
+            total += sum(status.st_size for status in statuses if status.st_nlink == 1)
+        except OSError:  # an install is changing the folder
             continue
     return total
 

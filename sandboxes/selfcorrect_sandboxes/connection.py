@@ -1,7 +1,4 @@
-"""The host's end of the conversation with a runner, the same for every kind of sandbox.
-
-Turns a job's files into a checked list of paths and content hashes.
-"""
+"""The host's side of the connection to a runner, which is the same for every kind of sandbox."""
 
 import hashlib
 import threading
@@ -14,8 +11,34 @@ from . import bootstrap
 from .protocol import MIB, Execution, File, Job, JobRefused, SandboxDied, SandboxKind
 from .runner.wire import FileEntry, JobOutcome, JobRequest, Limit, MessageChannel, RunnerSettings
 
+GRACE = 30.0
+"""Seconds of silence, beyond a job's own time, after which a sandbox counts as dead."""
+T = TypeVar("T")
+
+
+class RunnerTransport(Protocol):
+    """A byte stream to a runner's stdin and from its stdout."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def receive(self, size: int) -> bytes:
+        """Return up to `size` bytes, or none at the end of the stream."""
+
+    def close(self) -> None:
+        """End the runner and all that it started, and wake a thread that is blocked on the stream."""
+
+    @property
+    def stderr_tail(self) -> str:
+        """The end of the runner's own stderr, once closed."""
+
 
 class FileManifest:
+    """The files of one job, as validated paths with content hashes.
+
+    Raises:
+        JobRefused: A path is unsafe, or the files take more than `capacity` bytes.
+    """
+
     def __init__(self, job: Job, site: Mapping[str, File], capacity: int, previous: "FileManifest | None") -> None:
         areas = {"work": job.files, "tools": job.tools, "site": site}
         size = sum(len(file.data) for files in areas.values() for file in files.values())
@@ -44,44 +67,8 @@ class FileManifest:
         self.contents = {digest: data for data, digest in self._digests.items()}
 
 
-def is_safe_relative_path(path: str) -> bool:
-    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
-
-
-def _check_path(path: str, files: Mapping[str, File]) -> None:
-    if not is_safe_relative_path(path):
-        raise JobRefused(f"{path!r} is not a plain path inside the workspace: make it relative, without '..'.")
-    parent = path
-    while parent := parent.rpartition("/")[0]:
-        if parent in files:
-            what = "link" if files[parent].link else "file"
-            raise JobRefused(f"{path!r} lies under the {what} {parent!r}: remove one of the two.")
-
-
-GRACE = 30.0
-"""Seconds of silence, beyond a job's own time, after which a sandbox counts as dead."""
-
-T = TypeVar("T")
-
-
-class RunnerTransport(Protocol):
-    """A byte stream to a runner's stdin and from its stdout."""
-
-    def send(self, data: bytes) -> None: ...
-
-    def receive(self, size: int) -> bytes:
-        """Up to `size` bytes; none at the end."""
-
-    def close(self) -> None:
-        """End the runner and all that it started, and wake a thread that is blocked on the stream."""
-
-    @property
-    def stderr_tail(self) -> str:
-        """The end of the runner's own stderr, once closed."""
-
-
 class SandboxConnection:
-    """A `Sandbox`. It owns the transport, even if starting fails."""
+    """A `Sandbox` that sends jobs to a runner over a transport. It closes the transport even if starting fails."""
 
     def __init__(
         self,
@@ -96,13 +83,13 @@ class SandboxConnection:
         self._transport = transport
         self._settings = settings
         self._site = dict(site)
-        self._wire = MessageChannel(self._receive, self._send)
+        self._channel = MessageChannel(self._receive, self._send)
         self._manifest: FileManifest | None = None
         self._deadline = 0.0
         self._running = threading.Lock()
         self._closing = threading.Lock()
         self._closed = False
-        self._workdir = self._watched(self._greet)
+        self._workdir = self._with_deadline(self._start_runner)
 
     def run(self, job: Job) -> Execution:
         if not job.command:
@@ -111,7 +98,7 @@ class SandboxConnection:
             if self._closed:
                 raise SandboxDied(f"The {self.kind} sandbox is closed: start a new one.")
             manifest = self._manifest = FileManifest(job, self._site, self._settings["disk"], self._manifest)
-            return self._watched(lambda: self._exchange(job, manifest))
+            return self._with_deadline(lambda: self._run_job(job, manifest))
 
     def close(self) -> None:
         with self._closing:
@@ -119,19 +106,22 @@ class SandboxConnection:
                 self._transport.close()
                 self._closed = True
 
-    def _watched(self, conversation: Callable[[], T]) -> T:
-        """Talk on another thread: not every transport has timeouts, and this one must stay open to Ctrl-C."""
+    def _with_deadline(self, exchange: Callable[[], T]) -> T:
+        """Run `exchange` on another thread, and close the sandbox if it fails or the deadline passes.
+
+        Not every transport has timeouts, and the calling thread must still respond to Ctrl-C.
+        """
         result: Future[T] = Future()
 
-        def talk() -> None:
+        def run_exchange() -> None:
             try:
-                result.set_result(conversation())
+                result.set_result(exchange())
             except Exception as error:
                 result.set_exception(error)
 
-        self._allow(GRACE)
+        self._extend_deadline(GRACE)
         try:
-            threading.Thread(target=talk, name="sandbox", daemon=True).start()
+            threading.Thread(target=run_exchange, name="sandbox", daemon=True).start()
             while not wait([result], timeout=0.2).done:
                 if time.monotonic() > self._deadline:
                     raise TimeoutError("it did not answer in time")
@@ -144,15 +134,15 @@ class SandboxConnection:
             reason = lines[-1] if lines else str(error) or type(error).__name__
             raise SandboxDied(f"The {self.kind} sandbox stopped: {reason}") from error
         except BaseException:
-            self.close()  # half a conversation cannot be taken up again
+            self.close()  # an interrupted exchange cannot be resumed
             raise
 
-    def _greet(self) -> str:
-        self._wire.write(bootstrap.build_runner_source(self._settings))
-        return str(self._wire.read_message(MIB)["workdir"])
+    def _start_runner(self) -> str:
+        self._channel.write(bootstrap.build_runner_source(self._settings))
+        return str(self._channel.read_message(MIB)["workdir"])
 
-    def _exchange(self, job: Job, manifest: FileManifest) -> Execution:
-        self._wire.write_message(
+    def _run_job(self, job: Job, manifest: FileManifest) -> Execution:
+        self._channel.write_message(
             JobRequest(
                 entries=manifest.entries,
                 command=list(job.command),
@@ -162,18 +152,18 @@ class SandboxConnection:
                 stdin=len(job.stdin),
             )
         )
-        for digest in self._wire.read_message(MIB + 80 * len(manifest.contents))["missing"]:
-            self._wire.write(manifest.contents[digest])
-        self._wire.write(job.stdin)
+        for digest in self._channel.read_message(MIB + 80 * len(manifest.contents))["missing"]:
+            self._channel.write(manifest.contents[digest])
+        self._channel.write(job.stdin)
 
-        self._allow(job.timeout + GRACE)
+        self._extend_deadline(job.timeout + GRACE)
         # JSON spends at most six bytes on one byte of either stream.
-        reply = self._wire.read_message(8 * MIB + 12 * self._settings["output"])
+        reply = self._channel.read_message(8 * MIB + 12 * self._settings["output"])
         if "refused" in reply:
             raise JobRefused(f"The files do not go into the sandbox ({reply['refused']}): rename or ignore them.")
-        return self._execution(reply)
+        return self._read_execution(reply)
 
-    def _execution(self, outcome: JobOutcome) -> Execution:
+    def _read_execution(self, outcome: JobOutcome) -> Execution:
         sizes = outcome["artifacts"]
         if sum(sizes.values()) > self._settings["artifacts"] or any(size < 0 for size in sizes.values()):
             raise ValueError("it sent more artifacts than allowed")
@@ -186,19 +176,34 @@ class SandboxConnection:
             seconds=float(outcome["seconds"]),
             workdir=self._workdir,
             exceeded=outcome["exceeded"],
-            artifacts={name: self._wire.read(size) for name, size in sizes.items()},
+            artifacts={name: self._channel.read(size) for name, size in sizes.items()},
         )
 
-    # Progress renews the grace, so that a large project can cross a slow link.
+    # Each transfer extends the deadline, so that a large project can cross a slow link.
 
     def _send(self, data: bytes) -> None:
         self._transport.send(data)
-        self._allow(GRACE)
+        self._extend_deadline(GRACE)
 
     def _receive(self, size: int) -> bytes:
         data = self._transport.receive(size)
-        self._allow(GRACE)
+        self._extend_deadline(GRACE)
         return data
 
-    def _allow(self, seconds: float) -> None:
+    def _extend_deadline(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
+
+
+def is_safe_relative_path(path: str) -> bool:
+    """Return whether `path` is normalised, relative, and stays inside its folder."""
+    return "\0" not in path and not {"", ".", ".."} & set(path.split("/"))
+
+
+def _check_path(path: str, files: Mapping[str, File]) -> None:
+    if not is_safe_relative_path(path):
+        raise JobRefused(f"{path!r} is not a plain path inside the workspace: make it relative, without '..'.")
+    parent = path
+    while parent := parent.rpartition("/")[0]:
+        if parent in files:
+            what = "link" if files[parent].link else "file"
+            raise JobRefused(f"{path!r} lies under the {what} {parent!r}: remove one of the two.")

@@ -1,6 +1,7 @@
-"""A runner that is a child process, on the host's own Python.
+"""What the local and unconfined backends share.
 
-Environments without images: the host's own programs, and a product in the user's cache folder.
+Both run the runner as a child process on the host's Python. They have no images: an environment is made of the host's
+own programs and of packages installed in the user's cache folder.
 """
 
 import os
@@ -28,112 +29,129 @@ from .runner.wire import RunnerSetup
 
 @dataclass(frozen=True)
 class HostSandboxContents:
+    """What a sandbox on the host holds besides a job's files."""
+
     install_dir: Path | None = None
     installing: bool = False
+    """Whether the sandbox may write to `install_dir`."""
     site: tuple[tuple[str, File], ...] = ()
 
 
 class HostBackend(Protocol):
+    """The part of starting a sandbox that differs between the local and unconfined backends."""
+
     @property
     def kind(self) -> SandboxKind: ...
 
-    def mount_path(self, product: Path) -> str:
-        """Where jobs see it."""
+    def mount_path(self, install_dir: Path) -> str:
+        """Return the path at which jobs see `install_dir`."""
 
-    def open(
-        self, limits: Limits, python: Sequence[str], setup: RunnerSetup, contents: HostSandboxContents
-    ) -> Sandbox: ...
+    def open(self, limits: Limits, python: Sequence[str], setup: RunnerSetup, contents: HostSandboxContents) -> Sandbox:
+        """Start a runner on the interpreter `python`, and connect to it."""
 
 
 def start_host_sandbox(
-    host: HostBackend, installs: InstallManager, limits: Limits, environment: Environment
+    backend: HostBackend, installs: InstallManager, limits: Limits, environment: Environment
 ) -> Sandbox:
+    """Find the environment's programs, install its packages on first use, and start a sandbox with them."""
     if environment.image and not environment.programs:
         raise SandboxUnavailable(
-            f"The {host.kind} sandbox cannot run the image {environment.image}: use Docker, or leave the image out."
+            f"The {backend.kind} sandbox cannot run the image {environment.image}: use Docker, or leave the image out."
         )
-    programs = {name: _require(name, host.kind) for name in environment.programs}
-    install, product, installed, setup = environment.install, None, None, bootstrap.build_runner_setup()
+    programs = {name: _require_program(name, backend.kind) for name in environment.programs}
+    install = environment.install
+    install_dir = installed_python = None
+    setup = bootstrap.build_runner_setup()
     if install:
-        product = _installed(host, installs, install, programs)
-        setup = bootstrap.build_runner_setup(install, host.mount_path(product))
-        installed = install.python and f"{host.mount_path(product)}/{install.python}"
-    open_sandbox = partial(host.open, limits, contents=HostSandboxContents(product, site=environment.site))
-    return bootstrap.start_on_best_python(open_sandbox, [sys.executable], _offering(programs, setup), installed)
+        install_dir = _ensure_installed(backend, installs, install, programs)
+        setup = bootstrap.build_runner_setup(install, backend.mount_path(install_dir))
+        installed_python = install.python and f"{backend.mount_path(install_dir)}/{install.python}"
+    open_sandbox = partial(backend.open, limits, contents=HostSandboxContents(install_dir, site=environment.site))
+    setup = _with_programs(programs, setup)
+    return bootstrap.start_on_best_python(open_sandbox, [sys.executable], setup, installed_python)
 
 
-def _require(name: str, kind: SandboxKind) -> HostProgram:
+def _require_program(name: str, kind: SandboxKind) -> HostProgram:
     if program := find_program(name):
         return program
     raise SandboxUnavailable(f"The {kind} sandbox needs `{name}`, which is not on PATH: install it, or use Docker.")
 
 
-def _offering(programs: dict[str, HostProgram], setup: RunnerSetup) -> RunnerSetup:
+def _with_programs(programs: dict[str, HostProgram], setup: RunnerSetup) -> RunnerSetup:
     paths = {name: path for program in programs.values() for name, path in find_bundled_commands(program).items()}
     return {**setup, "programs": paths | {name: program.path for name, program in programs.items()}}
 
 
-def _installed(host: HostBackend, installs: InstallManager, install: Install, programs: dict[str, HostProgram]) -> Path:
-    """Built in place, since a venv cannot be moved. It counts only once the mark beside it is there."""
-    base = [os.path.realpath(sys.executable), sys.version, platform.machine(), *map(" ".join, programs.values())]
-    key = cache.cache_key(install, host.kind, *base)
-    folder = cache.environments_folder() / key
-    product, ready = folder / "product", folder / "ready"
+def _ensure_installed(
+    backend: HostBackend, installs: InstallManager, install: Install, programs: dict[str, HostProgram]
+) -> Path:
+    """Return the folder that holds the installed packages, installing them on first use.
 
-    def make() -> None:
+    A venv cannot be moved, so it is built in place, and counts as finished only once the file `ready` exists.
+    """
+    base = [os.path.realpath(sys.executable), sys.version, platform.machine(), *map(" ".join, programs.values())]
+    key = cache.cache_key(install, backend.kind, *base)
+    folder = cache.environments_folder() / key
+    install_dir, ready = folder / "product", folder / "ready"
+
+    def build() -> None:
         remove_tree(str(folder))  # what a run that was killed has left
-        product.mkdir(parents=True)
+        install_dir.mkdir(parents=True)
         try:
-            setup, contents = (
-                _offering(programs, bootstrap.build_runner_setup()),
-                HostSandboxContents(product, installing=True),
-            )
-            with closing(host.open(install_limits(install), [sys.executable], setup, contents)) as sandbox:
-                installs.run(install, sandbox, host.mount_path(product))
-            if host.kind == "unconfined":
-                _write_protect(product)
+            setup = _with_programs(programs, bootstrap.build_runner_setup())
+            contents = HostSandboxContents(install_dir, installing=True)
+            with closing(backend.open(install_limits(install), [sys.executable], setup, contents)) as sandbox:
+                installs.run(install, sandbox, backend.mount_path(install_dir))
+            if backend.kind == "unconfined":
+                _write_protect(install_dir)
             ready.write_text(f"{install.name}\n", encoding="utf-8")
         except BaseException:
             remove_tree(str(folder))
             raise
 
     try:
-        installs.ensure_installed(install, key, ready.exists, make)
+        installs.ensure_installed(install, key, ready.exists, build)
     except OSError as error:
         raise SandboxUnavailable(f"The cache cannot be written ({error}): make room, or set XDG_CACHE_HOME.") from error
-    return product
+    return install_dir
 
 
-def _write_protect(product: Path) -> None:
-    """Against accidents, where there is no read-only mount. Folders stay writable, so that the cache can be deleted."""
-    for folder, _, names in os.walk(product):
+def _write_protect(install_dir: Path) -> None:
+    """Make the files read-only, to prevent accidents where there is no read-only mount.
+
+    Folders stay writable, so that the cache can be deleted.
+    """
+    for folder, _, names in os.walk(install_dir):
         for path in (Path(folder, name) for name in names):
             if not path.is_symlink():
                 path.chmod(path.stat().st_mode & 0o555)
 
 
 def user_site() -> str | None:
-    """The folder of `pip install --user`, if this Python uses it."""
+    """Return the folder of `pip install --user`, if this Python uses it."""
     return site.USER_SITE if site.USER_SITE in sys.path else None
 
 
 class ProcessTransport:
-    """The runner ends when its socket closes. A parent-death signal would fire when the starting *thread* ends."""
+    """A `RunnerTransport` to a child process, which ends when its socket closes.
+
+    A parent-death signal would not do: it fires when the starting thread ends. `folder` is removed on `close`.
+    """
 
     def __init__(self, command: Sequence[str], folder: str | None = None) -> None:
         self.stderr_tail = ""
         self._folder = folder
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - lives until close()
-        self._socket, theirs = socket.socketpair()
+        self._socket, child_socket = socket.socketpair()
         self._socket.settimeout(None)
         environment = {**bootstrap.RUNNER_VARIABLES, "PATH": "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"}
         if user_site():
             environment["PYTHONUSERBASE"] = site.getuserbase()
-        with theirs:
+        with child_socket:
             self._process = subprocess.Popen(
                 command,
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
+                stdin=child_socket.fileno(),
+                stdout=child_socket.fileno(),
                 stderr=self._log,
                 cwd="/",
                 env=environment,
@@ -160,4 +178,4 @@ class ProcessTransport:
                 log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
                 self.stderr_tail = log.read().decode(errors="replace")
         if self._folder:
-            remove_tree(self._folder)  # a runner that was killed could not
+            remove_tree(self._folder)  # a runner that was killed has not removed it

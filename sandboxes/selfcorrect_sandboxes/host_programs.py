@@ -1,4 +1,4 @@
-"""Finding the host's programs, behind the shims of version managers too."""
+"""Finding programs on the host, including those behind a version manager's shims."""
 
 import os
 import re
@@ -9,42 +9,51 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-# A shim is of no use in a sandbox, but the program behind it knows where it is.
-_ASK_PYTHON = (
+# A shim does not work in a sandbox, so these arguments make the real program print its path and version.
+_PYTHON_QUERY = (
     "-I",
     "-c",
     "import sys; print(getattr(sys, '_base_executable', sys.executable)); print(*sys.version_info[:3], sep='.')",
 )
-_ASK_NODE = ("-p", "process.execPath + '\\n' + process.versions.node")
+_NODE_QUERY = ("-p", "process.execPath + '\\n' + process.versions.node")
 
 
 class HostProgram(NamedTuple):
+    """The real path and the version of a program on the host."""
+
     path: str
     version: str
-    """Known only for Python and Node."""
+    """Empty except for Python and Node.js."""
 
 
 def find_program(name: str) -> HostProgram | None:
+    """Return the program from PATH, or else the newest that pyenv, nvm or uv has installed, or None."""
     return _find(name, os.environ.get("PATH", os.defpath), Path.home())
 
 
 def find_bundled_commands(program: HostProgram) -> dict[str, str]:
-    """The commands that come with it."""
+    """Return the paths of the commands that come with `program`, by name: npm and npx for Node.js."""
     folder, name = os.path.split(program.path)
-    found = {tool: shutil.which(tool, path=folder) or shutil.which(tool) for tool in ("npm", "npx") if name == "node"}
-    return {tool: os.path.realpath(path) for tool, path in found.items() if path}
+    if name != "node":
+        return {}
+    paths = {tool: shutil.which(tool, path=folder) or shutil.which(tool) for tool in ("npm", "npx")}
+    return {tool: os.path.realpath(path) for tool, path in paths.items() if path}
 
 
 @cache
 def _find(name: str, search_path: str, home: Path) -> HostProgram | None:
-    question = _ASK_NODE if name == "node" else _ASK_PYTHON if re.fullmatch(r"python[\d.]*", name) else None
+    query: tuple[str, ...] | None = None
+    if name == "node":
+        query = _NODE_QUERY
+    elif re.fullmatch(r"python[\d.]*", name):
+        query = _PYTHON_QUERY
     for candidate in _candidates(name, search_path, home):
-        if question is None:
+        if query is None:
             return HostProgram(os.path.realpath(candidate), "")
         try:
             # Not in the project, whose files could choose what a shim runs.
-            answer = subprocess.run([candidate, *question], cwd="/", capture_output=True, check=True, timeout=30)
-            path, version = os.fsdecode(answer.stdout).splitlines()
+            result = subprocess.run([candidate, *query], cwd="/", capture_output=True, check=True, timeout=30)
+            path, version = os.fsdecode(result.stdout).splitlines()
         except (OSError, subprocess.SubprocessError, ValueError):
             continue
         return HostProgram(os.path.realpath(path), version)
@@ -53,8 +62,8 @@ def _find(name: str, search_path: str, home: Path) -> HostProgram | None:
 
 def _candidates(name: str, search_path: str, home: Path) -> Iterator[str]:
     for folder in filter(os.path.isabs, search_path.split(os.pathsep)):
-        if found := shutil.which(name, path=folder):
-            yield found
+        if executable := shutil.which(name, path=folder):
+            yield executable
     managers = {
         "PYENV_ROOT": (".pyenv", "versions"),
         "NVM_DIR": (".nvm", "versions/node"),

@@ -1,4 +1,7 @@
-"""Programs that are talked to while they run, such as a coding agent. On the host, nothing confines them."""
+"""Interactive programs, such as a coding agent, whose input and output are streamed while they run.
+
+`HostProcess` runs one on the host, where nothing confines it. `docker.interactive` runs one in a container.
+"""
 
 import os
 import selectors
@@ -11,67 +14,76 @@ from typing import Protocol
 
 TERMINAL_COLUMNS, TERMINAL_LINES = 80, 24
 
-# Without the package's own `__init__`, the keeper starts in a few milliseconds.
-_BOOT = (
-    "import sys, types; package = sys.modules['kept'] = types.ModuleType('kept'); "
-    "package.__path__ = [sys.argv.pop(1)]; from kept.reaper import main; main()"
+# This skips the package's own `__init__`, so that the reaper starts in a few milliseconds.
+_START_REAPER = (
+    "import sys, types; package = sys.modules['_reaper_package'] = types.ModuleType('_reaper_package'); "
+    "package.__path__ = [sys.argv.pop(1)]; from _reaper_package.reaper import main; main()"
 )
 _SHUTDOWN_TIMEOUT = 10
 
 
 @dataclass(frozen=True)
 class ProcessSpec:
+    """How to start an interactive program."""
+
     command: Sequence[str]
     folder: str
     variables: Mapping[str, str]
     terminal: bool = False
     takes_input: bool = False
-    """If not, its input is at an end from the start."""
+    """If false, the program's stdin is empty."""
 
 
 class InteractiveProcess(Protocol):
+    """A running interactive program."""
+
     def output(self) -> Iterator[tuple[bytes, bool]]:
-        """Pieces as they come, and whether each is from stderr. It ends when the program does."""
+        """Yield each chunk of output with whether it is from stderr, until the program ends."""
 
     def write(self, data: bytes) -> None:
-        """Blocks until the program reads, and raises `OSError` if it has ended."""
+        """Send input, blocking until the program reads it. Raise `OSError` if the program has ended."""
 
-    def end_input(self) -> None: ...
+    def end_input(self) -> None:
+        """Close the program's stdin."""
 
     def close(self) -> int:
-        """End it and all that it started. Gives its exit code."""
+        """End the program and all that it started, and return its exit code."""
 
 
 class HostProcess:
-    """A keeper stands between us and the program, and ends all that it started even if we are killed."""
+    """An `InteractiveProcess` on the host.
 
-    def __init__(self, launch: ProcessSpec, leftovers: str = "") -> None:
-        """The folder `leftovers` is removed if we die before `close`."""
-        with ExitStack() as theirs, ExitStack() as ours:
-            self._is_terminal = launch.terminal
-            if launch.terminal:
-                master, slave = _terminal()
+    Its parent is `reaper`, which ends the program and all that it started even if this process is killed.
+    """
+
+    def __init__(self, spec: ProcessSpec, cleanup_folder: str = "") -> None:
+        """Start the program. The reaper removes `cleanup_folder` if this process dies before `close`."""
+        with ExitStack() as child_ends, ExitStack() as parent_ends:
+            self._is_terminal = spec.terminal
+            # Pairs of our descriptor and the child's, for stdin, stdout, stderr and the reaper's lifeline.
+            if spec.terminal:
+                master, slave = _open_terminal()
                 ends = [(master, slave), (os.dup(master), os.dup(slave)), (os.dup(master), os.dup(slave))]
             else:
                 ends = [os.pipe()[::-1], os.pipe(), os.pipe()]
             ends.append(os.pipe()[::-1])
-            files = [ours.enter_context(open(near, "r+b", buffering=0)) for near, _ in ends]
+            files = [parent_ends.enter_context(open(ours, "r+b", buffering=0)) for ours, _ in ends]
             self._input, self._stdout, self._stderr, self._lifeline = files
-            stdin, stdout, stderr, lifeline = far = [far for _, far in ends]
-            for descriptor in far:
-                theirs.callback(os.close, descriptor)
-            keeper = [sys.executable, "-I", "-S", "-c", _BOOT, os.path.dirname(__file__), str(lifeline), leftovers]
+            stdin, stdout, stderr, lifeline = (theirs for _, theirs in ends)
+            for descriptor in (stdin, stdout, stderr, lifeline):
+                child_ends.callback(os.close, descriptor)
+            reaper = [sys.executable, "-I", "-S", "-c", _START_REAPER, os.path.dirname(__file__)]
             self._process = subprocess.Popen(
-                [*keeper, *launch.command],
-                stdin=stdin if launch.takes_input else subprocess.DEVNULL,
+                [*reaper, str(lifeline), cleanup_folder, *spec.command],
+                stdin=stdin if spec.takes_input else subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
                 pass_fds=[lifeline],
-                cwd=launch.folder,
-                env=launch.variables,
+                cwd=spec.folder,
+                env=spec.variables,
                 start_new_session=True,  # away from the user's terminal and its Ctrl-C
             )
-            ours.pop_all()
+            parent_ends.pop_all()
 
     def output(self) -> Iterator[tuple[bytes, bool]]:
         with self._stdout, self._stderr, selectors.DefaultSelector() as selector:
@@ -106,8 +118,8 @@ class HostProcess:
         return self._process.wait()
 
 
-def _terminal() -> tuple[int, int]:
-    """It echoes nothing, and takes lines of any length."""
+def _open_terminal() -> tuple[int, int]:
+    """Return both ends of a pseudo-terminal that echoes nothing and accepts lines of any length."""
     import termios
 
     master, slave = os.openpty()

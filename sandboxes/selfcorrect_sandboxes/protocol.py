@@ -1,9 +1,4 @@
-"""What goes into a sandbox, and what comes out.
-
-What a sandbox holds besides a job's own files: a base, and what is installed on top of it.
-
-A file, as jobs and environments carry it.
-"""
+"""The types of the sandbox API: jobs, environments, limits, results and errors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -11,54 +6,114 @@ from typing import Literal, Protocol
 
 from .runner.wire import Limit
 
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+SandboxKind = Literal["docker", "local", "unconfined"]
+StringPairs = tuple[tuple[str, str], ...]
+
+# Real paths differ between sandboxes. The runner replaces these placeholders in a job's command and environment,
+# and also sets the variables of the same names.
+WORK = "${SANDBOX_WORK}"  # `Job.files`; writable; the working directory
+TOOLS = "${SANDBOX_TOOLS}"  # `Job.tools`, out of the project's sight
+OUT = "${SANDBOX_OUT}"  # empty at the start; comes back as `Execution.artifacts`, even if WORK is full
+PYTHON = "${SANDBOX_PYTHON}"  # Python 3.11 or later, in any image; count only on its standard library
+
 
 @dataclass(frozen=True, slots=True)
 class File:
+    """A regular file or a symbolic link."""
+
     data: bytes
     """The content, or the target of a link."""
     executable: bool = False
     link: bool = False
 
 
-GIB = 2**30
+@dataclass(frozen=True)
+class Job:
+    """A command to run in a sandbox, with the files of its working directory."""
 
-StringPairs = tuple[tuple[str, str], ...]
+    files: Mapping[str, File]
+    command: tuple[str, ...]
+    timeout: float = 60.0
+    stdin: bytes = b""
+    env: Mapping[str, str] = field(default_factory=dict)
+    tools: Mapping[str, File] = field(default_factory=dict)
+    warm: bool = False
+    """Run `python SCRIPT ARG...` in a fork of the runner, which has pytest loaded, instead of a new process."""
+
+
+@dataclass(frozen=True)
+class Execution:
+    """The result of running a job."""
+
+    exit_code: int
+    """The negated signal number if a signal ended the command."""
+    stdout: str
+    stderr: str
+    """After a timeout, it ends with the stacks of the Python processes that were still running."""
+    seconds: float
+    workdir: str
+    """The real path of `WORK`, as it appears in the output."""
+    exceeded: Limit | None = None
+    artifacts: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The resources that a job may use. Sizes are in bytes."""
+
+    memory: int = 512 * MIB
+    cpus: float = 2.0
+    processes: int = 256
+    disk: int = 512 * MIB
+    output: int = 64 * KIB
+    """Bytes kept of each stream: its start and its end, with the cut marked."""
+    artifacts: int = 64 * MIB
+    network: bool = False
 
 
 @dataclass(frozen=True)
 class InstallStep:
+    """One command of an install."""
+
     command: tuple[str, ...]
-    """Runs in the folder that becomes the product. `PYTHON` is the only mark that it may use."""
+    """Runs in the install folder. `PYTHON` is the only placeholder that it may use."""
     files: StringPairs = ()
-    """Paths and texts, written to that folder first."""
+    """Paths and texts to write to the install folder first."""
 
 
 @dataclass(frozen=True)
 class IndexAccess:
-    """How an install reaches its sources. It has no bearing on the product, so none on the cache key."""
+    """The settings with which an install reaches package indexes. They are not part of the cache key."""
 
     variables: StringPairs = field(default=(), repr=False)
     """A `*_proxy` address may hold a password. Steps get a relay's address in its place."""
     credentials: StringPairs = field(default=(), repr=False)
     """Address prefixes, each with its `Authorization` header. Steps reach these through a relay."""
     certificates: str = field(default="", repr=False)
-    """The authorities to trust, as PEM. Empty for those of the sandbox."""
+    """The certificate authorities to trust, as PEM. If empty, the sandbox's own are used."""
 
 
 @dataclass(frozen=True)
 class Install:
-    """Runs once, with the network. Its product is cached, and jobs can only read it."""
+    """The steps that install a project's packages into a folder.
+
+    They run once, with the network. The folder is cached, and jobs can only read it.
+    """
 
     name: str
     """For messages: "Installing NAME"."""
     steps: tuple[InstallStep, ...]
     variables: StringPairs = ()
 
-    # What jobs get, as paths in the product.
+    # The next three are paths relative to the install folder.
     path: tuple[str, ...] = ()
     """Folders that come first on PATH."""
     python: str | None = None
-    """The interpreter that `python` means. Warm jobs fork from it, if it can carry the runner."""
+    """The interpreter that `python` means in a job. Warm jobs fork from it, if it can run the runner."""
     overlays: tuple[str, ...] = ()
     """Folders that also appear in WORK. Their entries are read-only, and a job may add others beside them."""
 
@@ -70,44 +125,69 @@ class Install:
 
 @dataclass(frozen=True)
 class Environment:
+    """What a sandbox holds besides a job's own files: a base image, and the packages installed on it."""
+
     image: str | None = None
     """Any Linux image, with or without Python. None for the runner's own."""
     programs: tuple[str, ...] = ()
-    """The host's programs that take the image's place where there are no images. Without any, it needs Docker."""
+    """The host's programs that replace `image` in a sandbox without images. With none, `image` needs Docker."""
     install: Install | None = None
     site: tuple[tuple[str, File], ...] = ()
     """Files for a folder that is on every job's PYTHONPATH. Its `bin` is on PATH, after what is installed."""
 
 
-KIB = 1024
-MIB = 1024 * KIB
-
-SandboxKind = Literal["docker", "local", "unconfined"]
-
-# Real paths differ between sandboxes. The runner replaces these marks in a job's command and environment,
-# and also sets the variables of the same names.
-WORK = "${SANDBOX_WORK}"  # `Job.files`; writable; the working directory
-TOOLS = "${SANDBOX_TOOLS}"  # `Job.tools`, out of the project's sight
-OUT = "${SANDBOX_OUT}"  # empty at the start; comes back as `Execution.artifacts`, even if WORK is full
-PYTHON = "${SANDBOX_PYTHON}"  # Python 3.11 or later, in any image; count only on its standard library
-
 DEFAULT_ENVIRONMENT = Environment()
 
 
+class Sandbox(Protocol):
+    """An isolated place that runs one job at a time. A job sees nothing of the jobs before it."""
+
+    @property
+    def kind(self) -> SandboxKind: ...
+
+    @property
+    def unenforced(self) -> tuple[str, ...]:
+        """A phrase for each protection that this sandbox cannot give on this machine."""
+
+    def run(self, job: Job) -> Execution:
+        """Run the job and wait for its result.
+
+        Raises:
+            JobRefused: The job's files cannot be placed.
+            SandboxDied: The sandbox stopped answering, and is now closed.
+        """
+
+    def close(self) -> None:
+        """End the sandbox and everything that runs in it."""
+
+
+class SandboxBackend(Protocol):
+    """A factory for one kind of sandbox that is known to work on this machine."""
+
+    @property
+    def kind(self) -> SandboxKind: ...
+
+    def start(self, limits: Limits, environment: Environment = DEFAULT_ENVIRONMENT) -> Sandbox:
+        """Start a new sandbox, which the caller must close. Safe to call from any thread.
+
+        An environment's first use may pull, build and install, and may raise `InstallFailed`.
+        """
+
+
 class SandboxError(Exception):
-    """The sandbox failed. A failing command is a result, never this."""
+    """The sandbox itself failed. A command that fails is reported in its `Execution` instead."""
 
 
 class SandboxUnavailable(SandboxError):
-    """It cannot be started here. The message is one line, and says what to do."""
+    """The sandbox cannot be started here. The message is one line, and says what to do."""
 
 
 class SandboxDied(SandboxError):
-    """It stopped answering. A new one may work."""
+    """The sandbox stopped answering. A new one may work."""
 
 
 class JobRefused(SandboxError):
-    """The job's files cannot be laid out: a path leaves the workspace, or they do not fit. The sandbox lives on."""
+    """The job's files do not fit, or a path leaves the workspace. The sandbox can still run other jobs."""
 
 
 class InstallFailed(SandboxError):
@@ -123,74 +203,8 @@ class InstallFailed(SandboxError):
 
 
 class NotPrepared(Exception):
-    """Something would have to be downloaded or built, and the caller asked only to look. No failure."""
+    """Something would have to be downloaded or built, but the caller passed `look_only`."""
 
     def __init__(self, what: str, *, needs_network: bool = True) -> None:
         super().__init__(what)
         self.needs_network = needs_network
-
-
-@dataclass(frozen=True)
-class Limits:
-    memory: int = 512 * MIB
-    cpus: float = 2.0
-    processes: int = 256
-    disk: int = 512 * MIB
-    output: int = 64 * KIB
-    """Bytes kept of each stream: its start and its end, with the cut marked."""
-    artifacts: int = 64 * MIB
-    network: bool = False
-
-
-@dataclass(frozen=True)
-class Job:
-    files: Mapping[str, File]
-    command: tuple[str, ...]
-    timeout: float = 60.0
-    stdin: bytes = b""
-    env: Mapping[str, str] = field(default_factory=dict)
-    tools: Mapping[str, File] = field(default_factory=dict)
-    warm: bool = False
-    """Run `python SCRIPT ARG...` in a fork of the runner, which has pytest loaded, instead of a new process."""
-
-
-@dataclass(frozen=True)
-class Execution:
-    exit_code: int
-    """Negative for a signal."""
-    stdout: str
-    stderr: str
-    """At the deadline, Python processes add the stack that they hang in."""
-    seconds: float
-    workdir: str
-    """What WORK stood for, to make sense of paths in the output."""
-    exceeded: Limit | None = None
-    artifacts: Mapping[str, bytes] = field(default_factory=dict)
-
-
-class Sandbox(Protocol):
-    """Runs one job at a time. A job sees nothing of those before it."""
-
-    @property
-    def kind(self) -> SandboxKind: ...
-
-    @property
-    def unenforced(self) -> tuple[str, ...]:
-        """A phrase for each protection that this sandbox cannot give on this machine."""
-
-    def run(self, job: Job) -> Execution: ...
-
-    def close(self) -> None: ...
-
-
-class SandboxBackend(Protocol):
-    """A kind of sandbox that is known to work here."""
-
-    @property
-    def kind(self) -> SandboxKind: ...
-
-    def start(self, limits: Limits, environment: Environment = DEFAULT_ENVIRONMENT) -> Sandbox:
-        """A fresh sandbox, which the caller closes. Safe to call from any thread.
-
-        An environment's first use may pull, build and install, and may raise `InstallFailed`.
-        """

@@ -1,6 +1,7 @@
-"""Run as `LIFELINE LEFTOVERS COMMAND...`: the parent of an attended program, and of every orphan that it makes.
+"""The parent of an interactive program, which ends the program and every process that it started.
 
-A byte on the lifeline asks for the end. If it closes without one, its other end has died.
+The arguments are `LIFELINE CLEANUP_FOLDER COMMAND...`. LIFELINE is the descriptor of a pipe from the host. A byte on it
+asks for the end. If it closes without one, the host has died, and CLEANUP_FOLDER is removed as well.
 """
 
 import fcntl
@@ -15,12 +16,13 @@ import time
 from .runner.deletion import remove_tree
 from .runner.processes import ProcessTree
 
-_GRACE = 1
+_SECONDS_TO_TERMINATE = 1
 _CANNOT_START = 127
 
 
 def main() -> None:
-    lifeline, leftovers, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    """Run the command until it ends or the lifeline says so, and exit with the command's code."""
+    lifeline, cleanup_folder, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
     processes = ProcessTree(confined=False)
     try:
         child = subprocess.Popen(command, start_new_session=True, preexec_fn=_take_terminal)
@@ -28,18 +30,18 @@ def main() -> None:
         sys.stderr.write(f"{command[0]}: {error.strerror}\n")
         sys.exit(_CANNOT_START)
     processes.track(child.pid)
-    is_orphaned = False
+    host_died = False
     while processes.reap() and processes.exit_code is None:
         if select.select([lifeline], [], [], 0.02)[0]:
-            is_orphaned = not os.read(lifeline, 1)
+            host_died = not os.read(lifeline, 1)
             break
     processes.signal_all(signal.SIGTERM)
-    deadline = time.monotonic() + _GRACE
+    deadline = time.monotonic() + _SECONDS_TO_TERMINATE
     while processes.reap() and time.monotonic() < deadline:
         time.sleep(0.01)
     processes.kill_all()
-    if is_orphaned and leftovers:
-        remove_tree(leftovers)
+    if host_died and cleanup_folder:
+        remove_tree(cleanup_folder)
     code = processes.exit_code or 0
     os._exit(code if code >= 0 else 128 - code)
 

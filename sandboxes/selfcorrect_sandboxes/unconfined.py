@@ -1,4 +1,4 @@
-"""No isolation: a temporary folder, resource limits and an empty environment."""
+"""The backend without isolation."""
 
 import os
 import sys
@@ -15,6 +15,8 @@ from .runner.wire import RunnerSetup
 
 
 class UnconfinedBackend:
+    """A `SandboxBackend` that gives jobs only a temporary folder, resource limits and none of the user's variables."""
+
     kind: SandboxKind = "unconfined"
 
     def __init__(self, installs: InstallManager) -> None:
@@ -25,8 +27,8 @@ class UnconfinedBackend:
     def start(self, limits: Limits, environment: Environment = DEFAULT_ENVIRONMENT) -> Sandbox:
         return host_backend.start_host_sandbox(self, self._installs, limits, environment)
 
-    def mount_path(self, product: Path) -> str:
-        return str(product)
+    def mount_path(self, install_dir: Path) -> str:
+        return str(install_dir)
 
     def open(
         self, limits: Limits, python: Sequence[str], setup: RunnerSetup, contents: host_backend.HostSandboxContents
@@ -34,7 +36,7 @@ class UnconfinedBackend:
         folder = os.path.realpath(tempfile.mkdtemp(prefix="selfcorrect-"))
         settings = bootstrap.build_runner_settings(limits, setup, root=folder, out=f"{folder}/out", confined=False)
         unenforced = ("isolation from your files, processes and network", "the CPU limit", "the total disk limit")
-        watched = sys.platform == "linux"  # the runner reads /proc
-        caps = "a hard cap on memory and processes" if watched else "the limits on memory and processes"
+        can_poll = sys.platform == "linux"  # the runner reads /proc
+        caps = "a hard cap on memory and processes" if can_poll else "the limits on memory and processes"
         transport = ProcessTransport([*python, *bootstrap.RUNNER_ARGUMENTS], folder)
         return SandboxConnection(self.kind, transport, settings, (*unenforced, caps), contents.site)

@@ -1,4 +1,4 @@
-"""Which sandbox `choose` gives, and what it says."""
+"""Which sandbox `choose_backend` returns, and what it tells the user."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Habits of docker-py that must not reach the user."""
+"""Quirks of docker-py that must not reach the user."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""An install runs once, apart from the jobs, and they can only read what it made."""
+"""An install runs once, apart from the jobs, and jobs can only read what it installed."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -71,7 +71,7 @@ def test_the_install_has_the_network_and_nothing_else_and_jobs_have_neither(back
     assert len(index.requests) == 1
 
 
-def test_a_relay_serves_only_the_holder_of_its_ticket(backend):
+def test_a_relay_serves_only_the_holder_of_its_token(backend):
     with closing(Index()) as index:
         index.authorization = "Bearer hunter2"
         index.add_wheel("tiny")

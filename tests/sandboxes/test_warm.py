@@ -55,9 +55,10 @@ sys.exit(pytest.main(["--fixtures", "-v", "-p", "no:cacheprovider"][: int(sys.ar
 
 
 @pytest.mark.parametrize("arguments", ["2", "4"], ids=["usual", "without a plugin"])
-def test_a_primed_pytest_has_the_same_fixtures(python, arguments):
+def test_a_preloaded_pytest_has_the_same_fixtures(python, arguments):
     cold, warm = (
-        python(FIXTURES, arguments, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, warm=each) for each in (False, True)
+        python(FIXTURES, arguments, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}, warm=is_warm)
+        for is_warm in (False, True)
     )
     assert "\ntmp_path " in cold.stdout
     assert warm.stdout.splitlines()[:-1] == cold.stdout.splitlines()[:-1]

@@ -1,4 +1,4 @@
-"""What sandbox tests need of the machine."""
+"""The Docker and local backends for tests that need them, or a skip where they do not work."""
 
 import os
 from functools import cache
@@ -8,12 +8,12 @@ from tests.support.needs import missing
 
 
 def require_docker():
-    """The docker back end, with its image built."""
+    """Return the Docker backend, with its image built."""
     return _require("docker")
 
 
 def require_namespaces():
-    """The local back end."""
+    """Return the local backend."""
     return _require("local")
 
 

@@ -1,4 +1,4 @@
-"""What tests of environments need of the machine, and their leaving it as it was."""
+"""Helpers for tests that install environments, which leave the machine's caches as they were."""
 
 import shutil
 from contextlib import closing, contextmanager, suppress
@@ -16,7 +16,7 @@ DOCKER = pytest.param("docker", marks=pytest.mark.docker)
 
 @contextmanager
 def installing_backend(kind, folder):
-    """With a cache of its own, and with the stand-in index on loopback within an install's reach."""
+    """Yield a backend with a private cache in `folder`, whose installs can reach a test index on loopback."""
     if kind == "docker":
         backend = replace(require_docker(), build_network="host")
     else:
@@ -44,7 +44,7 @@ def require_node(backend):
 
 
 def shell(backend, environment, command, files=None):
-    """All that `command` prints."""
+    """Run `command` in a new sandbox, and return its stdout and stderr together."""
     with closing(backend.start(Limits(), environment)) as sandbox:
         result = sandbox.run(Job(files or {}, ("sh", "-c", command)))
     return result.stdout + result.stderr

@@ -1,4 +1,4 @@
-"""`python without_posix.py COMMANDS` runs the product with what Windows lacks taken away from it.
+"""`python without_posix.py COMMANDS` runs selfcorrect without the modules and names that Windows lacks.
 
 Libraries keep everything, since they choose by `sys.platform` for themselves.
 """
@@ -10,8 +10,8 @@ import pkgutil
 import re
 import sys
 
-MODULES = {"crypt", "fcntl", "grp", "posix", "pty", "pwd", "readline", "resource", "syslog", "termios", "tty"}
-NAMES = {
+POSIX_MODULES = {"crypt", "fcntl", "grp", "posix", "pty", "pwd", "readline", "resource", "syslog", "termios", "tty"}
+POSIX_NAMES = {
     "os": r"fork\w*|killpg|[gs]et\w*(uid|gid|sid|pgrp|groups)|[fl]?chown|fchmod|fchdir|mkfifo|nice|openpty|pipe2"
     r"|p(read|write)|O_(NOFOLLOW|NONBLOCK|CLOEXEC|DIRECTORY|NOCTTY|SYNC)|W[A-Z]+|wait(|3|4|id)|sched_\w+"
     r"|sysconf|f?statvfs|uname|[gs]et_blocking|getloadavg|register_at_fork|lockf|memfd_create|\w+xattr|posix_\w+",
@@ -21,34 +21,34 @@ NAMES = {
     "select": r"\w+",  # there, it takes no pipes
     "time": r"tzset|clock_\w+",
 }
-# These run in a sandbox, or keep a coding agent on a POSIX host.
-ELSEWHERE = re.compile(r"\.(drivers\.|runner\.|installer\.|(reaper|jail|pack|child|__main__)$)")
+# These run in a sandbox, or supervise a coding agent on a POSIX host.
+POSIX_ONLY_CODE = re.compile(r"\.(drivers\.|runner\.|installer\.|(reaper|jail|pack|child|__main__)$)")
 
 
-class Lacking:
+class RestrictedModule:
     def __init__(self, module):
         self._module = module
 
     def __getattr__(self, name):
-        if re.fullmatch(NAMES[self._module.__name__], name):
+        if re.fullmatch(POSIX_NAMES[self._module.__name__], name):
             raise AttributeError(f"Windows has no {self._module.__name__}.{name}")
         return getattr(self._module, name)
 
 
-def restricted(name, globals=None, locals=None, fromlist=(), level=0, usual=builtins.__import__):
+def restricted_import(name, globals=None, locals=None, fromlist=(), level=0, real_import=builtins.__import__):
     is_ours = level == 0 and (globals or {}).get("__name__", "").startswith("selfcorrect")
-    if is_ours and name in MODULES:
+    if is_ours and name in POSIX_MODULES:
         raise ModuleNotFoundError(f"Windows has no {name}")
-    module = usual(name, globals, locals, fromlist, level)
-    return Lacking(module) if is_ours and name in NAMES else module
+    module = real_import(name, globals, locals, fromlist, level)
+    return RestrictedModule(module) if is_ours and name in POSIX_NAMES else module
 
 
 if __name__ == "__main__":
     del sys.path[0]  # its `docker.py` is not the library
-    builtins.__import__ = restricted
+    builtins.__import__ = restricted_import
     for package in ("selfcorrect", "selfcorrect_sandboxes", "selfcorrect_prompts"):
-        for found in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-            if not ELSEWHERE.search(found.name) and ".embedded." not in found.name:
-                importlib.import_module(found.name)
+        for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+            if not POSIX_ONLY_CODE.search(module.name) and ".embedded." not in module.name:
+                importlib.import_module(module.name)
     execute = importlib.import_module("selfcorrect.cli.app").execute
     json.dump([execute(command) for command in json.loads(sys.argv[1])], sys.stdout)

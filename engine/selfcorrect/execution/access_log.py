@@ -1,4 +1,4 @@
-"""Jobs that log what the code looks for and does not find, and the log that they leave."""
+"""The access log of a diagnostic run: the files, variables and programs that the code looked for and did not find."""
 
 import json
 import re
@@ -29,6 +29,8 @@ _NODE_HOOKS = f"--require={TOOLS}/hooks/access_hooks.cjs"
 
 @dataclass(frozen=True)
 class ResourceAccess:
+    """One entry of the access log."""
+
     kind: AccessKind
     name: str
     """A path from the project's root, a variable or a program."""
@@ -37,18 +39,19 @@ class ResourceAccess:
     frames: tuple[Frame, ...] = ()
     """The stack within the project, innermost last."""
     is_direct: bool = True
-    """The project's own code made it, not a library on its behalf."""
+    """Whether the project's own code made the access, rather than a library on its behalf."""
 
 
 @dataclass
 class AccessLog:
-    """What the jobs of one diagnostic run did."""
+    """The accesses and scripts of all jobs of one diagnostic run."""
 
     accesses: list[ResourceAccess] = field(default_factory=list)
     scripts: list[str] = field(default_factory=list)
     """The shell scripts that were run."""
 
     def record(self, job: Job, execution: Execution) -> None:
+        """Add the accesses that the job logged, and its shell script if it has one."""
         self.accesses += _read_accesses(execution)
         if script := job.tools.get("run.sh"):
             self.scripts.append(script.data.decode())
@@ -64,7 +67,9 @@ def with_access_hooks(job: Job) -> Job:
     tools = {**job.tools, **_hook_files()}
     if script := tools.get("run.sh"):
         tools["run.sh"] = replace(script, data=_preserve_hooks(script.data.decode()).encode())
-    command = (*job.command[:2], *map(_preserve_hooks, job.command[2:])) if job.command[0] == "sh" else job.command
+    command = job.command
+    if command[0] == "sh":
+        command = (*command[:2], *map(_preserve_hooks, command[2:]))
     return replace(job, command=command, env=env, tools=tools)
 
 
@@ -87,7 +92,7 @@ def _frames(stack: list[object]) -> Iterator[Frame]:
 
 
 def _preserve_hooks(script: str) -> str:
-    """A command such as `PYTHONPATH=src pytest` would otherwise drop them."""
+    """Add the hooks to assignments such as `PYTHONPATH=src pytest`, which would otherwise drop them."""
     script = re.sub(r"(?<![^\s;&(])PYTHONPATH=", f'PYTHONPATH="{_PYTHON_HOOKS}":', script)
     return re.sub(r"(?<![^\s;&(])NODE_OPTIONS=", f'NODE_OPTIONS="{_NODE_HOOKS} "', script)
 

@@ -1,4 +1,7 @@
-"""A check runs something in the sandbox and says what it saw. Whether that is enough is for the contract."""
+"""The `Check` protocol with its options and result, and helpers that explain a failed command.
+
+A check only reports what happened. The validator decides whether that meets the contract.
+"""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,7 +14,7 @@ from selfcorrect.core.verdict import Case, FailureKind, Finding, Violation
 from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.parsers.tracebacks import parse_stack_dump
 from selfcorrect_sandboxes import Execution
-from selfcorrect_sandboxes.runner.artifacts import MAX_ARTIFACTS as MOST_ARTIFACTS
+from selfcorrect_sandboxes.runner.artifacts import MAX_ARTIFACTS
 
 # By Linux's numbers, since the host's own may differ from its containers'.
 _SIGNALS = {
@@ -20,12 +23,15 @@ _SIGNALS = {
 }  # fmt: skip
 
 FailureParser = Callable[[str, Tree], Finding | None]
+"""A function that finds the error in a program's output, such as a traceback."""
 Coverage = Mapping[str, Mapping[str, Collection[int]]]
 """For each test, the lines that it ran in each file."""
 
 
 @dataclass(frozen=True)
 class CheckResult:
+    """The test outcomes, findings and violations from one run of a check."""
+
     cases: tuple[Case, ...] = ()
     findings: tuple[Finding, ...] = ()
     violations: tuple[Violation, ...] = ()
@@ -34,55 +40,64 @@ class CheckResult:
     deselected: frozenset[str] = frozenset()
     coverage: Coverage = field(default_factory=dict)
     imported_files: frozenset[str] = frozenset()
-    """Source files that it was seen to import."""
+    """The source files that the run imported."""
     complete: bool = True
-    """It ran to its end, so a test that it does not list is missing rather than unreached."""
+    """Whether the run reached its end. If so, a test that is not listed is missing rather than unreached."""
 
 
 @dataclass(frozen=True)
 class CheckOptions:
+    """Options for one run of a check."""
+
     only: Collection[str] | None = None
-    """Tests to run, where the check can pick."""
+    """The tests to run, if the check can select tests. None means all."""
     trace: bool = False
+    """Whether to record the lines that each test runs."""
     imported_files: frozenset[str] = frozenset()
-    """Files that an earlier check has imported, so that the fast path need not try them again."""
+    """Files that an earlier check has imported, so that a warm run need not import them again."""
 
 
 class Check(Protocol):
-    def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult: ...
+    """One way to test a tree, such as a test suite, the prompt's examples or a script."""
+
+    def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
+        """Run the check on `tree` in the sandbox."""
 
 
 def relativize_paths(text: str, execution: Execution) -> str:
-    """Output with paths as the user knows them."""
+    """Return `text` without control codes, and with the sandbox's paths made relative to the project."""
     return strip_control_codes(text).replace(f"{execution.workdir}/", "")
 
 
 def source_line(tree: Tree, path: str, number: int) -> str:
+    """Return the stripped line `number` of a file, counted from 1, or "" if there is no such line."""
     return "".join(tree.text(path).split("\n")[number - 1 : number]).strip()
 
 
 def explain_exit(
     execution: Execution, tree: Tree, sandboxes: SandboxManager, parse: FailureParser, test: str | None = None
 ) -> Finding:
-    """Why a command did not end well, from its exit and its output alone."""
+    """Return a finding that explains why a command failed, from its exit status and output alone."""
     stderr = relativize_paths(execution.stderr, execution)
-    raised = parse(stderr, tree)
+    parsed = parse(stderr, tree)
     output = truncate((stderr.strip() or relativize_paths(execution.stdout, execution)).strip(), 4000)
     if execution.exceeded:
         kind, message = _describe_exceeded_limit(execution, sandboxes)
-    elif raised:
-        return replace(raised, test=test)
+    elif parsed:
+        return replace(parsed, test=test)
     else:
         kind, message = "runtime", f"it {describe_exit(execution.exit_code)}"
-        message += f": {truncate(output.splitlines()[-1], 300)}" if output and execution.exit_code > 0 else ""
-    frames = parse_stack_dump(stderr, tree) or (raised.frames if raised else ())
+        if output and execution.exit_code > 0:
+            message += f": {truncate(output.splitlines()[-1], 300)}"
+    frames = parse_stack_dump(stderr, tree) or (parsed.frames if parsed else ())
     file, line = (frames[-1].file, frames[-1].line) if frames else (None, None)
-    # After a stack dump there is only the interpreter's own noise.
+    # The stack dump is already in `frames`, and nothing useful follows it.
     detail = output.partition("Fatal Python error: Aborted")[0].strip()
     return Finding(kind, message, test, file, line, frames=frames, detail=detail)
 
 
 def describe_exit(code: int) -> str:
+    """Return a phrase such as "exited with code 1" or "was killed by SIGSEGV"."""
     return f"was killed by {_SIGNALS.get(-code, 'a signal')}" if code < 0 else f"exited with code {code}"
 
 
@@ -97,6 +112,6 @@ def _describe_exceeded_limit(execution: Execution, sandboxes: SandboxManager) ->
             return "limit", f"filled the disk: the limit is {format_size(limits.disk)} (--disk)"
         case "artifacts":
             size = format_size(limits.artifacts)
-            return "limit", f"its reports are too large: the limit is {size} in all, and {MOST_ARTIFACTS:,} files"
+            return "limit", f"its reports are too large: the limit is {size} in all, and {MAX_ARTIFACTS:,} files"
         case _:
             return "limit", f"started too many processes or threads: the limit is {limits.processes} (--processes)"

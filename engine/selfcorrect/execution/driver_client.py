@@ -1,4 +1,4 @@
-"""The host's side of the drivers: a job to start one, and the journal that it leaves."""
+"""The host's side of the drivers: building the job that starts one, and reading its progress log."""
 
 import json
 import re
@@ -14,6 +14,8 @@ from selfcorrect_sandboxes import TOOLS, Execution, File, Job
 
 
 class RaisedFrame(NamedTuple):
+    """The innermost project frame of an exception, with the text of its variables."""
+
     file: str
     line: int
     values: dict[str, str]
@@ -21,6 +23,8 @@ class RaisedFrame(NamedTuple):
 
 @dataclass
 class DriverProgress:
+    """The tests that a driver found and ran, as far as it got before it ended, crashed or hung."""
+
     collected: list[str] = field(default_factory=list)
     outcomes: dict[str, CaseOutcome] = field(default_factory=dict)
     deselected: set[str] = field(default_factory=set)
@@ -32,6 +36,7 @@ class DriverProgress:
 
 
 def build_driver_job(name: str, tree: Tree, args: Mapping[str, object], env: Mapping[str, str] | None = None) -> Job:
+    """Return a job that calls `main(args)` of the module `name` in `drivers`. `args` is sent as JSON."""
     tools = {
         **_driver_files(name),
         "launch.py": _driver_file("launch"),
@@ -41,7 +46,8 @@ def build_driver_job(name: str, tree: Tree, args: Mapping[str, object], env: Map
 
 
 def read_driver_progress(execution: Execution) -> DriverProgress:
-    journal = DriverProgress()
+    """Parse the progress log that a driver left among its artifacts."""
+    progress = DriverProgress()
     for line in execution.artifacts.get("journal.jsonl", b"").splitlines():
         try:
             entry = json.loads(line)
@@ -49,26 +55,26 @@ def read_driver_progress(execution: Execution) -> DriverProgress:
             continue
         match entry:
             case ["found", str(test), _]:
-                journal.collected.append(test)
+                progress.collected.append(test)
             case ["deselected", str(test), _]:
-                journal.deselected.add(test)
+                progress.deselected.add(test)
             case ["start", str(test), _]:
-                journal.running = test
+                progress.running = test
             case ["outcome", str(test), "passed" | "failed" | "error" | "skipped" as outcome]:
-                journal.outcomes[test] = worst_outcome(journal.outcomes.get(test), outcome)
+                progress.outcomes[test] = worst_outcome(progress.outcomes.get(test), outcome)
             case ["next", _, _]:
-                journal.running = None
+                progress.running = None
             case ["ran", str(test), dict(lines)]:
-                journal.coverage[test] = lines
+                progress.coverage[test] = lines
             case ["loaded", str(path), _]:
-                journal.imported_files.append(path)
+                progress.imported_files.append(path)
             case ["raised", str(test), [str(file), int(number), dict(values)]]:
-                journal.raised.setdefault(test, RaisedFrame(file, number, values))
-    return journal
+                progress.raised.setdefault(test, RaisedFrame(file, number, values))
+    return progress
 
 
 def worst_outcome(first: CaseOutcome | None, second: CaseOutcome) -> CaseOutcome:
-    """A test may be reported twice, as when it passes and then fails in teardown."""
+    """Return the worse of two outcomes of one test, as when it passes and then fails in teardown."""
     return min(first or second, second, key=("failed", "error", "skipped", "passed").index)
 
 
@@ -79,7 +85,7 @@ def _driver_file(name: str) -> File:
 
 @cache
 def _driver_files(name: str) -> dict[str, File]:
-    """No more than that, since the runner lays out and checks every file for every job."""
+    """Return a driver and only the modules that it imports, because the runner places every file for every job."""
     files = {f"selfcorrect_drivers/{module}.py": _driver_file(module) for module in ("__init__", name)}
     for imported in re.findall(rb"^from \.(\w+) import", _driver_file(name).data, re.M):
         files |= _driver_files(imported.decode())

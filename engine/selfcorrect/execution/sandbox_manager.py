@@ -1,4 +1,4 @@
-"""Where checks run."""
+"""The owner of the sandbox in which a run's checks execute."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -30,7 +30,12 @@ EnvironmentResolver = Callable[[Tree, EnvironmentRequest], EnvironmentSpec]
 
 
 class SandboxManager:
-    """One sandbox at a time: started when needed, and replaced if it dies or the dependencies change."""
+    """Runs jobs in one sandbox, which it starts when needed and replaces if it dies or the dependencies change.
+
+    Args:
+        trusted: The user's own tree. Packages that it does not ask for count as new.
+        host: The files and variables from the host that every job gets.
+    """
 
     def __init__(
         self, backend: SandboxBackend, settings: Settings, trusted: Tree, emit: Emit, host: HostInputs | None = None
@@ -40,7 +45,11 @@ class SandboxManager:
         self.host = host or HostInputs()
         self.timeout = settings.timeout
         self.limits = Limits(
-            settings.memory, settings.cpus, settings.processes, settings.disk, network=settings.network
+            memory=settings.memory,
+            cpus=settings.cpus,
+            processes=settings.processes,
+            disk=settings.disk,
+            network=settings.network,
         )
         self.budget = Budget(settings.max_time, settings.token_budget, settings.max_cost)
         self.environment = Environment()
@@ -61,17 +70,20 @@ class SandboxManager:
         self._access_log: AccessLog | None = None
         self._sandbox: Sandbox | None = None
 
-    def ensure_environment(self, tree: Tree, provision: EnvironmentResolver) -> Finding | None:
-        """Get a sandbox with the tree's dependencies, or say why there can be none."""
+    def ensure_environment(self, tree: Tree, resolve: EnvironmentResolver) -> Finding | None:
+        """Start a sandbox with the tree's dependencies. Return a finding if they cannot be resolved or installed.
+
+        `resolve` comes from the tree's language. It is passed in because this package may not import `languages`.
+        """
         try:
-            provisions = provision(tree, self._request)
+            spec = resolve(tree, self._request)
         except DependencyError as error:
             return Finding("dependency", str(error), file=error.file)
-        for line in provisions.notices:
+        for line in spec.notices:
             self._notify_once(line)
-        if provisions.environment != self.environment:
+        if spec.environment != self.environment:
             self.close()
-            self.environment = provisions.environment
+            self.environment = spec.environment
         if self.environment not in self._uninstallable:
             try:
                 self.sandbox()
@@ -81,10 +93,17 @@ class SandboxManager:
         return self._uninstallable.get(self.environment)
 
     def run(self, job: Job) -> Execution:
+        """Run a job with the host inputs added, within the timeout and the time budget. If the sandbox dies, the job is
+        tried once more in a new one.
+
+        Raises:
+            EnvironmentFailure: No sandbox can run the job.
+            RunHalted: The run's time budget is used up.
+        """
         self.budget.check_time()
         job = replace(job, timeout=min(self.timeout, self.budget.seconds_left), warm=job.warm and self._warm_allowed)
-        given = self._with_host_inputs(job)
-        job = with_access_hooks(given) if self._access_log else given
+        without_hooks = self._with_host_inputs(job)
+        job = with_access_hooks(without_hooks) if self._access_log else without_hooks
         with _as_environment_failure():
             try:
                 execution = self.sandbox().run(job)
@@ -93,39 +112,39 @@ class SandboxManager:
                 self.close()
                 execution = self.sandbox().run(job)
         if execution.exceeded == "time":
-            self.budget.check_time()  # then it is the run's time that is up, and the code is not to blame
+            self.budget.check_time()  # if the run's time is up, the code is not to blame
         if self._access_log:
-            self._access_log.record(given, execution)
+            self._access_log.record(without_hooks, execution)
         return execution
 
     def _with_host_inputs(self, job: Job) -> Job:
-        """Add what `include` and `env` name. The job's own files and variables win."""
+        """Add the files and variables of the `include` and `env` settings. The job's own take precedence."""
         env = {**self.host.variables, **job.env}
-        if "PYTHONPATH" in job.env and (more := self.host.variables.get("PYTHONPATH")):
-            env["PYTHONPATH"] += f":{more}"
+        if "PYTHONPATH" in job.env and (host_path := self.host.variables.get("PYTHONPATH")):
+            env["PYTHONPATH"] += f":{host_path}"
         if not self.host.files:
             return replace(job, env=env)
         folders = {folder for path in job.files for folder in parent_folders(path)}
-        fitting = {
+        host_files = {
             path: file
             for path, file in self.host.files.items()
             if path not in folders and job.files.keys().isdisjoint(parent_folders(path))
         }
-        return replace(job, env=env, files={**fitting, **job.files})
+        return replace(job, env=env, files={**host_files, **job.files})
 
     def sandbox(self) -> Sandbox:
+        """Return the current sandbox, starting it if needed."""
         if self._sandbox is None:
-            with _as_environment_failure(but=InstallFailed):
+            with _as_environment_failure(passthrough=InstallFailed):
                 self._sandbox = self.backend.start(self.limits, self.environment)
             if missing := "; ".join(self._sandbox.unenforced):
-                self._notify_once(
-                    f"The {self.backend.kind} sandbox does not give: {missing}.", self.backend.kind != "local"
-                )
+                kind = self.backend.kind
+                self._notify_once(f"The {kind} sandbox does not give: {missing}.", warning=kind != "local")
         return self._sandbox
 
     @contextmanager
     def warm_mode(self) -> Iterator[None]:
-        """The fast path. It is never the only witness of a pass."""
+        """Let jobs run in a fork of the preloaded runner, which is faster. Confirm any pass in `fresh_copy`."""
         before, self._warm_allowed = self._warm_allowed, True
         try:
             yield
@@ -153,6 +172,7 @@ class SandboxManager:
         return closing(fresh)
 
     def close(self) -> None:
+        """Stop the current sandbox. The next job starts a new one."""
         sandbox, self._sandbox = self._sandbox, None
         if sandbox:
             sandbox.close()
@@ -166,7 +186,10 @@ class SandboxManager:
 def open_sandbox_manager(
     settings: Settings, trusted: Tree, emit: Emit, host: HostInputs | None = None
 ) -> "closing[SandboxManager]":
-    """Packages that `trusted` does not ask for count as new."""
+    """Choose the backend that the settings ask for, and return a manager to use in a `with` statement.
+
+    Packages that `trusted` does not ask for count as new.
+    """
     emit(Step("Starting the sandbox"))
     with _as_environment_failure():
         backend = choose_backend(
@@ -181,10 +204,11 @@ def open_sandbox_manager(
 
 
 @contextmanager
-def _as_environment_failure(but: type[SandboxError] | tuple[()] = ()) -> Iterator[None]:
+def _as_environment_failure(passthrough: type[SandboxError] | tuple[()] = ()) -> Iterator[None]:
+    """Turn each `SandboxError` into an `EnvironmentFailure`, except those of the type `passthrough`."""
     try:
         yield
     except SandboxError as error:
-        if isinstance(error, but):
+        if isinstance(error, passthrough):
             raise
         raise EnvironmentFailure(str(error)) from error

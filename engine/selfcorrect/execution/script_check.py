@@ -1,4 +1,4 @@
-"""The last resort in any language: a script that runs to a clean end."""
+"""The weakest check, for code without tests or examples in any language: a script must run and exit with code 0."""
 
 import re
 from collections.abc import Mapping
@@ -17,23 +17,30 @@ _USAGE = re.compile(r"^usage:", re.I | re.M)
 
 @dataclass(frozen=True)
 class ScriptResult:
+    """The outcome of running a script. `finding` is None if it succeeded."""
+
     finding: Finding | None
     only_help: bool = False
-    """It demands arguments, so it was only asked for its `--help`."""
+    """Whether the script requires arguments, so that only its `--help` was run."""
 
 
 def run_script(job: Job, tree: Tree, sandboxes: SandboxManager, parse: FailureParser) -> ScriptResult:
-    ran = sandboxes.run(job)
-    if ran.exit_code > 0 and not looks_like_crash(ran.stderr) and _USAGE.search(ran.stderr + ran.stdout):
-        # It wants arguments, and nobody has said which.
-        helped = sandboxes.run(replace(job, command=(*job.command, "--help")))
-        if helped.exit_code == 0:
+    """Run a script. If it fails with a usage message, accept a successful `--help` instead."""
+    execution = sandboxes.run(job)
+    if (
+        execution.exit_code > 0
+        and not looks_like_crash(execution.stderr)
+        and _USAGE.search(execution.stderr + execution.stdout)
+    ):
+        # The script requires arguments, and no example says which.
+        help_execution = sandboxes.run(replace(job, command=(*job.command, "--help")))
+        if help_execution.exit_code == 0:
             return ScriptResult(None, only_help=True)
-    return ScriptResult(None if ran.exit_code == 0 else explain_exit(ran, tree, sandboxes, parse))
+    return ScriptResult(None if execution.exit_code == 0 else explain_exit(execution, tree, sandboxes, parse))
 
 
 def summarize_script_results(runs: Mapping[str, ScriptResult], *, is_new_work: bool) -> CheckResult:
-    """Make a case of each run. For new work, a run that was not made for want of arguments is a skipped case."""
+    """Return one case for each script. For new work, add a skipped case for each that ran only its `--help`."""
     cases = [Case(test, "failed" if run.finding else "passed", "ran-only") for test, run in runs.items()]
     if is_new_work:
         cases += (

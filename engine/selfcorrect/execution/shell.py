@@ -1,4 +1,4 @@
-"""Shell commands: what they run, how they get into the sandbox, and how they end."""
+"""Shell commands: building jobs for them, finding the programs that they run, and interpreting their exit."""
 
 import re
 import shlex
@@ -34,7 +34,12 @@ export PYTHONPATH="$SANDBOX_WORK:$SANDBOX_WORK/src${PYTHONPATH:+:$PYTHONPATH}"
 
 
 def build_shell_job(tree: Tree, script: str, launchers: Mapping[str, str] | None = None, stdin: str = "") -> Job:
-    """With `launchers`, even none, the project is as good as installed."""
+    """Return a job that runs `script` with `sh`.
+
+    Args:
+        launchers: Scripts to put on PATH, by command name. Any mapping, even an empty one, also puts the project on
+            PYTHONPATH, as if it were installed.
+    """
     tools = {f"bin/{name}": File(text.encode(), executable=True) for name, text in (launchers or {}).items()}
     preamble = "" if launchers is None else _PROJECT_ON_PATH
     tools["run.sh"] = File(f"{preamble}{script}\n".encode(errors="replace"))
@@ -44,14 +49,17 @@ def build_shell_job(tree: Tree, script: str, launchers: Mapping[str, str] | None
 def build_shell_driver_job(
     driver: str, args: Mapping[str, object], tree: Tree, script: str, launchers: Mapping[str, str]
 ) -> Job:
-    """A driver that starts the script itself. It works in images that have no Python of their own."""
+    """Return a job for a driver that starts `script` itself. It also works in images without Python."""
     job = build_driver_job(driver, tree, {**args, "script": _SCRIPT})
     tools = {**job.tools, **build_shell_job(tree, script, launchers).tools}
     return replace(job, command=(PYTHON, *job.command[1:]), tools=tools, warm=False)
 
 
 def split_commands(command: str) -> list[list[str]]:
-    """The words of each simple command, from its program on. Good enough to recognise tools; never used to run them."""
+    """Return the words of each simple command, starting at its program.
+
+    The parsing is approximate: it serves to recognise tools, never to run them.
+    """
     text = command[:_MAX_COMMAND_LENGTH].replace("\\\n", " ")
     if heredoc := re.search(r"<<(?!<).*", text):
         text = text[: heredoc.end()]
@@ -61,21 +69,27 @@ def split_commands(command: str) -> list[list[str]]:
         words = list(lexer)
     except ValueError:
         words = text.split()
-    groups = (group for is_break, group in groupby(words, lambda word: not word.strip("|&;()")) if not is_break)
-    return [found for group in groups if (found := list(dropwhile(_PREFIX.fullmatch, group)))]
+    commands = []
+    for is_separator, group in groupby(words, lambda word: not word.strip("|&;()")):
+        command_words = list(dropwhile(_PREFIX.fullmatch, group))
+        if command_words and not is_separator:
+            commands.append(command_words)
+    return commands
 
 
 def program_names(command: str) -> list[str]:
+    """Return the program of each simple command in a command line."""
     return [words[0] for words in split_commands(command)]
 
 
 def decode_signal_exit(execution: Execution) -> Execution:
-    """A shell reports the signal that ended its command as 128 and the signal's number."""
+    """Return the execution with a shell's exit code 128 + N turned into -N, which stands for signal N."""
     code = execution.exit_code
     return replace(execution, exit_code=128 - code) if 128 < code < 160 else execution
 
 
 def find_missing_program(execution: Execution) -> str | None:
+    """Return the program or `python -m` module whose absence made the command fail, or None."""
     if execution.exit_code == 0 or execution.exceeded:
         return None
     output = f"{execution.stdout}\n{execution.stderr}"
@@ -86,6 +100,7 @@ def find_missing_program(execution: Execution) -> str | None:
 
 
 def missing_program_finding(program: str, test: str | None) -> Finding:
+    """Return the dependency finding for a program that is not in the sandbox, with a hint on how to add it."""
     if "/" in program:
         return Finding("dependency", f"{program} is not in the sandbox", test, hint="Files that git ignores stay out.")
     hint = "Add its package to `packages` in selfcorrect.toml, or name an `image` that has it."
@@ -93,6 +108,6 @@ def missing_program_finding(program: str, test: str | None) -> Finding:
 
 
 def takes_input_from_arguments(command: str) -> bool:
-    """Words follow the program or its script, and nothing is piped in."""
+    """Return whether arguments follow the program or its script, and nothing is piped or redirected in."""
     words = dropwhile(lambda word: INTERPRETER.fullmatch(word) or word.startswith("-"), command.split())
     return len(list(words)) > 1 and not re.search(r"[|<]", command)

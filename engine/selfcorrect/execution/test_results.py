@@ -1,4 +1,4 @@
-"""What a test run showed, from its report, its journal and its exit together."""
+"""Turning a test run's JUnit report, progress log and exit status into a `CheckResult`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ JUNIT_REPORT = "junit.xml"
 
 @dataclass(frozen=True)
 class SuiteOutput:
+    """All that one run of a test suite left, and the functions that interpret it."""
+
     execution: Execution
     progress: DriverProgress
     tree: Tree
@@ -25,38 +27,43 @@ class SuiteOutput:
     origin: Callable[[str], Evidence]
     parse_failure: FailureParser
     ok_exit_codes: tuple[int, ...] = (0,)
-    """Exit codes that claim no failure."""
+    """The exit codes that mean success."""
 
     def to_result(self) -> CheckResult:
-        journal, execution = self.progress, self.execution
+        """Return the result from the JUnit report, or from the progress log if the report is unreadable.
+
+        A process that exits with success before its tests have ended is a violation.
+        """
+        progress, execution = self.progress, self.execution
         try:
-            outcomes, findings = self._read(parse_junit(execution.artifacts.get(JUNIT_REPORT, b"")))
-            finished = journal.running is None and outcomes.keys() >= set(journal.collected)
+            outcomes, findings = self._read_report(parse_junit(execution.artifacts.get(JUNIT_REPORT, b"")))
+            finished = progress.running is None and outcomes.keys() >= set(progress.collected)
         except UnreadableReportError:
-            outcomes, findings, finished = dict(journal.outcomes), [], False
-        if journal.running:
-            outcomes[journal.running] = "error"
+            outcomes, findings, finished = dict(progress.outcomes), [], False
+        if progress.running:
+            outcomes[progress.running] = "error"
         failing = execution.exit_code not in self.ok_exit_codes
         violations = []
         if not finished or (failing and (execution.exceeded or not findings)):
             findings.insert(0, self._abort_finding())
             if not failing and not execution.exceeded:
-                where = f" in {journal.running}" if journal.running else ""
+                where = f" in {progress.running}" if progress.running else ""
                 violations.append(
                     Violation("early-exit", f"The process claimed success{where} before the tests ended.")
                 )
+        not_run = [test for test in progress.collected if test not in outcomes]
         return CheckResult(
             cases=tuple(Case(test, outcome, self.origin(test)) for test, outcome in outcomes.items()),
             findings=tuple(findings),
             violations=tuple(violations),
-            not_run=tuple(Case(test, "error", self.origin(test)) for test in journal.collected if test not in outcomes),
-            deselected=frozenset(journal.deselected),
-            coverage=journal.coverage,
-            imported_files=frozenset(journal.imported_files),
+            not_run=tuple(Case(test, "error", self.origin(test)) for test in not_run),
+            deselected=frozenset(progress.deselected),
+            coverage=progress.coverage,
+            imported_files=frozenset(progress.imported_files),
             complete=finished,
         )
 
-    def _read(self, report: list[ReportedCase]) -> tuple[dict[str, CaseOutcome], list[Finding]]:
+    def _read_report(self, report: list[ReportedCase]) -> tuple[dict[str, CaseOutcome], list[Finding]]:
         outcomes: dict[str, CaseOutcome] = {}
         findings: dict[str, Finding] = {}
         for case in report:

@@ -1,4 +1,4 @@
-"""The sandbox of choice: one locked-down container, on Docker or on Podman's socket."""
+"""The preferred sandbox: a hardened container on Docker, or on Podman's Docker-compatible socket."""
 
 from .backend import DockerBackend
 from .daemon import DockerUnavailable

@@ -1,4 +1,4 @@
-"""From an environment to an image, and from that to a sandbox."""
+"""The Docker backend, which turns an environment into an image and starts a sandbox from it."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -25,9 +25,11 @@ from .daemon import DAEMON_ERRORS, DockerDaemon, DockerUnavailable, connect, des
 
 @dataclass(frozen=True)
 class DockerBackend:
+    """A `SandboxBackend` that runs each sandbox in a container."""
+
     daemon: DockerDaemon
     image: str
-    """The runner's own, for environments that name none."""
+    """The tag of the runner image, used for environments that name no image."""
     installs: InstallManager
     build_network: str | None = None
     kind: SandboxKind = "docker"
@@ -36,6 +38,12 @@ class DockerBackend:
     def probe(
         cls, *, build_network: str | None, offline: bool, notify: Callable[[str], None], look_only: bool = False
     ) -> "DockerBackend":
+        """Connect to the daemon, remove orphaned containers, and build the runner image if it is missing.
+
+        Raises:
+            DockerUnavailable: Docker cannot be used, and another backend may be tried.
+            SandboxUnavailable: The daemon that the user configured cannot be used.
+        """
         daemon = connect()
         if daemon.info.get("OSType", "linux") != "linux":
             raise DockerUnavailable("Docker is set to Windows containers", "switch it to Linux containers")
@@ -55,12 +63,11 @@ class DockerBackend:
             if environment.image:
                 tag = custom_image.prepare_custom_image(self.daemon.api, environment.image, self.image, self.installs)
             if install:
-                tag = self._installed(install, tag, *_runner(environment, None))
-            start = partial(
-                SandboxContainer(self.daemon, tag, self._network(limits)).open, limits, site=environment.site
-            )
+                tag = self._ensure_installed_image(install, tag, *_default_python(environment, None))
+            container = SandboxContainer(self.daemon, tag, self._network(limits))
+            start = partial(container.open, limits, site=environment.site)
             installed = f"{bootstrap.INSTALL_DIR}/{install.python}" if install and install.python else None
-            return bootstrap.start_on_best_python(start, *_runner(environment, install), installed)
+            return bootstrap.start_on_best_python(start, *_default_python(environment, install), installed)
         except (*DAEMON_ERRORS, SandboxDied) as error:
             reason = error if isinstance(error, SandboxDied) else describe_error(error)
             raise SandboxUnavailable(
@@ -68,17 +75,18 @@ class DockerBackend:
                 "check the limits and `docker info`, or pass --sandbox local."
             ) from error
 
-    def _installed(self, install: Install, base: str, python: list[str], setup: RunnerSetup) -> str:
+    def _ensure_installed_image(self, install: Install, base: str, python: list[str], setup: RunnerSetup) -> str:
+        """Return the tag of `base` with `install` applied, building that image on first use."""
         key = cache.cache_key(install, base)
         tag = f"selfcorrect-environment:{key}"
 
-        def make() -> None:
+        def build() -> None:
             container = SandboxContainer(self.daemon, base, self.build_network or "default", installing=True)
             with closing(container.open(install_limits(install), python, setup)) as sandbox:
                 self.installs.run(install, sandbox, bootstrap.INSTALL_DIR)
                 container.commit(tag)
 
-        self.installs.ensure_installed(install, key, lambda: image.image_exists(self.daemon.api, tag), make)
+        self.installs.ensure_installed(install, key, lambda: image.image_exists(self.daemon.api, tag), build)
         return tag
 
     def _network(self, limits: Limits) -> str:
@@ -89,8 +97,8 @@ class DockerBackend:
         return "default"
 
 
-def _runner(environment: Environment, install: Install | None) -> tuple[list[str], RunnerSetup]:
-    """The Python that is sure to carry the runner, and the set-up that goes with it."""
+def _default_python(environment: Environment, install: Install | None) -> tuple[list[str], RunnerSetup]:
+    """Return the command of a Python that can always run the runner, and the setup that goes with it."""
     setup = bootstrap.build_runner_setup(install)
     if not environment.image:
         return [image.RUNNER_PYTHON], setup

@@ -1,7 +1,4 @@
-"""One locked-down container, with a runner in it.
-
-The attached stdin and stdout of a container.
-"""
+"""Hardened containers, and the one that holds a runner."""
 
 import copy
 import io
@@ -24,7 +21,7 @@ NOBODY = 65534
 COMMIT_TIMEOUT = 1800
 MIN_PIDS = 16  # the container runtime needs threads to start; the runner polls for a lower limit
 
-FEATURES = {  # what `docker info` calls them
+FEATURES = {  # keys of `docker info`, and the protection that is lost without each
     "MemoryLimit": "a hard cap on memory",
     "PidsLimit": "a hard cap on processes",
     "CpuCfsQuota": "the CPU limit",
@@ -33,15 +30,18 @@ FEATURES = {  # what `docker info` calls them
 
 @dataclass
 class SandboxContainer:
+    """A container in which the runner runs jobs or an install."""
+
     daemon: DockerDaemon
     image: str
     network: str
     installing: bool = False
-    """Give it a folder for the product, on a writable root that `save` can keep."""
+    """Whether it has a writable root and an install folder, which `commit` can save as an image."""
 
     def open(
         self, limits: Limits, python: Sequence[str], setup: RunnerSetup, site: Iterable[tuple[str, File]] = ()
     ) -> SandboxConnection:
+        """Create and start the container, with the runner on the interpreter `python`, and connect to it."""
         # Files on a tmpfs count as memory. A full disk should be an error that the program sees, not a kill.
         limits = replace(limits, disk=min(limits.disk, limits.memory * 3 // 4))
         api = self.daemon.api
@@ -64,7 +64,7 @@ class SandboxContainer:
         transport = ContainerTransport(api, self._id)
         try:
             if self.installing:
-                api.put_archive(self._id, "/", _folders())
+                api.put_archive(self._id, "/", _install_folders_archive())
             transport.start()
         except BaseException:
             transport.close()
@@ -73,12 +73,12 @@ class SandboxContainer:
         return SandboxConnection("docker", transport, bootstrap.build_runner_settings(limits, setup), unenforced, site)
 
     def commit(self, tag: str) -> None:
-        """The image appears whole or not at all. Nothing on a tmpfs, such as the home folder, goes into it."""
-        patient = copy.copy(self.daemon.api)
-        patient.timeout = COMMIT_TIMEOUT
-        marks = {labels.ROLE_LABEL: "environment", labels.HOST_LABEL: "", labels.PID_LABEL: ""}
+        """Save the container as the image `tag`, atomically. Nothing on a tmpfs, such as the home folder, is saved."""
+        api = copy.copy(self.daemon.api)
+        api.timeout = COMMIT_TIMEOUT
+        image_labels = {labels.ROLE_LABEL: "environment", labels.HOST_LABEL: "", labels.PID_LABEL: ""}
         repository, _, version = tag.partition(":")
-        patient.commit(self._id, repository, version, conf={"Labels": marks})
+        api.commit(self._id, repository, version, conf={"Labels": image_labels})
 
     def _host_options(self, limits: Limits, volumes: Iterable[str]) -> dict[str, Any]:
         """Return the file system and network options that only a runner's container has."""
@@ -142,7 +142,7 @@ def create_hardened_container(
         log_config={"type": "none"},  # type: ignore[arg-type]
         **(host_options or {}),
     )
-    return daemon.api.create_container(
+    created: Mapping[str, Any] = daemon.api.create_container(
         image,
         name=f"{name_prefix}-{secrets.token_hex(6)}",
         entrypoint=list(entrypoint),
@@ -156,11 +156,16 @@ def create_hardened_container(
         use_config_proxy=False,
         host_config=host_config,
     )
+    return created
 
 
-def _folders() -> bytes:
-    """The product's, and the mount points: a tmpfs takes the mode of a folder that the saved image already has."""
-    with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
+def _install_folders_archive() -> bytes:
+    """Return a tar archive of the install folder and the mount points.
+
+    The mount points are there because a tmpfs takes the mode of the folder that the saved image has at its path.
+    """
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w") as tar:
         for path, mode, owner in (
             (bootstrap.INSTALL_DIR, 0o755, NOBODY),
             (bootstrap.ROOT_DIR, 0o1777, 0),

@@ -1,4 +1,4 @@
-"""Making any Linux image fit for the runner, by adding a Python that needs nothing from it."""
+"""Preparing a user's Linux image for the runner, by adding a self-contained Python to it."""
 
 import hashlib
 import json
@@ -16,21 +16,26 @@ from .labels import ROLE_LABEL
 
 PYTHON_HOME = "/.selfcorrect"
 PYTHON_BIN = f"{PYTHON_HOME}/bin"
-# It brings its own loader and C library, so musl or an old glibc does not matter. -E, as the image's PYTHONHOME and
-# PYTHONPATH are meant for the image's Python.
+# This Python has its own loader and C library, so musl or an old glibc does not matter. -E ignores PYTHONHOME and
+# PYTHONPATH, which are meant for the image's Python.
 LOADER = [f"{PYTHON_HOME}/lib/ld.so", "--library-path", f"{PYTHON_HOME}/lib", "--argv0"]
 PYTHON_COMMAND = [*LOADER, f"{PYTHON_BIN}/python", f"{PYTHON_HOME}/libexec/python", "-EBsu", "-Xutf8", "-Xfaulthandler"]
 
 
 def prepare_custom_image(api: APIClient, name: str, runner: str, installs: InstallManager) -> str:
-    """The tag of `name` with that Python added. It changes when `name` comes to mean another image."""
-    packing = ["python", "-c", files(__package__).joinpath("pack.py").read_text(encoding="utf-8"), PYTHON_HOME, *LOADER]
+    """Return the tag of the image `name` with Python added, building it on first use.
+
+    The Python is copied from the image `runner`. The tag changes when `name` comes to refer to another image.
+    """
+    pack_source = files(__package__).joinpath("pack.py").read_text(encoding="utf-8")
+    pack_command = ["python", "-c", pack_source, PYTHON_HOME, *LOADER]
     # A tmpfs takes the mode of the folder that it covers, and the image may have one of its own there.
     mount_points = " ".join(f"/mounts{path}" for path in (bootstrap.ROOT_DIR, bootstrap.OUT_DIR, bootstrap.TMP_DIR))
     recipe = (
-        f"FROM {runner} AS packed\nLABEL {ROLE_LABEL}=base\nUSER 0\nRUN {json.dumps(packing)}\n"
+        f"FROM {runner} AS packed\nLABEL {ROLE_LABEL}=base\nUSER 0\nRUN {json.dumps(pack_command)}\n"
         f"RUN mkdir -p -m 1777 {mount_points}\n"
-        f"FROM {resolve_image_id(api, name, installs)}\nCOPY --from=packed {PYTHON_HOME} {PYTHON_HOME}\nCOPY --from=packed /mounts /\n"
+        f"FROM {resolve_image_id(api, name, installs)}\n"
+        f"COPY --from=packed {PYTHON_HOME} {PYTHON_HOME}\nCOPY --from=packed /mounts /\n"
     ).encode()
     key = hashlib.sha256(recipe).hexdigest()[:24]
     tag = f"selfcorrect-base:{key}"
@@ -46,11 +51,12 @@ def prepare_custom_image(api: APIClient, name: str, runner: str, installs: Insta
 
 
 def resolve_image_id(api: APIClient, name: str, installs: InstallManager) -> str:
+    """Return the id of the image `name`, pulling the image if it is missing."""
     try:
         if not image.image_exists(api, name):
             _pull(api, name, installs)
     except APIError as error:
-        raise _not_pulled(name, describe_error(error)) from error
+        raise _pull_error(name, describe_error(error)) from error
     return str(api.inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
 
 
@@ -62,8 +68,8 @@ def _pull(api: APIClient, name: str, installs: InstallManager) -> None:
     installs.notify(f"Pulling the image {name}.")
     for event in api.pull(name, stream=True, decode=True):
         if "error" in event:
-            raise _not_pulled(name, " ".join(event["error"].split())[:300])
+            raise _pull_error(name, " ".join(event["error"].split())[:300])
 
 
-def _not_pulled(name: str, reason: str) -> SandboxUnavailable:
+def _pull_error(name: str, reason: str) -> SandboxUnavailable:
     return SandboxUnavailable(f"The image {name} cannot be pulled ({reason}): check its name, and `docker login`.")

@@ -1,4 +1,4 @@
-"""Finding the daemon that the `docker` command would use."""
+"""Connecting to the daemon that the `docker` command would use."""
 
 import os
 import sys
@@ -18,12 +18,15 @@ from ..protocol import SandboxUnavailable
 
 PROBE_TIMEOUT, TIMEOUT = 15, 60
 
-# Those of `requests` are OSErrors. A build or a pull is read from urllib3 itself, and asks the credential helpers.
+# `requests` raises OSErrors. Builds and pulls also read from urllib3 directly, and call the credential helpers.
 DAEMON_ERRORS = (DockerException, OSError, HTTPError, StoreError)
 
 
 class DockerUnavailable(SandboxUnavailable):
-    """Docker cannot be used, but not because a daemon that the user chose is down. `auto` may go on."""
+    """Docker cannot be used, and `--sandbox auto` may fall back to the local sandbox.
+
+    It is not raised when a daemon that the user configured is down.
+    """
 
     def __init__(self, reason: str, advice: str) -> None:
         super().__init__(f"The docker sandbox cannot start ({reason}): {advice}, or pass --sandbox local.")
@@ -32,6 +35,8 @@ class DockerUnavailable(SandboxUnavailable):
 
 @dataclass(frozen=True)
 class DockerDaemon:
+    """A connected daemon, with its reply to `docker info`."""
+
     api: APIClient
     endpoint: str
     info: dict[str, Any]
@@ -42,7 +47,13 @@ class DockerDaemon:
 
 
 def connect() -> DockerDaemon:
-    if configured := _configured():
+    """Connect to the daemon that DOCKER_HOST or the Docker context names, or else to the first default that answers.
+
+    Raises:
+        DockerUnavailable: No default endpoint answers.
+        SandboxUnavailable: The configured daemon does not answer, or its settings are broken.
+    """
+    if configured := _configured_daemon():
         origin, options = configured
         if options["base_url"].startswith("ssh://") and not find_spec("paramiko"):
             raise SandboxUnavailable(f"Docker at {options['base_url']} needs SSH support: pip install 'docker[ssh]'.")
@@ -67,6 +78,7 @@ def connect() -> DockerDaemon:
 
 
 def default_endpoints() -> list[str]:
+    """Return the usual addresses of Docker and Podman on this platform, in the order in which to try them."""
     if sys.platform == "win32":
         return ["npipe:////./pipe/docker_engine", "npipe:////./pipe/podman-machine-default"]
     runtime = os.environ.get("XDG_RUNTIME_DIR")
@@ -75,15 +87,15 @@ def default_endpoints() -> list[str]:
 
 
 def describe_error(error: BaseException) -> str:
-    """The root cause in one line. The library wraps it in three layers of reprs."""
+    """Return the root cause of a docker-py error in one line, without the layers that the library wraps it in."""
     while not getattr(error, "explanation", None) and (cause := error.__cause__ or error.__context__):
         error = cause
     text = getattr(error, "explanation", None) or getattr(error, "strerror", None) or error
     return " ".join(str(text).split())[:300] or type(error).__name__
 
 
-def _configured() -> tuple[str, dict[str, Any]] | None:
-    """Where the user's choice comes from, and the client's options for it."""
+def _configured_daemon() -> tuple[str, dict[str, Any]] | None:
+    """Return the name of the setting that selects a daemon and the client's options for it, or None if none does."""
     name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name() or "default"
     try:
         if os.environ.get("DOCKER_HOST"):

@@ -20,6 +20,7 @@ _building = threading.Lock()
 
 
 def dockerfile() -> bytes:
+    """Return the runner's Dockerfile, from the installed package or from the checkout."""
     package = Path(__file__).parents[1]
     installed, checkout = package / "Dockerfile.runner", package.parents[1] / "Dockerfile.runner"
     return (installed if installed.is_file() else checkout).read_bytes().replace(b"\r\n", b"\n")
@@ -28,7 +29,7 @@ def dockerfile() -> bytes:
 def ensure_runner_image(
     api: APIClient, *, network: str | None, offline: bool, notify: Callable[[str], None], look_only: bool = False
 ) -> str:
-    """The image's tag, which changes with the Dockerfile."""
+    """Build the runner image if it is missing, and return its tag, which changes with the Dockerfile."""
     recipe = dockerfile()
     tag = f"selfcorrect-runner:{hashlib.sha256(recipe).hexdigest()[:12]}"
     with _building:
@@ -42,12 +43,13 @@ def ensure_runner_image(
         if reason := build_image(api, recipe, tag, "runner", network):
             raise DockerUnavailable(
                 f"the image could not be built: {reason}",
-                "mend Docker's access to the network or name one that has it in SELFCORRECT_BUILD_NETWORK",
+                "fix Docker's access to the network or name one that has it in SELFCORRECT_BUILD_NETWORK",
             )
     return tag
 
 
 def image_exists(api: APIClient, tag: str) -> bool:
+    """Return whether the daemon has the image, without pulling it."""
     try:
         api.inspect_image(tag)  # type: ignore[no-untyped-call]
     except ImageNotFound:
@@ -56,8 +58,8 @@ def image_exists(api: APIClient, tag: str) -> bool:
 
 
 def build_image(api: APIClient, recipe: bytes, tag: str, role: str, network: str | None) -> str | None:
-    """Why it failed, if it did."""
-    complaint = ""
+    """Build the Dockerfile `recipe` as `tag`. Return the reason if the build fails, and None otherwise."""
+    last_error = ""
     for event in api.build(
         fileobj=io.BytesIO(recipe),
         tag=tag,
@@ -69,8 +71,9 @@ def build_image(api: APIClient, recipe: bytes, tag: str, role: str, network: str
         timeout=BUILD_IDLE_TIMEOUT,
     ):
         # Docker's own error only repeats the command that failed.
-        if "ERROR: " in (line := event.get("stream", "")):
-            complaint = line.rpartition("ERROR: ")[2].partition("\n")[0].partition("\x1b")[0]
+        line = event.get("stream", "")
+        if "ERROR: " in line:
+            last_error = line.rpartition("ERROR: ")[2].partition("\n")[0].partition("\x1b")[0]
         if "error" in event:
-            return " ".join((complaint or event["error"]).split())[:300]
+            return " ".join((last_error or event["error"]).split())[:300]
     return None

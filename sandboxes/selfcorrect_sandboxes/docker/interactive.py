@@ -1,4 +1,7 @@
-"""A container for an attended program. Files are copied in and out, and nothing of the host is mounted."""
+"""A container for an interactive program, such as a coding agent.
+
+Files are copied in and out, and nothing of the host is mounted.
+"""
 
 import io
 import socket
@@ -20,16 +23,19 @@ from .container import NOBODY, create_hardened_container
 from .daemon import DAEMON_ERRORS, connect, describe_error
 from .transport import ContainerTransport
 
-_ON_TERMINAL = f'stty -echo -icanon cols {TERMINAL_COLUMNS} rows {TERMINAL_LINES}; exec "$@"'
-_KILLED = 137
+_TERMINAL_SCRIPT = f'stty -echo -icanon cols {TERMINAL_COLUMNS} rows {TERMINAL_LINES}; exec "$@"'
+_KILLED_EXIT_CODE = 137
 
 
 class ArchiveTooLarge(Exception):
-    pass
+    """The folder to copy out of a container is over the size limit."""
 
 
 class InteractiveContainer:
-    """Its first process only reads our connection, so that the container ends when we do, however that happens."""
+    """A hardened container in which interactive programs can be exec_id.
+
+    Its first process only reads the host's connection, so the container ends however the host process ends.
+    """
 
     def __init__(self, image: str, network: str, limits: Limits, offline: bool, notify: Callable[[str], None]) -> None:
         try:
@@ -38,7 +44,7 @@ class InteractiveContainer:
             reason = str(getattr(error, "reason", error)).partition(": start it")[0]
             raise SandboxUnavailable(f"--agent-image needs Docker. {reason.rstrip('.')}.") from error
         self._api, self._image = daemon.api, image
-        with self._explained():
+        with self._translate_errors():
             image_id = custom_image.resolve_image_id(self._api, image, InstallManager(offline, notify))
             self._id = create_hardened_container(
                 daemon,
@@ -57,15 +63,15 @@ class InteractiveContainer:
                 raise
 
     def copy_in(self, files: Mapping[str, File]) -> None:
-        """Paths are absolute. The files and the folders above them become the program's own."""
+        """Write the files, by absolute path. They and their parent folders belong to the container's user."""
         folders = {folder for path in files for folder in PurePosixPath(path).parents[:-1]}
-        with self._explained(), TemporaryFile() as archive:
+        with self._translate_errors(), TemporaryFile() as archive:
             with tarfile.open(fileobj=archive, mode="w") as tar:
                 for folder in sorted(folders):
-                    tar.addfile(_entry(str(folder), tarfile.DIRTYPE, 0o755))
+                    tar.addfile(_tar_entry(str(folder), tarfile.DIRTYPE, 0o755))
                 for path, file in files.items():
-                    entry = _entry(path, tarfile.SYMTYPE if file.link else tarfile.REGTYPE, 0o644)
-                    entry.mode |= 0o111 * file.executable
+                    entry = _tar_entry(path, tarfile.SYMTYPE if file.link else tarfile.REGTYPE, 0o644)
+                    entry.mode |= 0o111 if file.executable else 0
                     if file.link:
                         entry.linkname = file.data.decode(errors="surrogateescape")
                     else:
@@ -74,12 +80,18 @@ class InteractiveContainer:
             archive.seek(0)
             self._api.put_archive(self._id, "/", archive)
 
-    def copy_out(self, folder: str, most: int) -> dict[str, File]:
-        """What `folder` holds, up to `most` bytes. It is never unpacked, so its links lead nowhere."""
+    def copy_out(self, folder: str, max_bytes: int) -> dict[str, File]:
+        """Return the files in `folder`, by relative path. Nothing is unpacked on the host, so no link is followed.
+
+        Raises:
+            ArchiveTooLarge: They take more than `max_bytes`.
+        """
         files: dict[str, File] = {}
-        with self._explained(), TemporaryFile() as archive:
-            for piece in self._api.get_archive(self._id, folder)[0]:
-                if archive.write(piece) and archive.tell() > most:
+        total = 0
+        with self._translate_errors(), TemporaryFile() as archive:
+            for chunk in self._api.get_archive(self._id, folder)[0]:
+                archive.write(chunk)
+                if archive.tell() > max_bytes:
                     raise ArchiveTooLarge
             archive.seek(0)
             with tarfile.open(fileobj=archive) as tar:
@@ -88,51 +100,60 @@ class InteractiveContainer:
                     if entry.issym():
                         files[path] = File(entry.linkname.encode(errors="surrogateescape"), link=True)
                     elif (entry.isfile() or entry.islnk()) and (content := tar.extractfile(entry)):
-                        if (most := most - len(data := content.read())) < 0:  # hard links are free in an archive
+                        data = content.read()
+                        total += len(data)  # counted again, because a hard link takes no room in the archive
+                        if total > max_bytes:
                             raise ArchiveTooLarge
                         files[path] = File(data, executable=bool(entry.mode & 0o100))
         return {path: file for path, file in files.items() if path and ".." not in path.split("/")}
 
     def has_program(self, program: str) -> bool:
-        with self._explained():
-            return _run(self._api, self._id, 'command -v "$1"', program) == 0
+        """Return whether the container's shell finds `program`."""
+        with self._translate_errors():
+            return _run_shell(self._api, self._id, 'command -v "$1"', program) == 0
 
-    def start(self, launch: ProcessSpec) -> "_ContainerProcess":
-        with self._explained():
-            return _ContainerProcess(self._api, self._id, launch)
+    def start(self, spec: ProcessSpec) -> "_ContainerProcess":
+        """Start a program in the container."""
+        with self._translate_errors():
+            return _ContainerProcess(self._api, self._id, spec)
 
     def close(self) -> None:
         self._lifeline.close()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except DAEMON_ERRORS as error:
             raise SandboxUnavailable(
-                f"The container of {self._image} failed ({describe_error(error)}): check the network's name, and that the "
-                "image has `sh` and `cat`."
+                f"The container of {self._image} failed ({describe_error(error)}): "
+                "check the network's name, and that the image has `sh` and `cat`."
             ) from error
 
 
 class _ContainerProcess:
-    def __init__(self, api: APIClient, container: str, launch: ProcessSpec) -> None:
-        self._api, self._container, self._is_terminal = api, container, launch.terminal
-        script = _ON_TERMINAL if launch.takes_input else f"{_ON_TERMINAL} </dev/null"
+    """An `InteractiveProcess` that runs through `docker exec`."""
+
+    def __init__(self, api: APIClient, container: str, spec: ProcessSpec) -> None:
+        self._api, self._container, self._is_terminal = api, container, spec.terminal
+        command = list(spec.command)
+        if spec.terminal:
+            script = _TERMINAL_SCRIPT if spec.takes_input else f"{_TERMINAL_SCRIPT} </dev/null"
+            command = ["sh", "-c", script, "sh", *command]
         self._exec = api.exec_create(
             container,
-            [*(("sh", "-c", script, "sh") if launch.terminal else ()), *launch.command],
-            stdin=launch.takes_input,
-            tty=launch.terminal,
-            environment=dict(launch.variables),
-            workdir=launch.folder,
+            command,
+            stdin=spec.takes_input,
+            tty=spec.terminal,
+            environment=dict(spec.variables),
+            workdir=spec.folder,
         )["Id"]
-        self._attached: Any = api.exec_start(self._exec, tty=launch.terminal, socket=True)
+        self._attached: Any = api.exec_start(self._exec, tty=spec.terminal, socket=True)
         self._socket: Any = getattr(self._attached, "_sock", self._attached)
         self._socket.settimeout(None)
 
     def output(self) -> Iterator[tuple[bytes, bool]]:
-        # Not the socket itself: what came along with the HTTP headers is in this buffer already.
+        # Read the response's buffer, not the socket: output that arrived with the HTTP headers is already in it.
         stream = self._attached._response.raw._fp.fp
         try:
             while self._is_terminal and (data := stream.read1(2**16)):
@@ -153,19 +174,19 @@ class _ContainerProcess:
         code = None
         with suppress(*DAEMON_ERRORS):
             code = self._api.exec_inspect(self._exec)["ExitCode"]
-            _run(self._api, self._container, "kill -s KILL -- -1")  # all in the container but its first process
+            _run_shell(self._api, self._container, "kill -s KILL -- -1")  # all in the container but its first process
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
-        return _KILLED if code is None else int(code)
+        return _KILLED_EXIT_CODE if code is None else int(code)
 
 
-def _run(api: APIClient, container: str, script: str, *arguments: str) -> int:
-    started = api.exec_create(container, ["sh", "-c", script, "sh", *arguments])["Id"]
-    api.exec_start(started)
-    return int(api.exec_inspect(started)["ExitCode"] or 0)
+def _run_shell(api: APIClient, container: str, script: str, *arguments: str) -> int:
+    exec_id = api.exec_create(container, ["sh", "-c", script, "sh", *arguments])["Id"]
+    api.exec_start(exec_id)
+    return int(api.exec_inspect(exec_id)["ExitCode"] or 0)
 
 
-def _entry(path: str, kind: bytes, mode: int) -> tarfile.TarInfo:
+def _tar_entry(path: str, kind: bytes, mode: int) -> tarfile.TarInfo:
     entry = tarfile.TarInfo(path.lstrip("/"))
     entry.type, entry.mode, entry.uid, entry.gid = kind, mode, NOBODY, NOBODY
     return entry

@@ -16,16 +16,20 @@ REMOVAL_TIMEOUT = 10  # seconds
 
 
 class ContainerTransport:
-    """Owns a created container. It ends, and removes itself, when its stdin closes."""
+    """A `RunnerTransport` that owns a created container.
+
+    The container ends, and removes itself, when its stdin closes.
+    """
 
     def __init__(self, api: APIClient, container: str) -> None:
         self._api = api
         self._container = container
         self._socket: Any = None  # a Unix, TCP or TLS socket, a named pipe or an ssh process
-        self._left = 0  # of Docker's current frame, which does not line up with our messages
+        self._frame_bytes_left = 0  # Docker's frames do not line up with our messages
         self._stderr = b""
 
     def start(self) -> None:
+        """Attach to the container and start it."""
         # Attach first, or a host that died in between would leave it running. Podman looks for detach keys in data.
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1, "detachKeys": ""}
         self._attached: Any = self._api.attach_socket(self._container, params=streams)  # keeps the response alive
@@ -38,16 +42,16 @@ class ContainerTransport:
         self._socket.sendall(data)
 
     def receive(self, size: int) -> bytes:
-        while not self._left:
+        while not self._frame_bytes_left:
             header = self._frames.read(8)
             length = int.from_bytes(header[4:])
             if header[0] == STDOUT:
-                self._left = length
+                self._frame_bytes_left = length
             else:
                 for chunk in self._frames.chunks(length):
                     self._stderr = (self._stderr + chunk)[-2000:]
-        data: bytes = self._socket.recv(min(size, self._left))
-        self._left -= len(data)
+        data: bytes = self._socket.recv(min(size, self._frame_bytes_left))
+        self._frame_bytes_left -= len(data)
         return data
 
     @property

@@ -1,4 +1,4 @@
-"""Runs the steps, and keeps the credentials from them."""
+"""The installer's entry point, which runs the steps without letting them see the user's credentials."""
 
 import ctypes
 import json
@@ -25,48 +25,49 @@ CA_BUNDLE_VARIABLES = (
 
 
 def main() -> None:
+    """Read an `InstallSpec` from stdin and run its steps. Exit with an error at the first that fails."""
     if sys.platform == "linux":  # steps run as the same user, and must not read this process's memory
         ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, *map(ctypes.c_ulong, (0, 0, 0, 0)))
-    orders: InstallSpec = json.load(sys.stdin)
-    product, home = Path(orders["product"]), Path(os.environ["HOME"])
-    scratch = product / ".scratch"  # on disk: the sandbox's own folders are in memory
+    spec: InstallSpec = json.load(sys.stdin)
+    install_dir, home = Path(spec["install_dir"]), Path(os.environ["HOME"])
+    scratch = install_dir / ".scratch"  # on disk: the sandbox's own folders are in memory
     scratch.mkdir()
     os.environ.update(TMPDIR=str(scratch), npm_config_cache=str(scratch / "npm"))
-    if orders["certificates"]:
-        (home / "authorities.pem").write_text(orders["certificates"], encoding="ascii")
+    if spec["certificates"]:
+        (home / "authorities.pem").write_text(spec["certificates"], encoding="ascii")
         os.environ.update(dict.fromkeys(CA_BUNDLE_VARIABLES, str(home / "authorities.pem")))
-    relays = CredentialRelays(orders["credentials"])
-    os.environ.update(relays.reroute_variables(orders["variables"]))
+    relays = CredentialRelays(spec["credentials"])
+    os.environ.update(relays.reroute_variables(spec["variables"]))
     relays.write_auth_files(home)
 
-    for command, files in orders["steps"]:
+    for command, files in spec["steps"]:
         for name, text in files.items():
-            (product / name).parent.mkdir(parents=True, exist_ok=True)
-            (product / name).write_text(relays.reroute(text), encoding="utf-8")
-        _run(command, product, orders["disk"])
+            (install_dir / name).parent.mkdir(parents=True, exist_ok=True)
+            (install_dir / name).write_text(relays.reroute(text), encoding="utf-8")
+        _run_step(command, install_dir, spec["disk"])
     shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _run(command: list[str], product: Path, disk: int) -> None:
+def _run_step(command: list[str], install_dir: Path, disk: int) -> None:
     command = [word.replace("${SANDBOX_PYTHON}", sys.executable) for word in command]
     try:
-        process = subprocess.Popen(command, cwd=product, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT)
+        process = subprocess.Popen(command, cwd=install_dir, stdin=subprocess.DEVNULL, stderr=subprocess.STDOUT)
     except OSError as error:
         sys.exit(f"`{command[0]}` cannot be run ({error.strerror}): install it, or use an image that has it")
     while process.returncode is None:
         with suppress(subprocess.TimeoutExpired):
             process.wait(DISK_POLL_INTERVAL)
-        if _size(product) > disk:
+        if _folder_size(install_dir) > disk:
             process.kill()
             sys.exit(f"ERROR: they take more than {disk // 2**20} MiB: install less, or use an image that has them")
     if process.returncode:
         sys.exit(process.returncode)
 
 
-def _size(top: Path) -> int:
+def _folder_size(top: Path) -> int:
     total = 0
     for folder, _, names in os.walk(top):
         for name in names:
-            with suppress(OSError):  # the step is still at work
+            with suppress(OSError):  # the step is still changing the folder
                 total += os.lstat(f"{folder}/{name}").st_size
     return total

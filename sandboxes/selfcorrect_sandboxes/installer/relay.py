@@ -1,9 +1,7 @@
-"""What a relay does with one request.
+"""Loopback relays that add credentials to requests for package indexes and proxies.
 
-Loopback stand-ins for the indexes and proxies that want a password.
-
-An installer runs its packages' scripts with all that it knows, so it is never told a password. It gets a relay's
-address, and a ticket that is worthless once the install has ended.
+pip and npm run package scripts that can read all their settings, so they are never given a password. They get a relay's
+address, and a token that is worthless once the install has ended.
 """
 
 import base64
@@ -30,25 +28,28 @@ CHUNK = 64 * 1024
 
 
 class RelayHandler(BaseHTTPRequestHandler):
-    tickets: tuple[str, ...]
+    """The base of the request handlers of both kinds of relay."""
+
+    accepted_headers: tuple[str, ...]
+    """The authorization header values that carry the relay's token."""
 
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
     def report_error(self, text: str) -> None:
-        """Into the install's output, since pip takes most errors for a package that does not exist."""
+        """Write `text` to the install's output, because pip reports most errors as a package that does not exist."""
         os.write(1, f"\nrelay: {text}\n".encode())
 
 
 class IndexHandler(RelayHandler):
-    """Only reads, so a script cannot publish in the user's name."""
+    """Forwards requests to a package index. It serves only GET, so a script cannot publish in the user's name."""
 
     origin: str
     credentials: dict[str, str]
     relays: "CredentialRelays"
 
     def do_GET(self) -> None:
-        if self.headers["Authorization"] not in self.tickets or not self.path.startswith("/"):
+        if self.headers["Authorization"] not in self.accepted_headers or not self.path.startswith("/"):
             self.send_error(HTTPStatus.UNAUTHORIZED)
             return
         try:
@@ -64,7 +65,7 @@ class IndexHandler(RelayHandler):
             for name in filter(reply.headers.get, ("Content-Type", "Location")):
                 self.send_header(name, self.relays.reroute(reply.headers[name]))
             self.end_headers()
-            if reply.headers.get_content_type().endswith(("html", "json")):  # its links must lead back here
+            if reply.headers.get_content_type().endswith(("html", "json")):  # its links must point to the relay
                 self.wfile.write(self.relays.reroute(reply.read().decode("latin-1")).encode("latin-1"))
             else:
                 shutil.copyfileobj(reply, self.wfile)
@@ -81,11 +82,13 @@ class IndexHandler(RelayHandler):
 
 
 class ProxyHandler(RelayHandler):
+    """Forwards requests and tunnels to an HTTP proxy, with the proxy's password added."""
+
     proxy: SplitResult
     rbufsize = 0  # what follows the request's head belongs to the tunnel
 
     def do_CONNECT(self) -> None:
-        if self.headers["Proxy-Authorization"] not in self.tickets:
+        if self.headers["Proxy-Authorization"] not in self.accepted_headers:
             self.send_error(HTTPStatus.PROXY_AUTHENTICATION_REQUIRED)
             return
         login = unquote(f"{self.proxy.username}:{self.proxy.password or ''}")
@@ -121,24 +124,28 @@ def _copy(source: socket.socket, sink: socket.socket) -> None:
 
 
 class CredentialRelays:
+    """The relays of one install: one for each index with credentials, and one for each proxy with a password."""
+
     def __init__(self, credentials: dict[str, str]) -> None:
-        self._ticket = secrets.token_hex(16)  # the loopback may be the whole machine's
+        self._token = secrets.token_hex(16)  # other users of the machine may share the loopback
         self._routes: dict[str, str] = {}
         for origin in {"/".join(prefix.split("/")[:3]) for prefix in credentials}:
             address = self._serve(IndexHandler, origin=origin, credentials=credentials, relays=self)
             self._routes[origin] = f"http://{address}"
 
     def reroute(self, text: str) -> str:
+        """Return `text` with the address of each index replaced by that of its relay."""
         for origin, relay in self._routes.items():
-            text = re.sub(rf"(?<!\+){re.escape(origin)}(?![\w.:@-])", relay, text)  # git+https:// is not for us
+            text = re.sub(rf"(?<!\+){re.escape(origin)}(?![\w.:@-])", relay, text)  # not git+https://
         return text
 
     def reroute_variables(self, variables: dict[str, str]) -> dict[str, str]:
+        """Return the variables with relays in place of the indexes, and of the proxies that have a password."""
         rerouted = {}
         for name, value in variables.items():
             if name.lower().endswith("_proxy") and "@" in value:
                 proxy = urlsplit(value if "://" in value else f"http://{value}")
-                value = f"http://ticket:{self._ticket}@{self._serve(ProxyHandler, proxy=proxy)}"
+                value = f"http://ticket:{self._token}@{self._serve(ProxyHandler, proxy=proxy)}"
             rerouted[name] = self.reroute(value)
         if self._routes:
             direct = ",".join(filter(None, [variables.get("no_proxy"), LOOPBACK]))
@@ -146,17 +153,19 @@ class CredentialRelays:
         return rerouted
 
     def write_auth_files(self, home: Path) -> None:
-        """Leave the ticket where pip and npm look for passwords."""
+        """Write the token to `.netrc` and `.npmrc`, where pip and npm look for passwords."""
         if self._routes:
-            (home / ".netrc").write_text(f"machine {LOOPBACK} login ticket password {self._ticket}\n")
+            (home / ".netrc").write_text(f"machine {LOOPBACK} login ticket password {self._token}\n")
             (home / ".netrc").chmod(0o600)
             addresses = (relay.removeprefix("http:") for relay in self._routes.values())
-            (home / ".npmrc").write_text("".join(f"{address}/:_authToken={self._ticket}\n" for address in addresses))
+            (home / ".npmrc").write_text("".join(f"{address}/:_authToken={self._token}\n" for address in addresses))
 
     def _serve(self, kind: type[RelayHandler], **attributes: Any) -> str:
-        basic = base64.b64encode(f"ticket:{self._ticket}".encode()).decode()
-        tickets = (f"Basic {basic}", f"Bearer {self._ticket}")
-        server = ThreadingHTTPServer((LOOPBACK, 0), type(kind.__name__, (kind,), {"tickets": tickets, **attributes}))
+        """Start a server whose handler class has these attributes, and return its address."""
+        basic = base64.b64encode(f"ticket:{self._token}".encode()).decode()
+        accepted_headers = (f"Basic {basic}", f"Bearer {self._token}")
+        handler = type(kind.__name__, (kind,), {"accepted_headers": accepted_headers, **attributes})
+        server = ThreadingHTTPServer((LOOPBACK, 0), handler)
         server.socket.listen(128)  # npm opens many connections at once
         threading.Thread(target=server.serve_forever, daemon=True).start()
         return f"{LOOPBACK}:{server.server_port}"

@@ -1,4 +1,7 @@
-"""The sandbox for Linux machines without Docker: namespaces around a fresh, read-only root."""
+"""The sandbox for Linux machines without Docker: namespaces around a fresh, read-only root.
+
+`mounts` plans what the sandbox may see of the host, and `jail` carries out that plan inside the new namespaces.
+"""
 
 import json
 import math
@@ -20,6 +23,8 @@ JAIL_SCRIPT = Path(__file__).with_name("jail.py")
 
 
 class LocalBackend:
+    """A `SandboxBackend` that isolates the runner with `unshare`."""
+
     kind: SandboxKind = "local"
 
     def __init__(self, unshare: str, installs: InstallManager) -> None:
@@ -28,7 +33,10 @@ class LocalBackend:
 
     @classmethod
     def probe(cls, installs: InstallManager) -> "LocalBackend":
-        """Starts one for real, because kernels and security modules refuse at many different steps."""
+        """Return the backend if it works here, or raise `SandboxUnavailable`.
+
+        It starts a real sandbox to find out, because kernels and security modules refuse at many different steps.
+        """
         if sys.platform != "linux":
             raise _unavailable("it needs Linux")
         unshare = shutil.which("unshare")
@@ -47,25 +55,16 @@ class LocalBackend:
                 reason += "; Ubuntu 24.04 and most containers forbid user namespaces"
             raise _unavailable(reason) from error
 
-    def mount_path(self, product: Path) -> str:
+    def mount_path(self, install_dir: Path) -> str:
         return bootstrap.INSTALL_DIR
 
     def open(
         self, limits: Limits, python: Sequence[str], setup: RunnerSetup, contents: host_backend.HostSandboxContents
     ) -> Sandbox:
-        layout = build_jail_plan(
-            limits, setup["programs"].values(), contents.install_dir, installing=contents.installing
-        )
-        command = [self._unshare, *NAMESPACES, *([] if limits.network else ["--net"])]
-        command += [
-            sys.executable,
-            "-I",
-            "-S",
-            str(JAIL_SCRIPT),
-            json.dumps(layout),
-            *python,
-            *bootstrap.RUNNER_ARGUMENTS,
-        ]
+        plan = build_jail_plan(limits, setup["programs"].values(), contents.install_dir, installing=contents.installing)
+        unshare = [self._unshare, *NAMESPACES, *([] if limits.network else ["--net"])]
+        jail = [sys.executable, "-I", "-S", str(JAIL_SCRIPT), json.dumps(plan)]
+        command = [*unshare, *jail, *python, *bootstrap.RUNNER_ARGUMENTS]
         settings = bootstrap.build_runner_settings(limits, setup)
         return SandboxConnection(self.kind, ProcessTransport(command), settings, _unenforced(limits), contents.site)
 

@@ -1,4 +1,4 @@
-"""Run by `unshare` as `jail.py PLAN COMMAND...`: builds the fresh root, gives up its powers and becomes COMMAND."""
+"""The script that `unshare` runs as `jail.py PLAN COMMAND...` to build the sandbox's root and drop privileges."""
 
 import ctypes
 import fcntl
@@ -27,28 +27,47 @@ NEW_ROOT = "/tmp"  # any folder will do: the mount over it is private
 libc = ctypes.CDLL(None, use_errno=True)
 
 
+def main(plan: "JailPlan", command: list[str]) -> None:
+    """Set up the sandbox as `plan` says, and replace this process with `command`."""
+    proc = os.open("/proc", os.O_PATH)  # stays writable; exec closes it
+    os.umask(0o022)
+    build_root(plan)
+    enter_root({*plan["tmpfs"], *plan["writable"], "/dev/pts", "/dev/mqueue"})
+    socket.sethostname("sandbox")
+    if not plan["network"]:
+        start_loopback(proc)
+    write_proc_file(proc, "self/oom_score_adj", "1000")  # if the machine runs out, the sandbox goes first
+    drop_privileges(proc, plan["user"])
+    apply_limits(plan)
+    os.execv(command[0], command)
+
+
 def call_libc(function: str, *arguments: str | int | None) -> None:
+    """Call a function of the C library, and raise `OSError` if it fails."""
     raw = [os.fsencode(value) if isinstance(value, str) else ctypes.c_ulong(value or 0) for value in arguments]
     if getattr(libc, function)(*raw) < 0:
         raise OSError(f"{function}{arguments[:2]}: {os.strerror(ctypes.get_errno())}")
 
 
 def mount(kind: str, path: str, flags: int = NOSUID | NODEV, options: str | None = None) -> None:
+    """Mount a new file system of this kind at `path` in the new root."""
     os.makedirs(NEW_ROOT + path, exist_ok=True)
     call_libc("mount", kind, NEW_ROOT + path, kind, flags, options)
 
 
 def prepare_path(path: str) -> str:
+    """Create the parent folders of `path` in the new root, and return its location there."""
     os.makedirs(os.path.dirname(NEW_ROOT + path), exist_ok=True)
     return NEW_ROOT + path
 
 
 def build_root(plan: "JailPlan") -> None:
-    sources = {path: os.open(real, os.O_PATH) for path, real in plan["binds"].items()}  # before NEW hides some
+    """Create the plan's mounts, links and files under `NEW_ROOT`."""
+    sources = {path: os.open(real, os.O_PATH) for path, real in plan["binds"].items()}  # before NEW_ROOT hides some
     mount("tmpfs", "", options="mode=755")
     for path, options in plan["tmpfs"].items():
         mount("tmpfs", path, options=options)
-        # An interpreter under /tmp gets a mount to stand on, which jobs cannot change and the wipe leaves alone.
+        # An interpreter under /tmp gets its own mount, which jobs cannot change and the clean-up between jobs skips.
         inside = (name for name in (*sources, *plan["links"]) if name.startswith(f"{path}/"))
         for top in {name[len(path) :].split("/")[1] for name in inside}:
             mount("tmpfs", f"{path}/{top}", options="mode=755")
@@ -72,6 +91,7 @@ def build_root(plan: "JailPlan") -> None:
 
 
 def enter_root(writable: set[str]) -> None:
+    """Make `NEW_ROOT` the root, detach the old one, and remount everything but `writable` read-only."""
     os.chdir(NEW_ROOT)
     call_libc("pivot_root", ".", ".")
     call_libc("umount2", ".", MNT_DETACH)
@@ -87,12 +107,14 @@ def enter_root(writable: set[str]) -> None:
 
 
 def write_proc_file(proc: int, name: str, value: str) -> None:
+    """Write `value` to the file `name` under the open /proc folder `proc`."""
     fd = os.open(name, os.O_WRONLY, dir_fd=proc)
     os.write(fd, value.encode())
     os.close(fd)
 
 
 def start_loopback(proc: int) -> None:
+    """Bring up the loopback interface of the new network namespace."""
     with socket.socket() as any_socket:
         fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     with suppress(OSError):
@@ -100,6 +122,7 @@ def start_loopback(proc: int) -> None:
 
 
 def apply_limits(plan: "JailPlan") -> None:
+    """Restrict the CPUs and the number of processes."""
     cpus = sorted(os.sched_getaffinity(0))
     first = int.from_bytes(os.urandom(2)) % len(cpus)  # sandboxes side by side should not all take CPU 0
     os.sched_setaffinity(0, (cpus[first:] + cpus[:first])[: plan["cpus"]])
@@ -110,7 +133,7 @@ def apply_limits(plan: "JailPlan") -> None:
 
 
 def drop_privileges(proc: int, user: int) -> None:
-    """A second user namespace locks the mounts, and has no root, so exec clears every capability."""
+    """Become `user` in a second user namespace, which locks the mounts and makes exec clear every capability."""
     call_libc("unshare", CLONE_NEWUSER)
     write_proc_file(proc, "self/uid_map", f"{user} 0 1")
     write_proc_file(proc, "self/gid_map", f"{user} 0 1")
@@ -120,20 +143,6 @@ def drop_privileges(proc: int, user: int) -> None:
         with suppress(OSError):
             call_libc("syscall", number, JOIN_SESSION_KEYRING, None)  # leave the user's kernel keys behind
     call_libc("prctl", PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-
-
-def main(plan: "JailPlan", command: list[str]) -> None:
-    proc = os.open("/proc", os.O_PATH)  # stays writable; exec closes it
-    os.umask(0o022)
-    build_root(plan)
-    enter_root({*plan["tmpfs"], *plan["writable"], "/dev/pts", "/dev/mqueue"})
-    socket.sethostname("sandbox")
-    if not plan["network"]:
-        start_loopback(proc)
-    write_proc_file(proc, "self/oom_score_adj", "1000")  # if the machine runs out, the sandbox goes first
-    drop_privileges(proc, plan["user"])
-    apply_limits(plan)
-    os.execv(command[0], command)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What of the host the local sandbox may see. Everything is named; nothing is there by default."""
+"""The plan of what the local sandbox may see of the host. Only the paths that are listed here are mounted."""
 
 import math
 import os
@@ -37,7 +37,9 @@ DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
 
 
 class JailPlan(TypedDict):
-    binds: dict[str, str]  # a path in the sandbox, and the host's
+    """The file system and limits of a local sandbox, passed to `jail.py` as JSON."""
+
+    binds: dict[str, str]  # the host's path for each path in the sandbox
     writable: list[str]
     links: dict[str, str]
     files: dict[str, str]
@@ -48,22 +50,26 @@ class JailPlan(TypedDict):
     network: bool
 
 
-def build_jail_plan(limits: Limits, programs: Iterable[str], product: Path | None, *, installing: bool) -> JailPlan:
+def build_jail_plan(limits: Limits, programs: Iterable[str], install_dir: Path | None, *, installing: bool) -> JailPlan:
+    """Return the plan for a sandbox with the system folders, this Python, `programs` and `install_dir`.
+
+    `install_dir` is writable only while `installing`.
+    """
     links = {"/dev/fd": "/proc/self/fd", "/dev/ptmx": "pts/ptmx"}
     links |= {f"/dev/{name}": f"/proc/self/fd/{fd}" for fd, name in enumerate(("stdin", "stdout", "stderr"))}
     wanted = [
         *SYSTEM_PATHS,
         *(f"/etc/{name}" for name in PUBLIC_ETC),
         *(f"/dev/{name}" for name in DEVICES),
-        *_python(),
+        *_python_paths(),
     ]
-    wanted += [path for program in programs for path in _program(Path(program))]
-    binds = {_resolve(path, links) for path in wanted if os.path.exists(path)}
+    wanted += [path for program in programs for path in _program_paths(Path(program))]
+    binds = {_resolve_links(path, links) for path in wanted if os.path.exists(path)}
 
     def covered(path: str) -> bool:
         return any(str(parent) in binds for parent in Path(path).parents)
 
-    installed = {bootstrap.INSTALL_DIR: str(product)} if product else {}
+    installed = {bootstrap.INSTALL_DIR: str(install_dir)} if install_dir else {}
     sizes = {
         bootstrap.ROOT_DIR: limits.disk,
         bootstrap.TMP_DIR: limits.disk,
@@ -74,7 +80,7 @@ def build_jail_plan(limits: Limits, programs: Iterable[str], product: Path | Non
         binds={path: path for path in sorted(binds) if not covered(path)} | installed,
         writable=[*installed] if installing else [],
         links={path: target for path, target in links.items() if not covered(path)},
-        files=_etc(limits.network),
+        files=_etc_files(limits.network),
         tmpfs={path: bootstrap.tmpfs_options(size) for path, size in sizes.items()},
         user=SANDBOX_UID,
         cpus=max(1, math.ceil(limits.cpus)),
@@ -83,8 +89,8 @@ def build_jail_plan(limits: Limits, programs: Iterable[str], product: Path | Non
     )
 
 
-def _python() -> Iterator[str]:
-    """The interpreter and its packages. Never a whole prefix, which may be a home or a project."""
+def _python_paths() -> Iterator[str]:
+    """Yield the paths of this interpreter and its packages. Never a whole prefix, which may be a home or a project."""
     yield sys.executable
     yield f"{sys.prefix}/pyvenv.cfg"
     yield from (sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -97,8 +103,8 @@ def _python() -> Iterator[str]:
         yield f"{lib64}/python{sysconfig.get_python_version()}/site-packages"
 
 
-def _program(path: Path) -> Iterator[str]:
-    """A program and the libraries that were installed with it, as by nvm, pyenv or conda."""
+def _program_paths(path: Path) -> Iterator[str]:
+    """Yield the paths of a program and of the libraries that were installed with it, as by nvm, pyenv or conda."""
     yield str(path)
     prefix = path.parent.parent
     if prefix.parent.name == "node_modules":  # npm is a package, all of it needed
@@ -107,19 +113,19 @@ def _program(path: Path) -> Iterator[str]:
         yield from (str(prefix / part) for part in ("lib", "lib64", "libexec", "include"))
 
 
-def _resolve(path: str, links: dict[str, str]) -> str:
-    """The real path. The links on the way are noted, so that the same name leads there in the sandbox."""
+def _resolve_links(path: str, links: dict[str, str]) -> str:
+    """Return the real path, and add each link on the way to `links`, so that `path` also works in the sandbox."""
     real = "/"
     for part in Path(path).parts:
         step = os.path.normpath(os.path.join(real, part))
         if os.path.islink(step):
             links[step] = os.readlink(step)
-            step = _resolve(os.path.join(real, links[step]), links)
+            step = _resolve_links(os.path.join(real, links[step]), links)
         real = step
     return real
 
 
-def _etc(network: bool) -> dict[str, str]:
+def _etc_files(network: bool) -> dict[str, str]:
     files = {
         "/etc/passwd": f"sandbox:x:{SANDBOX_UID}:{SANDBOX_UID}::{bootstrap.ROOT_DIR}/home:/bin/sh\n",
         "/etc/group": f"sandbox:x:{SANDBOX_UID}:\n",

@@ -1,4 +1,4 @@
-"""The files that a job leaves in OUT."""
+"""Collecting the files that a job leaves in its OUT folder, and sending them to the host."""
 
 import os
 from collections import deque
@@ -11,8 +11,11 @@ MAX_NAME_LENGTH = 1000
 
 
 def find_artifacts(out: str, budget: int) -> tuple[dict[str, int], bool]:
-    """Names and sizes of the regular files that fit the budget, those nearest the top first; and whether all do."""
-    found: dict[str, int] = {}
+    """Return the sizes, by name, of the regular files in `out` that fit in `budget` bytes, and whether all fit.
+
+    Files nearer the top are taken first.
+    """
+    sizes: dict[str, int] = {}
     all_fit = True
     folders = deque([] if os.path.islink(out) else [""])
     while folders:
@@ -26,16 +29,17 @@ def find_artifacts(out: str, budget: int) -> tuple[dict[str, int], bool]:
                     folders.append(f"{name}/")
                 elif entry.is_file(follow_symlinks=False) and os.access(entry, os.R_OK):
                     size = entry.stat().st_size
-                    if size <= budget and len(found) < MAX_ARTIFACTS:
-                        found[name] = size
+                    if size <= budget and len(sizes) < MAX_ARTIFACTS:
+                        sizes[name] = size
                         budget -= size
                     else:
                         all_fit = False
-    return found, all_fit
+    return sizes, all_fit
 
 
-def send_artifacts(out: str, sizes: dict[str, int], wire: MessageChannel) -> None:
+def send_artifacts(out: str, sizes: dict[str, int], channel: MessageChannel) -> None:
+    """Send the contents of the files to the host, in the order of `sizes`."""
     for name, size in sizes.items():
         with open(f"{out}/{name}", "rb") as file:
             for start in range(0, size, CHUNK_SIZE):
-                wire.write(file.read(min(CHUNK_SIZE, size - start)))
+                channel.write(file.read(min(CHUNK_SIZE, size - start)))

@@ -1,4 +1,4 @@
-"""The first code to run in a sandbox: imports the runner from source text, and leaves no importable trace."""
+"""The first code to run in a sandbox, which imports the runner from source text."""
 
 import sys
 
@@ -15,6 +15,8 @@ PACKAGE = "_sandbox_runner"
 
 
 class SourceImporter:
+    """An import finder and loader for modules whose source is held in memory."""
+
     def __init__(self, sources: dict[str, str]) -> None:
         self._sources = {f"{PACKAGE}.{name}".removesuffix(".__init__"): text for name, text in sources.items()}
 
@@ -31,6 +33,7 @@ class SourceImporter:
 
 
 def boot(sources: dict[str, str], settings: object) -> None:
+    """Import the runner from `sources`, remove it from `sys.modules` so that jobs cannot import it, and start it."""
     importer = SourceImporter(sources)
     sys.meta_path.insert(0, importer)
     server = importlib.import_module(f"{PACKAGE}.server")

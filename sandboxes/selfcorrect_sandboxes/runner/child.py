@@ -1,4 +1,4 @@
-"""What a fresh fork does to become the job."""
+"""Turning a fork of the runner into a job's process."""
 
 import os
 import resource
@@ -15,12 +15,15 @@ CANNOT_RUN, NOT_FOUND = 126, 127  # as in the shell
 
 
 def exec_job(request: JobRequest, workspace: JobWorkspace, settings: RunnerSettings) -> NoReturn:
-    """Replaces the process, or raises `warm.Forked`. No other error may reach the runner's loop from a fork."""
+    """Replace this process with the job's command, or raise `warm.WarmFork` if the job can run in this fork.
+
+    Any error ends the process, because a fork must never return to the runner's loop.
+    """
     try:
-        _detach(settings)
+        _detach_from_runner(settings)
         os.chdir(workspace.work)
         setup = settings["setup"]
-        command, env = _expand(request, workspace, setup)
+        command, env = _build_command_and_env(request, workspace, setup)
         if setup["native"] and command[0] == "python":
             command[0] = sys.executable
         if request["warm"] and setup["native"] and warm.can_run_warm(command, env):
@@ -31,50 +34,52 @@ def exec_job(request: JobRequest, workspace: JobWorkspace, settings: RunnerSetti
             command[:1] = setup["interpreter"]
         os.execvpe(command[0], command, env)
     except Exception as error:
-        absent = isinstance(error, FileNotFoundError)
-        reason = "command not found" if absent else getattr(error, "strerror", error)
+        not_found = isinstance(error, FileNotFoundError)
+        reason = "command not found" if not_found else getattr(error, "strerror", error)
         os.write(2, f"{request['command'][0]}: {reason}\n".encode(errors="replace"))
-        os._exit(NOT_FOUND if absent else CANNOT_RUN)
+        os._exit(NOT_FOUND if not_found else CANNOT_RUN)
 
 
-def _detach(settings: RunnerSettings) -> None:
+def _detach_from_runner(settings: RunnerSettings) -> None:
     os.setsid()
     os.closerange(3, 256)  # the runner holds about ten, and one of them leads to the host
     linux.prctl(linux.SET_DUMPABLE, 1)
     linux.prctl(linux.SET_PDEATHSIG, signal.SIGKILL)
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
-        file.write("1000")  # or many small hogs would make the runner the largest victim
-    _lower(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps crash reporters from being started
+        file.write("1000")  # or, among many small processes, the OOM killer would pick the runner
+    _lower_limit(resource.RLIMIT_CORE, 1)  # unlike 0, this also keeps crash reporters from being started
     if not settings["confined"]:
-        _lower(resource.RLIMIT_FSIZE, settings["disk"])
+        _lower_limit(resource.RLIMIT_FSIZE, settings["disk"])
 
 
-def _lower(limit: int, value: int) -> None:
+def _lower_limit(limit: int, value: int) -> None:
     with suppress(ValueError, OSError):  # it is lower already
         resource.setrlimit(limit, (value, value))
 
 
-def _expand(request: JobRequest, workspace: JobWorkspace, setup: RunnerSetup) -> tuple[list[str], dict[str, str]]:
-    places = {
+def _build_command_and_env(
+    request: JobRequest, workspace: JobWorkspace, setup: RunnerSetup
+) -> tuple[list[str], dict[str, str]]:
+    placeholders = {
         "SANDBOX_WORK": workspace.work,
         "SANDBOX_TOOLS": workspace.tools,
         "SANDBOX_OUT": workspace.out,
         "SANDBOX_PYTHON": sys.executable,
     }
     has_site = os.path.isdir(workspace.site)
-    ours = [*setup["path_first"], workspace.bin, *([f"{workspace.site}/bin"] if has_site else [])]
+    path_first = [*setup["path_first"], workspace.bin, *([f"{workspace.site}/bin"] if has_site else [])]
 
     def expand(text: str) -> str:
-        for name, path in places.items():
+        for name, path in placeholders.items():
             text = text.replace(f"${{{name}}}", path)
         return text
 
     env = {
         **os.environ,  # the image's or the launcher's, never the host's
-        **places,
+        **placeholders,
         "HOME": workspace.home,
         "TMPDIR": workspace.tmp,
-        "PATH": ":".join([*ours, os.environ.get("PATH", os.defpath), *setup["path_last"]]),
+        "PATH": ":".join([*path_first, os.environ.get("PATH", os.defpath), *setup["path_last"]]),
         **{name: expand(value) for name, value in request["env"].items()},
     }
     if has_site:

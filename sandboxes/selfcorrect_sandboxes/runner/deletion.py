@@ -1,4 +1,4 @@
-"""Deleting what a job left, however deep and whatever its permissions. Links are never followed."""
+"""Deleting folders of any depth and with any permissions, without following links."""
 
 import os
 from collections.abc import Container
@@ -6,7 +6,10 @@ from contextlib import suppress
 
 
 def empty_folder(folder: str, keep: Container[str] = ()) -> None:
-    """Folders are moved up to the top instead of being entered, so neither paths nor the stack grow."""
+    """Delete everything in `folder` except mount points and the names in `keep`.
+
+    Subfolders are moved up to the top instead of being entered, so neither paths nor the stack grow.
+    """
     with suppress(PermissionError):  # a mount point that is not ours, which a job could not change either
         os.chmod(folder, 0o1777 if os.path.ismount(folder) else 0o700)
     paths = (f"{folder}/{name}" for name in os.listdir(folder) if name not in keep)
@@ -29,6 +32,7 @@ def empty_folder(folder: str, keep: Container[str] = ()) -> None:
 
 
 def remove_tree(folder: str) -> None:
+    """Delete `folder` and its contents, as far as possible, and ignore errors."""
     with suppress(OSError):
         if _is_folder(folder):
             empty_folder(folder)

@@ -1,4 +1,4 @@
-"""Tells which limit a job has run into: from the cgroup's counters where there are any, and by looking."""
+"""Detecting which resource limit a job has exceeded, from cgroup counters where they exist and by polling /proc."""
 
 import os
 
@@ -14,21 +14,24 @@ COUNTERS: dict[Limit, tuple[str, str, str]] = {  # the field, its file in cgroup
 
 
 class LimitMonitor:
-    """For one job."""
+    """Watches the resource use of one job."""
 
     def __init__(self, settings: RunnerSettings, processes: ProcessTree) -> None:
         self._settings = settings
         self._processes = processes
-        self._counts = self._count()
+        self._counts = self._read_counters()
         self._disks = [settings["root"], *settings["shared"]] if settings["confined"] else []
         self.disk_was_full = False
 
     def exceeded_limit(self) -> Limit | None:
-        """A limit that ends the job. A full disk does not: the program gets an error, and can still report it."""
+        """Return a limit that the job has exceeded and must be ended for, or None.
+
+        A full disk only sets `disk_was_full`, because the program gets an error and can still report it.
+        """
         self.disk_was_full = self.disk_was_full or any(map(_is_full, self._disks))
         if self._settings["confined"] and _is_full(self._settings["out"]):
             return "artifacts"
-        for limit, count in self._count().items():
+        for limit, count in self._read_counters().items():
             if count > self._counts[limit]:
                 return limit
         alive = self._processes.descendants()
@@ -36,11 +39,11 @@ class LimitMonitor:
             return "processes"
         # Resident sizes are cheap to read, but count the pages that forks share many times over.
         memory = self._settings["memory"]
-        if sum(process.resident for process in alive) > memory and sum(map(_fair_share, alive)) > memory:
+        if sum(process.resident for process in alive) > memory and sum(map(_proportional_memory, alive)) > memory:
             return "memory"
         return None
 
-    def _count(self) -> dict[Limit, int]:
+    def _read_counters(self) -> dict[Limit, int]:
         if not self._settings["confined"]:
             return {}  # the cgroup is the user's
         return {
@@ -49,9 +52,9 @@ class LimitMonitor:
         }
 
 
-def _fair_share(process: ProcessInfo) -> int:
+def _proportional_memory(process: ProcessInfo) -> int:
     kib = linux.read_proc_field(f"/proc/{process.pid}/smaps_rollup", "Pss:")
-    if kib is None:  # it has ended, or it hides
+    if kib is None:  # the process has ended, or is not dumpable
         kib = linux.read_proc_field(f"/proc/{process.pid}/status", "VmRSS:") or 0
     return kib * 1024
 

@@ -1,4 +1,4 @@
-"""The Linux calls that Python does not wrap. Elsewhere they do nothing."""
+"""Linux calls that Python does not wrap. On other systems they do nothing."""
 
 import ctypes
 import os
@@ -14,12 +14,13 @@ _libc = ctypes.CDLL(None)
 
 
 def prctl(option: int, value: int) -> None:
+    """Call prctl(2) with one argument, and ignore its result."""
     if sys.platform == "linux":
         _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0)))
 
 
 def read_proc_file(path: str) -> str:
-    """A file of /proc or /sys; empty if this system, or this moment, has none."""
+    """Return the text of a file in /proc or /sys, or "" if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.read().decode(errors="replace")
@@ -28,7 +29,7 @@ def read_proc_file(path: str) -> str:
 
 
 def read_proc_field(path: str, name: str) -> int | None:
-    """The number after `name` in a file of such lines."""
+    """Return the number on the line that starts with the word `name`, or None."""
     for words in map(str.split, read_proc_file(path).splitlines()):
         if words[:1] == [name]:
             return int(words[1])
@@ -36,13 +37,14 @@ def read_proc_field(path: str, name: str) -> int | None:
 
 
 def has_user_attributes(path: str) -> bool:
+    """Return whether the file has extended attributes other than those of a security module."""
     with suppress(OSError):
         return sys.platform == "linux" and any(not name.startswith("security.") for name in os.listxattr(path))
     return False
 
 
 def remove_ipc_objects() -> None:
-    """Only for a runner with an IPC namespace of its own."""
+    """Remove all System V IPC objects and message queues. Call it only in a private IPC namespace."""
     for kind, arguments in {"shm": (IPC_RMID, None), "msg": (IPC_RMID, None), "sem": (0, IPC_RMID)}.items():
         for line in read_proc_file(f"/proc/sysvipc/{kind}").splitlines()[1:]:
             getattr(_libc, f"{kind}ctl")(int(line.split()[1]), *arguments)

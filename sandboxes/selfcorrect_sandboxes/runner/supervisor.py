@@ -1,7 +1,4 @@
-"""Forks one job, feeds it, listens to it and ends it.
-
-A stream's start and end, in bounded memory.
-"""
+"""Running one job: forking it, writing its input, reading its output, and ending it at a limit."""
 
 import os
 import select
@@ -15,8 +12,133 @@ from .limits import LimitMonitor
 from .processes import ProcessTree
 from .wire import CHUNK_SIZE, JobOutcome, Limit
 
+POLL_INTERVAL = 0.02
+STACK_DUMP_TIMEOUT = 2.0  # seconds for faulthandler to write a stack
+
+
+class JobSupervisor:
+    """Starts one job and watches it until it ends."""
+
+    def __init__(self, processes: ProcessTree, monitor: LimitMonitor, output_limit: int) -> None:
+        self._processes = processes
+        self._monitor = monitor
+        self._stdout, self._stderr = OutputBuffer(output_limit), OutputBuffer(output_limit)
+
+    def start(self, become_job: Callable[[], NoReturn]) -> None:
+        """Fork, connect the child's standard streams to pipes, and call `become_job` in the child."""
+        (stdin, self._stdin), (stdout, out), (stderr, err) = os.pipe(), os.pipe(), os.pipe()
+        self._started = time.monotonic()
+        pid = os.fork()
+        if pid == 0:
+            for number, fd in enumerate((stdin, out, err)):
+                os.dup2(fd, number)
+            become_job()
+        for fd in (stdin, out, err):
+            os.close(fd)
+        self._processes.track(pid)
+        self._streams = {stdout: self._stdout, stderr: self._stderr}
+
+        # SIGCHLD wakes the select, so the end of a job is seen at once even if its pipes stay open.
+        self._wakeup_read, self._wakeup_write = os.pipe()
+        for fd in (self._stdin, self._wakeup_write):
+            os.set_blocking(fd, False)
+        signal.set_wakeup_fd(self._wakeup_write, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+
+    def watch(self, stdin: bytes, timeout: float, host: int) -> JobOutcome:
+        """Feed the job `stdin` until it ends or exceeds a limit, kill what is left of it, and return the outcome.
+
+        Raises:
+            EOFError: The descriptor `host` was closed meanwhile.
+        """
+        self._host = host
+        self._unsent: memoryview | None = memoryview(stdin)
+        exceeded = self._wait_for_end(self._started + timeout)
+        seconds = time.monotonic() - self._started
+        if exceeded == "time":
+            self._processes.signal_all(signal.SIGABRT)
+            deadline = time.monotonic() + STACK_DUMP_TIMEOUT
+            while self._processes.reap() and time.monotonic() < deadline:
+                self._transfer(POLL_INTERVAL)
+        self._processes.kill_all()
+        self._finish()
+        exceeded = exceeded or self._monitor.exceeded_limit()
+        if exceeded is None and self._monitor.disk_was_full:
+            exceeded = "disk"
+        assert self._processes.exit_code is not None
+        return JobOutcome(
+            # A program that handles the signal must not turn its deadline into a success.
+            exit_code=self._processes.exit_code or (-signal.SIGABRT if exceeded == "time" else 0),
+            stdout=self._stdout.text(),
+            stderr=self._stderr.text(),
+            seconds=seconds,
+            exceeded=exceeded,
+            artifacts={},
+        )
+
+    def _wait_for_end(self, deadline: float) -> Limit | None:
+        next_poll = self._started + POLL_INTERVAL
+        while True:
+            self._processes.reap()
+            if self._processes.exit_code is not None:
+                return None
+            now = time.monotonic()
+            if now >= deadline:
+                return "time"
+            if now >= next_poll:
+                if limit := self._monitor.exceeded_limit():
+                    return limit
+                next_poll = time.monotonic() + POLL_INTERVAL
+            self._transfer(POLL_INTERVAL)
+
+    def _transfer(self, timeout: float) -> bool:
+        """Transfer the input and output that are ready, and return whether there was output."""
+        to_write = [] if self._unsent is None else [self._stdin]
+        readable, writable, _ = select.select([self._host, self._wakeup_read, *self._streams], to_write, [], timeout)
+        if self._host in readable:  # the host sends nothing during a job, so this is the end of the stream
+            raise EOFError
+        if self._wakeup_read in readable:
+            os.read(self._wakeup_read, CHUNK_SIZE)
+        if writable:
+            self._send_input()
+        ready = self._streams.keys() & readable
+        for fd in ready:
+            if data := os.read(fd, CHUNK_SIZE):
+                self._streams[fd].add(data)
+            else:
+                del self._streams[fd]
+                os.close(fd)
+        return bool(ready)
+
+    def _send_input(self) -> None:
+        assert self._unsent is not None
+        try:
+            with suppress(BlockingIOError):
+                self._unsent = self._unsent[os.write(self._stdin, self._unsent[:CHUNK_SIZE]) :]
+        except BrokenPipeError:
+            self._unsent = None
+        if not self._unsent:
+            self._unsent = None
+            os.close(self._stdin)
+
+    def _finish(self) -> None:
+        deadline = time.monotonic() + STACK_DUMP_TIMEOUT  # without namespaces, a writer may have escaped
+        while self._transfer(0) and time.monotonic() < deadline:
+            pass
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+        for fd in (
+            self._wakeup_read,
+            self._wakeup_write,
+            *self._streams,
+            *([] if self._unsent is None else [self._stdin]),
+        ):
+            os.close(fd)
+
 
 class OutputBuffer:
+    """Keeps the start and the end of a stream, `limit` bytes in all, and marks what was cut between them."""
+
     def __init__(self, limit: int) -> None:
         self._head_size = limit // 2
         self._tail_size = limit - self._head_size
@@ -35,115 +157,3 @@ class OutputBuffer:
     def text(self) -> str:
         mark = f"\n[... {self._cut} bytes cut ...]\n".encode() if self._cut else b""
         return (self._head + mark + self._tail).decode(errors="replace")
-
-
-POLL_INTERVAL = 0.02
-STACK_DUMP_TIMEOUT = 2.0  # seconds for faulthandler to write a stack
-
-
-class JobSupervisor:
-    def __init__(self, processes: ProcessTree, meter: LimitMonitor, output: int) -> None:
-        self._processes = processes
-        self._meter = meter
-        self._stdout, self._stderr = OutputBuffer(output), OutputBuffer(output)
-
-    def start(self, become_job: Callable[[], NoReturn]) -> None:
-        (stdin, self._feed), (stdout, out), (stderr, err) = os.pipe(), os.pipe(), os.pipe()
-        self._started = time.monotonic()
-        pid = os.fork()
-        if pid == 0:
-            for number, fd in enumerate((stdin, out, err)):
-                os.dup2(fd, number)
-            become_job()
-        for fd in (stdin, out, err):
-            os.close(fd)
-        self._processes.track(pid)
-        self._streams = {stdout: self._stdout, stderr: self._stderr}
-
-        # SIGCHLD wakes the select, so the end of a job is seen at once even if its pipes stay open.
-        self._woken, self._wake = os.pipe()
-        for fd in (self._feed, self._wake):
-            os.set_blocking(fd, False)
-        signal.set_wakeup_fd(self._wake, warn_on_full_buffer=False)
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-
-    def watch(self, stdin: bytes, timeout: float, host: int) -> JobOutcome:
-        """Raises EOFError if the host goes away meanwhile."""
-        self._host = host
-        self._unsent: memoryview | None = memoryview(stdin)
-        exceeded = self._until_done(self._started + timeout)
-        seconds = time.monotonic() - self._started
-        if exceeded == "time":
-            self._processes.signal_all(signal.SIGABRT)
-            patience = time.monotonic() + STACK_DUMP_TIMEOUT
-            while self._processes.reap() and time.monotonic() < patience:
-                self._pump(POLL_INTERVAL)
-        self._processes.kill_all()
-        self._finish()
-        exceeded = exceeded or self._meter.exceeded_limit()
-        if exceeded is None and self._meter.disk_was_full:
-            exceeded = "disk"
-        assert self._processes.exit_code is not None
-        return JobOutcome(
-            # A program that handles the signal must not turn its deadline into a success.
-            exit_code=self._processes.exit_code or (-signal.SIGABRT if exceeded == "time" else 0),
-            stdout=self._stdout.text(),
-            stderr=self._stderr.text(),
-            seconds=seconds,
-            exceeded=exceeded,
-            artifacts={},
-        )
-
-    def _until_done(self, deadline: float) -> Limit | None:
-        next_look = self._started + POLL_INTERVAL
-        while True:
-            self._processes.reap()
-            if self._processes.exit_code is not None:
-                return None
-            now = time.monotonic()
-            if now >= deadline:
-                return "time"
-            if now >= next_look:
-                if limit := self._meter.exceeded_limit():
-                    return limit
-                next_look = time.monotonic() + POLL_INTERVAL
-            self._pump(POLL_INTERVAL)
-
-    def _pump(self, timeout: float) -> bool:
-        """Move what is ready, and say whether there was output."""
-        feeding = [] if self._unsent is None else [self._feed]
-        readable, writable, _ = select.select([self._host, self._woken, *self._streams], feeding, [], timeout)
-        if self._host in readable:  # it says nothing during a job, so this is the end of the stream
-            raise EOFError
-        if self._woken in readable:
-            os.read(self._woken, CHUNK_SIZE)
-        if writable:
-            self._send_input()
-        ready = self._streams.keys() & readable
-        for fd in ready:
-            if data := os.read(fd, CHUNK_SIZE):
-                self._streams[fd].add(data)
-            else:
-                del self._streams[fd]
-                os.close(fd)
-        return bool(ready)
-
-    def _send_input(self) -> None:
-        assert self._unsent is not None
-        try:
-            with suppress(BlockingIOError):
-                self._unsent = self._unsent[os.write(self._feed, self._unsent[:CHUNK_SIZE]) :]
-        except BrokenPipeError:
-            self._unsent = None
-        if not self._unsent:
-            self._unsent = None
-            os.close(self._feed)
-
-    def _finish(self) -> None:
-        patience = time.monotonic() + STACK_DUMP_TIMEOUT  # without namespaces, a writer may have got away
-        while self._pump(0) and time.monotonic() < patience:
-            pass
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        signal.set_wakeup_fd(-1)
-        for fd in (self._woken, self._wake, *self._streams, *([] if self._unsent is None else [self._feed])):
-            os.close(fd)

@@ -1,6 +1,6 @@
-"""The fast path: run a script in a fork that has pytest loaded, as nearly like a new process as can be.
+"""Warm jobs: running a Python script in a fork of the runner, which has pytest loaded, instead of a new process.
 
-Does once, in the runner, the part of a pytest session that no project has a say in. Forks inherit it.
+The fork is made to look as much like a new interpreter as possible.
 """
 
 import atexit
@@ -21,9 +21,13 @@ from os import _exit  # tests may patch `os`
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
+# An interpreter has imported these before it looks at a script's folder.
+STARTUP_MODULES = frozenset({"encodings", "os", "site", *sys.builtin_module_names})
+
 
 @cache
 def preload_pytest(root: str) -> None:
+    """Load pytest into the runner, once, so that forks inherit it, and undo the side effects of doing so."""
     environment, path = dict(os.environ), list(sys.path)
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # which plugins load is each job's choice
     # The pytest may be a project's, of any age. If it is broken or absent, the job that needs it will show how.
@@ -41,7 +45,7 @@ def preload_pytest(root: str) -> None:
 
 
 def _run_warm_up_session(root: str) -> None:
-    """One whole session, since pytest imports and compiles much on first use."""
+    """Run one whole session, because pytest imports and compiles much on first use."""
     pytest = importlib.import_module("pytest")
     with tempfile.TemporaryDirectory(dir=root) as folder:
         with open(f"{folder}/test_sandbox_warm_up.py", "w") as file:
@@ -50,12 +54,8 @@ def _run_warm_up_session(root: str) -> None:
         pytest.main([*options, f"--junitxml={folder}/junit.xml", file.name])
 
 
-# An interpreter has imported these before it looks at a script's folder.
-STARTUP_MODULES = frozenset({"encodings", "os", "site", *sys.builtin_module_names})
-
-
 def can_run_warm(command: list[str], env: dict[str, str]) -> bool:
-    """Anything else needs a new interpreter: options, or variables that Python reads as it starts."""
+    """Return whether the command is `python SCRIPT ARG...` and changes no variable that Python reads as it starts."""
     changed = {name for name, value in env.items() if os.environ.get(name) != value} - {"PYTHONPATH"}
     if any(name.startswith(("PYTHON", "LD_", "LC_", "LANG")) for name in changed):
         return False
@@ -63,10 +63,13 @@ def can_run_warm(command: list[str], env: dict[str, str]) -> bool:
 
 
 class WarmScript(NamedTuple):
+    """A script to run in a fork of the runner, with its arguments and environment."""
+
     argv: list[str]
     env: dict[str, str]
 
     def run(self) -> NoReturn:
+        """Run the script as `__main__`, and exit with the code that `python SCRIPT` would give."""
         path = os.path.abspath(self.argv[0])
         self._reset_process(path)
         # Not runpy, which takes `__main__` away again before threads and atexit handlers are done with it.
@@ -84,7 +87,7 @@ class WarmScript(NamedTuple):
             code = 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
         else:
             code = None
-        _end(main, code)
+        _exit_like_interpreter(main, code)
 
     def _reset_process(self, path: str) -> None:
         extra = self.env.get("PYTHONPATH", "")
@@ -94,7 +97,7 @@ class WarmScript(NamedTuple):
         sys.argv, sys.orig_argv = self.argv, [sys.executable, *self.argv]
         sys.path[:0] = folders
         sys.path_importer_cache.clear()
-        _evict_shadowed(folders)
+        _unload_shadowed_modules(folders)
         if any(os.path.isfile(f"{folder}/sitecustomize.py") for folder in folders[1:]):
             del sys.path[0]  # a new process has not added the script's folder yet
             sys.modules.pop("sitecustomize", None)
@@ -107,14 +110,14 @@ class WarmScript(NamedTuple):
 
 
 class WarmFork(BaseException):
-    """Carries a fork out of the runner's loop, to the bottom of the stack."""
+    """Raised in a fork to unwind the runner's stack before the script runs."""
 
     def __init__(self, script: WarmScript) -> None:
         self.script = script
 
 
-def _end(main: ModuleType, code: object) -> NoReturn:
-    """As the interpreter ends, short of taking every module apart: that copies more pages than most jobs do."""
+def _exit_like_interpreter(main: ModuleType, code: object) -> NoReturn:
+    """Exit as the interpreter does, but without finalising modules, which copies more pages than most jobs do."""
     try:
         if not isinstance(code, int | None):
             sys.stderr.write(f"{code}\n")
@@ -127,8 +130,8 @@ def _end(main: ModuleType, code: object) -> NoReturn:
         _exit(code & 0xFF if isinstance(code, int) else int(code is not None))
 
 
-def _evict_shadowed(folders: list[str]) -> None:
-    """A new process would import a project's `calendar.py`, not the one that pytest happens to have loaded."""
+def _unload_shadowed_modules(folders: list[str]) -> None:
+    """Unload the modules that `folders` shadow, such as `calendar` if the project has a `calendar.py`."""
     names = set()
     for folder in filter(os.path.isdir, folders):
         for name in os.listdir(folder):

@@ -1,10 +1,12 @@
-"""What host and runner say to each other. A message is JSON after a 4-byte length; content follows it raw.
+"""The protocol between the host and the runner.
+
+A message is JSON after a 4-byte length. File contents follow a message as raw bytes. In order:
 
 runner  {"workdir": ...}, once
-host    Request
+host    JobRequest
 runner  {"missing": [digest, ...]}
 host    the missing contents, then stdin
-runner  Outcome, then its artifacts; or {"refused": reason}
+runner  JobOutcome, then its artifacts; or {"refused": reason}
 """
 
 import json
@@ -17,6 +19,8 @@ Limit = Literal["time", "memory", "processes", "disk", "artifacts"]
 
 
 class RunnerSetup(TypedDict):
+    """The programs and installed folders that the runner offers to jobs."""
+
     interpreter: list[str]  # starts the runner's Python, where `sys.executable` would need a shell
     native: bool  # a job's `python` is the runner's own
     path_first: list[str]
@@ -26,6 +30,8 @@ class RunnerSetup(TypedDict):
 
 
 class RunnerSettings(TypedDict):
+    """The folders and limits of a runner, fixed when it starts."""
+
     setup: RunnerSetup
     root: str  # holds the workspace, the tools and the home folder
     out: str
@@ -39,6 +45,8 @@ class RunnerSettings(TypedDict):
 
 
 class FileEntry(TypedDict):
+    """One file of a job, with the hash of its content."""
+
     path: str  # relative to the root
     digest: str
     size: int
@@ -47,6 +55,8 @@ class FileEntry(TypedDict):
 
 
 class JobRequest(TypedDict):
+    """A `Job` without the contents of its files and its stdin."""
+
     entries: list[FileEntry]
     command: list[str]
     env: dict[str, str]
@@ -56,6 +66,8 @@ class JobRequest(TypedDict):
 
 
 class JobOutcome(TypedDict):
+    """An `Execution` without the contents of its artifacts."""
+
     exit_code: int
     stdout: str
     stderr: str
@@ -65,11 +77,14 @@ class JobOutcome(TypedDict):
 
 
 class MessageChannel:
+    """Reads and writes messages and raw bytes on a byte stream."""
+
     def __init__(self, receive: Callable[[int], bytes], send: Callable[[bytes], None]) -> None:
         self._receive = receive
         self._send = send
 
     def chunks(self, size: int) -> Iterator[bytes]:
+        """Yield exactly `size` bytes, in chunks. Raise `EOFError` if the stream ends first."""
         while size > 0:
             chunk = self._receive(min(size, CHUNK_SIZE))
             if not chunk:
@@ -85,6 +100,7 @@ class MessageChannel:
             self._send(data[start : start + CHUNK_SIZE])
 
     def read_message(self, limit: int = 2**32) -> Any:
+        """Read one message. Raise `ValueError` if it is longer than `limit` bytes."""
         size = int.from_bytes(self.read(4))
         if size > limit:
             raise ValueError(f"a message of {size} bytes is over the limit of {limit}")

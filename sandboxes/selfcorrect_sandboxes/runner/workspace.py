@@ -1,9 +1,7 @@
-"""The folders of a job, pristine each time.
+"""The folders of a job, which are rebuilt for each job.
 
-After a job, the files that still have their hash move to a store, and from there into the next job's workspace.
-So unchanged content crosses the wire once and is held once, and the store never outgrows one job.
-
-What a job finds besides its files: commands on PATH, and installed folders in the workspace.
+After a job, the files that still have their hash move to a store, and from there into the next job's workspace. So
+unchanged content is sent once and held once, and the store never outgrows one job.
 """
 
 import hashlib
@@ -19,44 +17,12 @@ from . import linux
 from .deletion import empty_folder, remove_tree
 from .wire import FileEntry, RunnerSettings, RunnerSetup
 
-
-def install_commands(folder: str, setup: RunnerSetup) -> None:
-    # Scripts, because a link to a venv's Python loses the venv.
-    scripts = {"python": "", "python3": "", "pytest": "-P -m pytest "} if setup["native"] else {}
-    for name, arguments in scripts.items():
-        with open(f"{folder}/{name}", "w", encoding="utf-8") as file:
-            file.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments}"$@"\n')
-        os.chmod(file.name, 0o755)
-    for name in setup["programs"].keys() - scripts.keys():
-        os.symlink(setup["programs"][name], f"{folder}/{name}")
-
-
-def link_overlays(work: str, setup: RunnerSetup) -> None:
-    for name, source in setup["overlays"].items():
-        parent = os.path.dirname(f"{work}/{name}")
-        if os.path.isdir(source) and os.path.realpath(parent) == parent:  # never through a job's link
-            _mirror(source, f"{work}/{name}")
-
-
-def _mirror(source: str, target: str) -> None:
-    """A real folder of links, so that tools can keep their caches in it. It replaces whatever the job put there."""
-    remove_tree(target)
-    if os.path.lexists(target):
-        os.unlink(target)
-    os.makedirs(target)
-    for entry in list(os.scandir(source)):
-        if entry.is_symlink():  # one that leads to the project must lead to the job's copy of it
-            os.symlink(os.readlink(entry), f"{target}/{entry.name}")
-        elif entry.is_dir() and entry.name.startswith(("@", ".")):  # a scope or a cache, not yet a package
-            _mirror(entry.path, f"{target}/{entry.name}")
-        else:
-            os.symlink(entry.path, f"{target}/{entry.name}")
-
-
 STORE = ".store"
 
 
 class JobWorkspace:
+    """The working directory, tools, home and other folders of the current job."""
+
     def __init__(self, settings: RunnerSettings) -> None:
         self._settings = settings
         self._root = root = settings["root"]
@@ -70,22 +36,24 @@ class JobWorkspace:
         os.mkdir(self._store)
 
     def find_missing_contents(self, entries: list[FileEntry]) -> dict[str, int]:
-        """Digests and sizes of the contents to ask for. Those that are not wanted make room."""
+        """Return the sizes, by digest, of the contents that the store lacks, and drop those that no entry needs."""
         wanted = {entry["digest"]: entry["size"] for entry in entries}
         empty_folder(self._store, keep=wanted)
         held = set(os.listdir(self._store))
         return {digest: size for digest, size in wanted.items() if digest not in held}
 
     def store(self, digest: str, chunks: Iterator[bytes]) -> None:
+        """Save one content from the host. A failure to write is raised later, by `populate`."""
         try:
             with open(f"{self._store}/{digest}", "wb") as file:
                 file.writelines(chunks)
         except OSError as error:
-            self._failure = error  # for lay_out to raise: the host is still sending
+            self._failure = error  # the host is still sending, so read the rest first
             for _ in chunks:
                 pass
 
     def populate(self, entries: list[FileEntry]) -> None:
+        """Create the job's folders, and move its files there from the store."""
         try:
             if self._failure:
                 raise self._failure
@@ -100,7 +68,7 @@ class JobWorkspace:
             remove_tree(self._store)
 
     def clear(self) -> None:
-        """If this fails the runner dies, rather than show one job's leavings to the next."""
+        """Delete all that the job left. An error here ends the runner, so that the next job never sees those files."""
         self._reclaim()
         for folder in self._settings["shared"]:
             empty_folder(folder)
@@ -127,6 +95,7 @@ class JobWorkspace:
             os.utime(path)
 
     def _reclaim(self) -> None:
+        """Move the unchanged files back to the store, and delete everything else under the root."""
         # The job may have taken the store's name, but cannot have guessed this one. On a full disk, keep nothing.
         name = os.urandom(8).hex()
         with suppress(OSError):
@@ -140,6 +109,41 @@ class JobWorkspace:
         empty_folder(self._root, keep=[name])
         os.makedirs(f"{self._root}/{name}", exist_ok=True)
         os.rename(f"{self._root}/{name}", self._store)
+
+
+def install_commands(folder: str, setup: RunnerSetup) -> None:
+    """Create `python`, `pytest` and the setup's programs in `folder`, which is on a job's PATH."""
+    # Scripts, because a link to a venv's Python loses the venv.
+    scripts = {"python": "", "python3": "", "pytest": "-P -m pytest "} if setup["native"] else {}
+    for name, arguments in scripts.items():
+        with open(f"{folder}/{name}", "w", encoding="utf-8") as file:
+            file.write(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} {arguments}"$@"\n')
+        os.chmod(file.name, 0o755)
+    for name in setup["programs"].keys() - scripts.keys():
+        os.symlink(setup["programs"][name], f"{folder}/{name}")
+
+
+def link_overlays(work: str, setup: RunnerSetup) -> None:
+    """Make installed folders, such as `node_modules`, appear in the working directory."""
+    for name, source in setup["overlays"].items():
+        parent = os.path.dirname(f"{work}/{name}")
+        if os.path.isdir(source) and os.path.realpath(parent) == parent:  # never through a job's link
+            _mirror(source, f"{work}/{name}")
+
+
+def _mirror(source: str, target: str) -> None:
+    """Replace `target` with a real folder of links into `source`, so that tools can keep their caches in it."""
+    remove_tree(target)
+    if os.path.lexists(target):
+        os.unlink(target)
+    os.makedirs(target)
+    for entry in list(os.scandir(source)):
+        if entry.is_symlink():  # one that leads to the project must lead to the job's copy of it
+            os.symlink(os.readlink(entry), f"{target}/{entry.name}")
+        elif entry.is_dir() and entry.name.startswith(("@", ".")):  # a scope or a cache, not yet a package
+            _mirror(entry.path, f"{target}/{entry.name}")
+        else:
+            os.symlink(entry.path, f"{target}/{entry.name}")
 
 
 def _is_intact(path: str, entry: FileEntry) -> bool:

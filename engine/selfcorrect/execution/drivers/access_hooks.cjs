@@ -7,13 +7,13 @@ const Module = require("node:module");
 const vm = require("node:vm");
 const { fileURLToPath } = require("node:url");
 
-const MOST_ENTRIES = 5000;
+const MAX_ENTRIES = 5000;
 const PROGRAM = /(?:^|[|;&(\n])\s*(?:\w+=\S*\s+)*([\w./+-]+)(?![^\s|;&)])/g;
 const QUOTED = /'[^']*'|"[^"]*"|\d?>&\d/g;
 const { SANDBOX_WORK, SANDBOX_OUT, PATH } = process.env;
 const root = `${SANDBOX_WORK}/`;
 const { existsSync, openSync, writeSync } = fs;
-const seen = new Set();
+const logged = new Set();
 let log;
 let busy = false;
 
@@ -31,8 +31,8 @@ function guarded(handler) {
 
 function write(entry) {
   const line = JSON.stringify(entry);
-  if (seen.has(line) || seen.size >= MOST_ENTRIES) return;
-  seen.add(line);
+  if (logged.has(line) || logged.size >= MAX_ENTRIES) return;
+  logged.add(line);
   log ??= openSync(path.join(SANDBOX_OUT, "accesses.jsonl"), "a");
   writeSync(log, `${line}\n`);
 }
@@ -58,21 +58,21 @@ function note(kind, name) {
   write([kind, name, "", stack, own[0] === frames[0]]);
 }
 
-function onPath(kind, given) {
-  if (typeof given === "number") return;
-  const full = path.resolve(given?.href ? fileURLToPath(given.href) : String(given));
+function onPath(kind, target) {
+  if (typeof target === "number") return;
+  const full = path.resolve(target?.href ? fileURLToPath(target.href) : String(target));
   if (!`${full}/`.startsWith(root) || full.includes("/node_modules/")) return;
   if (kind !== "file" || !existsSync(full)) note(kind, full.slice(root.length));
 }
 
 function onCommand(command, rest) {
-  const options = rest.find((each) => each && typeof each === "object" && !Array.isArray(each)) ?? {};
+  const options = rest.find((value) => value && typeof value === "object" && !Array.isArray(value)) ?? {};
   const folder = path.resolve(options.cwd ?? ".");
   const line = [command, ...(Array.isArray(rest[0]) ? rest[0] : [])].join(" ");
   for (const [, program] of command.replace(QUOTED, "x").matchAll(PROGRAM)) {
     const searched = (options.env ?? process.env).PATH ?? "";
     if (program.includes("/")) onPath("file", path.resolve(folder, program));
-    else if (!searched.split(":").some((each) => existsSync(path.join(each, program)))) {
+    else if (!searched.split(":").some((entry) => existsSync(path.join(entry, program)))) {
       if (searched.includes(PATH)) note("program", program); // else a test hides it on purpose
     } else if (program === "git" && `${folder}/`.startsWith(root) && !existsSync(`${root}.git`)) {
       if (!/\b(?:init|clone|version)\b/.test(line)) note("repository", ".git");

@@ -19,35 +19,38 @@ from importlib.util import module_from_spec
 from types import FrameType
 from typing import Any
 
-_MOST_ENTRIES = 5000
-_DEEPEST = 30
-# Frames between the code that wants something and the hook that sees it.
-_PLUMBING = re.compile(r"<frozen |.*/(?:os|_collections_abc|genericpath|posixpath|importlib/\w+)\.py$")
+_MAX_ENTRIES = 5000
+_MAX_FRAMES = 30
+# Files whose frames lie between the code that makes an access and the hook that sees it.
+_INTERNAL_FILE = re.compile(r"<frozen |.*/(?:os|_collections_abc|genericpath|posixpath|importlib/\w+)\.py$")
 _SNIPPETS = ("<example>", "<doctest ")
 _MOCKS = ("/monkeypatch.py", "/mock.py")
 _PROGRAM = re.compile(r"(?:^|[|;&(\n])\s*(?:\w+=\S*\s+)*([\w./+-]+)(?![^\s|;&)])")
 _QUOTED = re.compile(r"""'[^']*'|"[^"]*"|\d?>&\d""")
 _WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-_CHANGES = {"os.remove": 0, "os.rmdir": 0, "os.mkdir": 0, "shutil.rmtree": 0, "os.rename": 1}
-_RUNS = {"subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1, "os.system": 0}
+# For audit events that change a path or run a command: the index of that argument.
+_PATH_ARGUMENT = {"os.remove": 0, "os.rmdir": 0, "os.mkdir": 0, "shutil.rmtree": 0, "os.rename": 1}
+_COMMAND_ARGUMENT = {"subprocess.Popen": 1, "os.exec": 1, "os.posix_spawn": 1, "os.system": 0}
 
 # The originals: the hooks replace some of them, and tests may patch any.
 _stat, _which, _open, _append, _close = os.stat, shutil.which, os.open, os.write, os.close
 
 
 class _Log:
+    """Writes one line to the access log for each distinct access that the project's code makes."""
+
     def __init__(self) -> None:
         self._root = os.environ["SANDBOX_WORK"] + os.sep
         self._path = os.path.join(os.environ["SANDBOX_OUT"], "accesses.jsonl")
         self._environ = os.environ
         self._search_path = os.environ.get("PATH")
         self._test = os.environ.get("PYTEST_CURRENT_TEST", "")
-        self._seen: set[str] = set()
+        self._logged: set[str] = set()
         self._busy = threading.local()
         self._write(["start", "python", "", [], False])
 
     def guarded(self, handler: Callable[..., None], *arguments: object) -> None:
-        """A hook must neither see its own accesses nor fail the code that it watches."""
+        """Call a handler, without logging the handler's own accesses or letting its errors reach the project's code."""
         if not getattr(self._busy, "on", False):
             self._busy.on = True
             try:
@@ -60,7 +63,7 @@ class _Log:
         if event == "open":
             self.on_path("written" if arguments[2] & _WRITING else "file", arguments[0])
         elif event in ("os.listdir", "os.scandir"):
-            if not any(_lists_for_itself(frame) for frame in _frames(3)):
+            if not any(_is_internal_listing(frame) for frame in _frames(3)):
                 self.on_path("listing", arguments[0] or ".")
         elif event == "glob.glob/2":
             self.on_path("glob", os.path.join(arguments[2] or "", arguments[0]))
@@ -68,10 +71,10 @@ class _Log:
             self.on_path("glob", os.path.join(arguments[0], "**" if event.endswith("rglob") else "", arguments[1]))
         elif event == "sqlite3.connect":
             self.on_path("database", arguments[0])
-        elif event in _CHANGES:
-            self.on_path("folder" if event == "os.mkdir" else "written", arguments[_CHANGES[event]])
+        elif event in _PATH_ARGUMENT:
+            self.on_path("folder" if event == "os.mkdir" else "written", arguments[_PATH_ARGUMENT[event]])
         else:
-            self._on_command(arguments[_RUNS[event]], arguments[2] if event == "subprocess.Popen" else None)
+            self._on_command(arguments[_COMMAND_ARGUMENT[event]], arguments[2] if event == "subprocess.Popen" else None)
 
     def on_path(self, kind: str, path: Any) -> None:
         if isinstance(path, int):
@@ -79,7 +82,7 @@ class _Log:
         full = os.path.abspath(os.fsdecode(path))
         is_found = kind in ("file", "database") and _exists(full)
         if (full + os.sep).startswith(self._root) and not is_found:
-            self._note(kind, full[len(self._root) :])
+            self._log_access(kind, full[len(self._root) :])
 
     def on_import(self, name: str, folders: Sequence[str] | None) -> None:
         for folder in sys.path if folders is None else folders:
@@ -89,50 +92,51 @@ class _Log:
         is_mocked = any(frame.f_code.co_filename.endswith(_MOCKS) for frame in _frames(1))
         is_emptied = "SANDBOX_OUT" not in self._environ
         if is_mocked or is_emptied or _caller() == "pop":
-            self._note("changed", name)
+            self._log_access("changed", name)
         if not is_mocked and not is_emptied:
-            self._note("variable", name)
+            self._log_access("variable", name)
 
     def on_change(self, name: str, value: str | None = None) -> None:
         if name != "PYTEST_CURRENT_TEST":
-            self._note("changed", name)
+            self._log_access("changed", name)
         elif value:
             self._test = value
 
     def on_all_variables(self) -> None:
         if "SANDBOX_OUT" in self._environ and any("pydantic" in frame.f_code.co_filename for frame in _frames(2)):
-            self._note("fields", "")
+            self._log_access("fields", "")
 
     def on_lookup(self, name: str) -> None:
-        if self._has_own_path():
-            self._note("lookup", os.fsdecode(name))
+        if self._has_original_path():
+            self._log_access("lookup", os.fsdecode(name))
 
     def _on_command(self, command: Any, folder: Any) -> None:
-        words = [
-            os.fsdecode(word) for word in (command if isinstance(command, (list, tuple)) else ["sh", "-c", command])
-        ]
+        if not isinstance(command, (list, tuple)):
+            command = ["sh", "-c", command]
+        words = [os.fsdecode(word) for word in command]
         is_script = len(words) > 2 and words[0].endswith("sh") and words[1] == "-c"
         folder = os.path.abspath(folder or ".")
-        for program in _PROGRAM.findall(_QUOTED.sub("x", words[2])) if is_script else words[:1]:
+        programs = _PROGRAM.findall(_QUOTED.sub("x", words[2])) if is_script else words[:1]
+        for program in programs:
             if os.sep in program:
                 self.on_path("file", os.path.join(folder, program))
             elif not _which(program):
-                if self._has_own_path():
-                    self._note("program", program)
+                if self._has_original_path():
+                    self._log_access("program", program)
             elif program == "git" and self._lacks_repository(folder, " ".join(words)):
-                self._note("repository", ".git")
+                self._log_access("repository", ".git")
             if not os.path.basename(program).startswith(("python", "node")):
-                self._note("unwatched", program)
+                self._log_access("unwatched", program)
 
     def _lacks_repository(self, folder: str, command: str) -> bool:
         needs_one = (folder + os.sep).startswith(self._root) and not re.search(r"\b(?:init|clone|version)\b", command)
         return needs_one and not _exists(f"{self._root}.git")
 
-    def _has_own_path(self) -> bool:
-        """A test may hide a program on purpose, by taking its folder off PATH."""
+    def _has_original_path(self) -> bool:
+        """Return False if a test has taken folders off PATH, which it may do to hide a program on purpose."""
         return (self._search_path or "") in self._environ.get("PATH", "")
 
-    def _note(self, kind: str, name: str) -> None:
+    def _log_access(self, kind: str, name: str) -> None:
         frames = list(_frames())
         own = [frame for frame in frames if self._is_own(frame)]
         # The variables that `load_dotenv` would have set are noticed when they are read.
@@ -140,7 +144,7 @@ class _Log:
             return
         stack = [
             [os.path.normpath(frame.f_code.co_filename[len(self._root) :]), frame.f_lineno, frame.f_code.co_name]
-            for frame in own[:_DEEPEST]
+            for frame in own[:_MAX_FRAMES]
             if frame.f_code.co_filename.startswith(self._root)
         ]
         self._write([kind, name, self._test.rpartition(" (")[0], stack[::-1], own[0] is frames[0]])
@@ -151,33 +155,36 @@ class _Log:
 
     def _write(self, entry: list[object]) -> None:
         line = json.dumps(entry)
-        if line not in self._seen and len(self._seen) < _MOST_ENTRIES:
-            self._seen.add(line)
+        if line not in self._logged and len(self._logged) < _MAX_ENTRIES:
+            self._logged.add(line)
             descriptor = _open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
             _append(descriptor, line.encode() + b"\n")
             _close(descriptor)
 
 
-def _frames(most: int = -1) -> Iterator[FrameType]:
-    """The callers of the hook, the innermost first."""
+def _frames(limit: int = -1) -> Iterator[FrameType]:
+    """Yield the callers of the hook, innermost first, up to `limit` of them."""
     frame: FrameType | None = sys._getframe()
-    while frame and most:
+    while frame and limit:
         file = frame.f_code.co_filename
-        if file != __file__ and not _PLUMBING.match(file):
-            most -= 1
+        if file != __file__ and not _INTERNAL_FILE.match(file):
+            limit -= 1
             yield frame
         frame = frame.f_back
 
 
-def _lists_for_itself(frame: FrameType) -> bool:
-    """A glob is logged by its pattern, and what imports and clean-ups list says nothing about the project's needs."""
+def _is_internal_listing(frame: FrameType) -> bool:
+    """Return whether a glob, an import or `rmtree` is listing the folder.
+
+    A glob is logged by its pattern, and the other two say nothing about what the project needs.
+    """
     code = frame.f_code
     is_glob = code.co_filename.endswith("/glob.py") or code.co_name in ("_select_from", "_iterate_directories")
     return is_glob or "rmtree" in code.co_name or "/importlib/" in code.co_filename or _caller() == "_fill_cache"
 
 
 def _caller() -> str:
-    """The name of the function that called the hook, even if it is only plumbing."""
+    """Return the name of the function that called the hook, even if `_frames` would skip it."""
     frame = sys._getframe()
     while frame.f_back and frame.f_code.co_filename == __file__:
         frame = frame.f_back
@@ -206,7 +213,7 @@ class _Watched:
 
 
 class _LastFinder:
-    """Stands last in `sys.meta_path`, so it is asked only for modules that do not exist."""
+    """The last finder in `sys.meta_path`, which is therefore asked only for modules that do not exist."""
 
     def __init__(self, log: _Log) -> None:
         self._log = log
@@ -245,21 +252,23 @@ def _watch_variables(log: _Log) -> None:
 def _install() -> None:
     log = _Log()
     events = {"open", "os.listdir", "os.scandir", "glob.glob/2", "pathlib.Path.glob", "pathlib.Path.rglob"}
-    events |= {"sqlite3.connect", *_CHANGES, *_RUNS}
-    sys.addaudithook(lambda event, given: log.guarded(log.on_event, event, given) if event in events else None)
+    events |= {"sqlite3.connect", *_PATH_ARGUMENT, *_COMMAND_ARGUMENT}
+    sys.addaudithook(lambda event, arguments: log.guarded(log.on_event, event, arguments) if event in events else None)
     sys.meta_path.append(_LastFinder(log))
     _watch_variables(log)
     for name in ("stat", "lstat", "access"):
         original = getattr(os, name)
-        setattr(os, name, watched := _Watched(original, log))
+        watched = _Watched(original, log)
+        setattr(os, name, watched)
         for features in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             if original in features:
                 features.add(watched)
 
     def which(cmd: Any, *arguments: Any, **options: Any) -> Any:
-        if (found := _which(cmd, *arguments, **options)) is None:
+        path = _which(cmd, *arguments, **options)
+        if path is None:
             log.guarded(log.on_lookup, cmd)
-        return found
+        return path
 
     shutil.which = which
 

@@ -1,4 +1,4 @@
-"""Changes the code of functions that are already loaded, so that an edit can be tried without importing anything."""
+"""Replacing the code of loaded functions, so that an edit can be tried without importing anything again."""
 
 import __future__
 
@@ -12,57 +12,74 @@ from types import CodeType, FunctionType
 from typing import Any
 
 Patch = list[tuple[FunctionType, CodeType]]
-"""The edited function comes first."""
+"""Functions and the code to give each. The edited function comes first."""
 
 
 class CodePatcher:
+    """Compiles edits into patches for the functions that are loaded from the project.
+
+    Args:
+        sources: The text of each file that may be edited, by path.
+        frozen: The paths of the test files.
+    """
+
     def __init__(self, sources: dict[str, str], frozen: list[str]) -> None:
         self._sources = sources
-        self._live = defaultdict[tuple[str, int, str], list[FunctionType]](list)
+        self._loaded = defaultdict[tuple[str, int, str], list[FunctionType]](list)
         files = {os.path.abspath(path) for path in sources}
         root, tests = os.getcwd() + os.sep, {os.path.abspath(path) for path in frozen}
         self.functions: list[FunctionType] = []
-        """All that are loaded from the project, without those of its tests."""
-        for each in gc.get_objects():
-            if type(each) is FunctionType and (code := each.__code__).co_filename.startswith(root):
+        """All functions that are loaded from the project, except those of its tests."""
+        for value in gc.get_objects():
+            if type(value) is FunctionType and (code := value.__code__).co_filename.startswith(root):
                 if code.co_filename not in tests:
-                    self.functions.append(each)
+                    self.functions.append(value)
                 if code.co_filename in files:
-                    self._live[code_key(code)].append(each)
+                    self._loaded[code_key(code)].append(value)
         self._originals: dict[tuple[str, int], list[CodeType]] = {}
 
     def patch(self, edit: dict[str, Any]) -> Patch:
-        """Empty if the function is not loaded, or cannot take the new code. May raise `SyntaxError`."""
-        text, function = self._sources[edit["path"]], edit["function"]
-        if (key := (edit["path"], function["start"])) not in self._originals:
-            self._originals[key] = self._compiled(edit, text[function["start"] : function["end"]])
+        """Return the patch for an edit, which is empty if the function is not loaded or cannot take the new code.
+
+        Raises:
+            SyntaxError: The edited function does not compile.
+        """
+        text, start, end = self._sources[edit["path"]], edit["function"]["start"], edit["function"]["end"]
+        key = (edit["path"], start)
+        if key not in self._originals:
+            self._originals[key] = self._compile(edit, text[start:end])
         old = self._originals[key]
-        new = self._compiled(
-            edit, text[function["start"] : edit["start"]] + edit["text"] + text[edit["end"] : function["end"]]
-        )
+        new = self._compile(edit, text[start : edit["start"]] + edit["text"] + text[edit["end"] : end])
         # Inner functions may have been made already, as by a decorator.
         pairs = zip(old, new if len(old) == len(new) else new[:1])
-        found = [(each, code) for was, code in pairs for each in self._live[code_key(was)]]
-        fitting = [(each, code) for each, code in found if each.__code__.co_freevars == code.co_freevars]
-        return (
-            fitting if found and fitting[:1] == found[:1] and code_key(found[0][0].__code__) == code_key(old[0]) else []
-        )
+        loaded = [(function, code) for old_code, code in pairs for function in self._loaded[code_key(old_code)]]
+        patch = [(function, code) for function, code in loaded if function.__code__.co_freevars == code.co_freevars]
+        if not patch or patch[0] != loaded[0] or code_key(patch[0][0].__code__) != code_key(old[0]):
+            return []  # the edited function itself is not among them
+        return patch
 
-    def _compiled(self, edit: dict[str, Any], definition: str) -> list[CodeType]:
-        """The function's code and that of the functions in it, with the line numbers that they have in the file."""
+    def _compile(self, edit: dict[str, Any], definition: str) -> list[CodeType]:
+        """Return the code of the function and of those nested in it, with the file's line numbers."""
         text, function = self._sources[edit["path"]], edit["function"]
-        above = text.count("\n", 0, function["start"])
-        header = f"class {function['owner']}:\n" if function["owner"] else "if 1:\n" if definition[0].isspace() else ""
+        lines_above = text.count("\n", 0, function["start"])
+        header = ""
+        if function["owner"]:
+            header = f"class {function['owner']}:\n"
+        elif definition[0].isspace():
+            header = "if 1:\n"
         flags = __future__.annotations.compiler_flag if "__future__ import annotations" in text else 0
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            source = "\n" * (above - bool(header)) + header + definition
-            module = compile(source, os.path.abspath(edit["path"]), "exec", flags, True, sys.flags.optimize)
-        return [code for code in walk_code_objects(module) if code.co_firstlineno > above and code.co_name[0] != "<"]
+            source = "\n" * (lines_above - bool(header)) + header + definition
+            module = compile(
+                source, os.path.abspath(edit["path"]), "exec", flags, dont_inherit=True, optimize=sys.flags.optimize
+            )
+        codes = walk_code_objects(module)
+        return [code for code in codes if code.co_firstlineno > lines_above and code.co_name[0] != "<"]
 
 
 def apply_patch(patch: Patch) -> Patch:
-    """Gives the patch that takes it back."""
+    """Give the functions their new code, and return the patch that undoes this."""
     undo = [(function, function.__code__) for function, _ in patch]
     for function, code in patch:
         function.__code__ = code
@@ -70,6 +87,7 @@ def apply_patch(patch: Patch) -> Patch:
 
 
 def walk_code_objects(code: CodeType) -> Iterator[CodeType]:
+    """Yield `code` and every code object nested in it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -77,4 +95,5 @@ def walk_code_objects(code: CodeType) -> Iterator[CodeType]:
 
 
 def code_key(code: CodeType) -> tuple[str, int, str]:
+    """Return the file, first line and name, which identify a function across compilations."""
     return code.co_filename, code.co_firstlineno, code.co_name

@@ -1,4 +1,7 @@
-"""Which examples say what must be true without showing a result, as `>>> f(1) == 2` does. The host asks too."""
+"""Recognising examples that assert something without showing a result, such as `>>> f(1) == 2`.
+
+The host imports this module too.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import ast
 
 
 def parse_implicit_assertion(source: str) -> ast.expr | None:
-    """None for set-up, which shows nothing in a prompt whatever it returns."""
+    """Return the comparison that an example asserts, or None if the example is only set-up."""
     try:
         node = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError):

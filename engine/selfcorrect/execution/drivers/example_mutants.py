@@ -1,4 +1,4 @@
-"""Loads what `>>>` examples import, and tries edits against them."""
+"""The driver that loads what `>>>` examples import, and then tries many edits against them."""
 
 import sys
 from typing import Any
@@ -9,6 +9,7 @@ from .run_examples import run_example
 
 
 def main(args: dict[str, Any]) -> int:
+    """Try the edits in `args["trials"]`, and write each outcome to the progress log."""
     put_project_on_path(args["roots"])
     sys.argv = ["example"]
     examples = {example["id"]: example for example in args["examples"]}
@@ -19,12 +20,12 @@ def main(args: dict[str, Any]) -> int:
     passed: dict[str, bool] = {}
 
     def passes(test: str, *, alone: bool = False) -> bool:
-        """Each example may build on those before it, so they are played up to this one."""
-        seen, names = ({}, dict(namespace)) if alone else (passed, namespace)
+        """Return whether the example passes. Those before it run first, because it may build on them."""
+        outcomes, names = ({}, dict(namespace)) if alone else (passed, namespace)
         for name, example in examples.items():
-            if test not in seen and name not in seen:
-                seen[name] = run_example(example, names) is None
-        return seen[test]
+            if test not in outcomes and name not in outcomes:
+                outcomes[name] = run_example(example, names) is None
+        return outcomes[test]
 
     MutantTester(args["trials"], passes, dict.fromkeys(examples)).run()
     return 0

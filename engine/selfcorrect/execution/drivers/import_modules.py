@@ -1,4 +1,4 @@
-"""Compiles some files and imports some modules, and says so only if it gets to the end."""
+"""The driver that checks that files compile and modules import."""
 
 import importlib
 import sys
@@ -8,8 +8,9 @@ from .progress_log import ProgressLog, put_project_on_path
 
 
 def main(args: dict[str, Any]) -> int:
-    journal = ProgressLog()
-    journal.write("start", "loading")
+    """Compile `args["compile"]` and import `args["import"]`. The progress log shows whether this ran to its end."""
+    progress = ProgressLog()
+    progress.write("start", "loading")
     put_project_on_path(args["roots"])
     sys.argv = ["module"]
     for path in args["compile"]:
@@ -17,5 +18,5 @@ def main(args: dict[str, Any]) -> int:
             compile(stream.read(), path, "exec", dont_inherit=True)
     for module in args["import"]:
         importlib.import_module(module)
-    journal.write("next")
+    progress.write("next")
     return 0

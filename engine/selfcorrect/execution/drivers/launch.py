@@ -1,4 +1,4 @@
-"""`python launch.py DRIVER` calls that driver's `main` with the args that lie beside it."""
+"""The entry point of every driver: `python launch.py DRIVER` calls its `main` with the contents of `args.json`."""
 
 import importlib
 import json

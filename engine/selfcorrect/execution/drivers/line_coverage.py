@@ -1,4 +1,4 @@
-"""Which of the project's lines each test runs."""
+"""Recording which of the project's lines each test runs."""
 
 import os
 import sys
@@ -10,6 +10,8 @@ _TOOL = 4  # a monitoring slot that neither debuggers, coverage nor profilers cl
 
 
 class LineTracer:
+    """Records the lines that run in the project's files, with `sys.monitoring` or else `sys.settrace`."""
+
     def __init__(self) -> None:
         self._root = os.getcwd() + os.sep
         self._lines: defaultdict[str, set[int]] = defaultdict(set)
@@ -20,6 +22,7 @@ class LineTracer:
             self._monitoring.register_callback(_TOOL, self._monitoring.events.LINE, self._on_line)
 
     def start(self) -> None:
+        """Forget the lines so far, and start recording."""
         self._lines.clear()
         if self._monitoring:
             self._monitoring.restart_events()
@@ -28,6 +31,7 @@ class LineTracer:
             sys.settrace(self._on_event)
 
     def stop(self) -> dict[str, list[int]]:
+        """Return the lines that ran since `start`, by path relative to the project."""
         if not self._monitoring:
             sys.settrace(None)
         return {path.removeprefix(self._root): sorted(lines) for path, lines in list(self._lines.items())}

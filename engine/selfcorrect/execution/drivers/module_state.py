@@ -1,4 +1,4 @@
-"""Whether a test leaves anything behind in the project's modules, such as a cache, that a later run would see."""
+"""Detecting state, such as a cache, that a test leaves in the project's modules and that a later run would see."""
 
 import functools
 import os
@@ -9,28 +9,32 @@ from typing import Any
 
 from .progress_log import module_file
 
-_MOST_OBJECTS = 200_000
-_CACHE = type(functools.cache(int))
+_MAX_OBJECTS = 200_000
+_CACHED_FUNCTION = type(functools.cache(int))
 
 
-def snapshot_module_state(*more: object) -> list[object]:
-    """Of all that can be reached from those modules, and from `more`, without entering other people's code."""
+def snapshot_module_state(*extra_roots: object) -> list[object]:
+    """Return a comparable snapshot of the values that the project's modules and `extra_roots` refer to.
+
+    Objects of other packages' classes are not entered.
+    """
     root = os.getcwd() + os.sep
-    modules = {name: each for name, each in sys.modules.items() if module_file(each).startswith(root)}
-    waiting = deque[Any]([*more, *map(vars, modules.values())])
-    seen, marks = {id(vars(sys.modules["builtins"]))}, list[object]()
-    while waiting and len(marks) < _MOST_OBJECTS:
-        kind = type(value := waiting.popleft())
+    modules = {name: module for name, module in sys.modules.items() if module_file(module).startswith(root)}
+    queue = deque[Any]([*extra_roots, *map(vars, modules.values())])
+    visited, snapshot = {id(vars(sys.modules["builtins"]))}, list[object]()
+    while queue and len(snapshot) < _MAX_OBJECTS:
+        value = queue.popleft()
+        kind = type(value)
         if kind in (int, float, str, bytes, bool) or value is None:
-            marks.append(value)
-        elif id(value) not in seen:
-            seen.add(id(value))
-            marks.append(value.cache_info() if kind is _CACHE else kind)
-            waiting += _parts(value, kind, modules)
-    return marks
+            snapshot.append(value)
+        elif id(value) not in visited:
+            visited.add(id(value))
+            snapshot.append(value.cache_info() if kind is _CACHED_FUNCTION else kind)
+            queue += _referenced_values(value, kind, modules)
+    return snapshot
 
 
-def _parts(value: Any, kind: type, modules: dict[str, ModuleType]) -> list[object]:
+def _referenced_values(value: Any, kind: type, modules: dict[str, ModuleType]) -> list[object]:
     if issubclass(kind, dict):
         return [part for item in dict.items(value) for part in item]
     if issubclass(kind, (list, tuple, set, deque)):

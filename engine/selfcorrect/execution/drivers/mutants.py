@@ -1,4 +1,7 @@
-"""Tries many edits against a few tests that are loaded once. It only sifts: no outcome here is a verdict."""
+"""Trying many edits against a few tests that are loaded once.
+
+This only filters edits: the validator judges those that pass here.
+"""
 
 from __future__ import annotations
 
@@ -15,60 +18,78 @@ from .forks import ForkResult, ReportValue, TimeLimit, run_in_fork
 from .module_state import snapshot_module_state
 from .progress_log import ProgressLog
 
-_SLACK = 4
+_TIME_FACTOR = 4
 _RUNS_IN_ONE_FORK = 100
 
 
 class RunTest(Protocol):
+    """A function that runs one test."""
+
     def __call__(self, test: str, *, alone: bool = False) -> bool:
-        """Whether it passes. `alone` shares no set-up with the runs before and after."""
+        """Return whether the test passes. With `alone`, it leaves nothing set up for the next run."""
 
 
-class _Late(BaseException):
+class _Timeout(BaseException):
     pass
 
 
 class MutantTester:
-    def __init__(self, args: dict[str, Any], run: RunTest, known: Mapping[str, object]) -> None:
-        """`known` has each test in order, with the values that it is given."""
-        self._args, self._run, self._known, self._journal = args, run, known, ProgressLog()
+    """Tries each edit in a fork, and writes its outcome to the progress log.
+
+    Args:
+        args: The edits, the tests and the limits, as the host's edit search sends them.
+        run: Runs one test.
+        test_parameters: Each test, in order, with the parameter values that it is given.
+    """
+
+    def __init__(self, args: dict[str, Any], run: RunTest, test_parameters: Mapping[str, object]) -> None:
+        self._args = args
+        self._run = run
+        self._test_parameters = test_parameters
+        self._progress = ProgressLog()
         self._patcher = CodePatcher(args["sources"], args["frozen"])
-        self._prober = DifferentialTester(self._patcher.functions, run, args["memory"])
+        self._differential = DifferentialTester(self._patcher.functions, run, args["memory"])
         gc.freeze()  # or every fork would copy the pages that its collections touch
         self._limits: dict[str, TimeLimit] = {}
         self._stateless: set[str] = set()
-        self._failing = [test for test in args["failing"] if test in known and self._fails_unedited(test)]
+        self._failing = [test for test in args["failing"] if test in test_parameters and self._fails_unedited(test)]
         self._deadline: float = time.monotonic() + max(args["seconds"], 0.5)
 
     def run(self) -> None:
-        edits, number, found = self._args["edits"], 0, 0
-        while self._failing and found < self._args["enough"]:
+        """Try the edits in order, until enough have passed or the time is up."""
+        edits, number, passed_count = self._args["edits"], 0, 0
+        while self._failing and passed_count < self._args["enough"]:
             if self._failing[0] in self._stateless:
-                ended = run_in_fork(partial(self._skim, number), self._limits[self._failing[0]], self._args["memory"])
-                number += len(ended.reports)
+                work, limit = partial(self._reject_in_one_fork, number), self._limits[self._failing[0]]
+                number += len(run_in_fork(work, limit, self._args["memory"]).reports)
             if number >= len(edits) or time.monotonic() > self._deadline:
                 return
-            self._journal.write("start", str(number))
-            self._journal.write("trial", str(number), outcome := self._outcome(edits[number]))
+            self._progress.write("start", str(number))
+            outcome = self._outcome(edits[number])
+            self._progress.write("trial", str(number), outcome)
             number += 1
             if outcome["outcome"] == "passed":
-                found += 1
+                passed_count += 1
                 self._deadline = min(self._deadline, time.monotonic() + self._args["grace"])
 
-    def _skim(self, first: int, say: ReportValue) -> None:
-        """A fork costs more than most tests, so edits share one until an edit deserves a closer look."""
+    def _reject_in_one_fork(self, first: int, report: ReportValue) -> None:
+        """Report each edit from `first` on that fails the first failing test, and stop at one that may not.
+
+        A fork costs more than most tests, so these edits share one.
+        """
         test, alarms = self._failing[0], list[int]()
 
         def interrupt(*_: object) -> None:
             alarms.append(1)
-            signal.signal(signal.SIGVTALRM, interrupt if len(alarms) < 3 else signal.SIG_DFL)  # it may be caught
+            signal.signal(signal.SIGVTALRM, interrupt if len(alarms) < 3 else signal.SIG_DFL)  # tests may catch it
             self._limits[test].start()
-            raise _Late
+            raise _Timeout
 
         for number, edit in enumerate(self._args["edits"][first : first + _RUNS_IN_ONE_FORK], first):
-            if (patch := self._patch(edit)) == [] or time.monotonic() > self._deadline:
+            patch = self._patch(edit)
+            if patch == [] or time.monotonic() > self._deadline:
                 return
-            self._journal.write("start", str(number))
+            self._progress.write("start", str(number))
             alarms.clear()
             if patch:
                 undo = apply_patch(patch)
@@ -78,42 +99,48 @@ class MutantTester:
                     return
                 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
                 apply_patch(undo)
-            self._journal.write("trial", str(number), {"outcome": "late" if alarms else "failed"})
-            say(number)
+            self._progress.write("trial", str(number), {"outcome": "late" if alarms else "failed"})
+            report(number)
 
     def _patch(self, edit: dict[str, Any]) -> Patch | None:
+        """Return the edit's patch: None if it does not compile, and empty if it cannot be applied in place."""
         try:
             return self._patcher.patch(edit)
         except (SyntaxError, ValueError):
             return None
 
     def _outcome(self, edit: dict[str, Any]) -> dict[str, Any]:
-        if not (patch := self._patch(edit)):
+        patch = self._patch(edit)
+        if not patch:
             return {"outcome": "failed" if patch is None else "unfit"}
-        ended = self._tests(patch, self._failing)
-        if not any(ended.reports):
-            return {"outcome": "late" if ended.timed_out else "failed"}
-        if sum(self._tests(patch, self._guards).reports) < len(self._guards):
+        result = self._run_tests(patch, self._failing)
+        if not any(result.reports):
+            return {"outcome": "late" if result.timed_out else "failed"}
+        if sum(self._run_tests(patch, self._regression_tests).reports) < len(self._regression_tests):
             return {"outcome": "failed"}
-        mended = [test for test, passed in zip(self._failing, ended.reports) if passed]
-        if len(mended) == len(self._failing):
-            return {"outcome": "passed", "comparison": self._compared(patch, mended)}
-        outcome = {"outcome": "late" if ended.timed_out else "partial", "mended": len(mended)}
-        return {**outcome, "comparison": self._compared(patch, mended)} if self._args["compare_partial"] else outcome
+        fixed = [test for test, passed in zip(self._failing, result.reports) if passed]
+        if len(fixed) == len(self._failing):
+            return {"outcome": "passed", "comparison": self._compare(patch, fixed)}
+        outcome = {"outcome": "late" if result.timed_out else "partial", "mended": len(fixed)}
+        return {**outcome, "comparison": self._compare(patch, fixed)} if self._args["compare_partial"] else outcome
 
-    def _compared(self, patch: Patch, mended: Sequence[str]) -> dict[str, Any] | None:
-        tests = {**dict.fromkeys(mended, "failing"), **dict.fromkeys(self._guards, "passing")}
-        limit = TimeLimit(2 + 5 * sum(self._limits[test].processor for test in mended), 10)
-        return self._prober.compare(patch, tests, limit) or None
+    def _compare(self, patch: Patch, fixed: Sequence[str]) -> dict[str, Any] | None:
+        tests = {**dict.fromkeys(fixed, "failing"), **dict.fromkeys(self._regression_tests, "passing")}
+        limit = TimeLimit(2 + 5 * sum(self._limits[test].processor for test in fixed), 10)
+        return self._differential.compare(patch, tests, limit) or None
 
-    def _tests(self, patch: Patch, tests: Sequence[str]) -> ForkResult:
-        """Whether each passes. A failure ends it, unless it is one of the failing tests after the first."""
+    def _run_tests(self, patch: Patch, tests: Sequence[str]) -> ForkResult:
+        """Report whether each test passes under `patch`.
 
-        def work(say: ReportValue) -> None:
+        Stop at a failure, unless it is of a failing test other than the first.
+        """
+
+        def work(report: ReportValue) -> None:
             apply_patch(patch)
             for test in tests:
                 self._limits[test].start()
-                say(passed := self._run(test))
+                passed = self._run(test)
+                report(passed)
                 if not passed and test not in self._failing[1:]:
                     return
 
@@ -122,41 +149,46 @@ class MutantTester:
         return run_in_fork(work, self._limits[tests[0]], self._args["memory"])
 
     def _fails_unedited(self, test: str) -> bool:
-        def work(say: ReportValue) -> None:
-            before = snapshot_module_state(self._known[test])
-            TimeLimit(self._args["longest"], 0).start()
-            say(self._timed(test))
-            TimeLimit(1, 0).start()
-            say(before == snapshot_module_state(self._known[test]))
+        """Return whether the test fails without an edit. Also set its time limit, and note if it leaves no state."""
 
-        ended = run_in_fork(work, TimeLimit(1, 0), self._args["memory"])
-        passed, *took = ended.reports[0] if ended.reports else (False, 0, 0)
-        self._limits[test] = self._allowing(TimeLimit(*took))
-        self._stateless |= {test} if ended.reports[1:] == [True] or ended.timed_out else set()
+        def work(report: ReportValue) -> None:
+            before = snapshot_module_state(self._test_parameters[test])
+            TimeLimit(self._args["longest"], 0).start()
+            report(self._run_timed(test))
+            TimeLimit(1, 0).start()
+            report(before == snapshot_module_state(self._test_parameters[test]))
+
+        result = run_in_fork(work, TimeLimit(1, 0), self._args["memory"])
+        passed, *duration = result.reports[0] if result.reports else (False, 0, 0)
+        self._limits[test] = self._limit_for(TimeLimit(*duration))
+        if result.reports[1:] == [True] or result.timed_out:
+            self._stateless.add(test)
         return not passed
 
     @cached_property
-    def _guards(self) -> list[str]:
-        """Those that pass here with no edit. One may need a test that is not run, or a process of its own."""
+    def _regression_tests(self) -> list[str]:
+        """The tests that an edit must not break: those of the host's that pass here without an edit.
+
+        Others may depend on a test that is not run, or need a process of their own.
+        """
         wanted = {*self._args["guards"], *self._args["failing"]} - set(self._failing)
-        tests = [test for test in self._known if test in wanted]
+        tests = [test for test in self._test_parameters if test in wanted]
 
-        def work(say: ReportValue) -> None:
+        def work(report: ReportValue) -> None:
             for test in tests:
-                say([test, *self._timed(test)])
+                report([test, *self._run_timed(test)])
 
-        said = (
-            run_in_fork(work, TimeLimit(self._args["seconds"] / 20 + 0.5, 0), self._args["memory"]).reports
-            if tests
-            else []
-        )
-        self._limits |= {test: self._allowing(TimeLimit(*took)) for test, _, *took in said}
-        return [test for test, passed, *_ in said if passed]
+        if not tests:
+            return []
+        limit = TimeLimit(self._args["seconds"] / 20 + 0.5, 0)
+        reports = run_in_fork(work, limit, self._args["memory"]).reports
+        self._limits |= {test: self._limit_for(TimeLimit(*duration)) for test, _, *duration in reports}
+        return [test for test, passed, *_ in reports if passed]
 
-    def _timed(self, test: str) -> tuple[bool, float, float]:
+    def _run_timed(self, test: str) -> tuple[bool, float, float]:
         before = TimeLimit.used()
         passed, after = self._run(test), TimeLimit.used()
         return passed, after.processor - before.processor, after.clock - before.clock
 
-    def _allowing(self, took: TimeLimit) -> TimeLimit:
-        return TimeLimit(self._args["patience"] + _SLACK * took.processor, _SLACK * took.clock)
+    def _limit_for(self, duration: TimeLimit) -> TimeLimit:
+        return TimeLimit(self._args["patience"] + _TIME_FACTOR * duration.processor, _TIME_FACTOR * duration.clock)
