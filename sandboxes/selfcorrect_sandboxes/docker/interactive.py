@@ -32,7 +32,7 @@ class ArchiveTooLarge(Exception):
 
 
 class InteractiveContainer:
-    """A hardened container in which interactive programs can be exec_id.
+    """A hardened container in which interactive programs can be started.
 
     Its first process only reads the host's connection, so the container ends however the host process ends.
     """
