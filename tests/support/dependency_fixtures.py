@@ -27,7 +27,7 @@ def make_tree():
 def make_request():
     """A request that knows nothing of this machine's settings."""
     return lambda trusted, sandbox="docker", **options: EnvironmentRequest(
-        trusted, sandbox, **{"sources": IndexConfig(), **options}
+        trusted, sandbox, **{"indexes": IndexConfig(), **options}
     )
 
 

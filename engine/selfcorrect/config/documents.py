@@ -1,12 +1,12 @@
 """Reading the text files that users write: prompts, goals, settings and templates."""
 
-import re
 from pathlib import Path
 
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.text import detect_bom, unix_newlines
+from selfcorrect.core.text import unix_newlines
 
 MAX_DOCUMENT_BYTES = 1024 * 1024
+_UNICODE_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 
 
 def read_document(path: Path, what: str) -> str:
@@ -32,31 +32,20 @@ def decode_document(data: bytes, what: str) -> str:
         raise UsageError(f"The {what} is larger than 1 MiB. Shorten it, or check the path.")
     if data.startswith((b"{\\rtf", b"PK\3\4", b"%PDF-")):
         raise UsageError(f"The {what} is an RTF, Word or PDF document. Save it as plain UTF-8 text.")
-    encoding = detect_bom(data)[1] or _encoding_without_bom(data)
+    import chardet  # slow to import, and most commands read no document
+
+    encoding = (
+        chardet.detect(data, include_encodings=_UNICODE_ENCODINGS, no_match_encoding="utf-8")["encoding"] or "utf-8"
+    )
     try:
         text = data.decode(encoding)
         if "\0" not in text:  # `>>` in Windows PowerShell appends UTF-16 to any file
             return unix_newlines(text.lstrip("\ufeff"))
         readable = text.partition("\0")[0]
     except UnicodeDecodeError as error:
-        readable = data[: error.start].decode(encoding)
+        readable = data[: error.start].decode(encoding, "replace")
     line = unix_newlines(readable).count("\n") + 1
     raise UsageError(
         f"The {what} is binary, mixes UTF-16 with another encoding, or is in a code page such as Windows-1252, "
         f"not in Unicode (line {line}). Save it as UTF-8."
     )
-
-
-def _encoding_without_bom(data: bytes) -> str:
-    """Tell UTF-8 from UTF-16, in which text that is mostly ASCII has a zero in every other byte.
-
-    `json.detect_encoding` looks only at the first character, and misreads UTF-16 that starts with U+4E00.
-    charset-normalizer takes some code pages for UTF-16.
-    """
-    even_zeros, odd_zeros = data[::2].count(0), data[1::2].count(0)
-    fewer, more = sorted((even_zeros, odd_zeros))
-    is_utf16 = len(data) % 2 == 0 and more > len(data) / 8 and fewer <= len(data) / 16
-    starts_in_ascii = re.match(rb"[^\0]*[ -~]{4}\r?\n", data)
-    if not is_utf16 or starts_in_ascii:
-        return "utf-8"
-    return "utf-16-le" if odd_zeros > even_zeros else "utf-16-be"
