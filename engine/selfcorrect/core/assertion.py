@@ -7,24 +7,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-_KEYWORDS = {"true": True, "false": False, "null": None, "undefined": None}
+_JAVASCRIPT_LITERALS = {"true": True, "false": False, "null": None, "undefined": None}
+_GENERIC_ERRORS = frozenset({"", "Error", "Exception"})
 
 
 @dataclass(frozen=True)
 class LiteralValue:
-    """A literal. The wrapper tells the literal `None` from no value."""
+    """The value of a literal. The wrapper distinguishes the literal `None` from having no value."""
 
     data: object
 
 
 @dataclass(frozen=True)
 class ExpectedError:
+    """An exception as the outcome of an expression."""
+
     error: str = ""
-    """The exception's class, or nothing for any."""
+    """The name of the exception's class, or "" for any exception."""
 
 
 def approx_equal(one: Any, other: Any) -> bool:
-    """Equality that overlooks rounding, and a tuple given for a list."""
+    """Return whether two values are equal, ignoring rounding and the difference between tuples and lists."""
     if isinstance(one, int | float) and isinstance(other, int | float) and float in (type(one), type(other)):
         return math.isclose(one, other, rel_tol=1e-4, abs_tol=1e-9)
     if isinstance(one, list | tuple) and isinstance(other, list | tuple):
@@ -52,45 +55,48 @@ _RELATIONS: dict[str, Callable[[Any, Any], bool]] = {
 
 @dataclass(frozen=True)
 class Assertion:
+    """An assertion that `expression` stands in `relation`, such as "==" or "in", to an expected outcome."""
+
     setup: str
-    """The code that runs before it, with no expected value in it."""
+    """The code that runs before the assertion, with no expected value in it."""
     expression: str
     relation: str
     expected: LiteralValue | ExpectedError
     is_only_assertion: bool
-    """Its test checks nothing else."""
+    """Whether the test checks nothing else."""
     with_expected: Callable[[LiteralValue], str | None]
     """Returns the test file with this assertion expecting another value, or None if that cannot be written."""
 
     def contradicts(self, outcome: LiteralValue | ExpectedError) -> bool:
-        """Whether the assertion fails if the expression has this outcome. False where that is unclear."""
+        """Return whether the assertion fails if the expression has this outcome. Return False if that is unclear."""
         if isinstance(self.expected, ExpectedError):
-            accepted = {"", "Error", "Exception"}
-            errors = {self.expected.error, outcome.error} if isinstance(outcome, ExpectedError) else None
-            return errors is None or (len(errors) == 2 and not errors & accepted)
-        if (
-            isinstance(outcome, LiteralValue)
-            and isinstance(self.expected.data, bool)
-            and not isinstance(outcome.data, bool)
-        ):
-            return False  # a number or a word is no answer to a question of true or false
+            if not isinstance(outcome, ExpectedError):
+                return True
+            errors = {self.expected.error, outcome.error}
+            return len(errors) == 2 and not errors & _GENERIC_ERRORS
+        if isinstance(outcome, ExpectedError):
+            return True
+        if isinstance(self.expected.data, bool) and not isinstance(outcome.data, bool):
+            return False  # a number or a string does not say whether a condition holds
         try:
-            return isinstance(outcome, ExpectedError) or not _RELATIONS[self.relation](outcome.data, self.expected.data)
+            return not _RELATIONS[self.relation](outcome.data, self.expected.data)
         except (TypeError, OverflowError):
             return False
 
 
 def parse_literal(text: str) -> LiteralValue | None:
-    """Reads a Python or JavaScript literal. Nothing is run."""
+    """Parse a Python or JavaScript literal without running anything. Return None if `text` is not one."""
     try:
-        return LiteralValue(ast.literal_eval(_JavaScriptNames().visit(ast.parse(text.strip(), mode="eval"))))
+        return LiteralValue(ast.literal_eval(_JavaScriptToPython().visit(ast.parse(text.strip(), mode="eval"))))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         return None
 
 
-class _JavaScriptNames(ast.NodeTransformer):
+class _JavaScriptToPython(ast.NodeTransformer):
+    """Rewrites JavaScript's keywords and unquoted keys as constants, and rejects `...`."""
+
     def visit_Name(self, node: ast.Name) -> ast.expr:
-        return ast.Constant(_KEYWORDS[node.id]) if node.id in _KEYWORDS else node
+        return ast.Constant(_JAVASCRIPT_LITERALS[node.id]) if node.id in _JAVASCRIPT_LITERALS else node
 
     def visit_Dict(self, node: ast.Dict) -> ast.AST:
         node.keys = [ast.Constant(key.id) if isinstance(key, ast.Name) else key for key in node.keys]

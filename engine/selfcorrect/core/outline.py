@@ -1,4 +1,4 @@
-"""The shape of a source file, in terms that hold for any language."""
+"""The outline of a source file: its statements and their line ranges, in terms that hold for any language."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -10,15 +10,19 @@ StatementKind = Literal["function", "class", "import", "assignment", "docstring"
 
 @dataclass(frozen=True)
 class Statement:
-    """Whole lines, counted from 0: decorators from `start`, signature from `head`, then `doc`, `body` and `end`."""
+    """One statement of a file or a class, as a range of whole lines counted from 0.
+
+    A definition has its decorators from `start`, its signature from `head`, its docstring from `doc` and its code from
+    `body`. `end` is the line after the last.
+    """
 
     kind: StatementKind
     start: int
     end: int
     shape: str
-    """Equal for the same code in another layout. For an import, a word for each thing that it brings."""
+    """A form of the code that ignores layout. For an import, one word for each thing that it imports."""
     names: tuple[str, ...] = ()
-    """What it binds."""
+    """The names that the statement binds."""
     role: str = ""
     """Tells apart definitions that share a name, such as a property and its setter."""
     head: int = 0
@@ -26,50 +30,56 @@ class Statement:
     body: int = 0
     members: tuple["Statement", ...] = ()
     broken: bool = False
+    """Whether the statement has a syntax error."""
     is_stub: bool = False
-    """A definition with a placeholder for a body."""
+    """Whether the statement is a placeholder such as `...`, or a definition with only that for a body."""
     method: bool = False
-    """A function that makes sense only in a class."""
+    """Whether the statement is a function that makes sense only in a class."""
 
     @property
     def is_definition(self) -> bool:
         return self.kind in ("function", "class")
 
     def contains_line(self, line: int) -> bool:
-        """`line` is counted from 1, as in a traceback."""
+        """Return whether the statement holds `line`, which is counted from 1 as in a traceback."""
         return self.start < line <= self.end
 
 
 @dataclass(frozen=True)
 class Outline:
+    """A file's lines and its top-level statements."""
+
     lines: tuple[str, ...]
     statements: tuple[Statement, ...]
     string_lines: frozenset[int] = frozenset()
     """Lines inside a string, whose indentation is data."""
 
     def text(self, statement: Statement) -> str:
+        """Return the lines of a statement."""
         return "".join(self.lines[statement.start : statement.end])
 
     def text_without(self, statement: Statement) -> str:
+        """Return the file's text without a statement and the blank lines that it would leave over."""
         above, below = "".join(self.lines[: statement.start]), "".join(self.lines[statement.end :])
         return above + below.lstrip("\n") if below.strip() else above.rstrip("\n") + "\n"
 
     def definitions(self) -> dict[str, Statement]:
-        """Functions, classes and their members, by dotted name."""
+        """Return the functions, the classes and their members, by dotted name."""
         return dict(_definitions(self.statements, ""))
 
     def name_at(self, line: int) -> str | None:
-        """The innermost definition that holds a line."""
-        return ".".join(found.names[0] for found in self.enclosing_definitions(line)) or None
+        """Return the dotted name of the innermost definition that holds a line, counted from 1."""
+        return ".".join(definition.names[0] for definition in self.enclosing_definitions(line)) or None
 
     def enclosing_definitions(self, line: int) -> Iterator[Statement]:
-        """The definitions that hold a line, the outermost first."""
+        """Yield the definitions that hold a line, counted from 1, the outermost first."""
         level = self.statements
-        while index := bisect_left(level, line, key=lambda each: each.start):
-            if not ((found := level[index - 1]).is_definition and found.contains_line(line)):
+        while index := bisect_left(level, line, key=lambda statement: statement.start):
+            definition = level[index - 1]
+            if not (definition.is_definition and definition.contains_line(line)):
                 return
-            yield found
-            level = found.members
+            yield definition
+            level = definition.members
 
 
 def _definitions(statements: tuple[Statement, ...], prefix: str) -> Iterator[tuple[str, Statement]]:

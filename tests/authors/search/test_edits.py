@@ -1,4 +1,4 @@
-"""The edits that are on offer. No code runs here."""
+"""The edits that the mutation operators generate. No code runs here."""
 
 import ast
 
@@ -12,9 +12,9 @@ from selfcorrect.languages import detect_language
 from selfcorrect_sandboxes import File
 
 
-def results(text, path="code.py", clues=FailureHints()):  # noqa: B008
+def results(text, path="code.py", hints=FailureHints()):  # noqa: B008
     tree = Tree({path: File(text.encode())})
-    edits = list(generate_mutations(detect_language(tree), tree, path, range(1, text.count("\n") + 2), clues))
+    edits = list(generate_mutations(detect_language(tree), tree, path, range(1, text.count("\n") + 2), hints))
     return {edit.apply_to_text(text): edit for edit in (*combine_repeated_edits(edits, text), *edits)}
 
 
@@ -53,8 +53,8 @@ def function(body):
         ("return a / len(items)", "if not items:\n    return 0\nreturn a / len(items)"),
     ],
 )
-def test_a_usual_slip_is_undone_in_place(wrong, right):
-    assert function(right) in results(function(wrong), clues=FailureHints(("Tuesday",)))
+def test_a_common_mistake_is_undone_in_place(wrong, right):
+    assert function(right) in results(function(wrong), hints=FailureHints(("Tuesday",)))
 
 
 @pytest.mark.parametrize(
@@ -71,22 +71,22 @@ def test_a_usual_slip_is_undone_in_place(wrong, right):
     ],
 )
 @pytest.mark.parametrize(("path", "parameters"), [("code.js", "a, b"), ("code.ts", "a: any, b: number")])
-def test_a_usual_slip_in_javascript(wrong, right, path, parameters):
+def test_a_common_mistake_in_javascript(wrong, right, path, parameters):
     before, after = (f"function f({parameters}) {{\n  {body};\n}}\n" for body in (wrong, right))
     assert after in results(before, path)
 
 
 @pytest.mark.parametrize(
-    ("opening", "mended"),
+    ("opening", "fixed"),
     [
         ("", "import math\n\n\n"),
         ('"""Doc."""\n\n\n', '"""Doc."""\n\nimport math\n\n\n'),
         ("#!/bin/python\nimport os\n\n\n", "#!/bin/python\nimport os\nimport math\n\n\n"),
     ],
 )
-def test_a_missing_import_goes_where_imports_go(opening, mended):
+def test_a_missing_import_goes_where_imports_go(opening, fixed):
     body = function("return math.floor(a)")
-    assert mended + body in results(opening + body)
+    assert fixed + body in results(opening + body)
 
 
 def test_docstrings_annotations_and_checks_of_input_are_left_alone():
@@ -109,7 +109,7 @@ def test_a_condition_of_several_lines_can_go():
 
 
 def test_an_answer_is_not_copied_from_a_test():
-    offered = results(function("return 0"), clues=FailureHints(("a long answer",), (4711,)))
+    offered = results(function("return 0"), hints=FailureHints(("a long answer",), (4711,)))
     assert not any("4711" in each for each in offered)
 
 

@@ -128,14 +128,14 @@ def test_tests_in_several_files_and_classes(project):
     assert (result.fixed_by, project.read("calc.py"), project.requests) == ("search", RIGHT, [])
 
 
-def test_two_faults_are_mended_one_after_the_other(project):
+def test_two_faults_are_fixed_one_after_the_other(project):
     more = "from calc import low\ndef test_low():\n    assert (low(1, 2), low(5, 3), low(0, 9)) == (1, 3, 0)\n"
     project.write({**STRONG, "calc.py": f"{WRONG}def low(a, b):\n    return max(a, b)\n", "test_low.py": more})
     assert project.fix(NO_MODEL, keep_best=True).status == "unverified"
     assert project.read("calc.py") == f"{RIGHT}def low(a, b):\n    return min(a, b)\n"
 
 
-def test_it_mends_the_last_draft_at_no_attempt(project):
+def test_it_fixes_the_last_draft_at_no_attempt(project):
     prompt = f"{PROMPT}>>> add(7, -2)\n5\n>>> add(4, 4)\n8\n"
     result = project.develop(prompt, Script(block(WRONG)), max_attempts=1)
     assert (result.fixed_by, result.attempts, result.evidence) == ("search", 1, "prompt-examples")

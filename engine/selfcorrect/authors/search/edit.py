@@ -1,4 +1,4 @@
-"""A small change to one file, as edit search tries them."""
+"""An `Edit`, the small change to one file that the search tries, and the values that describe one."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from selfcorrect.core.tree import Tree
 
 @dataclass(frozen=True)
 class FunctionSpan:
-    """Where a function lies in its file's text, so that it can be compiled alone."""
+    """The character range of a function in its file, which lets the function be compiled alone."""
 
     start: int
     end: int
@@ -18,29 +18,34 @@ class FunctionSpan:
 
 @dataclass(frozen=True)
 class Edit:
-    """Puts `text` in place of the characters from `start` to `end`."""
+    """A replacement of the characters from `start` to `end` of a file by `text`.
+
+    The field names are stored in the journal and read by the drivers in the sandbox.
+    """
 
     path: str
     start: int
     end: int
     text: str
     line: int
-    """The line whose running makes it matter."""
+    """The line that must run for the edit to have an effect."""
     odds: float
-    """How usual the mistake is that it mends, from 0 to 1. More than 1 if it is no guess."""
+    """How common the mistake is that the edit fixes, from 0 to 1. More than 1 if the edit is certain."""
     removes: bool = False
+    """Whether the edit deletes behaviour. Such edits rank last."""
     function: FunctionSpan | None = None
-    """The outermost one whose body holds it."""
+    """The outermost function whose body holds the edit."""
     suspicion: float = 1
-    """Of its line."""
+    """How likely `line` is to be at fault."""
 
     @property
     def is_certain(self) -> bool:
-        """It follows from the code itself, as the import of an undefined name does."""
+        """Whether the edit follows from the code itself, as the import of an undefined name does."""
         return self.odds > 1
 
     @property
     def priority(self) -> float:
+        """The score by which edits are tried, the highest first."""
         return self.odds * self.suspicion
 
     def apply_to_text(self, text: str) -> str:
@@ -51,7 +56,7 @@ class Edit:
 
 
 def apply_edits(edits: Iterable[Edit], tree: Tree) -> Tree:
-    """Each edit is to the text that the one before it left."""
+    """Apply edits in order. The positions of each refer to the text that the previous edit left."""
     for edit in edits:
         tree = edit.apply_to_tree(tree)
     return tree

@@ -1,4 +1,7 @@
-"""Sifts many edits quickly. Nothing here is a verdict: an edit that comes through must still be validated."""
+"""Runs the tests quickly on many mutants, each being the code with one edit.
+
+A result here is no verdict: an edit that passes must still be validated.
+"""
 
 import json
 import time
@@ -17,7 +20,8 @@ from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.validator.contract import Contract
 from selfcorrect_sandboxes import Job
 
-_MAX_PASSING_EDITS = 6
+MAX_PASSING_EDITS = 6
+"""The search stops once this many edits pass."""
 _LOAD_SECONDS = 30
 _HANG_TIMEOUT = 3
 
@@ -45,15 +49,16 @@ class CallOutcome:
 
 @dataclass(frozen=True)
 class DoctestOutcome:
+    """Whether one doctest passes with the original code (`before`) and with the edit (`after`)."""
+
     source: str
     before: bool
-    """Whether it passes with the original code."""
     after: bool
 
 
 @dataclass(frozen=True)
 class BehaviorComparison:
-    """How an edited function behaves beside the original."""
+    """How an edited function behaves compared with the original."""
 
     outcomes: tuple[CallOutcome, ...] = ()
     doctests: tuple[DoctestOutcome, ...] = ()
@@ -65,9 +70,12 @@ class BehaviorComparison:
 
 @dataclass(frozen=True)
 class MutantResult:
+    """The result of running the tests with one edit. The driver in the sandbox writes these fields by name."""
+
     outcome: Literal["passed", "partial", "failed", "late", "unfit"]
-    """`partial` mends the first failing test but not all. `unfit` cannot be tried in a batch."""
+    """`partial` fixes some failing tests, `late` ran out of time, and `unfit` cannot be tried in a batch."""
     mended: int = 0
+    """How many of the failing tests pass with the edit."""
     comparison: BehaviorComparison | None = None
     """Only for an edit that was tried in a batch and passed."""
 
@@ -77,13 +85,15 @@ class BatchableCheck(Protocol):
     """A check that can load its tests once, and try each edit in a fork."""
 
     def batch(
-        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], trials: Mapping[str, object]
+        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], args: Mapping[str, object]
     ) -> Job | None:
-        """None if the first of the tests is not its own."""
+        """Return a job that tries the edits in `args`, or None if the first of `tests` belongs to another check."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class MutantRunner:
+    """Tries edits of one tree against its failing tests, in batches where a check supports that."""
+
     tree: Tree
     contract: Contract
     sandboxes: SandboxManager
@@ -91,12 +101,27 @@ class MutantRunner:
     regression_tests: Sequence[str]
     """Tests that pass, and that an edit may well break."""
     hangs: bool
+    """Whether the original code hits a limit on time or memory."""
 
     def run_batch(
-        self, edits: Sequence[Edit], seconds: float, grace: float, patience: float, *, compare_partial: bool = False
+        self,
+        edits: Sequence[Edit],
+        *,
+        seconds: float,
+        grace_seconds: float,
+        extra_test_seconds: float,
+        compare_partial: bool = False,
     ) -> dict[Edit, MutantResult]:
-        """As many as fit in `seconds`, and in `grace` after one passes. A test may take `patience` more than it did."""
-        orders = {
+        """Try edits in one sandbox job, and return the results of those that it reached.
+
+        Args:
+            edits: The edits, in the order to try them.
+            seconds: The time limit for the batch.
+            grace_seconds: How long to go on after an edit passes.
+            extra_test_seconds: How much longer a test may take than it did with the original code.
+            compare_partial: Whether to compare behaviour for an edit that fixes only some tests, too.
+        """
+        args = {
             "sources": {path: self.tree.text(path) for path in {edit.path for edit in edits}},
             "edits": [asdict(edit) for edit in edits],
             "frozen": list(self.contract.frozen_files),
@@ -104,76 +129,81 @@ class MutantRunner:
             "failing": list(self.failing),
             "guards": list(self.regression_tests),
             "seconds": seconds,
-            "grace": grace,
-            "patience": patience,
-            "longest": patience if self.hangs else max(1, seconds / 4),
-            "enough": _MAX_PASSING_EDITS,
+            "grace": grace_seconds,
+            "patience": extra_test_seconds,
+            "longest": extra_test_seconds if self.hangs else max(1, seconds / 4),
+            "enough": MAX_PASSING_EDITS,
             "memory": self.sandboxes.limits.memory // 3,
         }
-        if not (job := self._job(orders)):
+        job = self._batch_job(args)
+        if not job:
             return dict.fromkeys(edits, MutantResult("unfit"))
         with self._with_timeout(seconds + _LOAD_SECONDS):
-            journal = self.sandboxes.run(job).artifacts.get("journal.jsonl", b"")
-        trials = {edits[number]: trial for number, trial in _read(journal) if number < len(edits)}
-        return trials or dict.fromkeys(edits, MutantResult("unfit"))
+            log = self.sandboxes.run(job).artifacts.get("journal.jsonl", b"")
+        results = {edits[number]: result for number, result in _read_results(log) if number < len(edits)}
+        return results or dict.fromkeys(edits, MutantResult("unfit"))
 
     @cached_property
     def can_batch(self) -> bool:
-        return self._job({}) is not None
+        return self._batch_job({}) is not None
 
     def run_single(self, edit: Edit) -> MutantResult:
-        """The slow way, which works for every check and language."""
+        """Try one edit with an ordinary run of the checks. This is slow, but works for every check and language."""
         try:
             tree = edit.apply_to_tree(self.tree)
         except UnicodeEncodeError:
             return MutantResult("failed")
-        green, is_clean = self._run(tree, min(self._test_timeout, self.sandboxes.timeout))
-        mended = len(green.intersection(self.failing))
-        return MutantResult("passed" if is_clean else "partial" if 0 < mended < len(self.failing) else "failed", mended)
+        passed, has_no_findings = self._run_failing_tests(tree, min(self._test_timeout, self.sandboxes.timeout))
+        fixed = len(passed.intersection(self.failing))
+        if has_no_findings:
+            return MutantResult("passed", fixed)
+        return MutantResult("partial" if 0 < fixed < len(self.failing) else "failed", fixed)
 
     @cached_property
     def _test_timeout(self) -> float:
         if self.hangs:
             return _HANG_TIMEOUT
         started = time.monotonic()
-        self._run(self.tree, self.sandboxes.timeout)
+        self._run_failing_tests(self.tree, self.sandboxes.timeout)
         return 1 + 3 * (time.monotonic() - started)
 
-    def _run(self, tree: Tree, seconds: float) -> tuple[set[str], bool]:
-        """The tests that pass, and whether nothing fails."""
-        green = set[str]()
+    def _run_failing_tests(self, tree: Tree, seconds: float) -> tuple[set[str], bool]:
+        """Return the tests that pass with `tree`, and whether no check has a finding."""
+        passed = set[str]()
         with self._with_timeout(seconds):
             for check in self.contract.checks:
-                seen = check.run(tree, self.sandboxes, CheckOptions(only=self.failing))
-                green |= {case.id for case in seen.cases if case.outcome == "passed"}
-                if seen.findings:
-                    return green, False
-        return green, True
+                result = check.run(tree, self.sandboxes, CheckOptions(only=self.failing))
+                passed |= {case.id for case in result.cases if case.outcome == "passed"}
+                if result.findings:
+                    return passed, False
+        return passed, True
 
-    def _job(self, orders: Mapping[str, object]) -> Job | None:
-        checks = (check for check in self.contract.checks if isinstance(check, BatchableCheck) and self.failing)
-        jobs = (
-            check.batch(self.tree, self.sandboxes, [*self.failing, *self.regression_tests], orders) for check in checks
-        )
-        return next(filter(None, jobs), None)
+    def _batch_job(self, args: Mapping[str, object]) -> Job | None:
+        if not self.failing:
+            return None
+        tests = [*self.failing, *self.regression_tests]
+        for check in self.contract.checks:
+            if isinstance(check, BatchableCheck) and (job := check.batch(self.tree, self.sandboxes, tests, args)):
+                return job
+        return None
 
     @contextmanager
     def _with_timeout(self, seconds: float) -> Iterator[None]:
-        usual, self.sandboxes.timeout = self.sandboxes.timeout, seconds
+        previous, self.sandboxes.timeout = self.sandboxes.timeout, seconds
         try:
             with self.sandboxes.warm_mode():
                 yield
         finally:
-            self.sandboxes.timeout = usual
+            self.sandboxes.timeout = previous
 
 
-def _read(journal: bytes) -> Iterator[tuple[int, MutantResult]]:
-    """An edit that was begun and has no outcome took the whole batch with it."""
+def _read_results(log: bytes) -> Iterator[tuple[int, MutantResult]]:
+    """Yield each edit's index and result. An edit that started and has no result crashed the batch, and so failed."""
     reader = TypeAdapter(MutantResult)
-    for line in journal.splitlines():
+    for line in log.splitlines():
         with suppress(ValueError, RecursionError):  # the last line may have been cut short
             match json.loads(line):
                 case ["start", str(number), _] if number.isdecimal():
                     yield int(number), MutantResult("failed")
-                case ["trial", str(number), dict(trial)] if number.isdecimal():
-                    yield int(number), reader.validate_python(trial)
+                case ["trial", str(number), dict(result)] if number.isdecimal():
+                    yield int(number), reader.validate_python(result)

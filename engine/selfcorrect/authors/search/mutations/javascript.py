@@ -1,4 +1,4 @@
-"""Small edits that undo the usual slips in JavaScript and TypeScript. Each needs a run of its own, so they are few."""
+"""Mutation operators for JavaScript and TypeScript. Each edit needs a test run of its own, so there are few."""
 
 from __future__ import annotations
 
@@ -16,92 +16,105 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 NodeReplacement = tuple["Node", str, float]
-"""A node, its new text, and the odds."""
+"""A node, its new text, and the edit's odds."""
 
-_FAMILIES = (
+_RELATED_NAMES = (
     "min max", "floor ceil", "floor ceil round trunc", "some every", "push unshift", "pop shift", "slice splice",
     "toLowerCase toUpperCase", "trim trimStart trimEnd", "startsWith endsWith", "indexOf lastIndexOf",
     "find findIndex", "map filter forEach", "keys values entries", "replace replaceAll", "padStart padEnd",
     "parseInt parseFloat", "length size",
 )  # fmt: skip
 _OPPOSITES = {"true": "false", "false": "true", "break": "continue", "continue": "break", "++": "--", "--": "++"}
-_SIMPLE = frozenset({"identifier", "member_expression", "call_expression", "subscript_expression"})
-_UNRUN = frozenset({"type_annotation", "type_arguments", "type_parameters"})
+_SIMPLE_EXPRESSIONS = frozenset({"identifier", "member_expression", "call_expression", "subscript_expression"})
+_TYPE_NODES = frozenset({"type_annotation", "type_arguments", "type_parameters"})
 
 
-def generate_javascript_mutations(tree: Tree, path: str, lines: Collection[int], clues: FailureHints) -> Iterator[Edit]:
-    data = (text := tree.text(path)).encode(errors="replace")
+def generate_javascript_mutations(tree: Tree, path: str, lines: Collection[int], hints: FailureHints) -> Iterator[Edit]:
+    """Yield the edits that would fix a common mistake on one of these lines of `path`."""
+    text = tree.text(path)
+    data = text.encode(errors="replace")
 
     def edit(node: Node, new: str, odds: float, *, removes: bool = False) -> Edit:
         start = len(data[: node.start_byte].decode())
-        return Edit(path, start, start + len(node_text(node)), new, syntax.start_line(node), odds, removes)
+        end = start + len(node_text(node))
+        return Edit(path, start, end, new, line=syntax.start_line(node), odds=odds, removes=removes)
 
     for node in syntax.walk(syntax.parse(text)):
-        if syntax.start_line(node) in lines and not any(each.type in _UNRUN for each in _ancestors(node)):
-            changes = (*_operators(node), *_values(node, clues), *_names(node), *_order(node))
+        if syntax.start_line(node) in lines and not any(ancestor.type in _TYPE_NODES for ancestor in _ancestors(node)):
+            changes = (
+                *_mutate_operators(node),
+                *_mutate_values(node, hints),
+                *_mutate_names(node),
+                *_swap_operands(node),
+            )
             yield from (edit(*change) for change in changes)
-            yield from (edit(*change, removes=True) for change in _removals(node))
+            yield from (edit(*change, removes=True) for change in _remove_operands(node))
 
 
-def _ancestors(node: Node | None) -> Iterator[Node]:
-    while node := node and node.parent:
-        yield node
+def _ancestors(node: Node) -> Iterator[Node]:
+    ancestor = node.parent
+    while ancestor:
+        yield ancestor
+        ancestor = ancestor.parent
 
 
-def _around(node: Node) -> list[Node]:
-    """All that is in its outermost function."""
-    functions = [each for each in _ancestors(node) if each.type in syntax.FUNCTION_TYPES]
+def _nodes_in_function(node: Node) -> list[Node]:
+    """Return all the nodes of the outermost function around `node`."""
+    functions = [ancestor for ancestor in _ancestors(node) if ancestor.type in syntax.FUNCTION_TYPES]
     return list(syntax.walk(functions[-1])) if functions else []
 
 
-def _operators(node: Node) -> Iterator[NodeReplacement]:
+def _mutate_operators(node: Node) -> Iterator[NodeReplacement]:
     operator = child_field(node, "operator")
     if not node.children and node.type in _OPPOSITES:
         yield node, _OPPOSITES[node.type], 0.7
     elif operator and node.type in ("binary_expression", "augmented_assignment_expression"):
-        assigns = "" if node.type == "binary_expression" else "="
-        others = replacements.operator_replacements(node_text(operator).removesuffix(assigns), ("===", "!=="))
-        others |= (
-            {"": 0.5} if assigns else {f"{node_text(operator)}=": 0.6} if node_text(operator) in ("==", "!=") else {}
-        )
-        yield from ((operator, other + assigns, odds) for other, odds in others.items() if other != "//")
+        suffix = "" if node.type == "binary_expression" else "="
+        others = replacements.operator_replacements(node_text(operator).removesuffix(suffix), ("===", "!=="))
+        if suffix:
+            others[""] = 0.5
+        elif node_text(operator) in ("==", "!="):
+            others[f"{node_text(operator)}="] = 0.6
+        yield from ((operator, other + suffix, odds) for other, odds in others.items() if other != "//")
     elif node.type == "unary_expression" and node_text(operator) in ("!", "-"):
         yield node, node_text(child_field(node, "argument")), 0.8
-    elif node.type in _SIMPLE and _is_condition(node):
+    elif node.type in _SIMPLE_EXPRESSIONS and _is_condition(node):
         yield node, f"!{node_text(node)}", 0.8
 
 
 def _is_condition(node: Node) -> bool:
     if not (parent := node.parent):
         return False
-    held = parent if parent.type == "parenthesized_expression" else node
-    return child_field(held.parent, "condition") == held or node_text(child_field(parent, "operator")) in ("&&", "||")
+    outer = parent if parent.type == "parenthesized_expression" else node
+    return child_field(outer.parent, "condition") == outer or node_text(child_field(parent, "operator")) in ("&&", "||")
 
 
-def _values(node: Node, clues: FailureHints) -> Iterator[NodeReplacement]:
+def _mutate_values(node: Node, hints: FailureHints) -> Iterator[NodeReplacement]:
     text = node_text(node)
     if node.type == "number" and node.is_named and text.replace(".", "", 1).isdecimal():
         others = replacements.number_replacements(float(text) if "." in text else int(text), (), ())
         yield from ((node, str(other), odds) for other, odds in others.items())
     elif node.type == "string" and node.is_named and (value := syntax.string_value(node)) is not None:
-        nearby = dict.fromkeys(filter(None, map(syntax.string_value, _around(node))))
-        strings = replacements.string_replacements(value, nearby, clues)
+        nearby = dict.fromkeys(filter(None, map(syntax.string_value, _nodes_in_function(node))))
+        strings = replacements.string_replacements(value, nearby, hints)
         yield from ((node, replacements.quote_string(other, text[0]), odds) for other, odds in strings.items())
-    elif node.type in _SIMPLE and (child_field(node.parent, "index") == node or text.endswith(".length")):
+    elif node.type in _SIMPLE_EXPRESSIONS and (child_field(node.parent, "index") == node or text.endswith(".length")):
         yield from ((node, f"{text} {step} 1", 0.4) for step in "+-")
 
 
-def _names(node: Node) -> Iterator[NodeReplacement]:
+def _mutate_names(node: Node) -> Iterator[NodeReplacement]:
     if node.type not in ("identifier", "property_identifier") or child_field(node.parent, "name") == node:
         return
     name = node_text(node)
-    yield from ((node, other, odds) for other, odds in replacements.related_names(name, _FAMILIES))
-    local = dict.fromkeys(each for found in _around(node) if found.end_byte < node.start_byte for each in _bound(found))
-    if node.type == "identifier" and name in local:
-        yield from ((node, other, 0.35) for other in list(local)[-8:] if other != name)
+    yield from ((node, other, odds) for other, odds in replacements.related_names(name, _RELATED_NAMES))
+    local_names = dict.fromkeys(
+        bound for other in _nodes_in_function(node) if other.end_byte < node.start_byte for bound in _bound_names(other)
+    )
+    if node.type == "identifier" and name in local_names:
+        yield from ((node, other, 0.35) for other in list(local_names)[-8:] if other != name)
 
 
-def _bound(node: Node) -> list[str]:
+def _bound_names(node: Node) -> list[str]:
     if node.type == "variable_declarator":
         return syntax.bound_names(child_field(node, "name"))
     is_parameter = node.parent and (
@@ -110,7 +123,7 @@ def _bound(node: Node) -> list[str]:
     return syntax.bound_names(child_field(node, "pattern") or node) if is_parameter else []
 
 
-def _order(node: Node) -> Iterator[NodeReplacement]:
+def _swap_operands(node: Node) -> Iterator[NodeReplacement]:
     items, is_list = named_children(node), node.type in ("arguments", "array", "array_pattern")
     if node.type == "ternary_expression":
         items = items[1:]
@@ -118,20 +131,17 @@ def _order(node: Node) -> Iterator[NodeReplacement]:
         return
     data = node.text or b""
     for first, second in combinations(items if len(items) <= 4 else (), 2):
-        a, b, c, d = (at - node.start_byte for each in (first, second) for at in (each.start_byte, each.end_byte))
-        yield node, (data[:a] + data[c:d] + data[b:c] + data[a:b] + data[d:]).decode(), 0.5
+        first_start, first_end = first.start_byte - node.start_byte, first.end_byte - node.start_byte
+        second_start, second_end = second.start_byte - node.start_byte, second.end_byte - node.start_byte
+        before, between, after = data[:first_start], data[first_end:second_start], data[second_end:]
+        swapped = before + data[second_start:second_end] + between + data[first_start:first_end] + after
+        yield node, swapped.decode(), 0.5
 
 
-def _removals(node: Node) -> Iterator[NodeReplacement]:
-    if node.type == "binary_expression" and node_text(child_field(node, "operator")) in (
-        "+",
-        "-",
-        "*",
-        "/",
-        "&&",
-        "||",
-    ):
-        yield from ((node, node_text(each), 0.3) for each in named_children(node) if each.type != "number")
+def _remove_operands(node: Node) -> Iterator[NodeReplacement]:
+    operator = node_text(child_field(node, "operator"))
+    if node.type == "binary_expression" and operator in ("+", "-", "*", "/", "&&", "||"):
+        yield from ((node, node_text(operand), 0.3) for operand in named_children(node) if operand.type != "number")
     elif node.type == "call_expression" and (owner := child_field(node, "function", "object")):
         arguments = named_children(child_field(node, "arguments"))
         yield node, node_text(arguments[0] if node_text(owner) == "Math" and arguments else owner), 0.25

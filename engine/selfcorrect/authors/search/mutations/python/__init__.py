@@ -1,4 +1,4 @@
-"""Small edits that undo the usual slips in Python. They change the text in place, so comments and layout stay."""
+"""Mutation operators for Python. They change the text in place, so comments and layout stay."""
 
 from collections.abc import Collection, Iterator
 
@@ -20,10 +20,13 @@ _MUTATORS = (
 )
 
 
-def generate_python_mutations(tree: Tree, path: str, lines: Collection[int], clues: FailureHints) -> Iterator[Edit]:
-    if not (module := parse(text := tree.text(path))):
+def generate_python_mutations(tree: Tree, path: str, lines: Collection[int], hints: FailureHints) -> Iterator[Edit]:
+    """Yield the edits that would fix a common mistake on one of these lines of `path`."""
+    text = tree.text(path)
+    module = parse(text)
+    if not module:
         return
-    source = SourceEditor(path, text, module, clues)
+    source = SourceEditor(path, text, module, hints)
     if lines and (imports := missing_code.find_missing_imports(tree, path)):
         yield _insert_imports(source, imports, min(lines))
     for node in source.nodes_on_lines(lines):
@@ -32,13 +35,15 @@ def generate_python_mutations(tree: Tree, path: str, lines: Collection[int], clu
 
 
 def _insert_imports(source: SourceEditor, imports: str, line: int) -> Edit:
-    """After the docstring and the imports that the file starts with."""
+    """Return an edit that adds `imports` after the docstring and the imports that the file starts with."""
     body = parse_outline(source.text).statements
-    rest = next((index for index, each in enumerate(body) if each.kind not in ("docstring", "import")), len(body))
-    if rest:
-        at = source.line_start(body[rest - 1].end + 1)
-        imports = imports if body[rest - 1].kind == "import" else f"\n{imports}"
+    heading_count = next(
+        (index for index, statement in enumerate(body) if statement.kind not in ("docstring", "import")), len(body)
+    )
+    if heading_count:
+        position = source.line_start(body[heading_count - 1].end + 1)
+        imports = imports if body[heading_count - 1].kind == "import" else f"\n{imports}"
     else:
-        at = source.line_start(body[0].start + 1)
+        position = source.line_start(body[0].start + 1)
         imports += "\n\n" if body[0].is_definition else "\n"
-    return Edit(source.path, at, at, imports, line, odds=100)  # no guess: a name is undefined
+    return Edit(source.path, position, position, imports, line=line, odds=100)  # certain: a name is undefined
