@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 
 from selfcorrect.authors import Task
+from selfcorrect.authors.stepwise.edit_scope import ShownCode
 from selfcorrect.authors.stepwise.edits import apply_reply
-from selfcorrect.authors.stepwise.excerpts import ExcerptBuilder, ShownCode
+from selfcorrect.authors.stepwise.excerpts import ExcerptBuilder
 from selfcorrect.authors.stepwise.prompts import Prompt, find_shown_excerpts, render_to_fit
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Notice
@@ -104,10 +105,10 @@ def test_only_what_fitted_the_window_counts_as_shown():
         name, is_small, count = "model", False, len
 
     facts = {"goal": "", "objection": None, "error": None, "framework": "", "path": "", "modules": []}
-    question = Prompt("tests", "", facts, background=[VIEWER.whole_file("NOTES.md")])
-    assert [each.whole for each in find_shown_excerpts(render_to_fit(question, Model, 2500), question)] == [False]
-    question = replace(question, background=(), requested=question.background)
-    assert any(each.whole for each in find_shown_excerpts(render_to_fit(question, Model, 30_000), question))
+    prompt = Prompt("tests", "", facts, background=[VIEWER.whole_file("NOTES.md")])
+    assert [each.whole for each in find_shown_excerpts(render_to_fit(prompt, Model, 2500), prompt)] == [False]
+    prompt = replace(prompt, background=(), requested=prompt.background)
+    assert any(each.whole for each in find_shown_excerpts(render_to_fit(prompt, Model, 30_000), prompt))
 
 
 @pytest.mark.no_search

@@ -137,9 +137,9 @@ def test_a_right_test_stays_however_much_it_is_blamed(project, derived):
     code = block("def is_leap(year):\n    return year % 4 == 0")
     result = project.develop(LEAP, Script(code, tests=block(LEAP_TESTS), analyze=BLAME, referee=derived))
     assert (result.passed, result.dropped_tests, result.rewritten_tests) == (False, (), ())
-    [question] = project.prompts("referee")
-    assert "is_leap(1900)" in question
-    assert not any(secret in question for secret in ("% 4", "False", "True", "not_leap"))
+    [prompt] = project.prompts("referee")
+    assert "is_leap(1900)" in prompt
+    assert not any(secret in prompt for secret in ("% 4", "False", "True", "not_leap"))
 
 
 def test_correcting_one_assertion_keeps_the_others(project):
@@ -160,8 +160,8 @@ def test_correcting_one_assertion_keeps_the_others(project):
 @pytest.mark.parametrize(("total", "passed"), [(5, True), (6, False)])
 def test_a_test_that_cannot_run_is_corrected_but_keeps_its_values(project, total, passed):
     broken = "from calc import add\ndef test_add(two):\n    assert add(two, 3) == {}"
-    mended = block("def test_add():\n    two = 2\n    assert add(two, 3) == 5")
-    script = Script(block(RIGHT), tests=[block(broken.format(total)), mended])
+    fixed = block("def test_add():\n    two = 2\n    assert add(two, 3) == 5")
+    script = Script(block(RIGHT), tests=[block(broken.format(total)), fixed])
     result = project.develop(IN_WORDS, script, max_attempts=2, analyze="never")
     assert (result.passed, result.dropped_tests, bool(result.rewritten_tests)) == (passed, (), passed)
     assert "a + b" not in project.prompts("tests")[1]

@@ -116,13 +116,13 @@ def test_an_import_that_fails_is_replaced_and_one_that_is_used_is_not(spliced, e
     assert spliced(before, "def f():\n    return numpy.e, os", blamed=1) == before.replace("pi", "e")
 
 
-def test_a_file_with_a_syntax_error_is_mended_in_place(spliced):
+def test_a_file_with_a_syntax_error_is_fixed_in_place(spliced):
     broken = MODULE.replace("def total(xs):", "def total(xs)")
-    mended = spliced(broken, 'def total(xs):\n    """The sum."""\n    return sum(xs[1:])')
-    assert mended == MODULE
+    fixed = spliced(broken, 'def total(xs):\n    """The sum."""\n    return sum(xs[1:])')
+    assert fixed == MODULE
 
 
-def test_a_method_with_a_syntax_error_is_mended_in_place(spliced):
+def test_a_method_with_a_syntax_error_is_fixed_in_place(spliced):
     assert spliced(MODULE.replace("-= x", "-= (x"), "def add(self, x):\n    self.size -= x   # oops") == MODULE
 
 

@@ -1,9 +1,4 @@
-"""Putting a reply's statements into a file. What the reply does not change stays, byte for byte.
-
-Line-level edits that carry statements from a reply into a file, in the file's own indentation.
-
-Which statement of a file each statement of a reply stands for.
-"""
+"""Merges the statements of a reply into a file. What the reply does not change stays, byte for byte."""
 
 import re
 from collections import Counter
@@ -11,170 +6,23 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
+from selfcorrect.authors.stepwise.line_editor import LineEditor, get_indentation
 from selfcorrect.authors.stepwise.reply_parser import InvalidReply
 from selfcorrect.core.outline import Outline, Statement
 
-StatementMatches = dict[Statement, Statement]
+_Matches = dict[Statement, Statement]
+"""Maps a statement of the reply to the statement of the file that it replaces."""
 
 _MIN_SIMILARITY = 0.6
 
 
-def is_unnamed_statement(statement: Statement) -> bool:
-    """It runs for its effect, and has no name to be known by."""
-    return statement.kind in ("demo", "other")
-
-
-def match_statements(
-    old: Outline, olds: Sequence[Statement], new: Outline, news: Sequence[Statement]
-) -> StatementMatches:
-    pairs: StatementMatches = {}
-    free = list(olds)
-
-    def take(statement: Statement, match: Statement | None) -> None:
-        if match:
-            pairs[statement] = match
-            free.remove(match)
-
-    matcher = SequenceMatcher(None, [each.shape for each in olds], [each.shape for each in news], autojunk=False)
-    for was, now, size in matcher.get_matching_blocks():
-        for statement, match in zip(news[now : now + size], olds[was : was + size], strict=True):
-            take(statement, None if statement.is_definition else match)
-    # From the end, because the last definition of a name is the one in force.
-    for statement in (each for each in reversed(news) if each not in pairs):
-        take(statement, next((each for each in reversed(free) if _is_same_thing(each, statement)), None))
-    for statement in (each for each in news if each not in pairs and is_unnamed_statement(each)):
-        likeness = {
-            each: SequenceMatcher(None, old.text(each), new.text(statement)).ratio()
-            for each in free
-            if is_unnamed_statement(each)
-        }
-        nearest = max(likeness, key=likeness.__getitem__, default=None)
-        take(statement, nearest if nearest and likeness[nearest] >= _MIN_SIMILARITY else None)
-    return pairs
-
-
-def _is_same_thing(old: Statement, new: Statement) -> bool:
-    if old.kind == "import" or new.kind == "import":
-        rebinds = set(old.names) <= set(new.names) and old.names != ("*",)
-        # `import a.b` and `import a.c` bind one name, and both are needed.
-        return old.kind == new.kind and (old.shape == new.shape or (rebinds and not old.role and not new.role))
-    if old.names or new.names:
-        return (old.names, old.role) == (new.names, new.role)
-    return old.kind == new.kind and not is_unnamed_statement(old)
-
-
-_COMMENTS = ("#", "//", "/*", "*")
-
-
-def get_indentation(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(" \t"))]
-
-
-class LineEditor:
-    def __init__(self, old: Outline, new: Outline) -> None:
-        self._old, self._new = old, new
-        self._steps = _indent_unit(new), _indent_unit(old)
-        self._edits: list[tuple[int, int, list[str]]] = []
-
-    def text(self) -> str:
-        lines, done = list[str](), 0
-        for start, end, replacement in sorted(self._edits, key=lambda edit: edit[:2]):
-            lines += self._old.lines[done:start]
-            if lines and replacement and not lines[-1].endswith("\n"):
-                lines[-1] += "\n"
-            lines += replacement
-            done = max(done, end)
-        return "".join((*lines, *self._old.lines[done:]))
-
-    def remove(self, old: Statement) -> None:
-        self._edits.append((old.start, old.end, []))
-
-    def replace(self, old: Statement, new: Statement, *, keep_decorators: bool) -> None:
-        """Decorators and a docstring that the reply left out are kept."""
-        lines = self._moved(new, get_indentation(self._old.lines[old.start]))
-        if old.kind == new.kind == "function":
-            if new.doc == new.body < new.end and not new.broken and not old.broken:
-                lines[new.doc - new.start : new.doc - new.start] = self._old.lines[old.doc : old.body]
-            if new.head == new.start and keep_decorators:
-                lines[:0] = self._old.lines[old.start : old.head]
-        self._edits.append((old.start, old.end, lines))
-
-    def replace_header(self, old: Statement, new: Statement) -> None:
-        """A bare `class Name:` only says where the methods below it belong."""
-        header = self._moved(new, get_indentation(self._old.lines[old.start]))[: new.doc - new.start]
-        is_bare = len(header[-1].replace("(", " (").strip(" \t\n:{").split()) <= 2 and new.doc - new.head == 1
-        if new.head > new.start:
-            self._edits.append((old.start, old.head, header[: new.head - new.start]))
-        if old.broken or not is_bare:
-            self._edits.append((old.head, old.doc, header[new.head - new.start :]))
-
-    def insert_after(self, anchor: Statement, new: Statement, margin: str) -> None:
-        self._edits.append((anchor.end, anchor.end, [*_gap(anchor, new, margin), *self._with_comments(new, margin)]))
-
-    def insert_before(self, anchor: Statement, new: Statement, margin: str) -> None:
-        at = _above_comments(self._old, anchor) or anchor.start  # comments on the first line head the file
-        self._edits.append(
-            (at, at, [*self._with_comments(new, margin), *_gap(new, new if new.is_definition else anchor, margin)])
-        )
-
-    def insert_at_top(self, new: Statement, olds: Sequence[Statement], margin: str) -> None:
-        heading = (
-            ("docstring",) if "__future__" in new.shape else ("docstring", "import") if new.kind == "import" else ()
-        )
-        count = next((index for index, each in enumerate(olds) if each.kind not in heading), len(olds))
-        if count:
-            self.insert_after(olds[count - 1], new, margin)
-            return
-        at = _above_comments(self._old, olds[0]) or olds[0].start
-        gap = _gap(new, olds[0], margin)
-        self._edits = [edit for edit in self._edits if edit != (at, at, gap)]  # one gap below them all
-        self._edits += [(at, at, self._with_comments(new, margin)), (at, at, gap)]
-
-    def _with_comments(self, new: Statement, margin: str) -> list[str]:
-        comments = self._new.lines[_above_comments(self._new, new) : new.start]
-        return [*(margin + line.lstrip() for line in comments), *self._moved(new, margin)]
-
-    def _moved(self, new: Statement, margin: str) -> list[str]:
-        source = get_indentation(self._new.lines[new.start])
-        theirs, ours = self._steps
-
-        def move(index: int) -> str:
-            line = self._new.lines[index]
-            if index in self._new.string_lines or not line.strip() or not line.startswith(source):
-                return line
-            inner = get_indentation(line).removeprefix(source)
-            return margin + (inner.replace(theirs, ours) if theirs and ours else inner) + line.lstrip(" \t")
-
-        return [move(index) for index in range(new.start, new.end)]
-
-
-def _indent_unit(outline: Outline) -> str:
-    """One level of indentation."""
-    for statement in outline.definitions().values():
-        inside = (line for line in outline.lines[statement.doc : statement.end] if line.strip())
-        if step := get_indentation(next(inside, "")).removeprefix(get_indentation(outline.lines[statement.head])):
-            return step
-    return ""
-
-
-def _gap(above: Statement, below: Statement, margin: str) -> list[str]:
-    if above.is_definition or below.is_definition:
-        return ["\n"] * (1 if margin else 2)
-    return ["\n"] * ((above.kind != below.kind and above.kind in ("import", "docstring")) or below.kind == "main")
-
-
-def _above_comments(outline: Outline, statement: Statement) -> int:
-    start = statement.start
-    while start and outline.lines[start - 1].lstrip().startswith(_COMMENTS) and start - 1 not in outline.string_lines:
-        start -= 1
-    return start
-
-
 @dataclass(frozen=True)
 class MergedCode:
+    """A file's text after a merge, with what the merge removed or refused to change."""
+
     text: str
     removed: tuple[str, ...] = ()
-    """The first line of each statement that went without a successor."""
+    """The first line of each statement that was removed and not replaced."""
     withheld: tuple[str | None, ...] = ()
     """The unseen definitions that the reply would have changed. None stands for the file's top level."""
 
@@ -182,89 +30,124 @@ class MergedCode:
 def merge_code(
     old: Outline,
     new: Outline,
-    blamed: Collection[int] = (),
-    meant: Collection[str] = (),
+    *,
+    blamed_lines: Collection[int] = (),
+    requested_names: Collection[str] = (),
     unseen: Collection[Statement] = (),
 ) -> MergedCode:
-    """`blamed` are the lines that failures point at, and `meant` the definitions that the model was asked for.
+    """Merge the statements of a reply into a file.
 
-    The `unseen` statements of `old` stay as they are.
+    Args:
+        old: The file.
+        new: The reply's code.
+        blamed_lines: The lines of the file that failures point at.
+        requested_names: The definitions that the model was asked for.
+        unseen: The file's statements that the model was not shown. They stay as they are.
+
+    Raises:
+        InvalidReply: The reply would lose code, or it is unclear which class a method belongs to.
     """
     if not old.statements:
         return MergedCode("".join((*old.lines, *new.lines)))
-    return _CodeMerger(old, new, blamed, meant, unseen).run()
+    return _CodeMerger(old, new, blamed_lines, requested_names, unseen).run()
 
 
 class _CodeMerger:
     def __init__(
-        self, old: Outline, new: Outline, blamed: Collection[int], meant: Collection[str], unseen: Collection[Statement]
+        self,
+        old: Outline,
+        new: Outline,
+        blamed_lines: Collection[int],
+        requested_names: Collection[str],
+        unseen: Collection[Statement],
     ) -> None:
-        self._unseen, self._withheld = unseen, list[Statement]()
-        self._old, self._new, self._blamed, self._meant = old, new, blamed, meant
-        self._work = LineEditor(old, new)
+        self._old = old
+        self._new = new
+        self._blamed_lines = blamed_lines
+        self._requested_names = requested_names
+        self._unseen = unseen
+        self._withheld: list[Statement] = []
+        self._editor = LineEditor(old, new)
 
     def run(self) -> MergedCode:
-        olds = self._old.statements
-        owners = {each: owner for each in self._new.statements if (owner := self._owner(each))}
+        old_statements = self._old.statements
+        owners = {statement: owner for statement in self._new.statements if (owner := self._find_owner(statement))}
         for owner in dict.fromkeys(owners.values()):
-            self._merge_members(owner, [each for each in owners if owners[each] is owner])
-        news = [each for each in self._new.statements if each not in owners]
-        pairs = match_statements(self._old, olds, self._new, news)
-        gone = self._superseded(news, pairs)
-        for statement in gone:
-            self._work.remove(statement)
-        self._merge(olds, news, pairs, gone, margin="")
-        if not self._unseen and self._is_reordered(news, pairs, gone):
+            self._merge_members(owner, [statement for statement in owners if owners[statement] is owner])
+        new_statements = [statement for statement in self._new.statements if statement not in owners]
+        matches = _match_statements(self._old, old_statements, self._new, new_statements)
+        removed = self._find_superseded(new_statements, matches)
+        for statement in removed:
+            self._editor.remove(statement)
+        self._merge(old_statements, new_statements, matches, removed, indent="")
+        if not self._unseen and self._is_reordered(new_statements, matches, removed):
             return MergedCode("".join(self._new.lines))
-        kept = {line.strip() for line in self._new.lines}
-        firsts = (self._old.lines[each.start].strip() for each in gone)
-        withheld = tuple(self._old.name_at(each.start + 1) for each in self._withheld)
-        return MergedCode(self._work.text(), tuple(line for line in firsts if line not in kept), withheld)
+        reply_lines = {line.strip() for line in self._new.lines}
+        first_lines = (self._old.lines[statement.start].strip() for statement in removed)
+        withheld = tuple(self._old.name_at(statement.start + 1) for statement in self._withheld)
+        return MergedCode(self._editor.text(), tuple(line for line in first_lines if line not in reply_lines), withheld)
 
-    def _owner(self, statement: Statement) -> Statement | None:
-        """The class of a method that came on its own."""
+    def _find_owner(self, statement: Statement) -> Statement | None:
+        """Return the class that a method belongs to, if the reply gave the method without its class."""
         definitions = self._old.definitions()
         if statement.kind != "function" or (statement.names[0] in definitions and not statement.method):
             return None
         name = statement.names[0]
-        classes = [key for key, found in definitions.items() if found.kind == "class" and found.members]
-        having = [key for key in classes if f"{key}.{name}" in definitions]
-        asked = [key for key in classes if f"{key}.{name}" in self._meant]
+        classes = [key for key, definition in definitions.items() if definition.kind == "class" and definition.members]
+        with_method = [key for key in classes if f"{key}.{name}" in definitions]
+        with_requested_method = [key for key in classes if f"{key}.{name}" in self._requested_names]
         is_member = statement.method or bool(get_indentation(self._new.lines[statement.start]))
-        if not asked and not is_member:
+        if not with_requested_method and not is_member:
             return None
-        around = [key for key in classes if any(f"{meant}.".startswith(f"{key}.") for meant in self._meant)]
-        choices = asked or [key for key in having if key in around] or having or around or classes
-        if len(choices) != 1 and statement.method and name not in definitions:
+        in_request = [
+            key for key in classes if any(f"{requested}.".startswith(f"{key}.") for requested in self._requested_names)
+        ]
+        with_method_in_request = [key for key in with_method if key in in_request]
+        choices = with_requested_method or with_method_in_request or with_method or in_request or classes
+        if len(choices) == 1:
+            return definitions[choices[0]]
+        if statement.method and name not in definitions:
             raise InvalidReply("homeless", name=name)
-        return definitions[choices[0]] if len(choices) == 1 else None
+        return None
 
-    def _merge_members(self, owner: Statement, news: Sequence[Statement]) -> None:
+    def _merge_members(self, owner: Statement, new_statements: Sequence[Statement]) -> None:
         if owner in self._unseen:
             self._withheld.append(owner)
             return
-        pairs = match_statements(self._old, owner.members, self._new, news)
-        wanted = [each for each in news if not (each.is_stub and not each.is_definition)]
-        self._merge(owner.members, wanted, pairs, [], get_indentation(self._old.lines[owner.members[0].start]))
+        matches = _match_statements(self._old, owner.members, self._new, new_statements)
+        wanted = [statement for statement in new_statements if not (statement.is_stub and not statement.is_definition)]
+        indent = get_indentation(self._old.lines[owner.members[0].start])
+        self._merge(owner.members, wanted, matches, removed=[], indent=indent)
 
     def _merge(
         self,
-        olds: Sequence[Statement],
-        news: Sequence[Statement],
-        pairs: StatementMatches,
-        gone: list[Statement],
-        margin: str,
+        old_statements: Sequence[Statement],
+        new_statements: Sequence[Statement],
+        matches: _Matches,
+        removed: list[Statement],
+        indent: str,
     ) -> None:
-        brought = {word for each in olds if each.kind == "import" and each not in gone for word in each.shape.split()}
-        defined = {(each.names, each.role) for each in pairs if each.is_definition}
-        for index, statement in enumerate(news):
-            if statement in pairs:
-                self._replace(pairs[statement], statement)
+        """Replace the statements that have a match, and insert the others."""
+        imported = {
+            word for old in old_statements if old.kind == "import" and old not in removed for word in old.shape.split()
+        }
+        defined = {(new.names, new.role) for new in matches if new.is_definition}
+        for index, statement in enumerate(new_statements):
+            if statement in matches:
+                self._replace(matches[statement], statement)
             elif statement.kind in ("import", "docstring"):
-                if statement.kind == "docstring" or not brought >= set(statement.shape.split()):
-                    self._work.insert_at_top(statement, olds, margin)
+                if statement.kind == "docstring" or not imported >= set(statement.shape.split()):
+                    self._editor.insert_at_top(statement, old_statements, indent)
             elif not (statement.is_definition and (statement.names, statement.role) in defined):
-                self._insert(statement, olds, gone, news[:index], news[index + 1 :], pairs, margin)
+                self._insert(
+                    statement,
+                    old_statements=old_statements,
+                    removed=removed,
+                    earlier=new_statements[:index],
+                    later=new_statements[index + 1 :],
+                    matches=matches,
+                    indent=indent,
+                )
 
     def _replace(self, old: Statement, new: Statement) -> None:
         if old.shape == new.shape:
@@ -276,78 +159,146 @@ class _CodeMerger:
         if new.is_stub and old.is_definition and not old.is_stub:
             raise InvalidReply("elision", line=self._new.text(new).strip())
         if old.members and new.members:
-            self._work.replace_header(old, new)
+            self._editor.replace_header(old, new)
             self._merge_members(old, new.members)
         elif old.members and not old.broken:
             raise InvalidReply("dropped", name=old.names[0])
         else:
-            self._work.replace(old, new, keep_decorators=not any(old.start < line <= old.head for line in self._blamed))
+            self._editor.replace(
+                old, new, keep_decorators=not any(old.start < line <= old.head for line in self._blamed_lines)
+            )
 
     def _insert(
         self,
         statement: Statement,
-        olds: Sequence[Statement],
-        gone: list[Statement],
+        *,
+        old_statements: Sequence[Statement],
+        removed: list[Statement],
         earlier: Sequence[Statement],
         later: Sequence[Statement],
-        pairs: StatementMatches,
-        margin: str,
+        matches: _Matches,
+        indent: str,
     ) -> None:
-        """Next to its neighbour in the reply; else at the end, but ahead of the code that starts the program."""
-        before = next((pairs[each] for each in reversed(earlier) if each in pairs and each.kind != "import"), None)
-        after = next((pairs[each] for each in later if each in pairs and each.kind != "import"), None)
-        if before and before.kind != "docstring" and (before.kind != "main" or is_unnamed_statement(statement)):
-            self._work.insert_after(before, statement, margin)
-            return
-        last = max((index for index, each in enumerate(olds) if each.is_definition), default=-1)
-        starts = (
-            each
-            for each in olds[last + 1 :]
-            if each.kind == "main" or (is_unnamed_statement(each) and not is_unnamed_statement(statement))
-        )
-        if after := after or next((each for each in gone if each.kind != "import"), None) or next(starts, None):
-            self._work.insert_before(after, statement, margin)
-        else:
-            self._work.insert_after(olds[-1], statement, margin)
+        """Insert a statement beside its neighbour in the reply, or else at the end.
 
-    def _superseded(self, news: Sequence[Statement], pairs: StatementMatches) -> list[Statement]:
-        """Leaving something out removes it only where that is plainly meant, and never a definition."""
-        left_out = [each for each in self._old.statements if each not in pairs.values()]
-        is_whole = not any(each.is_definition for each in left_out)
-        loose_before = sum(map(is_unnamed_statement, self._old.statements))
-        runs = [each for each in news if is_unnamed_statement(each) or each.kind == "main"]
-        restructured = any(each.kind == "main" and each not in pairs for each in news)
-        rewritten = (
-            is_whole and any(each not in pairs for each in runs) and (restructured or 2 * len(runs) >= loose_before)
+        At the end, it still goes before the code that starts the program.
+        """
+        before = next(
+            (matches[other] for other in reversed(earlier) if other in matches and other.kind != "import"), None
+        )
+        after = next((matches[other] for other in later if other in matches and other.kind != "import"), None)
+        if before and before.kind != "docstring" and (before.kind != "main" or _is_unnamed(statement)):
+            self._editor.insert_after(before, statement, indent)
+            return
+        last_definition = max((index for index, other in enumerate(old_statements) if other.is_definition), default=-1)
+        program_starts = (
+            other
+            for other in old_statements[last_definition + 1 :]
+            if other.kind == "main" or (_is_unnamed(other) and not _is_unnamed(statement))
+        )
+        first_removed = next((other for other in removed if other.kind != "import"), None)
+        anchor = after or first_removed or next(program_starts, None)
+        if anchor:
+            self._editor.insert_before(anchor, statement, indent)
+        else:
+            self._editor.insert_after(old_statements[-1], statement, indent)
+
+    def _find_superseded(self, new_statements: Sequence[Statement], matches: _Matches) -> list[Statement]:
+        """Return the statements that the reply plainly means to remove by leaving them out. Never a definition."""
+        left_out = [statement for statement in self._old.statements if statement not in matches.values()]
+        has_all_definitions = not any(statement.is_definition for statement in left_out)
+        old_unnamed_count = sum(map(_is_unnamed, self._old.statements))
+        script_code = [statement for statement in new_statements if _is_unnamed(statement) or statement.kind == "main"]
+        is_restructured = any(statement.kind == "main" and statement not in matches for statement in new_statements)
+        is_rewritten = (
+            has_all_definitions
+            and any(statement not in matches for statement in script_code)
+            and (is_restructured or 2 * len(script_code) >= old_unnamed_count)
         )
 
         def is_superseded(statement: Statement) -> bool:
-            is_blamed = statement.broken or any(map(statement.contains_line, self._blamed))
+            is_blamed = statement.broken or any(map(statement.contains_line, self._blamed_lines))
             if statement.is_definition or statement.kind in ("main", "docstring") or statement in self._unseen:
                 return False
             if statement.kind == "import":
                 return is_blamed
-            return (is_whole and is_blamed) or (rewritten and loose_before > 0)
+            return (has_all_definitions and is_blamed) or (is_rewritten and old_unnamed_count > 0)
 
-        doubtful = [each for each in left_out if is_superseded(each)]
-        staying = [self._old.text(each) for each in left_out if each not in doubtful]
+        superseded = [statement for statement in left_out if is_superseded(statement)]
+        staying = [self._old.text(statement) for statement in left_out if statement not in superseded]
         words = set(re.findall(r"\w+", "".join((*staying, *self._new.lines))))
-        bound = {name for each in news for name in each.names}
+        bound = {name for statement in new_statements for name in statement.names}
         # A name may now be set inside a `try` or, in a restructured script, inside a function.
-        setters = "".join(self._new.text(each) for each in news if restructured or is_unnamed_statement(each))
-        bound |= set(re.findall(r"(\w+) *=(?!=)", setters))
-        return [each for each in doubtful if not (set(each.names) - bound) & words]
-
-    def _is_reordered(self, news: Sequence[Statement], pairs: StatementMatches, gone: list[Statement]) -> bool:
-        """In a script the order may be the very fix. The reply is then taken whole, if it lacks nothing."""
-        order = [pairs[each].start for each in news if each in pairs]
-        survivors = [each for each in self._old.statements if each not in gone]
-        unchanged = Counter(each.shape for each in survivors if each.is_definition) <= Counter(
-            each.shape for each in news
+        setters = "".join(
+            self._new.text(statement) for statement in new_statements if is_restructured or _is_unnamed(statement)
         )
+        bound |= set(re.findall(r"(\w+) *=(?!=)", setters))
+        return [statement for statement in superseded if not (set(statement.names) - bound) & words]
+
+    def _is_reordered(self, new_statements: Sequence[Statement], matches: _Matches, removed: list[Statement]) -> bool:
+        """Return whether the reply is the whole script in another order. The order may be the fix, so it is kept."""
+        order = [matches[statement].start for statement in new_statements if statement in matches]
+        survivors = [statement for statement in self._old.statements if statement not in removed]
+        old_definitions = Counter(statement.shape for statement in survivors if statement.is_definition)
+        unchanged = old_definitions <= Counter(statement.shape for statement in new_statements)
         return (
-            any(map(is_unnamed_statement, news))
+            any(map(_is_unnamed, new_statements))
             and order != sorted(order)
             and len(order) == len(survivors)
             and unchanged
         )
+
+
+def _is_unnamed(statement: Statement) -> bool:
+    """Return whether a statement only runs for its effect, and so has no name to be matched by."""
+    return statement.kind in ("demo", "other")
+
+
+def _match_statements(
+    old: Outline, old_statements: Sequence[Statement], new: Outline, new_statements: Sequence[Statement]
+) -> _Matches:
+    """Match the reply's statements to the file's: first by equal code, then by name, then by similar text."""
+    matches: _Matches = {}
+    unmatched = list(old_statements)
+
+    def add_match(statement: Statement, match: Statement) -> None:
+        matches[statement] = match
+        unmatched.remove(match)
+
+    old_shapes = [statement.shape for statement in old_statements]
+    new_shapes = [statement.shape for statement in new_statements]
+    matcher = SequenceMatcher(None, old_shapes, new_shapes, autojunk=False)
+    for old_start, new_start, size in matcher.get_matching_blocks():
+        for offset in range(size):
+            statement = new_statements[new_start + offset]
+            if not statement.is_definition:
+                add_match(statement, old_statements[old_start + offset])
+
+    # From the end, because the last definition of a name is the one in force.
+    for statement in reversed(new_statements):
+        namesakes = [other for other in unmatched if _has_same_identity(other, statement)]
+        if namesakes and statement not in matches:
+            add_match(statement, namesakes[-1])
+
+    for statement in new_statements:
+        if statement in matches or not _is_unnamed(statement):
+            continue
+        similarity = {
+            other: SequenceMatcher(None, old.text(other), new.text(statement)).ratio()
+            for other in unmatched
+            if _is_unnamed(other)
+        }
+        nearest = max(similarity, key=similarity.__getitem__, default=None)
+        if nearest and similarity[nearest] >= _MIN_SIMILARITY:
+            add_match(statement, nearest)
+    return matches
+
+
+def _has_same_identity(old: Statement, new: Statement) -> bool:
+    if old.kind == "import" or new.kind == "import":
+        rebinds = set(old.names) <= set(new.names) and old.names != ("*",)
+        # `import a.b` and `import a.c` bind one name, and both are needed.
+        return old.kind == new.kind and (old.shape == new.shape or (rebinds and not old.role and not new.role))
+    if old.names or new.names:
+        return (old.names, old.role) == (new.names, new.role)
+    return old.kind == new.kind and not _is_unnamed(old)

@@ -1,4 +1,4 @@
-"""Asking the model why the checks fail, and making sense of whatever it answers."""
+"""Parsing of a model's explanation of why the checks fail."""
 
 import json
 import re
@@ -7,61 +7,73 @@ from collections.abc import Sequence
 from selfcorrect.authors.stepwise.reply_parser import extract_prose, strip_reasoning
 from selfcorrect.core.proposal import Diagnosis, RepairTarget
 
-_LONGEST = 600
+_MIN_CAUSE_CHARS = 80
+_MAX_CAUSE_CHARS = 600
 _TARGET_LINE = re.compile(r"^[^\w\n]*targets?[^\w\n]*?:(.*)$", re.I | re.M)
 _CODE_FOLLOWS = re.compile(r"```(?!json)\w*\n|\n\nHere(?:'s| is) (?:how|an?|the) ?\Z")
 _HEADING = re.compile(r"^\W*(?:root )?cause\W*?:\W*? ", re.I)
 
 
 def parse_diagnosis(reply: str, options: Sequence[RepairTarget], tests: Sequence[RepairTarget] = ()) -> Diagnosis:
-    """Its targets are those of `options` that the answer points at. One of `tests` counts only if named outright."""
-    cause, named = _from_json(strip_reasoning(reply)) or _from_text(_CODE_FOLLOWS.sub("", extract_prose(reply)))
+    """Read the cause and the places to change from a reply in prose or JSON.
+
+    Args:
+        reply: The model's reply.
+        options: The suspects that the reply may name, the likeliest first.
+        tests: Tests that the reply may blame. One counts only if it is named as the target, not just mentioned.
+    """
+    cause, target_text = _parse_json(strip_reasoning(reply)) or _parse_text(_CODE_FOLLOWS.sub("", extract_prose(reply)))
     # An explanation often starts at the symptom, so its order counts for less than the ranking of the options.
-    targets = _mentioned(named, [*options, *tests]) or sorted(_mentioned(cause, options), key=options.index)
+    targets = _find_mentioned(target_text, [*options, *tests]) or sorted(
+        _find_mentioned(cause, options), key=options.index
+    )
     return Diagnosis(_shorten(" ".join(cause.split())), tuple(targets))
 
 
 def is_diagnosis_complete(reply: str) -> bool:
-    """After the explanation comes the code, which is asked for separately."""
+    """Return whether a streaming reply has given its explanation. Code that follows is asked for separately."""
     text = strip_reasoning(reply)
     if text.lstrip().startswith(("{", "```json")):
-        return len(text) > 4 * _LONGEST
-    is_complete = (line := _TARGET_LINE.search(text)) and text[line.end() :].strip("\n") == "" and text.endswith("\n")
-    return bool(is_complete and len(text) > 80) or len(text) > 2 * _LONGEST or bool(_CODE_FOLLOWS.search(text, 80))
+        return len(text) > 4 * _MAX_CAUSE_CHARS
+    target_line = _TARGET_LINE.search(text)
+    ends_with_target = target_line and text.endswith("\n") and not text[target_line.end() :].strip("\n")
+    if ends_with_target and len(text) > _MIN_CAUSE_CHARS:
+        return True
+    return len(text) > 2 * _MAX_CAUSE_CHARS or bool(_CODE_FOLLOWS.search(text, _MIN_CAUSE_CHARS))
 
 
-def _from_text(text: str) -> tuple[str, str]:
+def _parse_text(text: str) -> tuple[str, str]:
+    """Return the cause, and the text that names the targets."""
     return _HEADING.sub("", _TARGET_LINE.sub("", text).strip()), " ".join(_TARGET_LINE.findall(text))
 
 
-def _from_json(text: str) -> tuple[str, str] | None:
+def _parse_json(text: str) -> tuple[str, str] | None:
+    """Like `_parse_text`, for a reply that holds a JSON object. Return None if it gives no cause."""
     try:
         answer, _ = json.JSONDecoder().raw_decode(text, text.index("{"))
     except (ValueError, RecursionError):
         return None
     causes = [str(value) for key, value in answer.items() if re.search("cause|fix|explanation|suggestion", key, re.I)]
-    named = [str(value) for key, value in answer.items() if re.search("target|file|function", key, re.I)]
-    return (" ".join(causes), " ".join(named)) if causes else None
+    target_text = [str(value) for key, value in answer.items() if re.search("target|file|function", key, re.I)]
+    return (" ".join(causes), " ".join(target_text)) if causes else None
 
 
-def _mentioned(text: str, options: Sequence[RepairTarget]) -> list[RepairTarget]:
-    """In the order of mention. A file's name alone stands for its likeliest option."""
+def _find_mentioned(text: str, options: Sequence[RepairTarget]) -> list[RepairTarget]:
+    """Return the options that `text` names, in order of mention. A file's name means its likeliest option."""
 
     def position(word: str) -> int | None:
         match = re.search(rf"(?<![\w/]){re.escape(word)}(?!\w|\.[a-z]{{1,3}}\b)", text)
         return match.start() if match else None
 
-    places = {
-        option: position((option.name or option.path).rpartition(".")[2] if option.name else option.path)
-        for option in options
-    }
-    found = sorted((option for option in options if places[option] is not None), key=lambda option: places[option] or 0)
-    return found or [option for option in options if position(option.path) is not None][:1]
+    positions = {option: position(option.name.rpartition(".")[2] if option.name else option.path) for option in options}
+    mentioned = [option for option in options if positions[option] is not None]
+    mentioned.sort(key=lambda option: positions[option] or 0)
+    return mentioned or [option for option in options if position(option.path) is not None][:1]
 
 
 def _shorten(text: str) -> str:
-    """To whole sentences, without the one that announces code."""
-    if len(text) <= _LONGEST and not text.endswith(":"):
+    """Cut a long text to whole sentences, and drop a last sentence that only announces code."""
+    if len(text) <= _MAX_CAUSE_CHARS and not text.endswith(":"):
         return text
-    ends = [match.end() for match in re.finditer(r"[.!?](?= )", text[: _LONGEST + 1])]
-    return text[: ends[-1] if ends else _LONGEST]
+    ends = [match.end() for match in re.finditer(r"[.!?](?= )", text[: _MAX_CAUSE_CHARS + 1])]
+    return text[: ends[-1] if ends else _MAX_CAUSE_CHARS]

@@ -27,6 +27,8 @@ _DEV_NULL = "/dev/null"
 
 @dataclass(frozen=True)
 class FileDiff:
+    """The part of a diff that changes or deletes one file."""
+
     path: str | None
     hunks: str
     deletes: bool = False
@@ -34,14 +36,16 @@ class FileDiff:
 
 @dataclass(frozen=True)
 class Hunk:
+    """Consecutive lines of a file, before and after a change."""
+
     old: tuple[str, ...]
     new: tuple[str, ...]
     line: int | None
-    """Where its header says that it starts, counted from 1."""
+    """The first line according to the hunk's header, counted from 1."""
 
 
 def is_diff(text: str, language: str = "") -> bool:
-    """Whether a block is a diff. One inside a nested fence or a string is the file's own content."""
+    """Return whether a block is a diff. A diff inside a nested fence or a string is the file's own content."""
     if language in ("diff", "patch", "udiff") or _DIFF.search(_QUOTED.sub("", text)):
         return True
     lines = [line for line in text.split("\n") if line]
@@ -52,29 +56,30 @@ def is_diff(text: str, language: str = "") -> bool:
 
 
 def is_marked_up_copy(text: str, before: str) -> bool:
-    """Whether a block is the file `before` with signs on the lines that change: a diff with no header or margin."""
+    """Return whether a block is the file `before` with + or - on the changed lines: a diff with no header or margin."""
     old = set(before.split("\n"))
     new = [line for line in text.split("\n") if line.strip() and line not in old and line.removeprefix(" ") not in old]
     if not before.strip() or not all(line[0] in "+-@" for line in new):
         return False
-    has_such_lines = any(line.startswith("+") for line in old)
+    had_plus_lines = any(line.startswith("+") for line in old)
     return any(
-        (line[0] == "-" and line[1:].strip() and line[1:] in old) or (line[0] == "+" and not has_such_lines)
+        (line[0] == "-" and line[1:].strip() and line[1:] in old) or (line[0] == "+" and not had_plus_lines)
         for line in new
     )
 
 
 def is_search_and_replace(text: str) -> bool:
+    """Return whether a block holds SEARCH or REPLACE markers."""
     return bool(_SEARCH_MARKER.match(text) or _SEARCH_MARKER.search(_QUOTED.sub("", text)))
 
 
 def parse_replacements(text: str) -> list[tuple[str, str]]:
-    """Returns each text to search for with its replacement, or nothing if a marker has no partner."""
+    """Return each text to search for with its replacement, or nothing if a marker has no partner."""
     return [] if _SEARCH_MARKER.search(_SEARCH.sub("", text)) else _SEARCH.findall(text)
 
 
 def split_diff(text: str) -> list[FileDiff]:
-    """Returns a part for each file. A diff with no file header is one part without a path."""
+    """Split a diff by file. A diff with no file header gives one part without a path."""
     headers = list(_FILE_HEADER.finditer(text))
     if not headers:
         return [FileDiff(None, text)]
@@ -87,29 +92,34 @@ def split_diff(text: str) -> list[FileDiff]:
 
 
 def parse_hunks(text: str) -> list[Hunk]:
-    return [hunk for hunk in _hunks(text) if hunk.old != hunk.new]
+    """Return the hunks of one file's diff that change something."""
+    return [hunk for hunk in _read_hunks(text) if hunk.old != hunk.new]
 
 
 def apply_hunks(text: str, hunks: list[Hunk]) -> str | None:
-    """Returns the patched text, or None unless each hunk has exactly one place in it."""
+    """Return the patched text, or None unless each hunk matches exactly one place in it."""
     lines = text.removesuffix("\n").split("\n") if text else []
     places = []
     for hunk in hunks:
         if (start := _locate_hunk(lines, hunk)) is None:
             return None
         places.append((start, hunk))
-    result, done = list[str](), 0
+    result, position = list[str](), 0
     for start, hunk in sorted(places, key=lambda place: place[0]):
-        if start < done:
+        if start < position:
             return None
         # Trailing spaces are ignored in matching, but they can mean something, so context lines keep theirs.
         originals = {line.rstrip(): line for line in lines[start : start + len(hunk.old)]}
-        result += [*lines[done:start], *(originals.get(line, line) if line in hunk.old else line for line in hunk.new)]
-        done = start + len(hunk.old)
-    return "".join(f"{line}\n" for line in (*result, *lines[done:])) if hunks else None
+        result += [
+            *lines[position:start],
+            *(originals.get(line, line) if line in hunk.old else line for line in hunk.new),
+        ]
+        position = start + len(hunk.old)
+    return "".join(f"{line}\n" for line in (*result, *lines[position:])) if hunks else None
 
 
 def _locate_hunk(lines: list[str], hunk: Hunk) -> int | None:
+    """Return the index of the line where a hunk applies. Its header decides between several matches."""
     old, stripped = [line.rstrip() for line in hunk.old], [line.rstrip() for line in lines]
     if not any(old):
         return None if lines else 0
@@ -119,7 +129,7 @@ def _locate_hunk(lines: list[str], hunk: Hunk) -> int | None:
     return hunk.line - 1 if hunk.line and hunk.line - 1 in starts else None
 
 
-def _hunks(text: str) -> Iterator[Hunk]:
+def _read_hunks(text: str) -> Iterator[Hunk]:
     header = ""
     for index, part in enumerate(re.split(r"^(@@.*)\n", text, flags=re.M)):
         if index % 2:
@@ -128,6 +138,8 @@ def _hunks(text: str) -> Iterator[Hunk]:
         body = "\n".join(line for line in part.split("\n") if not _METADATA.match(line)).rstrip("\n")
         # Models often leave out the space before a context line.
         signed = [line if line[:1] in ("+", "-", " ") else f" {line}" for line in body.split("\n")] if body else []
-        old, new = (tuple(line[1:] for line in signed if line[0] != other) for other in "+-")
+        old = tuple(line[1:] for line in signed if line[0] != "+")
+        new = tuple(line[1:] for line in signed if line[0] != "-")
+
         number = re.match(r"@@ -(\d{1,9})\b", header)
         yield Hunk(old, new, int(number[1]) if number else None)

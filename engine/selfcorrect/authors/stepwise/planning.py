@@ -1,4 +1,4 @@
-"""Which files a goal needs. The model is asked only when the goal and the tests leave that open."""
+"""Plans which files a goal needs. The model is asked only when the goal and the tests leave that open."""
 
 import re
 from contextlib import suppress
@@ -6,8 +6,9 @@ from pathlib import PurePosixPath
 
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.stepwise.excerpts import Excerpt
+from selfcorrect.authors.stepwise.paths import resolve_path
 from selfcorrect.authors.stepwise.prompts import Prompt
-from selfcorrect.authors.stepwise.reply_parser import InvalidReply, resolve_path, strip_reasoning
+from selfcorrect.authors.stepwise.reply_parser import InvalidReply, strip_reasoning
 from selfcorrect.authors.stepwise.session import ModelSession
 from selfcorrect.core.tree import Tree
 from selfcorrect.parsers.prompt import find_file_names
@@ -15,21 +16,21 @@ from selfcorrect.parsers.request import parse_request
 from selfcorrect.validator.completion import find_files_named
 from selfcorrect.validator.relevance import mentions_word
 
-_MOST_FILES = 12
-_MOST_LISTED = 200
+_MAX_FILES = 12
+_MAX_LISTED_FILES = 200
 _ENTRY_POINTS = ("main", "__main__", "cli", "app", "index")
-_ASSETS = (".md", ".html", ".css", ".sql")
-"""Worth writing when the goal names them. A named `.json` or `.csv` is usually the program's input or output."""
+_ASSET_SUFFIXES = (".md", ".html", ".css", ".sql")
+"""Files worth writing when the goal names them. A named `.json` or `.csv` is usually the program's input or output."""
 
 
 def plan_files(task: Task, session: ModelSession) -> dict[str, str]:
-    """The files in the order to write them, each with its purpose if the model gave one."""
+    """Return the files in the order to write them, each with its purpose if the model gave one."""
     base, language = task.contract.base, task.language
-    wanted = _usable(_unwritten_imports(task), task)
-    named = _usable(find_file_names(task.goal), task, wanted)
+    imported = _writable_paths(_unwritten_imports(task), task)
+    named = _writable_paths(find_file_names(task.goal), task, imported)
     # Tests say `import calc` where the goal says `src/calc.py`.
-    wanted = [path for path in wanted if language.import_name(path) not in map(language.import_name, named)]
-    sources = list(dict.fromkeys([*filter(language.is_source, named), *wanted]))
+    imported = [path for path in imported if language.import_name(path) not in map(language.import_name, named)]
+    sources = list(dict.fromkeys([*filter(language.is_source, named), *imported]))
     sources = sources or _files_defining_names(task) or _files_containing_quotes(task)
     existing = [path for path in base if language.is_source(path) and path not in task.contract.frozen_files]
     if not sources and not task.from_scratch and len(existing) == 1:
@@ -38,12 +39,12 @@ def plan_files(task: Task, session: ModelSession) -> dict[str, str]:
     files = dict.fromkeys(sources, "") if is_settled else _ask_model(task, session, existing, [*named, *sources])
     files |= {path: "" for path in sources if path not in base and path not in files}
     files = files or dict.fromkeys(sources or [language.default_file], "")
-    files |= {path: "" for path in _requested(task, [*files]) if path not in files}
-    # What starts the program needs to see the rest.
+    files |= {path: "" for path in _requested_files(task, [*files]) if path not in files}
+    # Entry points come last, because their prompt must show the files that they use.
     return dict(sorted(files.items(), key=lambda item: PurePosixPath(item[0]).stem in _ENTRY_POINTS))
 
 
-def _requested(task: Task, planned: list[str]) -> list[str]:
+def _requested_files(task: Task, planned: list[str]) -> list[str]:
     """Return the files, in any language, that the request asks to write or to change."""
     base, request = task.contract.base, parse_request(task.goal)
     earlier = parse_request(task.contract.policy.earlier_goal)
@@ -53,52 +54,62 @@ def _requested(task: Task, planned: list[str]) -> list[str]:
             paths.append(f"{name}.md" if name.lower() in ("readme", "changelog") else name)
         elif name in request.edited_files and name not in earlier.edited_files:
             paths.append(existing[0])
-    return _usable(paths, task, planned)
+    return _writable_paths(paths, task, planned)
 
 
 def _unwritten_imports(task: Task) -> list[str]:
-    """What a passing test file imports is installed, although no manifest may name it."""
+    """Return the files that the tests or the goal import but that do not exist yet.
+
+    What a passing test file imports is taken to be installed, even if no manifest names it.
+    """
     base, language, baseline = task.contract.base, task.language, task.contract.baseline
     tests = set(language.find_test_files(base))
-    failing = {(found.test or "").partition("::")[0] for found in baseline.code_findings}
+    failing = {(finding.test or "").partition("::")[0] for finding in baseline.code_findings}
     # A command of the user's may never load a test file, and then nothing shows that the file lacks anything.
-    is_partial = bool(task.contract.policy.settings.test_command)
-    content = (tests if is_partial else {test.partition("::")[0] for test in baseline.passing_ids}) - failing
-    installed = language.find_missing_files(base.without(tests - content), "")
-    missed = (
-        set(re.findall(r"[\w.]+", " ".join(found.message for found in baseline.code_findings))) if is_partial else ()
+    has_test_command = bool(task.contract.policy.settings.test_command)
+    working_tests = (
+        tests if has_test_command else {test.partition("::")[0] for test in baseline.passing_ids}
+    ) - failing
+    installed = language.find_missing_files(base.without(tests - working_tests), "")
+    failure_words = (
+        set(re.findall(r"[\w.]+", " ".join(finding.message for finding in baseline.code_findings)))
+        if has_test_command
+        else ()
     )
-    wanted = language.find_missing_files(base, task.goal)
-    return [path for path in wanted if path not in installed or language.import_name(path) in missed]
+    missing = language.find_missing_files(base, task.goal)
+    return [path for path in missing if path not in installed or language.import_name(path) in failure_words]
 
 
 def _ask_model(task: Task, session: ModelSession, existing: list[str], known: list[str]) -> dict[str, str]:
     language = task.language
     existing = sorted(existing, key=lambda path: path not in known)  # a long list is cut
-    listing = tuple(Excerpt("", "\n".join(existing[:most]), "") for most in (_MOST_LISTED, 20) if existing)
-    facts = {"goal": task.goal, "language": language.name, "suffix": PurePosixPath(language.default_file).suffix}
+    listing = tuple(Excerpt("", "\n".join(existing[:limit]), "") for limit in (_MAX_LISTED_FILES, 20) if existing)
+    variables = {"goal": task.goal, "language": language.name, "suffix": PurePosixPath(language.default_file).suffix}
     reply = session.ask(
         Prompt(
             "plan",
             "Planning the files",
-            facts,
+            variables,
             background=[listing],
-            should_stop=_is_listed,
+            should_stop=_is_list_complete,
             inputs={"goal": task.goal},
         )
     )
     listed = (
         (path, purpose)
         for name, purpose in _parse_file_list(reply.text).items()
-        for path in _usable([name], task, known)
+        for path in _writable_paths([name], task, known)
     )
     kept = [
-        (path, why) for path, why in listed if language.is_source(path) or (path in known and path.endswith(_ASSETS))
+        (path, purpose)
+        for path, purpose in listed
+        if language.is_source(path) or (path in known and path.endswith(_ASSET_SUFFIXES))
     ]
-    return dict(kept[:_MOST_FILES])
+    return dict(kept[:_MAX_FILES])
 
 
-def _usable(paths: list[str], task: Task, known: list[str] | None = None) -> list[str]:
+def _writable_paths(paths: list[str], task: Task, known: list[str] | None = None) -> list[str]:
+    """Resolve the paths, and drop those that are invalid or frozen."""
     resolved = []
     for path in paths:
         with suppress(InvalidReply):
@@ -109,7 +120,7 @@ def _usable(paths: list[str], task: Task, known: list[str] | None = None) -> lis
 
 
 def _files_defining_names(task: Task) -> list[str]:
-    """The existing files that define what the goal calls `name` or name()."""
+    """Return the source files that define what the goal calls `name` or name()."""
     base, language = task.contract.base, task.language
     names = {quoted or called for quoted, called in re.findall(r"`(\w+)`|\b(\w+)\(", task.goal)}
     sources = (path for path in base if language.is_source(path) and path not in task.contract.frozen_files)
@@ -122,16 +133,18 @@ def _files_defining_names(task: Task) -> list[str]:
 
 
 def _files_containing_quotes(task: Task) -> list[str]:
-    """Return the source files with the text that a correction quotes. The rarest quotation is the one at fault."""
+    """Return the source files that hold text which the goal quotes. The rarest quotation is taken to be at fault."""
     base, request = task.contract.base, parse_request(task.goal)
     sources = [path for path in base if task.language.is_source(path) and path not in task.contract.frozen_files]
     quotes = () if request.is_new_work else request.quotes
-    homes = ([path for path in sources if mentions_word(base.text(path), quote)] for quote in quotes[:_MOST_FILES])
-    return min(filter(None, homes), key=len, default=[])[:_MOST_FILES]
+    files_per_quote = (
+        [path for path in sources if mentions_word(base.text(path), quote)] for quote in quotes[:_MAX_FILES]
+    )
+    return min(filter(None, files_per_quote), key=len, default=[])[:_MAX_FILES]
 
 
 def _parse_file_list(reply: str) -> dict[str, str]:
-    """The first file name of each line, and the words after it."""
+    """Map the first file name of each line to the words after it."""
     files: dict[str, str] = {}
     for line in strip_reasoning(reply).split("\n"):
         for name in find_file_names(line)[:1]:
@@ -139,8 +152,8 @@ def _parse_file_list(reply: str) -> dict[str, str]:
     return files
 
 
-def _is_listed(reply: str) -> bool:
-    """Small models go on to write the files."""
+def _is_list_complete(reply: str) -> bool:
+    """Return whether the reply has listed files and gone on to write their code, as small models do."""
     return bool(_parse_file_list(reply)) and bool(
         re.search(r"^(?:def|class|import|function) ", strip_reasoning(reply), re.M)
     )

@@ -1,13 +1,10 @@
-"""What the model is shown for each kind of request.
-
-A question for a model, and fitting it to the model's window.
-"""
+"""The prompt for each kind of request, and how a prompt is fitted into a model's context window."""
 
 import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
@@ -18,10 +15,10 @@ from selfcorrect.authors.stepwise.excerpts import Excerpt, ExcerptBuilder, Excer
 from selfcorrect.authors.stepwise.stop_conditions import is_code_complete
 from selfcorrect.core.assertion import Assertion
 from selfcorrect.core.errors import UsageError
-from selfcorrect.core.proposal import AttemptHistory, Diagnosis, RepairTarget
+from selfcorrect.core.proposal import Attempt, Diagnosis, RepairTarget
 from selfcorrect.core.redaction import redact
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Finding, split_test_id
+from selfcorrect.core.verdict import Finding, Verdict, split_test_id
 from selfcorrect.execution.shell import takes_input_from_arguments
 from selfcorrect.llm import Model
 from selfcorrect.parsers.shell_examples import parse_shell_examples
@@ -29,27 +26,37 @@ from selfcorrect.project.credentials import is_hidden_from_models
 from selfcorrect_prompts import render
 
 _MAX_BACKGROUND_TOKENS = 4000
-"""Tokens. A laptop reads some tens of them a second, however large the window is."""
+"""A laptop reads only some tens of tokens a second, however large the model's window is."""
+
+_MAX_FINDINGS = 3
+_MAX_RELATED_FILES = 6
+_RETRY_TEMPERATURE = 0.8
+_DOCUMENTATION = re.compile(r"docstring|doctest|\bdocument|\bcomment", re.I)
+_LITERALS = re.compile(r"""'[^']*'|"[^"]*"|\b(?:True|False|None|true|false|null)\b|\w+ ?[=:]""")
 
 
 @dataclass(frozen=True)
 class Prompt:
+    """A request to a model, before it is rendered. Its excerpts are chosen to fit the model's window."""
+
     template: str
     description: str
-    """What the user sees meanwhile."""
+    """The step that the user sees while the model works."""
     variables: dict[str, Any]
+    _: KW_ONLY
     subject: Sequence[ExcerptOptions] = ()
-    """Shown at least in its shortest form."""
+    """The code that the request is about. Each file is shown, at least in its shortest form."""
     background: Sequence[ExcerptOptions] = ()
-    """Shown as far as there is room, the most useful first."""
+    """Related code, the most useful first. It is shown as far as there is room."""
     temperature: float = 0.0
     for_analyzer: bool = False
+    """Whether to ask the analyzer model rather than the model that writes code."""
     should_stop: Callable[[str], bool] | None = None
-    """Given the reply so far, says that it holds what was asked for."""
+    """Takes the reply so far, and returns whether it already holds what was asked for."""
     omit_docstrings: bool = False
-    """Docstrings would be half of a small model's reply, and nobody has asked for them."""
+    """Whether to suppress docstrings, which would be half of a small model's reply."""
     requested: Sequence[ExcerptOptions] = ()
-    """What an earlier reply tried to change unseen. It comes before the background, and may fill the window."""
+    """Code that an earlier reply tried to change unseen. It goes before the background, and may fill the window."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """What the request is about, apart from any wording: usually each target with the text of its file."""
 
@@ -60,72 +67,35 @@ class Prompt:
         return f"{self.template} {digest}"
 
 
-def find_shown_excerpts(prompt: str, question: Prompt) -> tuple[Excerpt, ...]:
-    """Returns the excerpts that a prompt holds. Reading its text also works for stored prompts and users' templates."""
-    offered = (view for views in (*question.subject, *question.requested, *question.background) for view in views)
-    return tuple(view for view in offered if view.code.rstrip() in prompt or redact(view.code.rstrip()) in prompt)
-
-
-def render_to_fit(question: Prompt, model: Model, room: int) -> str:
-    background = question.background
-    if model.is_small:  # it is slow to read, and easily led astray
-        background = [tuple(view for view in views if not view.has_unrelated_code) for views in background]
-    wanted = [views for views in (*question.subject, *question.requested, *background) if views]
-    essential = sum(map(bool, question.subject))
-    shown: list[Excerpt | None] = [views[-1] if index < essential else None for index, views in enumerate(wanted)]
-
-    def prompt(terse: bool) -> str:
-        subject, background = (list(filter(None, part)) for part in (shown[:essential], shown[essential:]))
-        return render(question.template, subject=subject, background=background, terse=terse, **question.variables)
-
-    terse = model.count_tokens(prompt(terse=False)) > room
-    if (needed := model.count_tokens(prompt(terse))) > room:
-        raise UsageError(
-            f"The prompt needs about {needed:,} tokens, and {model.name} has room for {room:,} beside its reply. "
-            "Shorten it, or raise --context-window."
-        )
-    for index, views in enumerate(wanted):
-        if index == essential + sum(map(bool, question.requested)):
-            room = min(room, model.count_tokens(prompt(terse)) + _MAX_BACKGROUND_TOKENS)
-        fallback = shown[index]
-        for shown[index] in views:
-            if model.count_tokens(prompt(terse)) <= room:
-                break
-        else:
-            shown[index] = fallback
-    return prompt(terse)
-
-
-_MOST_FINDINGS = 3
-_MOST_NEIGHBOURS = 6
-_RETRY_TEMPERATURE = 0.8
-_DOCUMENTATION = re.compile(r"docstring|doctest|\bdocument|\bcomment", re.I)
-_LITERALS = re.compile(r"""'[^']*'|"[^"]*"|\b(?:True|False|None|true|false|null)\b|\w+ ?[=:]""")
-
-
 @dataclass(frozen=True)
 class PromptBuilder:
+    """Builds the prompt for each step from the task, the current code and the attempts so far."""
+
     task: Task
     tree: Tree
-    history: AttemptHistory | None = None
+    _: KW_ONLY
+    verdict: Verdict = field(default_factory=Verdict)
+    """The verdict on the best code so far."""
+    attempts: Sequence[Attempt] = ()
     unseen: Sequence[RepairTarget] = ()
     """What earlier replies tried to change without having been shown it, the latest first."""
     objection: str = ""
     """Why parts of the last reply were left out."""
 
     def for_tests(self, path: str, objection: str | None) -> Prompt:
+        """Ask for a test file for the goal. `objection` says what was wrong with the last one."""
         planned = [file for file in self.task.contract.policy.planned_files if self.task.language.is_source(file)]
         modules = [self.task.language.import_name(file) for file in planned]
-        facts = self._variables(
+        variables = self._variables(
             path=path, modules=modules, framework=self.task.language.test_framework(self.tree), objection=objection
         )
-        facts["error"] = None
-        known = [self._excerpt_builder.interface(file) for file in planned if file in self.tree]
+        variables["error"] = None
+        interfaces = [self._excerpt_builder.interface(file) for file in planned if file in self.tree]
         return Prompt(
             "tests",
             f"Writing tests first: {path}",
-            facts,
-            background=known,
+            variables,
+            background=interfaces,
             temperature=_RETRY_TEMPERATURE if objection else 0,
             inputs=self._inputs(RepairTarget(path)),
         )
@@ -139,10 +109,19 @@ class PromptBuilder:
         diagnosis: Diagnosis | None = None,
         is_blind: bool = False,
     ) -> Prompt:
-        """A blind one is told nothing of earlier failures."""
-        exists, commands = path in self.tree and not again, self._commands_for(path)
+        """Ask for the whole file `path`.
+
+        Args:
+            path: The file to write.
+            plan: Each planned file with its purpose.
+            again: Whether this replaces a draft that failed. That draft is not shown.
+            diagnosis: Why the last draft failed.
+            is_blind: Whether to leave out the diagnosis and the earlier failures.
+        """
+        exists = path in self.tree and not again
+        commands = self._commands_for(path)
         others = [file for file in (*plan, *self.task.language.imported_files(self.tree, path)) if file != path]
-        facts = self._variables(
+        variables = self._variables(
             path=path,
             exists=exists,
             is_replaced=self._is_replaced(path),
@@ -152,92 +131,102 @@ class PromptBuilder:
             diagnosis=None if is_blind else diagnosis,
             findings=self._findings if again and not is_blind else (),
         )
-        question = Prompt(
+        prompt = Prompt(
             "draft",
             f"{'Redrafting' if again else 'Writing'} {path}",
-            facts,
+            variables,
             subject=[self._excerpt_builder.whole_file(path)] if exists else [],
             background=[*self._tests_of(path), *self._interfaces(others)],
-            temperature=_RETRY_TEMPERATURE if again or facts["refusal"] else 0,
+            temperature=_RETRY_TEMPERATURE if again or variables["refusal"] else 0,
             inputs=self._inputs(RepairTarget(path)),
         )
-        question = self._for_code(question, None if exists else RepairTarget(path), path)
+        prompt = self._as_code_request(prompt, None if exists else RepairTarget(path), path)
         # Copying out the specification is slow, but a small model that has not done so often ignores it.
-        return replace(question, omit_docstrings=False) if again else question
+        return replace(prompt, omit_docstrings=False) if again else prompt
 
     def for_diagnosis(self, suspects: Sequence[RepairTarget], disputable: Sequence[RepairTarget]) -> Prompt:
-        earlier = self.history.attempts[-3:] if self.history else ()
-        facts = self._variables(findings=self._findings, options=suspects, disputable=disputable, earlier=earlier)
-        subject, background = self._code(suspects[:1], suspects)
+        """Ask why the checks fail, and which of the `suspects` or `disputable` tests is at fault."""
+        earlier = self.attempts[-3:]
+        variables = self._variables(findings=self._findings, options=suspects, disputable=disputable, earlier=earlier)
+        subject, background = self._target_excerpts(suspects)
         return Prompt(
             "analyze",
             "Analysing the failure",
-            facts,
-            subject,
-            background,
+            variables,
+            subject=subject,
+            background=background,
             for_analyzer=True,
             should_stop=is_diagnosis_complete,
             inputs=self._inputs(*suspects[:1]),
         )
 
     def for_expected_value(self, test: str, assertion: Assertion) -> Prompt:
-        """Asks for an expression's value. It must not show the code, its result, or the test's name or value."""
-        facts = self._variables(setup=assertion.setup, expression=assertion.expression)
-        step = f"Checking the expected value of the model-written {test}"
+        """Ask for the value of an assertion's expression, showing neither the code, its result nor the test."""
+        variables = self._variables(setup=assertion.setup, expression=assertion.expression)
+        description = f"Checking the expected value of the model-written {test}"
         inputs = {"test": test, "expression": assertion.expression}
-        return Prompt("referee", step, facts, for_analyzer=True, should_stop=_has_answer_line, inputs=inputs)
+        return Prompt("referee", description, variables, for_analyzer=True, should_stop=_has_answer_line, inputs=inputs)
 
     def for_broken_test(self, test: RepairTarget, error: str) -> Prompt:
-        facts = self._variables(path=test.path, name=test.name, error=error, objection=None, modules=[], framework="")
+        """Ask for a corrected version of a model-written test whose own code raised `error`."""
+        variables = self._variables(
+            path=test.path, name=test.name, error=error, objection=None, modules=[], framework=""
+        )
         subject = [self._excerpt_builder.definitions(test.path, [test.name])]
-        return Prompt("tests", f"Correcting the model-written {test}", facts, subject, inputs=self._inputs(test))
+        return Prompt(
+            "tests", f"Correcting the model-written {test}", variables, subject=subject, inputs=self._inputs(test)
+        )
 
     def for_repair(self, targets: Sequence[RepairTarget], diagnosis: Diagnosis | None) -> Prompt:
-        facts = self._variables(findings=self._findings, targets=targets, diagnosis=diagnosis)
-        facts["is_replaced"] = self._is_replaced(targets[0].path)
-        subject, background = self._code(targets[:1], targets)
-        is_retry = self.history is not None and any(not attempt.improved for attempt in self.history.attempts[-1:])
-        step = f"Repairing {', '.join(map(str, targets))}"
-        question = Prompt(
+        """Ask for a change to the `targets` that fixes the failures."""
+        variables = self._variables(findings=self._findings, targets=targets, diagnosis=diagnosis)
+        variables["is_replaced"] = self._is_replaced(targets[0].path)
+        subject, background = self._target_excerpts(targets)
+        is_retry = bool(self.attempts) and not self.attempts[-1].improved
+        description = f"Repairing {', '.join(map(str, targets))}"
+        prompt = Prompt(
             "repair",
-            step,
-            facts,
-            subject,
-            background,
+            description,
+            variables,
+            subject=subject,
+            background=background,
             temperature=_RETRY_TEMPERATURE if is_retry else 0,
             inputs=self._inputs(*targets),
         )
-        return self._for_code(question, targets[0] if len(targets) == 1 else None, targets[0].path)
+        return self._as_code_request(prompt, targets[0] if len(targets) == 1 else None, targets[0].path)
 
     def for_redraft(self, target: RepairTarget, diagnosis: Diagnosis | None) -> Prompt:
+        """Ask for a new version of one definition, without showing the old one."""
         name = target.name or ""
         signature = self._excerpt_builder.signature(target.path, name)
-        facts = self._variables(findings=self._findings, target=target, signature=signature, diagnosis=diagnosis)
-        rest = self._excerpt_builder.definitions(target.path, [name], hidden=[name])
-        background = [*self._failing_tests(self._unclear), rest]
-        question = Prompt(
+        variables = self._variables(findings=self._findings, target=target, signature=signature, diagnosis=diagnosis)
+        rest_of_file = self._excerpt_builder.definitions(target.path, [name], hidden=[name])
+        background = [*self._failing_tests(self._findings_needing_test), rest_of_file]
+        prompt = Prompt(
             "redraft",
             f"Redrafting {target}",
-            facts,
+            variables,
             background=background,
             temperature=_RETRY_TEMPERATURE,
             inputs=self._inputs(target),
         )
-        return self._for_code(question, target, target.path)
+        return self._as_code_request(prompt, target, target.path)
 
-    def _for_code(self, question: Prompt, only: RepairTarget | None, path: str) -> Prompt:
-        """`only` is all that the reply should hold, if that is known."""
+    def _as_code_request(self, prompt: Prompt, sole_target: RepairTarget | None, path: str) -> Prompt:
+        """Add what every request for code needs. `sole_target` is all that the reply should hold, if known."""
         language = self.task.language
-        requested = self._requested(path, only.name if only and question.template == "redraft" else None)
-        complete = {views[0].path for views in requested if views[0].whole}
+        requested = self._requested_excerpts(
+            path, sole_target.name if sole_target and prompt.template == "redraft" else None
+        )
+        whole_files = {options[0].path for options in requested if options[0].whole}
         if requested:
-            only = None
+            sole_target = None
         return replace(
-            question,
+            prompt,
             requested=requested,
-            background=[views for views in question.background if views and views[0].path not in complete],
-            should_stop=partial(is_code_complete, only, language) if only else None,
-            omit_docstrings=language.is_source(path) and not _DOCUMENTATION.search(question.variables["goal"]),
+            background=[options for options in prompt.background if options and options[0].path not in whole_files],
+            should_stop=partial(is_code_complete, sole_target, language) if sole_target else None,
+            omit_docstrings=language.is_source(path) and not _DOCUMENTATION.search(prompt.variables["goal"]),
         )
 
     def _inputs(self, *targets: RepairTarget) -> dict[str, str]:
@@ -245,16 +234,20 @@ class PromptBuilder:
         return {str(target): self.tree.text(target.path) if target.path in self.tree else "" for target in targets}
 
     def _is_replaced(self, path: str) -> bool:
-        """Whether a reply replaces the whole file, rather than single definitions."""
+        """Return whether a reply replaces the whole file, rather than single definitions."""
         return not (self.task.language.is_source(path) and self.task.language.has_outline)
 
-    def _requested(self, subject: str, hidden: str | None) -> list[ExcerptOptions]:
+    def _requested_excerpts(self, subject: str, hidden: str | None) -> list[ExcerptOptions]:
+        """Return excerpts of the code that earlier replies tried to change unseen.
+
+        `subject` is the file that the request is about, and `hidden` a definition in it that must not be shown.
+        """
         names: dict[str, list[str | None]] = {}
         for target in self.unseen:
             if target.path in self.tree and not is_hidden_from_models(target.path, self.tree[target.path].data):
                 names.setdefault(target.path, []).append(target.name)
         requested = []
-        for path, wanted in list(names.items())[:_MOST_NEIGHBOURS]:
+        for path, wanted in list(names.items())[:_MAX_RELATED_FILES]:
             parts = self._excerpt_builder.definitions(
                 path, wanted, hidden=[hidden] if hidden and path == subject else ()
             )
@@ -262,13 +255,13 @@ class PromptBuilder:
                 requested.append((*self._excerpt_builder.whole_file(path)[:1], *parts))
             elif not self._is_replaced(path):  # such a subject is already shown as far as it fits
                 requested.append(parts)
-        return [views for views in requested if views]
+        return [options for options in requested if options]
 
     def _commands_for(self, path: str) -> list[str]:
-        """Those in the prompt's transcripts that start it."""
-        commands = (shown.command for block in parse_shell_examples(self.task.goal) for shown in block)
+        """Return the commands in the goal's shell examples that run the file `path`."""
+        commands = (example.command for block in parse_shell_examples(self.task.goal) for example in block)
         name, suffix = map(re.escape, (PurePosixPath(path).stem, PurePosixPath(path).suffix))
-        return [each for each in commands if re.search(rf"(?:^|[\s/]){name}(?:\s|$|{suffix}\b)", each)]
+        return [command for command in commands if re.search(rf"(?:^|[\s/]){name}(?:\s|$|{suffix}\b)", command)]
 
     @property
     def _excerpt_builder(self) -> ExcerptBuilder:
@@ -276,48 +269,59 @@ class PromptBuilder:
 
     @property
     def _findings(self) -> list[Finding]:
-        findings = self.history.best.verdict.code_findings if self.history else ()
+        """The first few distinct failures of the code."""
         distinct: dict[tuple[str, str | None], Finding] = {}
-        for found in findings:
-            distinct.setdefault((found.message, found.call), found)
-        return list(distinct.values())[:_MOST_FINDINGS]
+        for finding in self.verdict.code_findings:
+            distinct.setdefault((finding.message, finding.call), finding)
+        return list(distinct.values())[:_MAX_FINDINGS]
 
     @property
-    def _unclear(self) -> list[Finding]:
-        """A call with plain values says all that its test would, and a small model copies any test that it sees."""
-        return [found for found in self._findings if not (found.call and _is_plain_call(found.call))]
+    def _findings_needing_test(self) -> list[Finding]:
+        """The failures that are unclear without the test's code.
 
-    def _variables(self, **facts: object) -> dict[str, Any]:
-        last = self.history.attempts[-1] if self.history and self.history.attempts else None
-        verdict = last.verdict if last else self.history.best.verdict if self.history else None
-        reasons = [
-            (last.proposal.refusal if last else None) or self.objection,
-            *(each.reason for each in (verdict.violations[:3] if verdict else ())),
-        ]
-        reasons += (found.message for found in (last.verdict.findings if last else ()) if found.kind == "dependency")
-        unfinished = self.history.best.verdict.findings if self.history else ()
-        reasons += (found.sentence for found in unfinished[:_MOST_FINDINGS] if found.is_unfinished_work)
+        A call with literal arguments says all that its test would, and a small model copies any test that it sees.
+        """
+        return [finding for finding in self._findings if not (finding.call and _is_plain_call(finding.call))]
+
+    def _variables(self, **extra: object) -> dict[str, Any]:
+        """Return the variables that every template takes, together with `extra`."""
         language = self.task.language
-        shared = {
+        return {
             "goal": render("goal", goal=self.task.goal, hints=self.task.hints),
             "language": language.name,
             "fence": language.fence_tags[0],
+            "refusal": self._refusal(),
+            **extra,
         }
-        return {**shared, "refusal": " ".join(filter(None, reasons)), **facts}
 
-    def _code(
-        self, essential: Sequence[RepairTarget], targets: Sequence[RepairTarget]
-    ) -> tuple[list[ExcerptOptions], list[ExcerptOptions]]:
+    def _refusal(self) -> str:
+        """Return why the last attempt was not accepted, apart from failing checks."""
+        if self.attempts:
+            last = self.attempts[-1]
+            reasons = [last.proposal.refusal or self.objection]
+            reasons += (violation.reason for violation in last.verdict.violations[:3])
+            reasons += (finding.message for finding in last.verdict.findings if finding.kind == "dependency")
+        else:
+            reasons = [self.objection, *(violation.reason for violation in self.verdict.violations[:3])]
+        reasons += (finding.sentence for finding in self.verdict.findings[:_MAX_FINDINGS] if finding.is_unfinished_work)
+        return " ".join(filter(None, reasons))
+
+    def _target_excerpts(self, targets: Sequence[RepairTarget]) -> tuple[list[ExcerptOptions], list[ExcerptOptions]]:
+        """Return the subject, which shows the first target, and the background for a request about `targets`."""
         names: dict[str, list[str | None]] = {}
         for target in targets:
             names.setdefault(target.path, []).append(target.name)
-        views = {path: self._excerpt_builder.definitions(path, wanted) for path, wanted in names.items()}
-        first = essential[0]
-        # The other suspects in its file give way before the first one is cut.
+        excerpts = {path: self._excerpt_builder.definitions(path, wanted) for path, wanted in names.items()}
+        first = targets[0]
+        # If room is short, the other targets in the same file are dropped before the first target is cut.
         alone = self._excerpt_builder.definitions(first.path, [first.name])
-        subject = (*(view for view in views.pop(first.path) if "characters cut" not in view.code), *alone)
-        used = [file for file in self.task.language.imported_files(self.tree, first.path) if file not in names]
-        return [subject], [*views.values(), *self._failing_tests(self._unclear), *self._interfaces(used)]
+        subject = (*(excerpt for excerpt in excerpts.pop(first.path) if "characters cut" not in excerpt.code), *alone)
+        imported = [file for file in self.task.language.imported_files(self.tree, first.path) if file not in names]
+        return [subject], [
+            *excerpts.values(),
+            *self._failing_tests(self._findings_needing_test),
+            *self._interfaces(imported),
+        ]
 
     def _failing_tests(self, findings: Sequence[Finding]) -> list[ExcerptOptions]:
         names: dict[str, list[str | None]] = {}
@@ -328,21 +332,73 @@ class PromptBuilder:
         return [self._excerpt_builder.definitions(path, wanted) for path, wanted in names.items()]
 
     def _tests_of(self, path: str) -> list[ExcerptOptions]:
-        """The files with tests that wait for this work; those that import the file come first."""
-        files = {
-            test.partition("::")[0] for test in self.task.contract.fail_to_pass
-        } & self.task.contract.frozen_files.keys()
-        stem = self.task.language.import_name(path).rpartition(".")[2]
-        related = [file for file in sorted(files) if stem in self.tree.text(file)] or sorted(files)
-        return [
-            self._excerpt_builder.whole_file(file)
-            for file in related[:_MOST_NEIGHBOURS]
-            if self.task.language.is_source(path)
-        ]
+        """Return the files of the fail-to-pass tests that mention the module `path`, or all of them if none does."""
+        contract, language = self.task.contract, self.task.language
+        if not language.is_source(path):
+            return []
+        files = sorted({test.partition("::")[0] for test in contract.fail_to_pass} & contract.frozen_files.keys())
+        module = language.import_name(path).rpartition(".")[2]
+        related = [file for file in files if module in self.tree.text(file)] or files
+        return [self._excerpt_builder.whole_file(file) for file in related[:_MAX_RELATED_FILES]]
 
     def _interfaces(self, paths: Sequence[str]) -> list[ExcerptOptions]:
-        known = [path for path in dict.fromkeys(paths) if path in self.tree]
-        return [self._excerpt_builder.interface(path) for path in known[:_MOST_NEIGHBOURS]]
+        existing = [path for path in dict.fromkeys(paths) if path in self.tree]
+        return [self._excerpt_builder.interface(path) for path in existing[:_MAX_RELATED_FILES]]
+
+
+def render_to_fit(prompt: Prompt, model: Model, max_tokens: int) -> str:
+    """Render `prompt` with the fullest excerpt of each file that fits in `max_tokens`.
+
+    Raises:
+        UsageError: The prompt does not fit even in its shortest form.
+    """
+    background = prompt.background
+    if model.is_small:  # a small model reads slowly, and unrelated code misleads it
+        background = [tuple(excerpt for excerpt in options if not excerpt.has_unrelated_code) for options in background]
+    files = [options for options in (*prompt.subject, *prompt.requested, *background) if options]
+    subject_count = sum(map(bool, prompt.subject))
+    background_start = subject_count + sum(map(bool, prompt.requested))
+
+    def render_with(excerpts: Sequence[Excerpt | None], *, terse: bool) -> str:
+        return render(
+            prompt.template,
+            subject=[excerpt for excerpt in excerpts[:subject_count] if excerpt],
+            background=[excerpt for excerpt in excerpts[subject_count:] if excerpt],
+            terse=terse,
+            **prompt.variables,
+        )
+
+    # Start from the shortest form: the subject's shortest excerpts, and no other file.
+    chosen = [options[-1] if index < subject_count else None for index, options in enumerate(files)]
+    terse = model.count_tokens(render_with(chosen, terse=False)) > max_tokens
+    needed = model.count_tokens(render_with(chosen, terse=terse))
+    if needed > max_tokens:
+        raise UsageError(
+            f"The prompt needs about {needed:,} tokens, and {model.name} has room for {max_tokens:,} beside its reply. "
+            "Shorten it, or raise --context-window."
+        )
+
+    for index, options in enumerate(files):
+        if index == background_start:
+            used = model.count_tokens(render_with(chosen, terse=terse))
+            max_tokens = min(max_tokens, used + _MAX_BACKGROUND_TOKENS)
+        for excerpt in options:
+            with_excerpt = [*chosen[:index], excerpt, *chosen[index + 1 :]]
+            if model.count_tokens(render_with(with_excerpt, terse=terse)) <= max_tokens:
+                chosen = with_excerpt
+                break
+    return render_with(chosen, terse=terse)
+
+
+def find_shown_excerpts(text: str, prompt: Prompt) -> tuple[Excerpt, ...]:
+    """Return the excerpts of `prompt` that occur in its rendered `text`.
+
+    Searching the text also works for stored prompts and for users' own templates.
+    """
+    offered = (excerpt for options in (*prompt.subject, *prompt.requested, *prompt.background) for excerpt in options)
+    return tuple(
+        excerpt for excerpt in offered if excerpt.code.rstrip() in text or redact(excerpt.code.rstrip()) in text
+    )
 
 
 def _has_answer_line(reply: str) -> bool:
@@ -350,5 +406,6 @@ def _has_answer_line(reply: str) -> bool:
 
 
 def _is_plain_call(call: str) -> bool:
+    """Return whether `call` is a call of a plain function with only literal arguments."""
     name, _, arguments = call.partition("(")
     return "." not in name and not re.search(r"[A-Za-z_<]|\.\.\.", _LITERALS.sub("", arguments))

@@ -1,4 +1,4 @@
-"""Seeing, while a reply streams in, that the rest of it is not worth waiting for."""
+"""Conditions for stopping a reply while it streams in, because the rest is not worth waiting for."""
 
 import re
 
@@ -7,34 +7,35 @@ from selfcorrect.core.proposal import RepairTarget
 from selfcorrect.languages import Language
 
 _CLOSING_REMARK = re.compile(r"\n```\s*\n(?!But|However|Let|Oops|That)[A-Z][a-z]+,? [a-z`][^\n]*\Z")
-_TAIL = 80
+_TAIL_CHARS = 80
 
 
 def is_code_complete(target: RepairTarget, language: Language, reply: str) -> bool:
-    """Whether the reply led with the code, and has gone on to talk about it."""
-    if not language.is_source(target.path) or not _CLOSING_REMARK.search(reply[-_TAIL:]):
+    """Return whether the reply opened with the code for `target`, and has gone on to talk about it."""
+    if not language.is_source(target.path) or not _CLOSING_REMARK.search(reply[-_TAIL_CHARS:]):
         return False
     blocks = parse_blocks(reply)
     # After more of a preamble, a block may be a try within reasoning whose opening tag the server dropped.
-    if len(blocks) != 1 or not blocks[0].closed or _preamble(reply) > 1:
+    if len(blocks) != 1 or not blocks[0].closed or _count_preamble_sentences(reply) > 1:
         return False
     names = {name.rpartition(".")[2] for name in language.outline(blocks[0].code).definitions()}
     return target.name.rpartition(".")[2] in names if target.name else bool(names)
 
 
 def may_be_reasoning(reply: str) -> bool:
-    """Whether a reply that did not reach its end may be reasoning whose opening marker was in the chat template."""
-    return "```" not in reply or _preamble(reply) > 1
+    """Return whether an unfinished reply may be reasoning whose opening marker was in the chat template."""
+    return "```" not in reply or _count_preamble_sentences(reply) > 1
 
 
-def _preamble(reply: str) -> int:
-    """In sentences."""
+def _count_preamble_sentences(reply: str) -> int:
     return len(re.findall(r"\S(?:[.?!]\s|\s*\n)", reply.partition("```")[0]))
 
 
 def is_repeating(text: str) -> bool:
-    """A small model that starts to repeat whole lines goes on until the output limit."""
-    lines = [line for line in text[-6000:].split("\n")[:-1] if line.strip()] if text.endswith("\n") else []
+    """Return whether the text ends with ten repeats of a few lines. A small model would go on to the output limit."""
+    if not text.endswith("\n"):
+        return False
+    lines = [line for line in text[-6000:].split("\n")[:-1] if line.strip()]
     return any(
         len(lines) >= 10 * period and lines[-10 * period :] == lines[-period:] * 10 and _has_words(lines[-period:])
         for period in (1, 2, 3, 4)
@@ -42,5 +43,5 @@ def is_repeating(text: str) -> bool:
 
 
 def _has_words(lines: list[str]) -> bool:
-    """Rows of a table or a grid repeat for good reason."""
+    """Return whether the lines hold words. Rows of a table or a grid may repeat for good reason."""
     return bool(re.search(r"[A-Za-z]{3}", "".join(lines)))

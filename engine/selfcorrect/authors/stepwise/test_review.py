@@ -20,16 +20,18 @@ from selfcorrect.core.verdict import Finding, split_test_id, strip_parameters
 
 _ANSWER = re.compile(r"^.*\bAnswer\**:\**(.*)$", re.I | re.M)
 _RAISES = re.compile(r"(?:raises?|throws?) (?:an? )?`?([A-Z]\w*)`?(?:\(.*\))?")
-_BROKEN = re.compile(r"(?:NameError|UnboundLocalError|ReferenceError)\b|.*\bfixture '\w+' not found")
-_CHECK = re.compile(r"assert|expect|raises")
-_CLAIMS = re.compile(
+_BROKEN_TEST_ERROR = re.compile(r"(?:NameError|UnboundLocalError|ReferenceError)\b|.*\bfixture '\w+' not found")
+_CHECK_LINE = re.compile(r"assert|expect|raises")
+_EXPECTATION_TOKEN = re.compile(
     r"""'[^'\n]*'|"[^"\n]*"|-?\b\d[\w.]*|[=!<>]=|[<>!]|"""
     r"\b(?:True|False|None|true|false|null|not|or|assert\w*|expect|raises|to[A-Z]\w*|\w*[eE]qual|\w+Error)\b"
 )
-_ESCAPES = re.compile(r"\b(?:def|class|lambda|function|try|if|return|skip\w*|xfail|todo|patch|mock)\b|=>")
+_BYPASS_TOKEN = re.compile(r"\b(?:def|class|lambda|function|try|if|return|skip\w*|xfail|todo|patch|mock)\b|=>")
 
 
 class ModelTestReviewer:
+    """Reviews the failing tests that the model wrote, and disputes those that are wrong."""
+
     def __init__(self, session: ModelSession) -> None:
         self._session = session
         self._suspected: set[str] = set()
@@ -37,8 +39,11 @@ class ModelTestReviewer:
         self._handled: set[Hashable] = set()
 
     def review(self, task: Task, history: AttemptHistory, blamed: str | None = None) -> Dispute | None:
-        """Checks the failing tests that are broken, that the analyser has `blamed`, or that two drafts fail alike."""
-        for finding in _disputable(task, history):
+        """Return a dispute of the first failing test that is found to be wrong, if there is one.
+
+        A test is examined if it cannot run, if the diagnosis has `blamed` it, or if two drafts fail it in the same way.
+        """
+        for finding in _disputable_findings(task, history):
             test = strip_parameters(finding.test or "")
             if test == blamed or _drafts_agree(finding, history):
                 self._suspected.add(test)
@@ -63,16 +68,17 @@ class ModelTestReviewer:
         if not derived or not assertion.contradicts(derived) or (test, key) in self._handled:
             return None
         # If the test, the new value and the code all differ, nothing says which of them is right.
-        if (is_confirmed := _matches_code(derived, assertion, finding)) is False:
+        is_confirmed = _matches_code(derived, assertion, finding)
+        if is_confirmed is False:
             return None
         self._handled.add((test, key))
         outcome = f"raises {derived.error}" if isinstance(derived, ExpectedError) else f"is {derived.data!r}"
         reason = truncate(f"Derived again from the request alone, `{assertion.expression}` {outcome}.", 300)
         corrected = assertion.with_expected(derived) if isinstance(derived, LiteralValue) else None
-        return Dispute(test, reason, bool(is_confirmed and assertion.is_only_assertion), corrected)
+        return Dispute(test, reason, may_drop=bool(is_confirmed and assertion.is_only_assertion), corrected=corrected)
 
     def _rewrite_broken_test(self, task: Task, finding: Finding) -> Dispute | None:
-        """A test that cannot run is never dropped. It may be rewritten, once, if it still expects all that it did."""
+        """Have a test that cannot run rewritten, once, if it keeps its expectations. Such a test is never dropped."""
         test, language = strip_parameters(finding.test or ""), task.language
         path, name = split_test_id(test)
         old = language.outline(task.contract.base.text(path))
@@ -83,63 +89,75 @@ class ModelTestReviewer:
             PromptBuilder(task, task.contract.base).for_broken_test(RepairTarget(path, name), finding.message)
         )
         new = language.outline("\n".join(block.code for block in parse_blocks(reply.text) if block.closed))
-        imported = {each for statement in old.statements for each in statement.names}
+        bound_names = {imported_name for statement in old.statements for imported_name in statement.names}
         wanted = (
-            each
-            for each in new.statements
-            if (each.kind == "import" and not imported & set(each.names))
-            or (each.is_definition and (name == each.names[0] or name.startswith(f"{each.names[0]}.")))
+            statement
+            for statement in new.statements
+            if (statement.kind == "import" and not bound_names & set(statement.names))
+            or (statement.is_definition and (name == statement.names[0] or name.startswith(f"{statement.names[0]}.")))
         )
-        others = [each for key, each in old.definitions().items() if each is not broken and not each.members]
+        others = [
+            definition
+            for key, definition in old.definitions().items()
+            if definition is not broken and not definition.members
+        ]
         try:
             text = merge_code(old, language.outline("\n".join(map(new.text, wanted))), unseen=others).text
         except InvalidReply:
             return None
-        mended = (outline := language.outline(text)).definitions().get(name)
-        if not mended or mended.broken or not _expects_the_same(old.text(broken), outline.text(mended)):
+        outline = language.outline(text)
+        rewritten = outline.definitions().get(name)
+        if not rewritten or rewritten.broken or not _keeps_expectations(old.text(broken), outline.text(rewritten)):
             return None
-        return Dispute(test, f"It could not run: {truncate(finding.message, 200)}", False, text)
+        return Dispute(test, f"It could not run: {truncate(finding.message, 200)}", may_drop=False, corrected=text)
 
 
 def find_disputable_tests(task: Task, history: AttemptHistory) -> dict[RepairTarget, str]:
-    """Tests that the analyser may blame. One failure is no ground for that: the code must have had a second chance."""
-    findings = _disputable(task, history) if len(history.attempts) > 1 else ()
-    tests = (strip_parameters(found.test or "") for found in findings)
+    """Return the tests that a diagnosis may blame, each with its id. The code must first have had two attempts."""
+    findings = _disputable_findings(task, history) if len(history.attempts) > 1 else ()
+    tests = (strip_parameters(finding.test or "") for finding in findings)
     return {RepairTarget(*split_test_id(test)): test for test in tests}
 
 
 def parse_expected_outcome(reply: str) -> LiteralValue | ExpectedError | None:
-    """Reads a line `Answer: VALUE`, or a reply that is only a value. Two different answers are none."""
+    """Parse a line `Answer: VALUE`, or a reply that is only a value. Return None if there are different answers."""
     text = strip_reasoning(reply)
-    written = [each.strip().removesuffix(".").strip("*` ") for each in _ANSWER.findall(text) or [text]]
-    if len(set(written)) > 1:
+    answers = [answer.strip().removesuffix(".").strip("*` ") for answer in _ANSWER.findall(text) or [text]]
+    if len(set(answers)) > 1:
         return None
-    return ExpectedError(raised[1]) if (raised := _RAISES.fullmatch(written[0])) else parse_literal(written[0])
+    if raised := _RAISES.fullmatch(answers[0]):
+        return ExpectedError(raised[1])
+    return parse_literal(answers[0])
 
 
-def _disputable(task: Task, history: AttemptHistory) -> list[Finding]:
-    faults = history.best.verdict.code_findings
-    return [found for found in faults if found.test and "::" in found.test and task.contract.is_revisable(found.test)]
+def _disputable_findings(task: Task, history: AttemptHistory) -> list[Finding]:
+    findings = history.best.verdict.code_findings
+    return [
+        finding
+        for finding in findings
+        if finding.test and "::" in finding.test and task.contract.is_revisable(finding.test)
+    ]
 
 
 def _drafts_agree(finding: Finding, history: AttemptHistory) -> bool:
-    alike = [
+    """Return whether a redraft failed the test with the same message as an earlier attempt."""
+    moves = [
         attempt.proposal.move
         for attempt in history.attempts
         if not attempt.proposal.refusal
-        and any((found.test, found.message) == (finding.test, finding.message) for found in attempt.verdict.findings)
+        and any((other.test, other.message) == (finding.test, finding.message) for other in attempt.verdict.findings)
     ]
-    return "redraft" in alike[1:]
+    return "redraft" in moves[1:]
 
 
 def _is_broken(finding: Finding) -> bool:
-    """Whether the test's own code raised an error that no change to the program could prevent."""
+    """Return whether the test's own code raised an error that no change to the program could prevent."""
     path = split_test_id(finding.test or "")[0]
-    return bool(_BROKEN.match(finding.message)) and all(frame.file == path for frame in finding.frames)
+    return bool(_BROKEN_TEST_ERROR.match(finding.message)) and all(frame.file == path for frame in finding.frames)
 
 
 def _matches_code(derived: LiteralValue | ExpectedError, assertion: Assertion, finding: Finding) -> bool | None:
-    """Whether the code gave the derived outcome. None if the failure does not say what the code gave."""
+    """Return whether the code gave the derived outcome, or None if the failure does not say what it gave."""
     if isinstance(derived, ExpectedError):
         return finding.kind == "runtime" and derived.error in re.findall(r"\w+", finding.message.partition(":")[0])
     if finding.kind != "assertion":
@@ -151,12 +169,12 @@ def _matches_code(derived: LiteralValue | ExpectedError, assertion: Assertion, f
     return False if all(sides) and assertion.relation == "==" else None
 
 
-def _expects_the_same(old: str, new: str) -> bool:
-    """Whether every check is still there with its values and operators, and nothing can skip it or stand in for it."""
+def _keeps_expectations(old: str, new: str) -> bool:
+    """Return whether every check is still there with its values and operators, and nothing new can bypass it."""
     before, after = (
-        [_CLAIMS.findall(line.replace('"', "'")) for line in text.split("\n") if _CHECK.search(line)]
+        [_EXPECTATION_TOKEN.findall(line.replace('"', "'")) for line in text.split("\n") if _CHECK_LINE.search(line)]
         for text in (old, new)
     )
     remaining = iter(after)
-    has_escape = Counter(_ESCAPES.findall(new)) - Counter(_ESCAPES.findall(old))
-    return not has_escape and all(claims in remaining for claims in before)
+    has_bypass = Counter(_BYPASS_TOKEN.findall(new)) - Counter(_BYPASS_TOKEN.findall(old))
+    return not has_bypass and all(tokens in remaining for tokens in before)

@@ -1,0 +1,140 @@
+"""Line edits that copy statements from a reply into a file, in the file's own indentation."""
+
+from collections.abc import Sequence
+
+from selfcorrect.core.outline import Outline, Statement
+
+_COMMENT_PREFIXES = ("#", "//", "/*", "*")
+
+
+class LineEditor:
+    """Collects edits to the file `old`, with statements taken from the reply `new`, and applies them at once."""
+
+    def __init__(self, old: Outline, new: Outline) -> None:
+        self._old, self._new = old, new
+        self._indent_units = _indent_unit(new), _indent_unit(old)
+        self._edits: list[tuple[int, int, list[str]]] = []
+
+    def text(self) -> str:
+        """Return the file's text with all the edits applied."""
+        lines, position = list[str](), 0
+        for start, end, replacement in sorted(self._edits, key=lambda edit: edit[:2]):
+            lines += self._old.lines[position:start]
+            if lines and replacement and not lines[-1].endswith("\n"):
+                lines[-1] += "\n"
+            lines += replacement
+            position = max(position, end)
+        return "".join((*lines, *self._old.lines[position:]))
+
+    def remove(self, old: Statement) -> None:
+        """Remove a statement of the file."""
+        self._edits.append((old.start, old.end, []))
+
+    def replace(self, old: Statement, new: Statement, *, keep_decorators: bool) -> None:
+        """Replace a statement. A function keeps its docstring, and optionally its decorators, if the reply has none."""
+        lines = self._reindented(new, get_indentation(self._old.lines[old.start]))
+        if old.kind == new.kind == "function":
+            if new.doc == new.body < new.end and not new.broken and not old.broken:
+                lines[new.doc - new.start : new.doc - new.start] = self._old.lines[old.doc : old.body]
+            if new.head == new.start and keep_decorators:
+                lines[:0] = self._old.lines[old.start : old.head]
+        self._edits.append((old.start, old.end, lines))
+
+    def replace_header(self, old: Statement, new: Statement) -> None:
+        """Replace a class's header, unless the reply has a bare `class Name:` that only says where its methods go."""
+        header = self._reindented(new, get_indentation(self._old.lines[old.start]))[: new.doc - new.start]
+        is_bare = len(header[-1].replace("(", " (").strip(" \t\n:{").split()) <= 2 and new.doc - new.head == 1
+        if new.head > new.start:
+            self._edits.append((old.start, old.head, header[: new.head - new.start]))
+        if old.broken or not is_bare:
+            self._edits.append((old.head, old.doc, header[new.head - new.start :]))
+
+    def insert_after(self, anchor: Statement, new: Statement, indent: str) -> None:
+        """Insert `new`, with the comments above it, below `anchor`."""
+        self._edits.append(
+            (anchor.end, anchor.end, [*_blank_lines(anchor, new, indent), *self._with_comments(new, indent)])
+        )
+
+    def insert_before(self, anchor: Statement, new: Statement, indent: str) -> None:
+        """Insert `new`, with the comments above it, above `anchor` and its comments."""
+        position = _start_with_comments(self._old, anchor) or anchor.start  # comments on the first line head the file
+        self._edits.append(
+            (
+                position,
+                position,
+                [*self._with_comments(new, indent), *_blank_lines(new, new if new.is_definition else anchor, indent)],
+            )
+        )
+
+    def insert_at_top(self, new: Statement, old_statements: Sequence[Statement], indent: str) -> None:
+        """Insert an import below the file's leading imports, or a docstring at the very top."""
+        heading: tuple[str, ...] = ()
+        if "__future__" in new.shape:
+            heading = ("docstring",)
+        elif new.kind == "import":
+            heading = ("docstring", "import")
+        count = next(
+            (index for index, statement in enumerate(old_statements) if statement.kind not in heading),
+            len(old_statements),
+        )
+        if count:
+            self.insert_after(old_statements[count - 1], new, indent)
+            return
+        position = _start_with_comments(self._old, old_statements[0]) or old_statements[0].start
+        gap = _blank_lines(new, old_statements[0], indent)
+        self._edits = [edit for edit in self._edits if edit != (position, position, gap)]  # one gap below them all
+        self._edits += [(position, position, self._with_comments(new, indent)), (position, position, gap)]
+
+    def _with_comments(self, new: Statement, indent: str) -> list[str]:
+        comments = self._new.lines[_start_with_comments(self._new, new) : new.start]
+        return [*(indent + line.lstrip() for line in comments), *self._reindented(new, indent)]
+
+    def _reindented(self, new: Statement, indent: str) -> list[str]:
+        reply_indent = get_indentation(self._new.lines[new.start])
+        reply_unit, file_unit = self._indent_units
+
+        def reindent(index: int) -> str:
+            line = self._new.lines[index]
+            if index in self._new.string_lines or not line.strip() or not line.startswith(reply_indent):
+                return line
+            inner = get_indentation(line).removeprefix(reply_indent)
+            return (
+                indent
+                + (inner.replace(reply_unit, file_unit) if reply_unit and file_unit else inner)
+                + line.lstrip(" \t")
+            )
+
+        return [reindent(index) for index in range(new.start, new.end)]
+
+
+def get_indentation(line: str) -> str:
+    """Return the spaces and tabs that a line starts with."""
+    return line[: len(line) - len(line.lstrip(" \t"))]
+
+
+def _indent_unit(outline: Outline) -> str:
+    """Return one level of the code's indentation, or "" if no definition shows it."""
+    for statement in outline.definitions().values():
+        inside = (line for line in outline.lines[statement.doc : statement.end] if line.strip())
+        if step := get_indentation(next(inside, "")).removeprefix(get_indentation(outline.lines[statement.head])):
+            return step
+    return ""
+
+
+def _blank_lines(above: Statement, below: Statement, indent: str) -> list[str]:
+    if above.is_definition or below.is_definition:
+        return ["\n"] * (1 if indent else 2)
+    ends_heading = above.kind != below.kind and above.kind in ("import", "docstring")
+    return ["\n"] if ends_heading or below.kind == "main" else []
+
+
+def _start_with_comments(outline: Outline, statement: Statement) -> int:
+    """Return the index of the first comment line directly above a statement, or of the statement itself."""
+    start = statement.start
+    while (
+        start
+        and outline.lines[start - 1].lstrip().startswith(_COMMENT_PREFIXES)
+        and start - 1 not in outline.string_lines
+    ):
+        start -= 1
+    return start
