@@ -102,7 +102,7 @@ def test_a_package_may_be_added_to_a_manifest_that_keeps_all_its_lines():
 
 def test_only_what_fitted_the_window_counts_as_shown():
     class Model:
-        name, is_small, count = "model", False, len
+        name, is_small, count_tokens = "model", False, len
 
     facts = {"goal": "", "objection": None, "error": None, "framework": "", "path": "", "modules": []}
     prompt = Prompt("tests", "", facts, background=[VIEWER.whole_file("NOTES.md")])
