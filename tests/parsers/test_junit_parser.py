@@ -66,6 +66,13 @@ def test_the_declared_encoding_is_used(encoding):
     assert parse_junit(xml.encode(encoding))[0].name == "naïve"
 
 
+def test_raw_bytes_in_a_tests_output_do_not_spoil_the_report():
+    [case] = parse_junit(
+        b'<testsuite><testcase name="caf\xc3\xa9"><failure message="got \xff"/></testcase></testsuite>'
+    )
+    assert (case.name, case.outcome, case.message) == ("caf\xe9", "failed", "got \ufffd")
+
+
 def test_a_utf16_report_may_not_define_entities_either():
     with pytest.raises(UnreadableReportError, match="entities"):
         parse_junit('<!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>'.encode("utf-16"))

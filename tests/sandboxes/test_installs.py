@@ -43,9 +43,7 @@ def test_runs_at_the_same_time_share_one_install_which_then_serves_offline(backe
         offline.start(Limits(), environment)
     with ThreadPoolExecutor() as pool:
         stamps = set(pool.map(lambda _: shell(backend, environment, "cat out/stamp"), range(3)))
-    elsewhere = replace(
-        environment.install, access=IndexAccess(variables=(("https_proxy", "http://proxy.invalid"),))
-    )
+    elsewhere = replace(environment.install, access=IndexAccess(variables=(("https_proxy", "http://proxy.invalid"),)))
     assert stamps == {shell(offline, Environment(install=elsewhere), "cat out/stamp")}
     assert len(stamps.pop().split()) == 4
 

@@ -19,6 +19,7 @@ _OUTCOMES: tuple[tuple[type[Failure | Error | Skipped], CaseOutcome], ...] = (
     (Error, "error"),
     (Skipped, "skipped"),
 )
+_OTHER_ENCODING = re.compile(rb"""encoding=["'](?!utf-?8)""", re.I)
 _ASCII_RUN = re.compile(rb"[\x00-\x7f]+")
 _NONCHARACTERS = re.compile(rb"\xef\xbf[\xbe\xbf]")  # U+FFFE and U+FFFF
 _REFERENCE = re.compile(r"&#(x[0-9a-fA-F]{1,8}|[0-9]{1,10});")
@@ -91,6 +92,8 @@ def _remove_forbidden_characters(data: bytes) -> bytes:
         return strip_control_codes(_REFERENCE.sub(_replace_forbidden_reference, run[0].decode("ascii"))).encode()
 
     prolog, root_tag, content = data.partition(b"<testsuite")
+    if not _OTHER_ENCODING.search(prolog):  # a test may print bytes that are not UTF-8
+        content = content.decode(errors="replace").encode()
     return prolog + root_tag + _NONCHARACTERS.sub(b"", _ASCII_RUN.sub(clean, content))
 
 
