@@ -28,9 +28,9 @@ def environment(backend, index, make_tree, make_request):
     require_node(backend)
 
     def of(files, trusted=None, npm=()):
-        sources = IndexConfig(npm=(("registry", index.url), *npm))
+        indexes = IndexConfig(npm=(("registry", index.url), *npm))
         base = make_tree(trusted or files)
-        return build_node_environment(make_tree(files), make_request(base, backend.kind, sources=sources))
+        return build_node_environment(make_tree(files), make_request(base, backend.kind, indexes=indexes))
 
     return of
 
@@ -99,7 +99,7 @@ def test_a_candidate_cannot_name_a_source(make_tree, make_request, section, spec
         {"link": True, "resolved": "/etc"},
     ],
 )
-def test_nor_can_its_lock(make_tree, make_request, change):
+def test_a_candidates_lock_cannot_name_a_source(make_tree, make_request, change):
     base, tree = (make_tree(locked({"x": "1"}, {"x": {"version": "1.0.0"} | more})) for more in ({}, change))
     with pytest.raises(DependencyError, match="does not come from your package index"):
         build_node_environment(tree, make_request(base))
@@ -141,7 +141,7 @@ def test_other_locks_pin_the_ranges_that_they_were_made_for(make_tree, make_requ
     assert [package.name for package in find_new_node_packages(bumped, make_request(tree))] == ["@a/x"]
 
 
-def test_other_package_managers_are_spoken_of(make_tree, make_request):
+def test_other_package_managers_get_a_notice_or_an_error(make_tree, make_request):
     tree = make_tree({"package.json": {"dependencies": {"x": "1"}}, "bun.lock": ""})
     assert "bun.lock is not read" in node_install_notices(tree)[0]
     tree = make_tree({"package.json": {"dependencies": {"x": "workspace:*"}}})

@@ -167,10 +167,10 @@ def test_a_script_without_tests_gets_a_clean_run(node, code, failure):
 @pytest.mark.no_search
 def test_the_shipped_example(node):
     shutil.copytree(Path(__file__).parents[3] / "examples" / "cart", node.root, dirs_exist_ok=True)
-    mended = reply("function highest(prices) {\n  return Math.max(0, ...prices);\n}")
+    fixed = reply("function highest(prices) {\n  return Math.max(0, ...prices);\n}")
 
     assert node.validate().tests == Counts(passed=2, failed=1)
-    assert node.fix(Script(mended)).status == "passed"
+    assert node.fix(Script(fixed)).status == "passed"
 
 
 @pytest.mark.no_search
@@ -183,9 +183,9 @@ def test_docker_runs_typescript_with_no_install(project):
             import { add } from "./calc.ts";
             test("sums", () => assert.equal(add(1, 2), 3));""",
     })  # fmt: skip
-    mended = block("const add = (a: number, b: number): number => a + b;", language="ts")
+    fixed = block("const add = (a: number, b: number): number => a + b;", language="ts")
 
-    result = project.fix(Script(mended), sandbox="docker")
+    result = project.fix(Script(fixed), sandbox="docker")
 
     assert (result.status, result.sandbox) == ("passed", "docker")
 

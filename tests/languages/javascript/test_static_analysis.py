@@ -1,4 +1,4 @@
-"""What the toolchain reads from a project without running it."""
+"""What is read from a JavaScript project without running it."""
 
 import json
 
@@ -102,7 +102,7 @@ def test_other_json_is_unreadable(data):
         {"package.json": {**BASE["package.json"], "scripts": {"test": "npm run unit", "unit": "true"}}},
     ],
 )
-def test_what_has_a_say_in_passing_is_frozen(change):
+def test_files_that_affect_passing_are_frozen(change):
     (path,) = change
 
     assert JS.frozen_files(tree(BASE)).get(path) != JS.frozen_files(tree(BASE | change)).get(path)

@@ -1,4 +1,8 @@
-"""JavaScript and TypeScript, with Jest, Vitest or `node --test` as their test runner."""
+"""JavaScript and TypeScript support, with Jest, Vitest or `node --test` as the test runner.
+
+The `JavaScript` class below is the index of this package: it names the module behind each `Language` method. `drivers/`
+holds the scripts that run inside the sandbox.
+"""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +16,8 @@ from selfcorrect.languages.javascript import (
     assertions,
     failures,
     frozen,
-    model_output,
+    model_code,
+    model_tests,
     modules,
     outline,
     smoke_checks,
@@ -30,11 +35,13 @@ from selfcorrect.languages.javascript.test_runner import JavaScriptSuiteCheck
 from selfcorrect.parsers.prompt import find_file_names
 
 _FRAMEWORKS = {"jest": "Jest", "vitest": "Vitest", "node": "node:test and node:assert", None: None}
-_MENTIONED = re.compile(r"\b(?:(?i:javascript|typescript|node\.?js)|Jest|Vitest)\b")
-_OTHER_LANGUAGE = re.compile(r"\b(?:Python|Flask|Django|FastAPI)\b")
+_LANGUAGE_MENTION = re.compile(r"\b(?:(?i:javascript|typescript|node\.?js)|Jest|Vitest)\b")
+_PYTHON_MENTION = re.compile(r"\b(?:Python|Flask|Django|FastAPI)\b")
 
 
 class JavaScript(Language):
+    """The `Language` for JavaScript projects. It also reads TypeScript files."""
+
     name = "JavaScript"
     suffixes = test_discovery.SUFFIXES
     fence_tags: tuple[str, ...] = ("javascript", "typescript", "jsx", "tsx", "cjs", "node")
@@ -55,18 +62,21 @@ class JavaScript(Language):
     parse_failure = staticmethod(failures.parse_failure)
     refine_finding = staticmethod(modules.refine_finding)
     find_missing_target = staticmethod(modules.find_missing_target)
-    clean_model_code = staticmethod(model_output.clean_model_code)
+    clean_model_code = staticmethod(model_code.clean_model_code)
     find_failed_assertion = staticmethod(assertions.find_failed_assertion)
-    clean_model_tests = staticmethod(model_output.clean_model_tests)
+    clean_model_tests = staticmethod(model_tests.clean_model_tests)
 
     def detection_score(self, tree: Tree, goal: str) -> tuple[int, ...]:
-        """Both dialects read all the same files, so only the one that suits the project makes a claim."""
-        named, tests, sources, _ = super().detection_score(tree, goal)
-        if _is_typed(tree, goal) != isinstance(self, TypeScript):
+        """Return how strongly the project and the goal point to this language.
+
+        JavaScript and TypeScript read the same files, so the one that does not suit the project scores zero.
+        """
+        files_in_goal, tests, sources, _ = super().detection_score(tree, goal)
+        if _prefers_typescript(tree, goal) != isinstance(self, TypeScript):
             return 0, 0, 0, False
-        if _OTHER_LANGUAGE.search(goal):  # whose pages may well have scripts
+        if _PYTHON_MENTION.search(goal):  # a Python web project may name the scripts of its pages
             return 0, tests, sources, False
-        return named, tests, sources, bool(_MENTIONED.search(goal))
+        return files_in_goal, tests, sources, bool(_LANGUAGE_MENTION.search(goal))
 
     def test_framework(self, tree: Tree) -> str | None:
         return _FRAMEWORKS[test_script.detect_test_runner(tree)]
@@ -85,24 +95,27 @@ class JavaScript(Language):
         return smoke_checks.JavaScriptSmokeCheck(base, tuple(subjects), settings.stdin)
 
     def new_test_path(self, tree: Tree, subjects: Sequence[str]) -> str | None:
-        return (
-            model_output.new_test_path(tree, subjects, self.default_file)
-            if test_script.detect_test_runner(tree)
-            else None
-        )
+        if not test_script.detect_test_runner(tree):
+            return None
+        return model_tests.new_test_path(tree, subjects, self.default_file)
 
 
 class TypeScript(JavaScript):
+    """The `Language` for projects that are mostly TypeScript. Only its names differ from `JavaScript`."""
+
     name = "TypeScript"
     fence_tags = ("typescript", "javascript", "jsx", "tsx", "cjs", "node")
     default_file = "main.ts"
 
 
-def _is_typed(tree: Tree, goal: str) -> bool:
-    files = list(filter(test_discovery.is_source, find_file_names(goal))) or list(
-        filter(test_discovery.is_source, tree)
-    )
-    return 2 * sum(map(test_discovery.is_typescript, files)) >= len(files) if files else "typescript" in goal.lower()
+def _prefers_typescript(tree: Tree, goal: str) -> bool:
+    """Return whether at least half of the files that the goal names, or else of the project's, are TypeScript."""
+    files = [path for path in find_file_names(goal) if test_discovery.is_source(path)]
+    if not files:
+        files = [path for path in tree if test_discovery.is_source(path)]
+    if not files:
+        return "typescript" in goal.lower()
+    return 2 * sum(map(test_discovery.is_typescript, files)) >= len(files)
 
 
 SUPPORTED_LANGUAGES = (JavaScript(), TypeScript())

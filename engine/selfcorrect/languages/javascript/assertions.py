@@ -1,4 +1,4 @@
-"""Reads the assertion at which a Jest, Vitest or `node:test` test failed."""
+"""Finds and parses the assertion at which a Jest, Vitest or `node:test` test failed."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ from selfcorrect.languages.javascript.syntax import (
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_ASSERTS = re.compile(r"\b(?:assert|expect)\b")
-_EQUAL = re.compile(r"(?:deep|strict|deepStrict)?[eE]qual|toBe|to(?:Strict)?Equal|toBeCloseTo")
+_ASSERT_WORD = re.compile(r"\b(?:assert|expect)\b")
+_EQUALITY_MATCHER = re.compile(r"(?:deep|strict|deepStrict)?[eE]qual|toBe|to(?:Strict)?Equal|toBeCloseTo")
 _RELATIONS = {"toContain": "contains", "toBeGreaterThan": ">", "toBeLessThan": "<", "notEqual": "!="}
-_TRUTHS = {"assert": True, "ok": True, "toBeTruthy": True, "toBeFalsy": False}
+_TRUTH_MATCHERS = {"assert": True, "ok": True, "toBeTruthy": True, "toBeFalsy": False}
 
 
 @dataclass(frozen=True)
@@ -35,60 +35,94 @@ class _ParsedAssertion:
     expression: Node
     relation: str
     expected: LiteralValue | ExpectedError
-    written: Node | None = None
+    expected_node: Node | None = None
     """Where the test states the value that the expression must equal."""
 
 
 def find_failed_assertion(text: str, finding: Finding) -> Assertion | None:
-    """Returns None unless it stands at the test's top level and compares an expression with a literal."""
+    """Return the assertion that failed in the test file `text`.
+
+    Returns None unless the assertion is at the test's top level and compares an expression with a literal.
+    """
     path, name = split_test_id(finding.test or "")
-    found = parse_outline(text).definitions().get(name)
-    statements = (node for node in walk(parse(text)) if found and node.start_point[0] == found.head)
-    node, test = next(((each, call) for each in statements if (call := TestCall.from_statement(each))), (None, None))
-    if not node or not test or not (body := child_field(test.function, "body")):
+    definition = parse_outline(text).definitions().get(name)
+    if not definition:
         return None
-    steps = test.statements or [body]
-    asserting = [step for step in steps if _ASSERTS.search(node_text(step))]
-    lines = [frame.line for frame in finding.frames if frame.file == path and found and found.contains_line(frame.line)]
-    reached = [step for step in asserting if lines and step.end_point[0] + 1 >= lines[-1]]
-    if not (step := asserting[0] if len(asserting) == 1 else next(iter(reached), None)):
+    test_node, steps = _find_test_at(text, definition.head)
+    if not test_node:
         return None
-    earlier = steps[: steps.index(step)]
-    if not (claim := _parse_assertion(step, _constants([*_surroundings(node), *earlier]))):
+    assertions = [step for step in steps if _ASSERT_WORD.search(node_text(step))]
+    lines = [frame.line for frame in finding.frames if frame.file == path and definition.contains_line(frame.line)]
+    failed = _pick_failed(assertions, lines)
+    if not failed:
         return None
+    context = [*_enclosing_statements(test_node), *steps[: steps.index(failed)]]
+    parsed = _parse_assertion(failed, _constants(context))
+    if not parsed:
+        return None
+    expression = node_text(parsed.expression)
+    is_alone = assertions == [steps[-1]]
+    setup = _setup_code(context, expression)
 
-    def corrected(value: LiteralValue) -> str | None:
-        try:
-            literal = json.dumps(value.data, ensure_ascii=False)
-        except TypeError:
-            return None
-        expression = node_text(claim.expression)
-        check = f"assert.deepStrictEqual({expression}, {literal})"
-        check = f"expect({expression}).toEqual({literal})" if node_text(step).startswith("expect") else check
-        old, new = (claim.written, literal) if claim.written else (step, check + ";" * node_text(step).endswith(";"))
-        data = text.encode()
-        return data[: old.start_byte].decode() + new + data[old.end_byte :].decode()
+    def rewrite(value: LiteralValue) -> str | None:
+        return _replace_expected(text, failed, parsed, value)
 
-    setup = _setup([*_surroundings(node), *earlier], node_text(claim.expression))
-    is_alone = asserting == [steps[-1]]
-    return Assertion(setup, node_text(claim.expression), claim.relation, claim.expected, is_alone, corrected)
+    return Assertion(setup, expression, parsed.relation, parsed.expected, is_alone, rewrite)
 
 
-def _surroundings(test: Node) -> list[Node]:
-    """The imports, declarations and hooks of the file and of the suites around a test."""
-    around: list[Node] = []
+def _find_test_at(text: str, row: int) -> tuple[Node | None, list[Node]]:
+    """Return the test that starts on a zero-based row, and the statements of its body."""
+    for node in walk(parse(text)):
+        if node.start_point[0] == row and (test := TestCall.from_statement(node)):
+            body = child_field(test.function, "body")
+            return (node, test.statements or [body]) if body else (None, [])
+    return None, []
+
+
+def _pick_failed(assertions: list[Node], stack_lines: list[int]) -> Node | None:
+    """Return the only assertion, or else the first one that ends on or after the innermost stack line."""
+    if len(assertions) == 1:
+        return assertions[0]
+    if not stack_lines:
+        return None
+    return next((node for node in assertions if node.end_point[0] + 1 >= stack_lines[-1]), None)
+
+
+def _replace_expected(text: str, statement: Node, parsed: _ParsedAssertion, value: LiteralValue) -> str | None:
+    """Return the file's text with the assertion expecting `value`, or None if JSON cannot express the value."""
+    try:
+        literal = json.dumps(value.data, ensure_ascii=False)
+    except TypeError:
+        return None
+    expression = node_text(parsed.expression)
+    semicolon = ";" if node_text(statement).endswith(";") else ""
+    if parsed.expected_node:
+        old, new = parsed.expected_node, literal
+    elif node_text(statement).startswith("expect"):
+        old, new = statement, f"expect({expression}).toEqual({literal}){semicolon}"
+    else:
+        old, new = statement, f"assert.deepStrictEqual({expression}, {literal}){semicolon}"
+    data = text.encode()
+    return data[: old.start_byte].decode() + new + data[old.end_byte :].decode()
+
+
+def _enclosing_statements(test: Node) -> list[Node]:
+    """Return the imports, declarations and hooks of the file and of the suites around a test."""
+    statements: list[Node] = []
     scope = test.parent
     while scope:
         if scope.type in ("program", "statement_block"):
-            around[:0] = [each for each in named_children(scope) if not TestCall.from_statement(each)]
+            statements[:0] = [node for node in named_children(scope) if not TestCall.from_statement(node)]
         scope = scope.parent
-    return around
+    return statements
 
 
 def _constants(steps: list[Node]) -> dict[str, LiteralValue]:
-    declared = (each for step in steps if node_text(step).startswith("const ") for each in named_children(step))
+    """Return the `const` names that hold a literal, with their values."""
+    declarators = (node for step in steps if node_text(step).startswith("const ") for node in named_children(step))
     values = {
-        node_text(child_field(each, "name")): parse_literal(node_text(child_field(each, "value"))) for each in declared
+        node_text(child_field(node, "name")): parse_literal(node_text(child_field(node, "value")))
+        for node in declarators
     }
     return {name: value for name, value in values.items() if value}
 
@@ -105,38 +139,62 @@ def _parse_assertion(step: Node, constants: dict[str, LiteralValue]) -> _ParsedA
         return None
     subject = arguments[0]
     if name in ("throws", "toThrow", "toThrowError") and subject.type in FUNCTION_TYPES:
-        body = child_field(subject, "body")
-        inner = named_children(body) if body and body.type == "statement_block" else []
-        body = named_children(inner[0])[0] if len(inner) == 1 and inner[0].type == "expression_statement" else body
-        error = "".join(node_text(each) for each in arguments[1:2] if each.type == "identifier")
-        return _ParsedAssertion(body, "==", ExpectedError(error)) if body and body.type != "statement_block" else None
-    if name in _TRUTHS and node_text(child_field(subject, "operator")) in ("===", "=="):
-        name, arguments = "equal" if _TRUTHS[name] else "notEqual", named_children(subject)
-    elif name in _TRUTHS:
-        is_negated = node_text(child_field(subject, "operator")) == "!"
-        subject = named_children(subject)[0] if is_negated else subject
-        is_plain = subject.type in ("call_expression", "identifier", "member_expression")
-        return _ParsedAssertion(subject, "truth", LiteralValue(_TRUTHS[name] != is_negated)) if is_plain else None
-    relation = "==" if _EQUAL.fullmatch(name) else _RELATIONS.get(name)
+        return _parse_throws(arguments)
+    if name in _TRUTH_MATCHERS and node_text(child_field(subject, "operator")) in ("===", "=="):
+        return _parse_comparison("equal" if _TRUTH_MATCHERS[name] else "notEqual", named_children(subject), constants)
+    if name in _TRUTH_MATCHERS:
+        return _parse_truth(subject, expected=_TRUTH_MATCHERS[name])
+    return _parse_comparison(name, arguments, constants)
+
+
+def _parse_throws(arguments: list[Node]) -> _ParsedAssertion | None:
+    """Parse the arguments of `throws(() => expression, ErrorType)`."""
+    body = child_field(arguments[0], "body")
+    statements = named_children(body) if body and body.type == "statement_block" else []
+    if len(statements) == 1 and statements[0].type == "expression_statement":
+        body = named_children(statements[0])[0]
+    if not body or body.type == "statement_block":
+        return None
+    names_error = len(arguments) > 1 and arguments[1].type == "identifier"
+    return _ParsedAssertion(body, "==", ExpectedError(node_text(arguments[1]) if names_error else ""))
+
+
+def _parse_truth(subject: Node, *, expected: bool) -> _ParsedAssertion | None:
+    if node_text(child_field(subject, "operator")) == "!":
+        subject, expected = named_children(subject)[0], not expected
+    if subject.type not in ("call_expression", "identifier", "member_expression"):
+        return None
+    return _ParsedAssertion(subject, "truth", LiteralValue(expected))
+
+
+def _parse_comparison(name: str, arguments: list[Node], constants: dict[str, LiteralValue]) -> _ParsedAssertion | None:
+    relation = "==" if _EQUALITY_MATCHER.fullmatch(name) else _RELATIONS.get(name)
     if not relation or len(arguments) < 2:
         return None
-    for subject, other in (arguments[:2], arguments[1::-1])[: 2 if relation == "==" else 1]:
+    pairs = [(arguments[0], arguments[1])]
+    if relation == "==":  # the expected value may be on either side
+        pairs.append((arguments[1], arguments[0]))
+    for subject, other in pairs:
         value = constants.get(node_text(other)) or parse_literal(node_text(other))
         if value and not parse_literal(node_text(subject)):
             return _ParsedAssertion(subject, relation, value, other if relation == "==" else None)
     return None
 
 
-def _setup(steps: list[Node], expression: str) -> str:
-    """Only what the expression needs. Of an earlier assertion, the call stays, since it may change what comes later."""
+def _setup_code(steps: list[Node], expression: str) -> str:
+    """Return the code that must run before `expression`, without the declarations that it does not need.
+
+    An earlier assertion is reduced to its expression, which may have side effects.
+    """
     kept = [expression]
     for step in reversed(steps):
         text, needed = node_text(step), set(re.findall(r"[\w$]+", " ".join(kept)))
         if step.type in DECLARATION_TYPES or step.type == "import_statement":
             bound = set(re.findall(r"[\w$]+", re.split(r"=| from ", text)[0])) - {"const", "let", "var", "import"}
-            kept += [text] if bound & needed else []
-        elif not _ASSERTS.search(text):
+            if bound & needed:
+                kept.append(text)
+        elif not _ASSERT_WORD.search(text):
             kept.append(text)
-        elif claim := _parse_assertion(step, _constants(steps)):
-            kept.append(f"{node_text(claim.expression)};")
+        elif parsed := _parse_assertion(step, _constants(steps)):
+            kept.append(f"{node_text(parsed.expression)};")
     return "\n".join(reversed(kept[1:]))

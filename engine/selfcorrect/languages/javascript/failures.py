@@ -1,4 +1,4 @@
-"""A failure as Node, Jest, Vitest or the TypeScript compiler prints it."""
+"""Parses the error output of Node, Jest, Vitest and the TypeScript compiler into a `Finding`."""
 
 import re
 from collections.abc import Container
@@ -12,12 +12,12 @@ _FRAME = re.compile(
     r"^[ \t]*(?:at|❯) (?:async )?(?:(?P<function>[^()\n]+?) \()?(?P<file>[^()\n]+?):(?P<line>\d{1,9}):\d+\)?(?: \{)?$",
     re.M,
 )
-_RAISED = re.compile(r"^[ \t]*(?P<type>\w*(?:Error|Exception))(?: \[\w+\])?(?::.*)?$", re.M)
+_THROWN_ERROR = re.compile(r"^[ \t]*(?P<type>\w*(?:Error|Exception))(?: \[\w+\])?(?::.*)?$", re.M)
 _COMPILER = re.compile(
     r"^[ \t]*(?P<file>[^\s:(]+)[:(](?P<line>\d{1,9})[:,]\d+\)?(?::| -) (?:error|ERROR:) (?P<message>.*)", re.M
 )
-# Where a syntax error is, in the words of Node and of Babel.
-_ORIGINS = (
+# The location of a syntax error, as Node and Babel print it.
+_SYNTAX_LOCATIONS = (
     re.compile(r"^(?P<file>[^\s:]+):(?P<line>\d{1,9})$", re.M),
     re.compile(r"SyntaxError: (?P<file>[^\s:]+): .*\((?P<line>\d{1,9}):\d+\)"),
 )
@@ -29,74 +29,75 @@ _NOT_EXPORTED = re.compile(r"provide an export named|Named export '|has no expor
 _SYNTAX = re.compile(r"TS1\d{3}:|Transform failed|Parse failure|Failed to parse source|Failed to parse")
 _ASSERTION = re.compile(r"AssertionError|expect[(.]|[Ss]napshot")
 _TIMEOUT = re.compile(r"Exceeded timeout of|(?:[Tt]est|Hook) timed out")
-_PAIR = re.compile(r"^[ \t]*Expected[ \w]*: +(?P<expected>.+)\n+\s*Received[ \w]*: +(?P<actual>.+)", re.M)
+_EXPECTED_RECEIVED = re.compile(r"^[ \t]*Expected[ \w]*: +(?P<expected>.+)\n+\s*Received[ \w]*: +(?P<actual>.+)", re.M)
 _DIFF = re.compile(r"^- Expected.*\n\+ Received.*\n\n(?P<lines>(?:[-+ @].*\n)+)", re.M)
 _NO_TYPESCRIPT = re.compile(r'Unknown file extension "\.[cm]?tsx?"')
 _READ_ONLY = re.compile(r"EROFS: .*?(node_modules/[^'\s]+)")
-_ASSERTED = re.compile(
+_ASSERTED_CALL = re.compile(
     r"(?:assert\.(?:deep|strict|deepStrict)?[eE]qual|expect)\(([\w.]+\([^()]*\))(?:,|\)\.to(?:Be|\w*Equal)\()"
 )
 _MAX_FRAMES = 12
 
 
 def parse_failure(text: str, tree: Tree) -> Finding | None:
-    """The first failure in `text`, whose paths are relative to the project."""
+    """Return the first failure in `text`, or None. Paths in `text` must be relative to the project."""
     text = "".join(line[:2000] + "\n" for line in strip_control_codes(text).replace("file://", "").splitlines())
     if _NO_TYPESCRIPT.search(text):
         return Finding("environment", "this Node cannot run TypeScript: use Node 22.18 or later, or depend on tsx")
-    if written := _READ_ONLY.search(text):
+    if read_only := _READ_ONLY.search(text):
         advice = "installed packages are read-only, so turn off what writes there"
-        return Finding("environment", f"cannot write {written[1]}: {advice}", detail=truncate(text, 4000))
+        return Finding("environment", f"cannot write {read_only[1]}: {advice}", detail=truncate(text, 4000))
     if "JavaScript heap out of memory" in text:
         return Finding("memory", "JavaScript heap out of memory")
-    if not (message := _message(text)):
+    if not (message := _find_message(text)):
         return None
-    origin = _origin(text, tree)
-    frames = _frames(text, tree)
-    kind = _kind(message, text, is_located=origin is not None)
+    origin = _error_location(text, tree)
+    frames = _project_frames(text, tree)
+    kind = _classify(message, text, is_located=origin is not None)
     if origin and (kind == "syntax" or not frames):
         frames = (*frames, origin)
     expected, actual = _comparison(text) if kind == "assertion" else (None, None)
-    place = frames[-1] if frames else None
+    frame = frames[-1] if frames else None
     return Finding(
         kind,
         truncate(message, 500),
-        file=place.file if place else None,
-        line=place.line if place else None,
+        file=frame.file if frame else None,
+        line=frame.line if frame else None,
         expected=expected,
         actual=actual,
-        call=_call(tree, place) if expected and place else None,
+        call=_asserted_call(tree, frame) if expected and frame else None,
         frames=frames,
         detail=truncate(_without_foreign_frames(text, tree), 4000),
     )
 
 
 def find_unresolved_module(message: str) -> str | None:
-    """The module that could not be found."""
-    return found[1] if (found := _UNRESOLVED.search(message)) else None
+    """Return the module that an error message says cannot be found, or None for any other message."""
+    match = _UNRESOLVED.search(message)
+    return match[1] if match else None
 
 
-def _call(tree: Tree, place: Frame) -> str | None:
-    found = _ASSERTED.match(source_line(tree, place.file, place.line))
-    return found[1] if found else None
+def _asserted_call(tree: Tree, frame: Frame) -> str | None:
+    match = _ASSERTED_CALL.match(source_line(tree, frame.file, frame.line))
+    return match[1] if match else None
 
 
-def _message(text: str) -> str | None:
+def _find_message(text: str) -> str | None:
     if compiled := _COMPILER.search(text):
         return compiled["message"]
-    if raised := _RAISED.search(text):
+    if raised := _THROWN_ERROR.search(text):
         return raised[0].strip()
     if "● Test suite failed to run" in text:
         return text.partition("failed to run")[2].strip().partition("\n")[0]
     return None
 
 
-def _kind(message: str, text: str, *, is_located: bool) -> FailureKind:
+def _classify(message: str, text: str, *, is_located: bool) -> FailureKind:
     if _UNRESOLVED.search(message) or _NOT_EXPORTED.search(message):
         return "import"
     if _ASSERTION.search(message):
         return "assertion"
-    # `JSON.parse` and `RegExp` throw one too, while the program runs.
+    # `JSON.parse` and `RegExp` also throw a SyntaxError, at run time.
     is_at_run_time = re.search(r"JSON|Invalid regular expression", message)
     is_unparsed = "SyntaxError" in message and not is_at_run_time and (is_located or "Jest encountered" in text)
     if is_unparsed or _SYNTAX.search(message) or "Transform failed" in text:
@@ -104,14 +105,14 @@ def _kind(message: str, text: str, *, is_located: bool) -> FailureKind:
     return "timeout" if _TIMEOUT.search(message) else "runtime"
 
 
-def _origin(text: str, files: Container[str]) -> Frame | None:
-    places = (found for shape in (_COMPILER, *_ORIGINS) for found in shape.finditer(text))
-    return next((Frame(found["file"], int(found["line"])) for found in places if found["file"] in files), None)
+def _error_location(text: str, files: Container[str]) -> Frame | None:
+    matches = (match for pattern in (_COMPILER, *_SYNTAX_LOCATIONS) for match in pattern.finditer(text))
+    return next((Frame(match["file"], int(match["line"])) for match in matches if match["file"] in files), None)
 
 
-def _frames(text: str, files: Container[str]) -> tuple[Frame, ...]:
-    own = [found for found in _FRAME.finditer(text) if found["file"] in files][:_MAX_FRAMES]
-    return tuple(Frame(found["file"], int(found["line"]), found["function"]) for found in reversed(own))
+def _project_frames(text: str, files: Container[str]) -> tuple[Frame, ...]:
+    matches = [match for match in _FRAME.finditer(text) if match["file"] in files][:_MAX_FRAMES]
+    return tuple(Frame(match["file"], int(match["line"]), match["function"]) for match in reversed(matches))
 
 
 def _without_foreign_frames(text: str, files: Container[str]) -> str:
@@ -123,10 +124,12 @@ def _without_foreign_frames(text: str, files: Container[str]) -> str:
 
 
 def _comparison(text: str) -> tuple[str, str] | tuple[None, None]:
-    if pair := _PAIR.search(text):
+    """Return the expected and the actual value, from an `Expected:`/`Received:` pair or from a diff."""
+    if pair := _EXPECTED_RECEIVED.search(text):
         return truncate(pair["expected"], 500), truncate(pair["actual"], 500)
     if diff := _DIFF.search(text):
         lines = [line for line in diff["lines"].splitlines() if not line.startswith(("@@", "    at "))]
-        expected, actual = (" ".join(line[1:].strip() for line in lines if line[0] != other) for other in "+-")
+        expected = " ".join(line[1:].strip() for line in lines if line[0] != "+")
+        actual = " ".join(line[1:].strip() for line in lines if line[0] != "-")
         return truncate(expected, 500), truncate(actual, 500)
     return None, None

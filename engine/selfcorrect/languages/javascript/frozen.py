@@ -1,4 +1,4 @@
-"""The files that have a say in what passing means."""
+"""Finds the frozen files of a JavaScript project: the tests, and everything that configures how they run."""
 
 import posixpath
 import re
@@ -10,57 +10,74 @@ from selfcorrect.languages.javascript.package_json import PACKAGE_JSON, read_pac
 from selfcorrect.languages.javascript.test_discovery import find_files_with_tests
 from selfcorrect.languages.javascript.test_script import ScriptStep, expand_test_script, plan_test_steps, strip_quotes
 
-_SUPPORT = re.compile(r"(?:^|/)(?:tests?|spec|testdata|__(?:tests|mocks|snapshots|fixtures)__)/|\.(?:snap|snapshot)$")
-_SETTINGS = re.compile(
+_SUPPORT_FILE = re.compile(
+    r"(?:^|/)(?:tests?|spec|testdata|__(?:tests|mocks|snapshots|fixtures)__)/|\.(?:snap|snapshot)$"
+)
+_SETTINGS_FILE = re.compile(
     r"(?:^|/)(?:(?:jest|vitest|vite|babel|craco)(?:[.-][\w-]+)*[.-](?:config|setup|workspace|projects|preset)|"
     r"\.(?:babel|swc|mocha|c8|nyc)rc|[jt]sconfig|setupTests|node\.config)(?:\.[\w-]+)*$"
 )
-_KEYS = ("jest", "vitest", "babel", "mocha", "ava", "c8", "nyc")
-_HOOKS = re.compile(
+_TEST_SETTING_KEYS = ("jest", "vitest", "babel", "mocha", "ava", "c8", "nyc")
+_HOOK_SETTING = re.compile(
     r"""\b(?:setupFiles\w*|global(?:Setup|Teardown)|testEnvironment|environment|testRunner|runner|preset|resolver|"""
     r"""testSequencer|testResultsProcessor|snapshotSerializers|snapshotResolver|transform)["']?\s*:\s*"""
     r"""(\[[^\]]*\]|\{[^}]*\}|[^,\n]*)"""
 )
 _QUOTED = re.compile(r"""["'`]([^"'`\n]+)["'`]""")
-_LOADED = re.compile(
+_LOADED_FILE = re.compile(
     r"(?:^| )(?:--(?:require|import|(?:experimental-)?loader|config|env-file|setupFiles\w*|globalSetup)|-[rc])[ =](\S+)"
 )
-_RUN = re.compile(r"(?:^| )(?:node|tsx|sh|bash) (\S+)|^(\./\S+)")
+_RUN_FILE = re.compile(r"(?:^| )(?:node|tsx|sh|bash) (\S+)|^(\./\S+)")
 
 
 @cache_per_tree
 def frozen_files(tree: Tree) -> Mapping[str, object]:
+    """Return the files that an author may not change, each with its frozen part.
+
+    Only the test settings and test scripts of a `package.json` are frozen. Other files are frozen whole.
+    """
     steps = plan_test_steps(tree)
-    named = {found for step in steps for found in _named_by(step, tree, steps)}
-    settings = {path for path in tree if _SETTINGS.search(path)} | named
-    hooks = {found for path in (*settings, PACKAGE_JSON) for found in _hooks(tree, path)}
-    whole = {*find_files_with_tests(tree), *settings, *hooks, *filter(_SUPPORT.search, tree)}
-    result: dict[str, object] = {}
-    tested = {folder for path in find_files_with_tests(tree) for folder in parent_folders(path)}
-    for path in (path for path in tree if posixpath.basename(path) == PACKAGE_JSON):
-        content = read_package_json(tree, path)
-        keys = {key: value for key, value in content.items() if key in _KEYS}
-        if posixpath.dirname(path) in tested and isinstance(scripts := content.get("scripts"), dict):
-            script = expand_test_script({name: text for name, text in scripts.items() if isinstance(text, str)})
-            keys |= {"scripts": script} if script else {}
-        if keys:
-            result[path] = keys
+    settings = {path for path in tree if _SETTINGS_FILE.search(path)}
+    settings |= {path for step in steps for path in _files_used_by(step, tree, steps)}
+    hooks = {hook for path in (*settings, PACKAGE_JSON) for hook in _hook_files(tree, path)}
+    whole_files = {*find_files_with_tests(tree), *settings, *hooks, *filter(_SUPPORT_FILE.search, tree)}
+    parts = _frozen_manifest_parts(tree)
     if PACKAGE_JSON in tree and steps != plan_test_steps(tree.without([PACKAGE_JSON])):
-        result[PACKAGE_JSON] = (result.get(PACKAGE_JSON), steps)
-    return result | {path: tree[path] for path in whole}
+        parts[PACKAGE_JSON] = (parts.get(PACKAGE_JSON), steps)
+    return parts | {path: tree[path] for path in whole_files}
 
 
-def _named_by(step: ScriptStep, tree: Tree, steps: tuple[ScriptStep, ...]) -> Iterator[str]:
+def _frozen_manifest_parts(tree: Tree) -> dict[str, object]:
+    """Map each `package.json` to its test settings and, if there are tests under its folder, its test script."""
+    parts: dict[str, object] = {}
+    tested_folders = {folder for path in find_files_with_tests(tree) for folder in parent_folders(path)}
+    for path in tree:
+        if posixpath.basename(path) != PACKAGE_JSON:
+            continue
+        content = read_package_json(tree, path)
+        sections = {key: value for key, value in content.items() if key in _TEST_SETTING_KEYS}
+        scripts = content.get("scripts")
+        if posixpath.dirname(path) in tested_folders and isinstance(scripts, dict):
+            commands = expand_test_script({name: text for name, text in scripts.items() if isinstance(text, str)})
+            if commands:
+                sections["scripts"] = commands
+        if sections:
+            parts[path] = sections
+    return parts
+
+
+def _files_used_by(step: ScriptStep, tree: Tree, steps: tuple[ScriptStep, ...]) -> Iterator[str]:
+    """Return the project files that a step of the test script loads or runs."""
     command = strip_quotes(str(step))
-    words = _LOADED.findall(command.replace("NODE_OPTIONS=", ""))
-    # A script that is the only step may be the program itself.
-    if not step.runner and any(each.runner for each in steps):
-        words += [first or second for first, second in _RUN.findall(command)]
+    words = _LOADED_FILE.findall(command.replace("NODE_OPTIONS=", ""))
+    # If no step is a test runner, the script that this step runs may be the program under test.
+    if not step.runner and any(other.runner for other in steps):
+        words += [first or second for first, second in _RUN_FILE.findall(command)]
     return filter(None, (resolve_import(tree, "", f"./{word}") for word in words if "." in word))
 
 
-def _hooks(tree: Tree, path: str) -> Iterator[str]:
-    """Files that a runner's settings have it load. The settings may be code, so they are searched, not read."""
-    values = (name for value in _HOOKS.findall(tree.text(path)) for name in _QUOTED.findall(value))
+def _hook_files(tree: Tree, path: str) -> Iterator[str]:
+    """Return the files that a runner's settings load. The settings may be code, so they are searched as text."""
+    values = (name for value in _HOOK_SETTING.findall(tree.text(path)) for name in _QUOTED.findall(value))
     names = [f"./{name.removeprefix('<rootDir>/')}" for name in values if re.search(r"[\w>][./]\w|\./\w", name)]
     return filter(None, (resolve_import(tree, importer, name) for name in names for importer in (path, "")))

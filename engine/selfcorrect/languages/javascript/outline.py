@@ -1,6 +1,6 @@
-"""JavaScript or TypeScript source as an outline. A definition's JSDoc counts among its decorators.
+"""Splits JavaScript or TypeScript source into an `Outline`, and classifies its statements.
 
-What one statement is, and what it binds.
+A definition's JSDoc comment is treated like one of its decorators.
 """
 
 from __future__ import annotations
@@ -39,9 +39,24 @@ _EXPORTED = re.compile(r"(?:module\.)?exports\.([\w$]+)")
 _MAIN = re.compile(r"require\.main\b|import\.meta\.(?:main|url|filename)|module\.parent|process\.argv\[1\]")
 _DEMO = re.compile(r"(?:console\.(?:log|assert)|assert(?:\.\w+)*|expect)\(")
 
+_MAX_DEPTH = 20
+_CONTINUES = re.compile(r"[)\]}{?:|&*+>]|\.(?!\.\.)|(?:else|catch|finally)\b")
+_HEADER = re.compile(
+    r"\s*(?:(?:export|default|abstract|async|static|public|private|protected|get|set)\s+)*(?:"
+    r"class\s+(?P<class>[\w$]+)|function[\s*]+(?P<function>[\w$]+)|"
+    r"(?:(?:const|let|var)\s+|(?:module\.)?exports\.)(?P<variable>[\w$]+)\s*=.*(?:=>|\bfunction\b)|"
+    r"(?!(?:if|for|while|switch|catch|function)\b)(?P<method>[\w$#]+)\s*\((?!.*(?:=>|\bfunction\b)).*\{\s*$)"
+)
+_PLACEHOLDER = re.compile(r"\{\s*(?:\.\.\.|…);?\s*\}")
+_NOT_IMPLEMENTED = re.compile(
+    r"""\{\s*throw new Error\(\s*["'`](?:not (?:yet )?implemented|todo)[^)]*\);?\s*\}""", re.I
+)
+
 
 @dataclass(frozen=True)
 class StatementInfo:
+    """The kind of a statement, and the names that it binds."""
+
     kind: StatementKind
     names: tuple[str, ...] = ()
     role: str = ""
@@ -49,41 +64,55 @@ class StatementInfo:
     """The function, class or other value that it defines."""
 
 
+@lru_cache(maxsize=256)
+def parse_outline(text: str) -> Outline:
+    """Return the outline of source text. Statements that do not parse are marked `broken`."""
+    lines, root = split_lines_keepends(text), parse(text)
+    strings = (node for node in walk(root) if node.type in ("template_string", "string"))
+    string_rows = frozenset(line for node in strings for line in range(node.start_point[0] + 1, node.end_point[0] + 1))
+    statements = (
+        _FallbackParser(lines, string_rows).split(0, len(lines), 0) if root.has_error else _statements(root, 0, 0)
+    )
+    return Outline(tuple(lines), statements, string_rows)
+
+
 def classify_statement(node: Node) -> StatementInfo:
+    """Return the kind, names and value of a statement or a class member."""
     if bindings := parse_import_statement(node):
         return StatementInfo("import", tuple(binding.local for binding in bindings if binding.local))
     if node.type == "export_statement":
-        return _export(node)
+        return _classify_export(node)
     if node.type in DECLARATION_TYPES:
         declarators = named_children(node)
-        names = tuple(name for each in declarators for name in bound_names(child_field(each, "name")))
-        return _holding(child_field(declarators[0], "value") if len(names) == 1 else None, names)
+        names = tuple(name for declarator in declarators for name in bound_names(child_field(declarator, "name")))
+        return _classify_value(child_field(declarators[0], "value") if len(names) == 1 else None, names)
     if node.type == "expression_statement":
-        return _expression(node)
+        return _classify_expression(node)
     if name := node_text(child_field(node, "name") or child_field(node, "property")):
-        return _named(node, name)
+        return _classify_named(node, name)
     is_main = node.type == "if_statement" and _MAIN.search(node_text(child_field(node, "condition")))
     return StatementInfo("main" if is_main else "other")
 
 
-def _holding(value: Node | None, names: tuple[str, ...], role: str = "") -> StatementInfo:
-    shape = value.type if value else ""
-    return StatementInfo(
-        "function" if shape in FUNCTION_TYPES else "class" if shape in CLASS_TYPES else "assignment", names, role, value
-    )
+def _classify_value(value: Node | None, names: tuple[str, ...], role: str = "") -> StatementInfo:
+    if value and value.type in FUNCTION_TYPES:
+        return StatementInfo("function", names, role, value)
+    if value and value.type in CLASS_TYPES:
+        return StatementInfo("class", names, role, value)
+    return StatementInfo("assignment", names, role, value)
 
 
-def _export(node: Node) -> StatementInfo:
+def _classify_export(node: Node) -> StatementInfo:
     if declaration := child_field(node, "declaration"):
         return classify_statement(declaration)
     if value := child_field(node, "value"):
-        return _holding(value, ("default",))
+        return _classify_value(value, ("default",))
     if module := string_value(child_field(node, "source")):
         return StatementInfo("assignment", (EXPORT_LIST,), module, named_children(node)[0])
     return StatementInfo("assignment", (EXPORT_LIST,), value=next(iter(named_children(node)), None))
 
 
-def _expression(node: Node) -> StatementInfo:
+def _classify_expression(node: Node) -> StatementInfo:
     expression = named_children(node)[0]
     if (test := TestCall.from_statement(node)) and test.title and test.function:
         return StatementInfo("class" if test.is_suite else "function", (test.title,), TEST_ROLE, test.function)
@@ -93,50 +122,26 @@ def _expression(node: Node) -> StatementInfo:
     if expression.type == "assignment_expression" and value:
         is_definition = value.type in FUNCTION_TYPES | CLASS_TYPES
         if (exported := _EXPORTED.fullmatch(target)) and is_definition:
-            return _holding(value, (exported[1],))
+            return _classify_value(value, (exported[1],))
         if target == MODULE_EXPORTS:
-            return _holding(value, (node_text(child_field(value, "name")) or target,))
+            return _classify_value(value, (node_text(child_field(value, "name")) or target,))
         if exported or (is_definition and "." in target):
-            return _holding(value, (target,))
+            return _classify_value(value, (target,))
     return StatementInfo("demo" if _DEMO.match(node_text(node)) else "other")
 
 
-def _named(node: Node, name: str) -> StatementInfo:
-    """A declaration, or a member of a class."""
+def _classify_named(node: Node, name: str) -> StatementInfo:
+    """Classify a declaration or a member of a class."""
     role = " ".join(child.type for child in node.children if child.type in ("static", "set"))
     if node.type in FUNCTION_TYPES | CLASS_TYPES:
-        return _holding(node, (name,), role)
+        return _classify_value(node, (name,), role)
     if node.type.endswith("field_definition"):
-        return _holding(child_field(node, "value"), (name,), role)
+        return _classify_value(child_field(node, "value"), (name,), role)
     # An overload shares its name with the function, and a type may share it with a value.
-    is_overload = node.type.endswith("signature")
-    return StatementInfo(
-        "assignment", (name,), "".join(node_text(child_field(node, "parameters")).split()) if is_overload else "type"
-    )
-
-
-if TYPE_CHECKING:
-    from tree_sitter import Node
-
-_MAX_DEPTH = 20
-_CONTINUES = re.compile(r"[)\]}{?:|&*+>]|\.(?!\.\.)|(?:else|catch|finally)\b")
-_HEADER = re.compile(
-    r"\s*(?:(?:export|default|abstract|async|static|public|private|protected|get|set)\s+)*(?:"
-    r"class\s+(?P<class>[\w$]+)|function[\s*]+(?P<function>[\w$]+)|"
-    r"(?:(?:const|let|var)\s+|(?:module\.)?exports\.)(?P<held>[\w$]+)\s*=.*(?:=>|\bfunction\b)|"
-    r"(?!(?:if|for|while|switch|catch|function)\b)(?P<method>[\w$#]+)\s*\((?!.*(?:=>|\bfunction\b)).*\{\s*$)"
-)
-_PLACEHOLDER = re.compile(r"\{\s*(?:\.\.\.|…);?\s*\}")
-_UNWRITTEN = re.compile(r"""\{\s*throw new Error\(\s*["'`](?:not (?:yet )?implemented|todo)[^)]*\);?\s*\}""", re.I)
-
-
-@lru_cache(maxsize=256)
-def parse_outline(text: str) -> Outline:
-    lines, root = split_lines_keepends(text), parse(text)
-    strings = (node for node in walk(root) if node.type in ("template_string", "string"))
-    literal = frozenset(line for node in strings for line in range(node.start_point[0] + 1, node.end_point[0] + 1))
-    statements = _FallbackParser(lines, literal).cut(0, len(lines), 0) if root.has_error else _statements(root, 0, 0)
-    return Outline(tuple(lines), statements, literal)
+    if node.type.endswith("signature"):
+        parameters = "".join(node_text(child_field(node, "parameters")).split())
+        return StatementInfo("assignment", (name,), role=parameters)
+    return StatementInfo("assignment", (name,), role="type")
 
 
 def _statements(block: Node, offset: int, depth: int) -> tuple[Statement, ...]:
@@ -145,7 +150,7 @@ def _statements(block: Node, offset: int, depth: int) -> tuple[Statement, ...]:
         if node.type in ("decorator", "hash_bang_line", "empty_statement"):
             continue
         statement = _statement(node, offset, depth)
-        if result and statement.start < result[-1].end:  # `a; b` cannot be replaced apart
+        if result and statement.start < result[-1].end:  # statements that share a line are replaced together
             last = result.pop()
             statement = Statement("other", last.start, statement.end, last.shape + statement.shape)
         result.append(statement)
@@ -153,34 +158,33 @@ def _statements(block: Node, offset: int, depth: int) -> tuple[Statement, ...]:
 
 
 def _statement(node: Node, offset: int, depth: int) -> Statement:
-    what, end = classify_statement(node), node.end_point[0] + 1 + offset
+    """Convert a node to a `Statement`. `offset` is added to its rows, and `depth` counts the enclosing classes."""
+    info = classify_statement(node)
     head = next((child for child in node.children if child.type != "decorator"), node).start_point[0] + offset
-    if what.kind == "import":
-        words = sorted(f"{each.module}:{each.name}:{each.local}" for each in parse_import_statement(node))
-        return Statement("import", head, end, " ".join(words), what.names)
-    if what.kind not in ("function", "class"):
-        lead = [each for each in _lead(node) if each.type == "decorator"]
-        start = [*lead, node][0].start_point[0] + offset
-        return Statement(what.kind, start, end, _shape(*lead, node), what.names, what.role)
-    lead, body = _lead(node), child_field(what.value, "body")
-    is_block = body is not None and body.type in ("statement_block", "class_body")
-    inside = named_children(body)
-    opening = body.start_point[0] + 1 + offset if body and is_block else head + 1
-    is_spread = is_block and body is not None and all(_has_own_lines(each, body) for each in inside)
-    has_members = what.kind == "class" and is_spread and depth < _MAX_DEPTH
-    return Statement(
-        what.kind,
-        [*lead, node][0].start_point[0] + offset,
-        end,
-        _shape(*lead, node),
-        what.names,
-        what.role,
-        head=head,
-        doc=opening,
-        body=opening,
-        members=_statements(body, offset, depth + 1) if body and has_members else (),
-        is_stub=what.role != TEST_ROLE and is_block and (not inside or bool(_UNWRITTEN.fullmatch(node_text(body)))),
-        method=node.type == "method_definition",
+    end = node.end_point[0] + 1 + offset
+    if info.kind == "import":
+        words = sorted(f"{binding.module}:{binding.name}:{binding.local}" for binding in parse_import_statement(node))
+        return Statement("import", head, end, shape=" ".join(words), names=info.names)
+
+    is_definition = info.kind in ("function", "class")
+    nodes = [above for above in _leading_nodes(node) if is_definition or above.type == "decorator"] + [node]
+    start = nodes[0].start_point[0] + offset
+    statement = Statement(info.kind, start, end, shape=_shape(*nodes), names=info.names, role=info.role)
+    if not is_definition:
+        return statement
+
+    body = child_field(info.value, "body")
+    body_start, is_stub = head + 1, False
+    members: tuple[Statement, ...] = ()
+    if body and body.type in ("statement_block", "class_body"):
+        children = named_children(body)
+        body_start = body.start_point[0] + 1 + offset
+        is_stub = info.role != TEST_ROLE and (not children or bool(_NOT_IMPLEMENTED.fullmatch(node_text(body))))
+        if info.kind == "class" and depth < _MAX_DEPTH and all(_has_own_lines(child, body) for child in children):
+            members = _statements(body, offset, depth + 1)
+    is_method = node.type == "method_definition"
+    return replace(
+        statement, head=head, doc=body_start, body=body_start, members=members, is_stub=is_stub, method=is_method
     )
 
 
@@ -188,8 +192,8 @@ def _has_own_lines(member: Node, body: Node) -> bool:
     return body.start_point[0] < member.start_point[0] and member.end_point[0] < body.end_point[0]
 
 
-def _lead(node: Node) -> list[Node]:
-    """The decorators and the JSDoc right above it."""
+def _leading_nodes(node: Node) -> list[Node]:
+    """Return the decorators and the JSDoc comment directly above a node."""
     lead = [node]
     while (above := lead[0].prev_named_sibling) and above.type == "decorator":
         lead.insert(0, above)
@@ -201,56 +205,67 @@ def _lead(node: Node) -> list[Node]:
 
 
 def _shape(*nodes: Node) -> str:
-    return " ".join(filter(None, (_word(each) for node in nodes for each in walk(node))))
+    """Return the nodes' tokens in a form that ignores layout, comments, quote style and optional semicolons."""
+    return " ".join(filter(None, (_normalized_token(descendant) for node in nodes for descendant in walk(node))))
 
 
-def _word(node: Node) -> str:
-    """Semicolons are a matter of style, but where statements begin is not: `return` ends at a line break."""
+def _normalized_token(node: Node) -> str:
     if node.child_count:
+        # Mark where statements begin, which matters even without semicolons: `return` ends at a line break.
         return ";" if node.type.endswith("_statement") else ""
-    return "" if node.type in ("comment", ";") else '"' if node.type == "'" else node_text(node)
+    if node.type in ("comment", ";"):
+        return ""
+    return '"' if node.type == "'" else node_text(node)
 
 
 class _FallbackParser:
-    """For text that does not parse as a whole: cut it where a statement must start, and parse each piece."""
+    """A parser for text with syntax errors. It splits the text by indentation and parses each piece alone."""
 
-    def __init__(self, lines: Sequence[str], literal: frozenset[int]) -> None:
-        self._lines, self._literal = lines, literal
+    def __init__(self, lines: Sequence[str], string_rows: frozenset[int]) -> None:
+        self._lines, self._string_rows = lines, string_rows
 
-    def cut(self, start: int, end: int, depth: int) -> tuple[Statement, ...]:
-        return tuple(found for first, last in self._spans(start, end) for found in self._piece(first, last, depth))
+    def split(self, start: int, end: int, depth: int) -> tuple[Statement, ...]:
+        return tuple(
+            statement for first, last in self._spans(start, end) for statement in self._parse_piece(first, last, depth)
+        )
 
     def _spans(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         lines = self._lines
-        code = [at for at in range(start, end) if lines[at].strip() and not re.match(r"\s*(?://|/?\*|#!)", lines[at])]
-        if not code:
+        code_rows = [
+            row for row in range(start, end) if lines[row].strip() and not re.match(r"\s*(?://|/?\*|#!)", lines[row])
+        ]
+        if not code_rows:
             return
-        first = last = code[0]
-        for at in code[1:]:
-            is_outer = _indent(lines[at]) <= _indent(lines[code[0]]) and at not in self._literal
-            if is_outer and not _CONTINUES.match(lines[at].lstrip()) and not lines[last].lstrip().startswith("@"):
+        first = last = code_rows[0]
+        for row in code_rows[1:]:
+            is_outer = _indent(lines[row]) <= _indent(lines[code_rows[0]]) and row not in self._string_rows
+            if is_outer and not _CONTINUES.match(lines[row].lstrip()) and not lines[last].lstrip().startswith("@"):
                 yield first, last + 1
-                first = at
-            last = at
+                first = row
+            last = row
         yield first, last + 1
 
-    def _piece(self, start: int, end: int, depth: int) -> tuple[Statement, ...]:
+    def _parse_piece(self, start: int, end: int, depth: int) -> tuple[Statement, ...]:
         text = "".join(self._lines[start:end])
-        plain, in_class = parse(text), parse(f"class _ {{\n{text}\n}}")
+        top_level, in_class = parse(text), parse(f"class _ {{\n{text}\n}}")
         members = None if in_class.has_error else child_field(named_children(in_class)[0], "body")
-        if members and (depth or plain.has_error):
+        if members and (depth or top_level.has_error):
             return _statements(members, start - 1, depth)
-        return (self._broken(text, start, end, depth),) if plain.has_error else _statements(plain, start, depth)
+        return (
+            (self._broken_statement(text, start, end, depth),)
+            if top_level.has_error
+            else _statements(top_level, start, depth)
+        )
 
-    def _broken(self, text: str, start: int, end: int, depth: int) -> Statement:
+    def _broken_statement(self, text: str, start: int, end: int, depth: int) -> Statement:
         is_dots = text.strip(" \t\n;") in ("...", "…")
         broken = Statement("other", start, end, " ".join(text.split()), broken=True, is_stub=is_dots)
         if not (header := _HEADER.match(self._lines[start][:500])):
             return broken
         is_closed = self._lines[end - 1].rstrip(";\n") == self._lines[start][: _indent(text)] + "}"
-        # Without its closing brace, a class can only be mended whole.
+        # Without its closing brace, a class can only be replaced whole.
         has_members = header["class"] and is_closed and depth < _MAX_DEPTH
-        members = self.cut(start + 1, end - 1, depth + 1) if has_members else ()
+        members = self.split(start + 1, end - 1, depth + 1) if has_members else ()
         return replace(
             broken,
             kind="class" if header["class"] else "function",

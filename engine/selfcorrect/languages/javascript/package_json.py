@@ -1,4 +1,4 @@
-"""package.json, however it is malformed."""
+"""Reads `package.json` leniently: a missing or malformed file counts as empty."""
 
 import json
 from typing import Any
@@ -6,9 +6,11 @@ from typing import Any
 from selfcorrect.core.tree import Tree
 
 PACKAGE_JSON = "package.json"
+DEPENDENCY_SECTIONS = ("dependencies", "devDependencies", "optionalDependencies", "peerDependencies")
 
 
 def read_package_json(tree: Tree, path: str = PACKAGE_JSON) -> dict[str, Any]:
+    """Return the content of a `package.json`, or an empty dict if it is not a JSON object."""
     try:
         content = json.loads(tree.text(path))
     except (ValueError, RecursionError):
@@ -17,9 +19,13 @@ def read_package_json(tree: Tree, path: str = PACKAGE_JSON) -> dict[str, Any]:
 
 
 def read_section(tree: Tree, key: str) -> dict[str, str]:
-    found = read_package_json(tree).get(key)
-    return {name: value for name, value in found.items() if isinstance(value, str)} if isinstance(found, dict) else {}
+    """Return the string entries of one section of the root `package.json`, such as `scripts`."""
+    section = read_package_json(tree).get(key)
+    if not isinstance(section, dict):
+        return {}
+    return {name: value for name, value in section.items() if isinstance(value, str)}
 
 
 def declared_packages(tree: Tree) -> set[str]:
-    return {name for kind in ("d", "devD", "peerD", "optionalD") for name in read_section(tree, f"{kind}ependencies")}
+    """Return the names of the dependencies of every kind in the root `package.json`."""
+    return {name for section in DEPENDENCY_SECTIONS for name in read_section(tree, section)}

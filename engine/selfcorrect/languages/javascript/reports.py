@@ -1,7 +1,4 @@
-"""From the functions that each test called to the lines that they hold.
-
-What the runners leave behind: Jest's JSON, and the journal that the drivers write.
-"""
+"""Parses what a test run leaves behind: Jest's JSON report, and the log that the drivers' reporters write."""
 
 import json
 import re
@@ -21,15 +18,19 @@ _JEST_OUTCOMES: dict[str, CaseOutcome] = {"passed": "passed", "failed": "failed"
 
 @dataclass(frozen=True)
 class JavaScriptTestResult:
+    """The outcome of one test, or an error of a whole test file."""
+
     file: str
     titles: tuple[str, ...]
-    """Empty for an error of the file as a whole."""
+    """The titles of the enclosing suites and of the test. Empty for an error of the whole file."""
     outcome: CaseOutcome
     text: str = ""
 
 
 @dataclass
 class ReporterLog:
+    """The events that the reporters logged during a run (see `drivers/reporter_log.cjs`)."""
+
     results: list[JavaScriptTestResult] = field(default_factory=list)
     planned: list[str] = field(default_factory=list)
     running: list[str] = field(default_factory=list)
@@ -39,11 +40,17 @@ class ReporterLog:
     calls: list[tuple[str, list[str], dict[str, list[str]]]] = field(default_factory=list)
     """A test's file and titles, and the functions that it called in each file."""
     finished: int = 0
-    """How many runners came to their end."""
+    """The number of runners that ran to completion."""
 
 
 def parse_jest_report(data: bytes) -> list[JavaScriptTestResult]:
-    """The output of `jest --json`. The totals in it leave out files that did not load, and are not read."""
+    """Return the results in the output of `jest --json`.
+
+    The report's totals are ignored, because they leave out files that did not load.
+
+    Raises:
+        UnreadableReportError: The data is not a Jest report.
+    """
     results = []
     try:
         for file in json.loads(data)["testResults"]:
@@ -65,54 +72,61 @@ def parse_jest_report(data: bytes) -> list[JavaScriptTestResult]:
 
 
 def parse_reporter_log(data: bytes, locate: Callable[[str], str]) -> ReporterLog:
-    """`locate` turns a path or URL of the sandbox into a path of the project."""
-    journal = ReporterLog()
+    """Parse the reporters' log, skipping malformed lines.
+
+    Args:
+        data: The log, with one JSON array on each line.
+        locate: Converts a path or URL in the sandbox to a path in the project.
+    """
+    log = ReporterLog()
     for line in data.splitlines():
-        match _entry(line):
+        match _parse_line(line):
             case ["case", str(file), list(titles), "passed" | "failed" | "skipped" as outcome, str(text)]:
-                journal.results.append(JavaScriptTestResult(locate(file), tuple(map(str, titles)), outcome, text))
+                log.results.append(JavaScriptTestResult(locate(file), tuple(map(str, titles)), outcome, text))
             case ["broken", str(file), str(text)]:
-                journal.results.append(JavaScriptTestResult(locate(file), (), "error", text))
+                log.results.append(JavaScriptTestResult(locate(file), (), "error", text))
             case ["planned", str(file)]:
-                journal.planned.append(locate(file))
+                log.planned.append(locate(file))
             case ["begin", str(file)]:
-                journal.running.append(locate(file))
-            case ["end", str(file)] if locate(file) in journal.running:
-                journal.running.remove(locate(file))
+                log.running.append(locate(file))
+            case ["end", str(file)] if locate(file) in log.running:
+                log.running.remove(locate(file))
             case ["exit", str(file), str(stack)]:
-                journal.exits[locate(file)] = stack
+                log.exits[locate(file)] = stack
             case ["called", str(file), list(titles), dict(called)]:
-                journal.calls.append((locate(file), titles, {locate(url): names for url, names in called.items()}))
+                log.calls.append((locate(file), titles, {locate(url): names for url, names in called.items()}))
             case ["finished"]:
-                journal.finished += 1
-    return journal
+                log.finished += 1
+    return log
 
 
-def _entry(line: bytes) -> object:
+def _parse_line(line: bytes) -> object:
     try:
         return json.loads(line)
     except (ValueError, RecursionError):  # the last line may have been cut short
         return None
 
 
-def compute_coverage(journal: ReporterLog, tree: Tree) -> Coverage:
+def compute_coverage(log: ReporterLog, tree: Tree) -> Coverage:
+    """Return the lines that each test covered, taken to be all lines of the functions that it called."""
+
     @cache
-    def functions(path: str) -> dict[str, list[int]]:
+    def lines_by_function(path: str) -> dict[str, list[int]]:
         lines: dict[str, list[int]] = {}
-        for name, found in parse_outline(tree.text(path)).definitions().items():
-            if found.kind == "function":
+        for name, definition in parse_outline(tree.text(path)).definitions().items():
+            if definition.kind == "function":
                 # V8 calls a constructor by the name of its class.
                 key = _last_word(name.removesuffix(".constructor"))
-                lines.setdefault(key, []).extend(range(found.head + 1, found.end + 1))
+                lines.setdefault(key, []).extend(range(definition.head + 1, definition.end + 1))
         return lines
 
     def lines_of(path: str, names: list[str]) -> set[int]:
-        return {line for name in names for line in functions(path).get(_last_word(str(name)), ())}
+        return {line for name in names for line in lines_by_function(path).get(_last_word(str(name)), ())}
 
     ids = TestIdGenerator()
     return {
         ids.next(file, titles): {path: lines_of(path, names) for path, names in called.items() if path in tree}
-        for file, titles, called in journal.calls
+        for file, titles, called in log.calls
     }
 
 

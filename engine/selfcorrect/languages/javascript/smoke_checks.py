@@ -1,4 +1,4 @@
-"""Checks that need no tests: that files parse, and that scripts run to a clean end."""
+"""Checks that need no tests: that files parse, and that scripts run without an error."""
 
 import re
 from collections.abc import Iterator
@@ -20,21 +20,25 @@ from selfcorrect.languages.javascript.test_discovery import is_source, is_typesc
 from selfcorrect.languages.javascript.test_runner import NODE_VARIABLES
 from selfcorrect_sandboxes import Job
 
-_TOOLING = re.compile(r"^\.|\.config\.|\.d\.ts$|^(?:gulp|Grunt)file\.")
+_TOOLING_FILE = re.compile(r"^\.|\.config\.|\.d\.ts$|^(?:gulp|Grunt)file\.")
 
 
 @dataclass(frozen=True)
 class JavaScriptCompileCheck:
+    """A check that the files changed since `base` parse, and that their new relative imports resolve."""
+
     base: Tree
 
     def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
         changed = _changed_sources(self.base, tree)
-        return CheckResult(findings=tuple(found for path in changed for found in self._faults(tree, sandboxes, path)))
+        return CheckResult(
+            findings=tuple(finding for path in changed for finding in self._check_file(tree, sandboxes, path))
+        )
 
-    def _faults(self, tree: Tree, sandboxes: SandboxManager, path: str) -> Iterator[Finding]:
+    def _check_file(self, tree: Tree, sandboxes: SandboxManager, path: str) -> Iterator[Finding]:
         # A file that did not parse before either may be in a dialect that the project compiles.
-        if (found := _syntax_error(tree, sandboxes, path)) and not _syntax_error(self.base, sandboxes, path):
-            yield found
+        if (finding := _syntax_error(tree, sandboxes, path)) and not _syntax_error(self.base, sandboxes, path):
+            yield finding
         before = find_specifiers(self.base.text(path))
         for name, line in find_specifiers(tree.text(path)).items():
             if (
@@ -47,18 +51,22 @@ class JavaScriptCompileCheck:
 
 @dataclass(frozen=True)
 class JavaScriptSmokeCheck:
+    """A check that runs the changed files and `subjects` with Node. With no subjects, it also runs the scripts."""
+
     base: Tree
     subjects: tuple[str, ...]
     stdin: str
 
     def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
-        fixed = frozen_files(tree)
-        named = {*self.subjects, *_changed_sources(self.base, tree)}
+        frozen = frozen_files(tree)
+        targets = {*self.subjects, *_changed_sources(self.base, tree)}
         results = {}
-        for path in (path for path in tree if is_source(path) and path not in fixed and not _TOOLING.search(path)):
-            # Whatever was a script stays one: deleting its last lines must not make it pass.
-            is_script = any(_acts(each.text(path)) for each in (tree, self.base))
-            if path in named or (is_script and not self.subjects and path.rpartition("/")[0] in ("", "bin")):
+        for path in (
+            path for path in tree if is_source(path) and path not in frozen and not _TOOLING_FILE.search(path)
+        ):
+            # A file that was a script on the base still counts as one: deleting its last lines must not make it pass.
+            is_script = any(_is_script(version.text(path)) for version in (tree, self.base))
+            if path in targets or (is_script and not self.subjects and path.rpartition("/")[0] in ("", "bin")):
                 results[f"{path}::{'run' if is_script else 'import'}"] = self._run(tree, sandboxes, path)
         return summarize_script_results(results, is_new_work=bool(self.subjects))
 
@@ -70,30 +78,35 @@ class JavaScriptSmokeCheck:
 
 
 def run_command(path: str) -> tuple[str, ...]:
+    """Return the command that runs a file with Node."""
     return "node", f"./{path}" if path.startswith("-") else path
 
 
 def _syntax_error(tree: Tree, sandboxes: SandboxManager, path: str) -> Finding | None:
-    """Node has the last word on what it can read; tree-sitter on types and markup."""
+    """Return a file's syntax error, if any. Node checks plain JavaScript; tree-sitter checks TypeScript and JSX."""
     if not (text := tree.text(path)):
         return None
     if path.endswith((".js", ".mjs", ".cjs")) and not any(node.type.startswith("jsx_") for node in walk(parse(text))):
-        for kind in ("module",) if is_es_module(text) else ("module", "commonjs"):
-            checked = sandboxes.run(
-                Job({}, ("node", "--check", f"--input-type={kind}"), stdin=text.encode(errors="replace"))
+        input_types = ("module",) if is_es_module(text) else ("module", "commonjs")
+        for input_type in input_types:
+            execution = sandboxes.run(
+                Job({}, ("node", "--check", f"--input-type={input_type}"), stdin=text.encode(errors="replace"))
             )
-            if checked.exit_code == 0:
+            if execution.exit_code == 0:
                 return None
-        return parse_failure(checked.stderr.replace("[stdin]", path), tree)
+        return parse_failure(execution.stderr.replace("[stdin]", path), tree)
     line = first_error_line(text)
     return Finding("syntax", "SyntaxError: invalid syntax", None, path, line) if line else None
 
 
 def _changed_sources(base: Tree, tree: Tree) -> list[str]:
     changed = [path for path in tree.changes_from(base) if is_source(path) and tree.is_text(path)]
-    fixed = frozen_files(tree) if changed else {}
-    return [path for path in changed if path not in fixed]
+    frozen = frozen_files(tree) if changed else {}
+    return [path for path in changed if path not in frozen]
 
 
-def _acts(text: str) -> bool:
-    return any(each.kind in ("main", "demo", "other") or each.broken for each in parse_outline(text).statements)
+def _is_script(text: str) -> bool:
+    """Return whether the code does more than define things when it is loaded."""
+    return any(
+        statement.kind in ("main", "demo", "other") or statement.broken for statement in parse_outline(text).statements
+    )

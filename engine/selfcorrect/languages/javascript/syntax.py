@@ -1,4 +1,4 @@
-"""JavaScript and TypeScript as tree-sitter sees them. The text is only ever parsed, never run."""
+"""Parses JavaScript and TypeScript with tree-sitter, and reads the syntax tree. The code is never run."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ _TESTS = frozenset({"test", "it", "xit", "xtest", "fit"})
 
 @lru_cache(maxsize=256)
 def parse(text: str) -> Node:
-    """With the first grammar that takes it: `<T>x` is a cast in one, and markup in the others."""
+    """Return the root of the syntax tree, from the first grammar that parses the text without an error.
+
+    Several grammars are needed because `<T>x` is a cast in TypeScript but markup in TSX and JavaScript. If all fail,
+    the TypeScript tree is returned.
+    """
     from tree_sitter import Parser
 
     data = re.sub(r"\r(?!\n)", "\n", text).encode(errors="replace")
@@ -41,36 +45,42 @@ def _grammars() -> list[Language]:
     import tree_sitter_typescript as typescript
     from tree_sitter import Language
 
-    return [Language(each()) for each in (typescript.language_typescript, typescript.language_tsx, javascript.language)]
+    return [Language(load()) for load in (typescript.language_typescript, typescript.language_tsx, javascript.language)]
 
 
 def walk(node: Node) -> Iterator[Node]:
+    """Yield a node and all its descendants in source order."""
     stack = [node]
     while stack:
-        yield (current := stack.pop())
+        current = stack.pop()
+        yield current
         stack += reversed(current.children)
 
 
 def named_children(node: Node | None) -> list[Node]:
+    """Return a node's named children without comments, or an empty list for None."""
     return [child for child in node.named_children if child.type != "comment"] if node else []
 
 
 def child_field(node: Node | None, *path: str) -> Node | None:
+    """Follow a path of field names from a node. Return None if any of them is missing."""
     for name in path:
         node = node.child_by_field_name(name) if node else None
     return node
 
 
 def node_text(node: Node | None) -> str:
+    """Return a node's source text, or "" for None."""
     return (node.text or b"").decode(errors="replace") if node else ""
 
 
 def start_line(node: Node) -> int:
+    """Return the one-based line on which a node starts."""
     return node.start_point[0] + 1
 
 
 def string_value(node: Node | None) -> str | None:
-    """The value of a literal, if it can be read off the page."""
+    """Return the value of a string literal, or None if it has substitutions or escapes other than quotes."""
     if not node or node.type not in ("string", "template_string"):
         return None
     value = re.sub(r"""\\(['"`])""", r"\1", node_text(node)[1:-1])
@@ -78,7 +88,7 @@ def string_value(node: Node | None) -> str | None:
 
 
 def bound_names(pattern: Node | None) -> list[str]:
-    """What a name, or a destructuring of any depth, binds."""
+    """Return the names that an identifier or a destructuring pattern binds."""
     if pattern is None:
         return []
     if pattern.type in ("identifier", "shorthand_property_identifier_pattern"):
@@ -88,34 +98,49 @@ def bound_names(pattern: Node | None) -> list[str]:
 
 
 def first_error_line(text: str) -> int | None:
-    """The line where the text stops making sense."""
+    """Return the line of the first syntax error, or None if the text parses."""
     root = parse(text)
-    wrong = (node for node in walk(root) if node.is_error or node.is_missing)
-    return start_line(next(wrong, root)) if root.has_error else None
+    errors = (node for node in walk(root) if node.is_error or node.is_missing)
+    return start_line(next(errors, root)) if root.has_error else None
 
 
 class TestCall:
-    """A statement such as `describe.skip("title", () => {...})`."""
+    """A call that declares a test or a suite, such as `describe.skip("title", () => {...})`.
+
+    Attributes:
+        modifiers: Words such as `skip`, `only` and `each`. The prefixes of `xit` and `fit` count as the first two.
+        title: The title, or None if it is not a plain string.
+        options: The source of the options object, or "".
+        function: The callback, or None.
+    """
 
     def __init__(self, call: Node, words: list[str]) -> None:
         arguments = named_children(child_field(call, "arguments"))
         self.is_suite = bool(_SUITES.intersection(words))
         self.modifiers = {*words[1:], {"x": "skip", "f": "only"}.get(words[0][0], "")} - {"", *_SUITES, *_TESTS}
         self.title = string_value(arguments[0]) if arguments else None
-        self.options = next((node_text(each) for each in arguments if each.type == "object"), "")
-        self.function = next((each for each in arguments if each.type in FUNCTION_TYPES), None)
+        self.options = next((node_text(argument) for argument in arguments if argument.type == "object"), "")
+        self.function = next((argument for argument in arguments if argument.type in FUNCTION_TYPES), None)
 
     @classmethod
     def from_statement(cls, statement: Node) -> TestCall | None:
-        call = named_children(statement)[0] if statement.type == "expression_statement" else None
-        call = named_children(call)[0] if call and call.type == "await_expression" else call
+        """Return the test or suite that a statement declares, or None if it declares neither."""
+        if statement.type != "expression_statement":
+            return None
+        call = named_children(statement)[0]
+        if call.type == "await_expression":
+            call = named_children(call)[0]
         callee = re.match(r"[\w.]+", node_text(child_field(call, "function")))
-        if not call or not callee or (words := callee[0].split("."))[0] not in _SUITES | _TESTS:
+        if not callee:
+            return None
+        words = callee[0].split(".")
+        if words[0] not in _SUITES | _TESTS:
             return None
         is_hook = any(word.startswith(("before", "after", "mock", "extend")) for word in words)
         return None if is_hook else cls(call, words)
 
     @property
     def statements(self) -> list[Node]:
+        """The statements in the callback's block."""
         body = child_field(self.function, "body")
         return named_children(body) if body and body.type == "statement_block" else []

@@ -1,0 +1,1 @@
+"""The dependencies of a Node project: reading manifests and locks, finding new packages, and planning the install."""

@@ -1,15 +1,15 @@
-// Jest writes its results only at the end. This says which file was running if there is no end.
-const { note } = require("./journal.cjs");
+// A Jest reporter that logs which file is running. Jest's own results are lost if the run hangs or exits.
+const { logEvent } = require("./reporter_log.cjs");
 
-// Tests run in this process, so its coverage is theirs.
+// Tests run in this process, so the tracer sees their calls.
 const tracer = process.env.SELFCORRECT_TRACE && require("./tracer.cjs");
 
-// They would also see the options that were added for Jest, and a command-line parser under test would choke on them.
+// Hide Jest's options from the tests: a command-line parser under test would reject them.
 process.argv.splice(2);
 
 module.exports = class {
   onTestFileStart(test) {
-    note("begin", test.path);
+    logEvent("begin", test.path);
   }
 
   onTestCaseResult(test, result) {
@@ -17,10 +17,10 @@ module.exports = class {
   }
 
   onTestFileResult(test) {
-    note("end", test.path);
+    logEvent("end", test.path);
   }
 
   onRunComplete() {
-    note("finished");
+    logEvent("finished");
   }
 };

@@ -1,10 +1,10 @@
-// A reporter for `node --test`. Its JUnit output names no files, and drops the error of one that does not load.
+// A reporter for `node --test`. Node's JUnit output names no files, and omits the error of a file that does not load.
 const { resolve } = require("node:path");
 const { inspect } = require("node:util");
-const { describeError, note } = require("./journal.cjs");
+const { describeError, logEvent } = require("./reporter_log.cjs");
 
 const COMPARISONS = new Set(["==", "strictEqual", "deepEqual", "deepStrictEqual"]);
-const SECONDHAND = new Set(["subtestsFailed", "cancelledByParent"]);
+const INDIRECT_FAILURES = new Set(["subtestsFailed", "cancelledByParent"]);
 const show = (value) => inspect(value, { depth: 6, breakLength: Infinity, compact: true });
 
 const titles = [];
@@ -16,34 +16,34 @@ function explain(error) {
   return describeError(cause, COMPARISONS.has(cause?.operator) && show);
 }
 
-function ended(test, passed) {
+function reportResult(test, passed) {
   const { error, type } = test.details;
   if (isFile(test)) {
     const reason = output.get(resolve(test.file)) ?? (error?.signal ? `killed by ${error.signal}` : explain(error));
-    if (!passed) note("broken", test.file, reason);
+    if (!passed) logEvent("broken", test.file, reason);
   } else if (type === "suite") {
-    if (!passed && !test.todo && !SECONDHAND.has(error.failureType)) note("broken", test.file, explain(error));
+    if (!passed && !test.todo && !INDIRECT_FAILURES.has(error.failureType)) logEvent("broken", test.file, explain(error));
   } else {
     const isSkipped = [test.skip, test.todo].some((reason) => reason !== undefined && reason !== false);
     // A test that skips itself and then throws still fails.
     const outcome = !passed && !test.todo ? "failed" : isSkipped ? "skipped" : "passed";
     const names = [...titles.slice(0, test.nesting), test.name];
-    note("case", test.file, names, outcome, outcome === "failed" ? explain(error) : "");
+    logEvent("case", test.file, names, outcome, outcome === "failed" ? explain(error) : "");
   }
 }
 
 module.exports = async function* (events) {
-  let last;
+  let currentFile;
   for await (const { type, data } of events) {
-    last = data?.file ?? last;
-    if (type === "test:enqueue" && isFile(data)) note("planned", data.file);
+    currentFile = data?.file ?? currentFile;
+    if (type === "test:enqueue" && isFile(data)) logEvent("planned", data.file);
     if (type === "test:start") titles[data.nesting] = data.name;
-    if (type === "test:pass" || type === "test:fail") ended(data, type === "test:pass");
-    // An error that comes after its test has ended is reported only as a remark.
+    if (type === "test:pass" || type === "test:fail") reportResult(data, type === "test:pass");
+    // An error that comes after its test has ended is reported only as a diagnostic.
     if (type === "test:stderr" || (type === "test:diagnostic" && data.message.startsWith("Error:"))) {
-      const file = resolve(last ?? "");
+      const file = resolve(currentFile ?? "");
       output.set(file, `${output.get(file) ?? ""}${data.message.trimEnd()}\n`.slice(-20000));
     }
   }
-  note("finished");
+  logEvent("finished");
 };

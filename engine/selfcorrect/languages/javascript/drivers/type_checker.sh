@@ -1,3 +1,3 @@
 #!/bin/sh
-# Vitest has its type checker write among the installed packages, which are read-only. The last option wins.
+# Runs Vitest's type checker with its build info moved out of the read-only node_modules. The last option wins.
 exec "$SELFCORRECT_TYPE_CHECKER" "$@" --tsBuildInfoFile "${TMPDIR:-/tmp}/vitest.tsbuildinfo"

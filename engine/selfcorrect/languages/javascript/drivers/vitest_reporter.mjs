@@ -2,10 +2,10 @@
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 
-const { describeError, note } = createRequire(import.meta.url)("./journal.cjs");
+const { describeError, logEvent } = createRequire(import.meta.url)("./reporter_log.cjs");
 
 const OUTCOMES = { pass: "passed", fail: "failed" };
-const beside = (name) => fileURLToPath(new URL(name, import.meta.url));
+const driverPath = (name) => fileURLToPath(new URL(name, import.meta.url));
 const oneLine = (value) => String(value).replace(/\s*\n\s*/g, " ");
 
 function explain(task) {
@@ -17,10 +17,10 @@ function explain(task) {
 function report(task, file, titles) {
   if (!task.tasks) {
     const outcome = OUTCOMES[task.result?.state] ?? "skipped";
-    note("case", file, titles, outcome, outcome === "failed" ? explain(task) : "");
+    logEvent("case", file, titles, outcome, outcome === "failed" ? explain(task) : "");
     return;
   }
-  if (task.result?.errors?.length) note("broken", file, explain(task));
+  if (task.result?.errors?.length) logEvent("broken", file, explain(task));
   for (const child of task.tasks) report(child, file, [...titles, child.name]);
 }
 
@@ -29,21 +29,21 @@ export default class {
 
   onInit(vitest) {
     for (const { config } of vitest.projects) {
-      if (process.env.SELFCORRECT_TRACE) config.setupFiles.push(beside("vitest_tracing.mjs"));
+      if (process.env.SELFCORRECT_TRACE) config.setupFiles.push(driverPath("vitest_tracing.mjs"));
       const { enabled, checker } = config.typecheck ?? {};
       if (enabled && checker === (process.env.SELFCORRECT_TYPE_CHECKER ?? checker) && checker.endsWith("tsc")) {
         process.env.SELFCORRECT_TYPE_CHECKER = checker;
-        config.typecheck.checker = beside("type_checker.sh");
+        config.typecheck.checker = driverPath("type_checker.sh");
       }
     }
   }
 
   onTestRunStart(specifications) {
-    for (const { moduleId } of specifications) note("planned", moduleId);
+    for (const { moduleId } of specifications) logEvent("planned", moduleId);
   }
 
   onTestModuleQueued(module) {
-    note("begin", module.moduleId);
+    logEvent("begin", module.moduleId);
   }
 
   onTestModuleEnd(module) {
@@ -54,10 +54,10 @@ export default class {
     this.onFinished(modules.map((module) => module.task));
   }
 
-  // The only one of these that Vitest called before version 3.
+  // Before version 3, Vitest reports results only through this hook.
   onFinished(files = []) {
     for (const file of files) this.#report(file);
-    if (!this.finished) note("finished");
+    if (!this.finished) logEvent("finished");
     this.finished = true;
   }
 
@@ -65,6 +65,6 @@ export default class {
     if (this.#reported.has(file.id)) return;
     this.#reported.add(file.id);
     report(file, file.filepath, []);
-    note("end", file.filepath);
+    logEvent("end", file.filepath);
   }
 }

@@ -1,21 +1,21 @@
-// Loaded into the process of each test file. `node --test` takes a file that exits with 0 for one that passed.
+// Preloaded into each test file's process to log early exits, because `node --test` counts exit code 0 as a pass.
 const { isMainThread } = require("node:worker_threads");
-const { note } = require("./journal.cjs");
+const { logEvent } = require("./reporter_log.cjs");
 
 // A process that a test forks inherits the options, and with them this file.
-if (isMainThread && process.env.NODE_TEST_CONTEXT && !process.env.SELFCORRECT_WITNESSED) {
-  process.env.SELFCORRECT_WITNESSED = "1";
+if (isMainThread && process.env.NODE_TEST_CONTEXT && !process.env.SELFCORRECT_PRELOADED) {
+  process.env.SELFCORRECT_PRELOADED = "1";
   const file = process.argv[1];
   const exit = process.exit;
-  note("begin", file);
+  logEvent("begin", file);
 
   process.exit = function (...parameters) {
     const { stack } = new Error(`process.exit(${parameters}) was called before the tests ended`);
     const caller = stack.split("\n")[2] ?? "";
-    if (!caller.includes("node:internal/")) note("exit", file, stack);
+    if (!caller.includes("node:internal/")) logEvent("exit", file, stack);
     return exit.apply(this, parameters);
   };
-  process.on("exit", () => note("end", file));
+  process.on("exit", () => logEvent("end", file));
 
   if (process.env.SELFCORRECT_TRACE) {
     const { record } = require("./tracer.cjs");

@@ -1,12 +1,12 @@
-// Runs in the sandbox. Lines are written at once, so that they outlive a process that hangs or exits.
+// The event log that all reporters write and reports.py parses. Writes are synchronous, to survive a hang or an exit.
 const { appendFileSync } = require("node:fs");
 const { join } = require("node:path");
 
-const path = join(process.env.SANDBOX_OUT, "journal.jsonl");
+const path = join(process.env.SANDBOX_OUT, "reporter_log.jsonl");
 
-exports.note = (...entry) => appendFileSync(path, `${JSON.stringify(entry)}\n`);
+exports.logEvent = (...entry) => appendFileSync(path, `${JSON.stringify(entry)}\n`);
 
-// In the layout of Jest's messages, so that one parser reads them all.
+// Formats an error as Jest does, so that one parser reads every runner's. `show` formats the compared values, if any.
 exports.describeError = (error, show) => {
   if (typeof error?.message !== "string") return `Error: ${String(error)}`;
   const stack = String(error.stack ?? "");

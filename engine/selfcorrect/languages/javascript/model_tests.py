@@ -1,0 +1,212 @@
+"""Cleans the tests that a model wrote, and chooses a path and a module style for them that match the project.
+
+Small models put the solution in the test file, import it from the wrong place, mix up the runners and write tests that
+check nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import posixpath
+import re
+import textwrap
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from selfcorrect.core.tree import Tree
+from selfcorrect.languages.javascript import modules
+from selfcorrect.languages.javascript.imports import (
+    DEFAULT_IMPORT,
+    ImportBinding,
+    is_es_module,
+    parse_import_statement,
+    render_imports,
+)
+from selfcorrect.languages.javascript.outline import classify_statement, parse_outline
+from selfcorrect.languages.javascript.package_json import declared_packages, read_package_json
+from selfcorrect.languages.javascript.syntax import TestCall, child_field, named_children, node_text, parse, walk
+from selfcorrect.languages.javascript.test_discovery import find_test_files, is_source, is_typescript
+from selfcorrect.languages.javascript.test_script import RunnerName, detect_test_runner
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
+
+_TEST_SUFFIX = re.compile(r"[-._](?:test|spec)\.\w+$")
+
+_MAX_TESTS = 12
+_FRAMEWORKS = re.compile(r"node:test|test|vitest|jest|@jest/globals|mocha|chai|(?:node:)?assert(?:/strict)?")
+_BUILT_IN = re.compile(r"node:.*|(?:fs|path|os|util|url|child_process|http|events|stream|crypto)(?:/\w+)?")
+_RUNNER_FUNCTIONS = ("test", "it", "describe", "beforeEach", "afterEach")
+_GLOBAL_NAME = re.compile(
+    r"test|it|describe|expect|assert|require|(?:before|after)\w*|parse(?:Int|Float)|is(?:NaN|Finite)|fetch|"
+    r"(?:set|clear)(?:Timeout|Interval|Immediate)|structuredClone|\w*(?:Error|Array)|(?:Weak)?(?:Map|Set)|"
+    r"Date|Promise|RegExp|String|Number|Boolean|Object|Symbol|BigInt|URL\w*|Buffer|Text(?:En|De)coder"
+)
+_ASSERTION = re.compile(r"(?<!console\.)\b(?:assert[.(]|expect\()")
+_MATCHER = re.compile(r"^([ \t]*)expect\((.+)\)\.(?:toBe|toEqual|toStrictEqual)\((.+)\);?$", re.M)
+
+
+def clean_model_tests(code: str, path: str, tree: Tree, subjects: Collection[str]) -> str | None:
+    """Return the test file `path` with corrected imports, and only the tests that check the code in `subjects`.
+
+    Returns None if no test is left, or if the project's runner is not supported.
+    """
+    subject_files = [subject for subject in subjects if is_source(subject)]
+    runner = detect_test_runner(tree)
+    if not subject_files or not runner:
+        return None
+    code = re.sub(r"\b(test|it|describe)\.only\b", r"\1", code)
+    if runner == "node":
+        code = _MATCHER.sub(r"\1assert.deepStrictEqual(\2, \3);", code)
+    outline = parse_outline(code)
+    sources = [outline.text(statement) for statement in outline.statements if not statement.broken]
+    nodes = [node for source in sources for node in named_children(parse(source))]
+
+    imports = _ImportResolver(path, tree, subject_files, runner)
+    written = [binding for node in nodes for binding in parse_import_statement(node)]
+    bindings = [corrected for binding in written for corrected in imports.corrected(binding)]
+    bound = {binding.local for binding in bindings}
+    support = [node_text(node) for node in nodes if _is_support(node, bound)]
+    tests = list(dict.fromkeys(test for node in nodes for test in _extract_tests(node)))
+    bindings += imports.for_calls("\n".join((*support, *tests)), bound)
+
+    subject_names = _names_reaching_subject(bindings, support)
+    tests = [test for test in tests if _ASSERTION.search(test) and _identifiers(test) & subject_names]
+    tests = [test for test in tests if runner != "node" or "expect(" not in test][:_MAX_TESTS]
+    body = "\n\n".join((*support, *tests))
+    heading = render_imports(
+        [*imports.for_runner(_identifiers(body)), *bindings], as_module=uses_es_modules(tree, path)
+    )
+    return f"{heading}\n{body}\n" if tests else None
+
+
+def uses_es_modules(tree: Tree, path: str) -> bool:
+    """Return whether a new test file should use `import` rather than `require`."""
+    if path.endswith(".cjs"):
+        return False
+    if path.endswith(".mjs") or is_typescript(path) or read_package_json(tree).get("type") == "module":
+        return True
+    if detect_test_runner(tree) == "vitest":
+        return True
+    test_files = find_test_files(tree)
+    return bool(test_files) and is_es_module(tree.text(test_files[0]))
+
+
+def new_test_path(tree: Tree, subjects: Sequence[str], default: str) -> str:
+    """Return an unused path for a test file about the first source file in `subjects`, or else about `default`.
+
+    The file goes beside an existing test and is named like it, since the runner is known to find that one.
+    """
+    subject = next(filter(is_source, subjects), default)
+    folder, name = posixpath.split(subject)
+    stem, suffix = posixpath.splitext(name)
+    ending = f".test{suffix}"
+    for example in find_test_files(tree):
+        if match := _TEST_SUFFIX.search(example):
+            folder, ending = posixpath.dirname(example), match[0]
+            break
+    else:
+        folder = next((candidate for candidate in ("test", "tests", "__tests__") if candidate in tree.folders), folder)
+    path, number = posixpath.join(folder, stem + ending), 1
+    while path in tree:
+        number += 1
+        path = posixpath.join(folder, f"{stem}-{number}{ending}")
+    return path
+
+
+def _names_reaching_subject(bindings: list[ImportBinding], support: list[str]) -> set[str]:
+    """Return the names through which a test can run the project's code: imports, and helpers that use them."""
+    names = {
+        binding.local for binding in bindings if binding.module.startswith(".") or "child_process" in binding.module
+    }
+    for text in support:
+        if _identifiers(text) & names:
+            names.update(classify_statement(named_children(parse(text))[0]).names)
+    return names
+
+
+class _ImportResolver:
+    """Works out the imports that a new test file needs."""
+
+    def __init__(self, path: str, tree: Tree, subject_files: list[str], runner: RunnerName) -> None:
+        self._path, self._tree, self._subject_files, self._runner = path, tree, subject_files, runner
+
+    def for_runner(self, words: set[str]) -> Iterator[ImportBinding]:
+        """Yield the imports of the runner's functions and of `assert`, for those that are among `words`."""
+        module = {"node": "node:test", "vitest": "vitest", "jest": "@jest/globals"}[self._runner]
+        if self._runner != "jest" or is_typescript(self._path):
+            yield from (
+                ImportBinding(module, name, name) for name in (*_RUNNER_FUNCTIONS, "expect", "vi") if name in words
+            )
+        if "assert" in words:
+            yield ImportBinding("node:assert/strict", DEFAULT_IMPORT, "assert")
+
+    def corrected(self, binding: ImportBinding) -> Iterator[ImportBinding]:
+        """Yield the binding, redirected to a file under test if its module is invented. Drop a framework's import."""
+        if _FRAMEWORKS.fullmatch(binding.module):
+            return
+        is_real = _BUILT_IN.fullmatch(binding.module) or binding.module in declared_packages(self._tree)
+        if is_real or modules.resolve_import(self._tree, self._path, binding.module) not in (
+            None,
+            *self._subject_files,
+        ):
+            yield binding
+            return
+        stem = posixpath.basename(modules.import_name(binding.module))
+        same_stem = (file for file in self._subject_files if posixpath.basename(modules.import_name(file)) == stem)
+        yield replace(binding, module=self._specifier(next(same_stem, self._subject_files[0])))
+
+    def for_calls(self, text: str, bound: set[str]) -> list[ImportBinding]:
+        """Return imports for the names that are called but neither imported (`bound`) nor declared."""
+        called, declared = set(), set()
+        for node in walk(parse(text)):
+            if node.type != "identifier":
+                continue
+            if any(node == child_field(node.parent, field) for field in ("function", "constructor")):
+                called.add(node_text(node))
+            if any(node == child_field(node.parent, field) for field in ("name", "pattern", "parameter")):
+                declared.add(node_text(node))
+        unbound = sorted(name for name in called - declared - bound if not _GLOBAL_NAME.fullmatch(name))
+        return [ImportBinding(self._specifier(self._defining_file(name)), name, name) for name in unbound]
+
+    def _defining_file(self, name: str) -> str:
+        defining = (file for file in self._subject_files if name in parse_outline(self._tree.text(file)).definitions())
+        return next(defining, self._subject_files[0])
+
+    def _specifier(self, file: str) -> str:
+        # Node needs the suffix of a TypeScript file, but the TypeScript compiler rejects it.
+        name = posixpath.splitext(file)[0] if is_typescript(file) and self._runner != "node" else file
+        relative = posixpath.relpath(f"/{name}", f"/{posixpath.dirname(self._path)}")
+        return relative if relative.startswith("../") else f"./{relative}"
+
+
+def _is_support(node: Node, imported: set[str]) -> bool:
+    """Return whether a statement is a constant, a hook, or a helper that uses an import.
+
+    Any other definition is taken to be the model's copy of the solution.
+    """
+    info, text = classify_statement(node), node_text(node)
+    if TestCall.from_statement(node) or imported & set(info.names) or re.match(r"(?:module\.)?exports?\b", text):
+        return False
+    is_helper = info.kind == "function" and bool(_identifiers(text) & imported)
+    return info.kind == "assignment" or is_helper or text.startswith(("beforeEach(", "afterEach("))
+
+
+def _extract_tests(node: Node) -> Iterator[str]:
+    """Yield the source of the tests in a statement, wrapping a bare assertion in a test.
+
+    A suite that holds only tests is flattened, so that a wrong test can be dropped alone.
+    """
+    call = TestCall.from_statement(node)
+    if not call:
+        if _ASSERTION.match(node_text(node)):
+            yield f"test({json.dumps(node_text(node).rstrip(';')[:60])}, () => {{\n  {node_text(node)}\n}});"
+    elif call.is_suite and not call.modifiers and all(map(TestCall.from_statement, call.statements)):
+        yield from (test for statement in call.statements for test in _extract_tests(statement))
+    elif call.modifiers <= {"each"} and not re.search("skip|todo", call.options):
+        yield textwrap.dedent(" " * node.start_point[1] + node_text(node))
+
+
+def _identifiers(text: str) -> set[str]:
+    return {node_text(node) for node in walk(parse(text)) if node.type == "identifier"}
