@@ -1,1 +1,1 @@
-"""The values that every other layer speaks in."""
+"""Values and pure functions that every other package uses: trees, verdicts, events, results and redaction."""

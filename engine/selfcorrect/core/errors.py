@@ -1,8 +1,8 @@
-"""The one error tree. A message is one line, and says what to do."""
+"""The exception hierarchy. Each message is one line, and says what to do."""
 
 
 class SelfcorrectError(Exception):
-    """A run could not be carried out. Code that fails its checks is a result, never this."""
+    """A run could not be carried out. Code that fails its checks gives a `Result`, never an exception."""
 
     exit_code = 3
 

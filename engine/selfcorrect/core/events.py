@@ -1,4 +1,4 @@
-"""The one stream that the screen and the store listen to."""
+"""The events that a run emits to the progress display, the event log and the store."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +9,8 @@ from selfcorrect.core.verdict import Verdict
 
 @dataclass(frozen=True)
 class Started:
+    """A run has started, with these limits."""
+
     run: str
     autonomy: str
     max_attempts: int
@@ -27,14 +29,14 @@ class Notice:
 
 @dataclass(frozen=True)
 class Step:
-    """What is being waited for now."""
+    """The run has begun a step that the user has to wait for."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Progress:
-    """Bytes done of a download or a conversion."""
+    """The progress of a download or a conversion, in bytes."""
 
     text: str
     done: int
@@ -62,16 +64,20 @@ class Replied:
     cost: float | None
     """In US dollars. None where the price is unknown."""
     recalled: bool = False
-    """It was made before the run was resumed."""
+    """True if the call was replayed from the journal of a resumed run."""
 
 
 @dataclass(frozen=True)
 class Planned:
+    """The model has chosen the files to write."""
+
     files: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Diagnosed:
+    """The model has named the cause of a failure, and the code to change."""
+
     cause: str
     targets: tuple[str, ...]
 
@@ -82,10 +88,10 @@ class Searched:
 
     tried: int
     passing: int
-    """Edits that behave alike count as one."""
+    """The number of edits that passed. Edits that behave alike count as one."""
     seconds: float
     complete: bool
-    """No edit was left untried."""
+    """True if every candidate edit was tried."""
     recalled: bool = False
 
     def __str__(self) -> str:
@@ -96,18 +102,23 @@ class Searched:
 
 @dataclass(frozen=True)
 class Proposed:
+    """An author has proposed a change."""
+
     attempt: int
     """0 is for tests that the model wrote."""
     move: str
     diff: str
     refusal: str | None
     commit: str
-    """Of its tree, in the store."""
+    """The commit in the store that holds the proposed tree."""
     builds_on: int = 0
+    """The attempt that this one started from."""
 
 
 @dataclass(frozen=True)
 class Decided:
+    """The user has answered a question."""
+
     attempt: int
     action: str
     """`accept` or `reject` for a change; `hint` when the loop was stuck."""
@@ -116,6 +127,8 @@ class Decided:
 
 @dataclass(frozen=True)
 class Judged:
+    """The validator has given its verdict on an attempt."""
+
     attempt: int
     """0 is the project as it was found."""
     verdict: Verdict
@@ -141,8 +154,9 @@ Emit = Callable[[Event], None]
 
 
 def event_name(event: Event) -> str:
+    """Return the name under which an event is stored and logged."""
     return type(event).__name__.lower()
 
 
 def ignore_event(event: Event) -> None:
-    """The listener of a caller who wants none."""
+    """Discard an event. This is the listener to use when none is wanted."""

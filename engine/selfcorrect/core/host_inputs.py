@@ -1,4 +1,4 @@
-"""What the user's machine has and the sandbox lacks, and the part of it that the user lets in."""
+"""Files and variables on the user's machine: those passed into the sandbox, and those withheld from it."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,6 +24,8 @@ class WithheldResources:
 
 @dataclass(frozen=True)
 class HostInputs:
+    """The files and variables that the user passes into the sandbox, and the secrets in them."""
+
     files: Tree = field(default_factory=Tree, repr=False)
     """The files that `include` names. They go into each sandbox job, and nowhere else."""
     variables: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -43,4 +45,8 @@ class HostInputs:
 
 def parse_env_entries(entries: Iterable[str]) -> dict[str, str | None]:
     """Split the entries of `env`. A bare name has the value None, and the last entry for a name wins."""
-    return {name: value if given else None for name, given, value in (entry.partition("=") for entry in entries)}
+    variables: dict[str, str | None] = {}
+    for entry in entries:
+        name, separator, value = entry.partition("=")
+        variables[name] = value if separator else None
+    return variables

@@ -15,7 +15,7 @@ Value = TypeVar("Value")
 
 MASK = "[redacted]"
 _SEAL = re.compile(r"\[sealed:([0-9a-f]{32})\]")
-# Our own words, which must read back even if somebody's password is one of them.
+# These fields hold ids and fixed words, which must stay readable even if a password happens to equal one.
 _FIXED_FIELDS = frozenset({
     "kind", "status", "failure", "evidence", "origin", "outcome", "move", "commit", "run", "patch", "base", "head",
     "merged_tree",
@@ -33,9 +33,11 @@ class Redactor:
 
     @property
     def secrets(self) -> frozenset[str]:
+        """Every value to mask, in each of its encoded forms."""
         return self._own | known_secrets()
 
     def redact_text(self, text: str) -> str:
+        """Replace each secret in a text by `MASK`."""
         return mask_secrets(text, self.secrets)
 
     def redact_data(self, value: Value) -> Value:
@@ -48,20 +50,32 @@ class Redactor:
         return _replace_secrets(text, self.secrets, lambda secret: f"[sealed:{_salted_hash(secret, salt)}]")
 
     def unseal(self, text: str, salt: str, sources: Callable[[], Iterable[str]] = tuple) -> str | None:
-        """Undo `seal`. None if a sealed value is neither known nor found in one of the texts of `sources`."""
-        if not (marks := set(_SEAL.findall(text))):
+        """Restore the secrets that `seal` replaced.
+
+        Args:
+            text: The sealed text.
+            salt: The salt that it was sealed with.
+            sources: Returns texts to search for secrets. It is called only if the known secrets are not enough.
+
+        Returns:
+            The original text, or None if one of its secrets cannot be found.
+        """
+        hashes = set(_SEAL.findall(text))
+        if not hashes:
             return text
         known = self.secrets
 
         def candidates() -> Iterable[str]:
             yield from known
-            yield from (source[start:end] for source in sources() for start, end in find_secrets(source, known))
+            for source in sources():
+                for start, end in find_secrets(source, known):
+                    yield source[start:end]
 
         secrets = {}
         for secret in candidates():
             secrets[_salted_hash(secret, salt)] = secret
-            if marks <= secrets.keys():
-                return _SEAL.sub(lambda found: secrets[found[1]], text)
+            if hashes <= secrets.keys():
+                return _SEAL.sub(lambda match: secrets[match[1]], text)
         return None
 
 
@@ -71,29 +85,36 @@ def redact(text: str) -> str:
 
 
 def sanitize(text: str) -> str:
-    """Text as a person may see it: no secrets, no colour codes, and escapes for invisible characters."""
+    """Make text safe to display: mask secrets, drop colour codes and escape invisible characters."""
     return make_printable(redact(text))
 
 
 def mask_secrets(text: str, known: Iterable[str], mask: Callable[[str], str] = lambda _: MASK) -> str:
     """Replace each secret by its `mask`. Colour codes are dropped only where they could hide one."""
-    bare = strip_colours(text)
-    result = _replace_secrets(bare, known, mask)
-    return result if result != bare or bare == text else _replace_secrets(text, known, mask)
+    uncoloured = strip_colours(text)
+    masked = _replace_secrets(uncoloured, known, mask)
+    if masked != uncoloured or uncoloured == text:
+        return masked
+    return _replace_secrets(text, known, mask)
 
 
 def map_strings(value: Value, change: Callable[[str], str], keep: Collection[object] = ()) -> Value:
-    """Apply `change` to the strings in nested dataclasses, mappings, lists and tuples, but for the fields `keep`."""
+    """Apply `change` to each string in nested dataclasses, mappings, lists and tuples.
+
+    A string is left as it is if its field name or key is in `keep`.
+    """
 
     def walk(item: Any, name: object = None) -> Any:
         if isinstance(item, str):
             return item if name in keep else change(item)
         if is_dataclass(item) and not isinstance(item, type):
-            return replace(item, **{each.name: walk(getattr(item, each.name), each.name) for each in fields(item)})
+            return replace(item, **{field.name: walk(getattr(item, field.name), field.name) for field in fields(item)})
         if isinstance(item, Mapping):
             return {key: walk(inner, key) for key, inner in item.items()}
-        if isinstance(item, list | tuple):
-            return (list if isinstance(item, list) else tuple)(map(walk, item))
+        if isinstance(item, list):
+            return list(map(walk, item))
+        if isinstance(item, tuple):
+            return tuple(map(walk, item))
         return item
 
     changed: Value = walk(value)
@@ -101,7 +122,10 @@ def map_strings(value: Value, change: Callable[[str], str], keep: Collection[obj
 
 
 def redactable_length(text: str) -> int:
-    """How much of a text that is still growing can be redacted now: whole lines, and no part of a private key."""
+    """Return how many characters of a partly streamed text can be redacted now.
+
+    That prefix consists of whole lines, and does not end inside a private key.
+    """
     end = text.rfind("\n") + 1
     for start, stop, is_closed in reversed(find_private_keys(text)):
         if start < end and (not is_closed or stop > end):

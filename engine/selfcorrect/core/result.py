@@ -16,6 +16,8 @@ _MAX_FINDINGS = 100
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """The outcome of a command. Its fields, apart from `verdict`, are the keys that `--json` prints."""
+
     schema: int = 1
     status: Status
     message: str
@@ -29,7 +31,7 @@ class Result:
     fixed_by: AuthorKind | None = None
     """Who made the change that passed."""
     weak_checks: bool = False
-    """That change may be wrong although it passes, so the status is `unverified`. `message` says why."""
+    """The change may be wrong although it passes, so the status is `unverified`. `message` says why."""
     changed: tuple[str, ...] = ()
     new_packages: tuple[str, ...] = ()
     """Packages that the change adds to the project's manifests."""
@@ -40,7 +42,7 @@ class Result:
     model: str | None = None
     run: str | None = None
     diagnosis: str | None = None
-    """The model's last word on the root cause."""
+    """The model's latest diagnosis of the root cause."""
     branch: str | None = None
     seconds: float | None = None
     tokens: int = 0
@@ -55,16 +57,21 @@ class Result:
     preexisting_failures: tuple[str, ...] = ()
     """Checks that fail on the base too, and so are not held against the branch."""
     notes: tuple[str, ...] = ()
-    """What a reader must know to weigh the status."""
+    """Remarks that qualify the status."""
     verdict: Verdict = field(default=Verdict(), repr=False, compare=False)
     """Every case and every finding, for reports. It grows with the project, so the JSON leaves it out."""
 
     @classmethod
     def from_verdict(cls, verdict: Verdict) -> "Result":
-        status: Status = "passed" if verdict.passed else "failed" if verdict.findings else "rejected"
+        """Build the result of one validation."""
         gaps = verdict.gaps if verdict.passed else ()
+        status: Status
+        if verdict.passed:
+            status = "unverified" if gaps else "passed"
+        else:
+            status = "failed" if verdict.findings else "rejected"
         return cls(
-            status="unverified" if gaps else status,
+            status=status,
             message=" ".join((verdict.summary, *gaps)),
             evidence=verdict.evidence,
             failure=verdict.failure,
@@ -76,13 +83,16 @@ class Result:
 
     @classmethod
     def from_history(cls, history: AttemptHistory) -> "Result":
+        """Build the result of a run from its best attempt."""
         result = replace(cls.from_verdict(history.best.verdict), attempts=history.attempts_used)
-        if not (fix := history.passing_proposal):
+        fix = history.passing_proposal
+        if not fix:
             return result
         return replace(result, fixed_by=fix.author_kind, weak_checks=bool(fix.doubts))
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Result":
+        """Rebuild a result from the output of `to_dict`."""
         return TypeAdapter(cls).validate_python(values)
 
     @property
@@ -90,6 +100,7 @@ class Result:
         return self.status == "passed"
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as JSON-compatible data, without `verdict`."""
         values = asdict(replace(self, verdict=Verdict()))
         return {key: _as_json(value) for key, value in values.items() if key != "verdict"}
 

@@ -13,11 +13,11 @@ from urllib.parse import quote, unquote
 
 Span = tuple[int, int]
 
-_SHORTEST = 8  # a shorter value would match ordinary text, unless it mixes letters with other characters
-_SHORTEST_MIXED = 6
-_SHORTEST_FRAGMENT = 5
-_LONG_FRAGMENT = 16
-_MOST_REPEATED = 100
+_MIN_LENGTH = 8  # a shorter value would match ordinary text, unless it mixes letters with other characters
+_MIN_MIXED_LENGTH = 6
+_MIN_FRAGMENT_LENGTH = 5
+_LONG_FRAGMENT_LENGTH = 16
+_MAX_REPEATED = 100
 
 _SECRET_NAME = re.compile(
     r"(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL)S?(?:_|$|\d)|(?:^|_)(?:PASS|PWD|PW|PAT|AUTH|SALT)$"
@@ -27,7 +27,7 @@ _HARMLESS_NAME = re.compile(
     r"|_(?:FILE|PATH|DIR|BUDGET|TOKENS|URL|URI|ENDPOINT|HOST|NAME|TYPE|HEADER|PREFIX|FIELD|ALGORITHM|BACKEND|PROVIDER"
     r"|LENGTH|SIZE|LIMIT|TTL|TIMEOUT|EXPIRY|LIFETIME|SECONDS|MINUTES|HOURS|DAYS|ENABLED|REQUIRED)$"
 )
-# An example, a common default or a reference to the real value. Such words also stand in ordinary code.
+# An example, a common default or a reference to the real value. Such words also appear in ordinary code.
 _PLACEHOLDER = re.compile(
     r"""password | passwd | pass | pwd | pw | secret | token | username | user | admin | root | guest | postgres(?:ql)?
     | mysql | redis | localhost | development | production | test(?:ing)? | example | default | required | disabled
@@ -54,7 +54,7 @@ _TOKEN = re.compile(
     re.X | re.A,
 )
 _URL_PASSWORD = re.compile(r"://[^\s/:@'\"]{0,200}:([^\s/'\"]{1,200})(?=@)")
-# These count only where the value looks random, so that `token = get_token()` stays readable.
+# A labelled value counts only if it looks random, so that `token = get_token()` stays readable.
 _LABELLED = re.compile(
     r"""(?:(?:secret|token|passw(?:or)?d|(?:api|access|secret|private|account)[_-]?key|[?&]sig(?:nature)?)
         \\?["']?\]?\ {0,3}(?:[:=]|:\ str\ =)\ {0,3}\\?["']? | authorization["']?:\ ["']?(?:basic|token)\ )
@@ -80,12 +80,12 @@ def register_secrets(values: Iterable[str]) -> None:
 
 
 def register_secret_variables(variables: Mapping[str, str]) -> None:
-    """Register the values that are secret, going by their names and their look. `DEBUG=true` is not."""
+    """Register the values that look secret by their name or their shape. `DEBUG=true` does not."""
     register_secrets(secret for name, value in variables.items() for secret in find_secrets_in_setting(name, value))
 
 
 def known_secrets() -> frozenset[str]:
-    """The registered values, and those of this process's secret-looking variables."""
+    """Return the registered secrets, and the values of this process's secret-looking environment variables."""
     return _registered | _host_secrets(tuple(os.environ.items()))
 
 
@@ -97,22 +97,24 @@ def _host_secrets(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
 
 
 def find_secrets_in_setting(name: str, value: str) -> list[str]:
-    """What is secret in one variable or one entry of a credential file."""
+    """Return the secrets in one environment variable or one entry of a credential file."""
     is_secret = (is_secret_name(name) and _could_be_secret(value)) or looks_random(value)
     return [value] if is_secret else [*_url_passwords(value), *find_secrets_by_pattern(value)]
 
 
 def is_secret_name(name: str) -> bool:
+    """Return whether a variable's name suggests a secret: `API_KEY` does, and `API_KEY_FILE` does not."""
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|[-. ]", "_", name).upper()
     return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
 
 
 def is_placeholder(value: str) -> bool:
+    """Return whether a value is an example, a common default or a reference, such as `changeme` or `${TOKEN}`."""
     return bool(_PLACEHOLDER.fullmatch(value.strip()))
 
 
 def looks_random(value: str) -> bool:
-    """Whether a value looks generated: one long word that keeps changing between digits, small and capital letters."""
+    """Return whether a value looks generated: one long word that often switches between digits and letter cases."""
     if not re.fullmatch(r"(?=.*\d)[\w+/.~-]{16,}=*", value, re.A) or _is_path(value):
         return False
     return len(_CLASS_CHANGE.findall(value)) >= max(4, len(value) // 8)
@@ -127,13 +129,17 @@ def _is_path(value: str) -> bool:
 
 
 def _url_passwords(value: str) -> list[str]:
-    return [password for found in _URL_PASSWORD.findall(value) if not is_placeholder(password := unquote(found))]
+    passwords = map(unquote, _URL_PASSWORD.findall(value))
+    return [password for password in passwords if not is_placeholder(password)]
 
 
 def encoded_forms(secrets: Iterable[str]) -> frozenset[str]:
-    """Each line of each secret that is long enough to search for, also as JSON and a URL would escape it."""
+    """Return the strings to search for: each line of each secret, plain, JSON-escaped and URL-escaped.
+
+    Lines that are short enough to match ordinary text are left out.
+    """
     lines = {line.strip() for secret in secrets for line in secret.splitlines() if not line.startswith("-----")}
-    kept = (line for line in lines if len(line) >= (_SHORTEST_MIXED if _is_mixed(line) else _SHORTEST))
+    kept = (line for line in lines if len(line) >= (_MIN_MIXED_LENGTH if _is_mixed(line) else _MIN_LENGTH))
     return frozenset(
         form for line in kept for form in (line, json.dumps(line)[1:-1], quote(line, safe="", errors="replace"))
     )
@@ -144,60 +150,60 @@ def _is_mixed(value: str) -> bool:
 
 
 def has_token(text: str) -> bool:
-    """Whether the text holds a token in the shape of a well-known service."""
+    """Return whether the text holds a token in the format of a well-known service."""
     return bool(_TOKEN.search(text))
 
 
 def find_secrets_by_pattern(text: str) -> list[str]:
-    """The parts of a text that have the shape of a credential."""
+    """Return the parts of a text that have the shape of a credential."""
     return [text[start:end] for start, end in _merge_spans(_pattern_spans(text))]
 
 
 def find_secrets(text: str, known: Iterable[str]) -> list[Span]:
-    """Where the secrets in a text are, in order and without overlap. No span holds a line break."""
+    """Return the spans of the `known` secrets and of credential-shaped values in a text.
+
+    The spans are in order, do not overlap and hold no line break.
+    """
     spans = list(_pattern_spans(text))
-    # What its context gives away in one place is also a secret in the others.
-    repeated = dict.fromkeys(value for start, end in spans if looks_random(value := text[start:end]))
-    for secret in (*known, *list(repeated)[:_MOST_REPEATED]):
-        if secret[:_SHORTEST_FRAGMENT] in text or secret[-_SHORTEST_FRAGMENT:] in text:
+    # A value that is recognised by its context in one place is masked wherever else it appears.
+    repeated = dict.fromkeys(filter(looks_random, (text[start:end] for start, end in spans)))
+    for secret in (*known, *list(repeated)[:_MAX_REPEATED]):
+        if secret[:_MIN_FRAGMENT_LENGTH] in text or secret[-_MIN_FRAGMENT_LENGTH:] in text:
             spans += _occurrences(secret, text)
     return _merge_spans(spans)
 
 
 def _pattern_spans(text: str) -> Iterator[Span]:
-    yield from (found.span() for found in _TOKEN.finditer(text))
-    yield from (found.span(1) for found in _URL_PASSWORD.finditer(text) if not is_placeholder(found[1]))
-    yield from (found.span(group) for found in _LABELLED.finditer(text) for group in (1, 2) if _is_random(found, group))
+    yield from (match.span() for match in _TOKEN.finditer(text))
+    yield from (match.span(1) for match in _URL_PASSWORD.finditer(text) if not is_placeholder(match[1]))
+    for match in _LABELLED.finditer(text):
+        yield from (match.span(group) for group in (1, 2) if looks_random(match[group] or ""))
     for block in _KEY_BLOCK.finditer(text):
-        # The heading alone also stands in code that handles keys.
-        lines = [found.span() for found in _BASE64_LINE.finditer(text, *block.span(1))]
+        # The BEGIN line alone is no secret: code that handles keys contains it too.
+        lines = [match.span() for match in _BASE64_LINE.finditer(text, *block.span(1))]
         yield from lines
         if lines and block[2]:
-            yield from (found.span() for found in _BASE64_REST.finditer(text, *block.span(1)))
-
-
-def _is_random(found: re.Match[str], group: int) -> bool:
-    return looks_random(found[group] or "")
+            yield from (match.span() for match in _BASE64_REST.finditer(text, *block.span(1)))
 
 
 def _occurrences(secret: str, text: str) -> Iterator[Span]:
-    """The whole value, and its start or end where a program has cut it, as pytest does: 'ghp_Zx81...Qw3'."""
-    pattern = re.escape(secret) if len(secret) >= _SHORTEST else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
-    yield from (found.span() for found in re.finditer(pattern, text))
-    if len(secret) <= _SHORTEST:
+    """Yield the spans of a secret, and of its start or end where a program has shortened it: 'ghp_Zx81...Qw3'."""
+    pattern = re.escape(secret) if len(secret) >= _MIN_LENGTH else rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])"
+    yield from (match.span() for match in re.finditer(pattern, text))
+    if len(secret) <= _MIN_LENGTH:
         return
-    uncut = _LONG_FRAGMENT if looks_random(secret) else len(secret)
+    min_unmarked_length = _LONG_FRAGMENT_LENGTH if looks_random(secret) else len(secret)
     for start, end in _prefixes(secret, text):
-        if end - start >= uncut or _CUT_AFTER.match(text, end):
+        if end - start >= min_unmarked_length or _CUT_AFTER.match(text, end):
             yield start, end
     for start, end in _prefixes(secret[::-1], text[::-1]):
-        if end - start >= uncut or text.endswith(_CUT_BEFORE, 0, len(text) - end):
+        if end - start >= min_unmarked_length or text.endswith(_CUT_BEFORE, 0, len(text) - end):
             yield len(text) - end, len(text) - start
 
 
 def _prefixes(secret: str, text: str) -> Iterator[Span]:
     end = 0
-    while (start := text.find(secret[:_SHORTEST_FRAGMENT], end)) >= 0:
+    while (start := text.find(secret[:_MIN_FRAGMENT_LENGTH], end)) >= 0:
         end = start + len(os.path.commonprefix([secret, text[start : start + len(secret)]]))  # noqa: RUF071
         yield start, end
 
@@ -213,5 +219,5 @@ def _merge_spans(spans: Iterable[Span]) -> list[Span]:
 
 
 def find_private_keys(text: str) -> list[tuple[int, int, bool]]:
-    """The start and end of each private key in PEM form, and whether its last line is there."""
+    """Return the start and end of each PEM private key, and whether its END marker is present."""
     return [(*block.span(), bool(block[2])) for block in _KEY_BLOCK.finditer(text)]

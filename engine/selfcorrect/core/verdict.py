@@ -1,4 +1,4 @@
-"""What the validator says of a tree."""
+"""The validator's verdict on a tree, and the test cases, findings and violations in it."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -15,41 +15,46 @@ FailureKind = Literal[
 
 MODEL_TESTS_HEADER = "Tests written by a model for selfcorrect. They may be wrong."
 
-EVIDENCE_LEVELS: tuple[Evidence, ...] = get_args(Evidence)
+EVIDENCE_LEVELS: tuple[Evidence, ...] = get_args(Evidence)  # the strongest first
 FAILURE_KINDS: tuple[FailureKind, ...] = get_args(FailureKind)
 
 
 def strongest_evidence(levels: Iterable[Evidence]) -> Evidence | None:
+    """Return the strongest of the evidence levels, or None if there are none."""
     return min(levels, key=EVIDENCE_LEVELS.index, default=None)
 
 
 def id_aliases(test: str) -> set[str]:
-    """A test's id, and the id without parameters that stands for all of its cases."""
+    """Return a test's id, and the id without parameters that stands for all of its cases."""
     return {test, strip_parameters(test)}
 
 
 def strip_parameters(test: str) -> str:
+    """Return a test id without its trailing `[parameters]`."""
     path, separator, name = test.partition("::")
     return path + separator + name.partition("[")[0] if test.endswith("]") and separator else test
 
 
 def split_test_id(test: str) -> tuple[str, str]:
-    """A test's file, and its dotted name in that file's outline."""
+    """Split a test id into its file and its dotted name in that file's outline."""
     path, _, name = strip_parameters(test).partition("::")
     return path, name.replace("::", ".").replace(" > ", ".")
 
 
 def format_paths(paths: Sequence[str], most: int = 5) -> str:
-    """The first few paths, and how many more there are."""
+    """Join the first `most` paths with commas, and say how many more there are."""
     return ", ".join(paths[:most]) + (f" and {len(paths) - most:,} more" if len(paths) > most else "")
 
 
 def meets_evidence(evidence: Evidence, required: Evidence) -> bool:
+    """Return whether `evidence` is at least as strong as `required`."""
     return EVIDENCE_LEVELS.index(evidence) <= EVIDENCE_LEVELS.index(required)
 
 
 @dataclass(frozen=True)
 class Frame:
+    """One frame of a stack trace."""
+
     file: str
     line: int
     function: str | None = None
@@ -57,9 +62,11 @@ class Frame:
 
 @dataclass(frozen=True)
 class Variable:
+    """A local variable's value at the point of a failure."""
+
     name: str
     value: str
-    """As source code would spell it, and cut short if it is long."""
+    """The value as a literal, truncated if it is long."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ class Finding:
     call: str | None = None
     """The expression that gave `actual`."""
     hint: str | None = None
-    """What the message alone would not make plain."""
+    """A further explanation, where the message alone is not enough."""
     frames: tuple[Frame, ...] = ()
     """The stack within the project, innermost last."""
     detail: str = ""
@@ -85,6 +92,7 @@ class Finding:
 
     @property
     def location(self) -> str | None:
+        """The place as `file:line`, or as much of that as is known."""
         return f"{self.file}:{self.line}" if self.file and self.line else self.file
 
     @property
@@ -94,18 +102,21 @@ class Finding:
 
     @property
     def sentence(self) -> str:
+        """The message, with a capital letter and a full stop."""
         return f"{self.message[:1].upper()}{self.message[1:]}."
 
     @property
     def headline(self) -> str:
+        """The expected and actual values if they are known, and otherwise the message."""
         if self.expected is None:
             return self.message
-        return f"{self.call + ': ' if self.call else ''}expected {self.expected}, got {self.actual}"
+        comparison = f"expected {self.expected}, got {self.actual}"
+        return f"{self.call}: {comparison}" if self.call else comparison
 
 
 @dataclass(frozen=True)
 class Violation:
-    """A way of getting to green that does not count."""
+    """A broken rule, such as an edited test, that makes a change unacceptable even if its checks pass."""
 
     kind: str
     reason: str
@@ -114,6 +125,8 @@ class Violation:
 
 @dataclass(frozen=True)
 class Counts:
+    """The number of test cases with each outcome."""
+
     passed: int = 0
     failed: int = 0
     errors: int = 0
@@ -121,8 +134,8 @@ class Counts:
 
     @classmethod
     def from_outcomes(cls, outcomes: Iterable[CaseOutcome]) -> "Counts":
-        seen = Counter(outcomes)
-        return cls(seen["passed"], seen["failed"], seen["error"], seen["skipped"])
+        counts = Counter(outcomes)
+        return cls(counts["passed"], counts["failed"], counts["error"], counts["skipped"])
 
     def __str__(self) -> str:
         others = {
@@ -135,7 +148,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Case:
-    """One test, example or run, as it was seen."""
+    """The outcome of one test, example or program run."""
 
     id: str
     outcome: CaseOutcome
@@ -144,6 +157,8 @@ class Case:
 
 @dataclass(frozen=True)
 class Verdict:
+    """The result of validating one tree."""
+
     cases: tuple[Case, ...] = ()
     findings: tuple[Finding, ...] = ()
     violations: tuple[Violation, ...] = ()
@@ -174,17 +189,18 @@ class Verdict:
 
     @property
     def failure(self) -> FailureKind | None:
+        """The most basic kind of failure among the findings, or None if there are no findings."""
         return min((finding.kind for finding in self.findings), key=FAILURE_KINDS.index, default=None)
 
     @property
     def code_findings(self) -> tuple[Finding, ...]:
         """The findings that the code is to blame for, the most basic first."""
-        own = (found for found in self.findings if found.kind not in ("environment", "dependency", "flaky"))
-        return tuple(sorted(own, key=lambda found: FAILURE_KINDS.index(found.kind)))
+        findings = (finding for finding in self.findings if finding.kind not in ("environment", "dependency", "flaky"))
+        return tuple(sorted(findings, key=lambda finding: FAILURE_KINDS.index(finding.kind)))
 
     @property
     def summary(self) -> str:
-        """One sentence. More follow where tests were excluded, or where none ran although there are some."""
+        """The verdict in one sentence. More follow if tests were excluded, or if tests exist but none ran."""
         excluded = f" Left out by `exclude`: {format_paths(self.excluded)}." if self.excluded else ""
         if self.passed:
             return f"{self.counts}.{excluded}"
@@ -192,10 +208,10 @@ class Verdict:
             return " ".join((self.findings[0].sentence, *self.gaps)) + excluded
         if not self.cases and self.violations:
             return self.violations[0].reason
-        return f"{self.counts}{f' ({self.failure})' if self.failure else ''}."
+        return f"{self.counts} ({self.failure})." if self.failure else f"{self.counts}."
 
     @property
     def score(self) -> tuple[bool, bool, int, int, int]:
-        """Greater is nearer to a pass."""
+        """A sort key for verdicts. A greater score is nearer to a pass."""
         nearness = FAILURE_KINDS.index(self.failure) if self.failure else len(FAILURE_KINDS)
         return self.passed, not self.violations, len(self.passing_ids), nearness, -len(self.findings)
