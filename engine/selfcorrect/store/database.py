@@ -1,7 +1,4 @@
-"""The SQLite file and its versioned schema.
-
-Where a project's store is.
-"""
+"""The store's folder, and its SQLite database with a versioned schema."""
 
 import os
 import sqlite3
@@ -9,27 +6,6 @@ from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.project.reader import STATE_FOLDER
-
-
-def get_state_folder(root: Path) -> Path:
-    """A link in a store that came with the project would have us write to any file of the user's."""
-    folder = root / STATE_FOLDER
-    if link := _find_symlink(folder):
-        raise UsageError(f"{link} is a link. Remove it: {STATE_FOLDER} holds only the history of runs.")
-    return folder
-
-
-def _find_symlink(folder: Path) -> Path | None:
-    if folder.is_symlink():
-        return folder
-    for top, folders, names in os.walk(folder):
-        paths = (Path(top, name) for name in (*folders, *names) if not name.endswith(".tmp"))  # those are staged
-        if link := next(filter(Path.is_symlink, paths), None):
-            return link
-        if Path(top).name == "objects":
-            folders.clear()  # there are many, and each is put in place by renaming
-    return None
-
 
 # Entry N takes a file from format N to N + 1. Released entries never change.
 _MIGRATIONS = (
@@ -84,7 +60,25 @@ _MIGRATIONS = (
 )
 
 
+def get_state_folder(root: Path) -> Path:
+    """Return the path of a project's `.selfcorrect` folder.
+
+    Raises:
+        UsageError: The folder is or contains a symlink. One that came with the project could redirect a write to any of
+            the user's files.
+    """
+    folder = root / STATE_FOLDER
+    if link := _find_symlink(folder):
+        raise UsageError(f"{link} is a link. Remove it: {STATE_FOLDER} holds only the history of runs.")
+    return folder
+
+
 def connect_database(path: Path) -> sqlite3.Connection:
+    """Open or create the database, and migrate it to the current format.
+
+    Raises:
+        UsageError: A newer version of selfcorrect wrote it.
+    """
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=30)
     try:
         version = database.execute("PRAGMA user_version").fetchone()[0]
@@ -101,6 +95,20 @@ def connect_database(path: Path) -> sqlite3.Connection:
 
 
 def store_error(folder: Path, error: Exception) -> EnvironmentFailure:
+    """Build the error to raise when the store cannot be read or written."""
     return EnvironmentFailure(
         f"Cannot use {folder}: {error}. Check the disk and the permissions, or move that folder away to start afresh."
     )
+
+
+def _find_symlink(folder: Path) -> Path | None:
+    if folder.is_symlink():
+        return folder
+    for top, folders, names in os.walk(folder):
+        for name in (*folders, *names):
+            path = Path(top, name)
+            if not name.endswith(".tmp") and path.is_symlink():  # a staged write may itself be a link
+                return path
+        if Path(top).name == "objects":
+            folders.clear()  # git objects are many, and are written by renaming, which follows no link
+    return None

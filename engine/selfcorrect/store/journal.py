@@ -1,4 +1,4 @@
-"""A run's model replies and the person's answers, in order."""
+"""A run's journal: the model's replies and the user's answers in order, which a resumed run replays."""
 
 import json
 import sqlite3
@@ -10,38 +10,46 @@ from selfcorrect.core.redaction import Redactor, map_strings
 
 
 class _UnknownSecret(Exception):
-    pass
+    """A sealed secret in a stored answer could not be recovered."""
 
 
 class SqliteJournal:
-    """Secrets are stored as salted hashes. On recall they are looked for among the known ones, and in `sources`."""
+    """A journal that is kept in the store's database.
+
+    Secrets are stored as salted hashes. On replay they are recovered from the known secrets, or else from the texts
+    that `sources` returns.
+    """
 
     def __init__(
         self, database: sqlite3.Connection, run: str, redactor: Redactor, sources: Callable[[], Iterable[str]]
     ) -> None:
         self._database, self._run, self._redactor, self._sources = database, run, redactor, sources
         rows = database.execute("SELECT id, question, answer FROM journal WHERE run = ? ORDER BY id", (run,))
-        self._ahead = deque(rows.fetchall())
+        self._pending = deque(rows.fetchall())
 
     def lookup(self, question: str) -> dict[str, Any] | None:
         """Return the next stored answer if it was given to `question`, and else None.
 
         A question is its kind, a space and its subject. An entry that holds only a kind answers any of that kind.
         """
+        if not self._pending:
+            return None
+        _, stored_question, stored_answer = self._pending[0]
         kind = question.partition(" ")[0]
-        if not self._ahead or self._ahead[0][1] not in (self._redactor.redact_text(question), kind):
+        if stored_question not in (self._redactor.redact_text(question), kind):
             return None
         try:
-            answer = map_strings(dict(json.loads(self._ahead[0][2])), self._unsealed)
+            answer = map_strings(dict(json.loads(stored_answer)), self._unseal)
         except _UnknownSecret:
             return None
-        self._ahead.popleft()
+        self._pending.popleft()
         return answer
 
     def record(self, question: str, answer: dict[str, Any]) -> None:
-        if self._ahead:  # the run has taken another turn than last time, so the rest answers nothing
-            self._database.execute("DELETE FROM journal WHERE run = ? AND id >= ?", (self._run, self._ahead[0][0]))
-            self._ahead.clear()
+        """Append an answer, and discard any stored answers that have not been replayed."""
+        if self._pending:  # the resumed run has diverged, so the remaining answers no longer apply
+            self._database.execute("DELETE FROM journal WHERE run = ? AND id >= ?", (self._run, self._pending[0][0]))
+            self._pending.clear()
         answer = {key: self._protect_secrets(key, value) for key, value in answer.items()}
         self._database.execute(
             "INSERT INTO journal (run, question, answer) VALUES (?, ?, ?)",
@@ -49,12 +57,13 @@ class SqliteJournal:
         )
 
     def _protect_secrets(self, key: str, value: Any) -> Any:
-        """A prompt is only ever shown again. All else steers the run, and must come back exactly."""
+        """Redact a prompt, which is only displayed. Seal any other value, because replay needs it exactly."""
         if key == "prompt":
             return self._redactor.redact_data(value)
         return map_strings(value, lambda text: self._redactor.seal(text, self._run))
 
-    def _unsealed(self, text: str) -> str:
-        if (unsealed := self._redactor.unseal(text, self._run, self._sources)) is None:
+    def _unseal(self, text: str) -> str:
+        unsealed = self._redactor.unseal(text, self._run, self._sources)
+        if unsealed is None:
             raise _UnknownSecret
         return unsealed

@@ -1,4 +1,4 @@
-"""One run, as it is being recorded."""
+"""Writing one run to the store while it is in progress."""
 
 import hashlib
 import json
@@ -23,36 +23,39 @@ from selfcorrect.store.snapshots import SnapshotRepository
 
 
 class RunRecorder:
+    """Records one run's events, trees, writes and result. Get one from `RunStore`."""
+
     def __init__(
         self, id: str, folder: Path, database: sqlite3.Connection, snapshots: SnapshotRepository, redactor: Redactor
     ) -> None:
         self.id = id
-        self.journal = SqliteJournal(database, id, redactor, self._texts)
+        self.journal = SqliteJournal(database, id, redactor, self._secret_sources)
         self._folder, self._database, self._snapshots, self._redactor = folder, database, snapshots, redactor
 
-    def _texts(self) -> Iterator[str]:
-        """What a secret in a reply can have come from, or gone into: the goal and the files."""
+    def _secret_sources(self) -> Iterator[str]:
+        """Yield the texts in which a sealed secret may be found: the goal and the run's files."""
         yield self._database.execute("SELECT goal FROM runs WHERE id = ?", (self.id,)).fetchone()[0]
         with suppress(OSError):
             yield from self._snapshots.file_contents(self.id)
 
     @property
     def head(self) -> str | None:
-        """The commit that the user had checked out when it began."""
+        """The commit that the user had checked out when the run began."""
         head: str | None = self._database.execute("SELECT head FROM runs WHERE id = ?", (self.id,)).fetchone()[0]
         return head
 
     @property
     def branch_tips(self) -> list[str]:
-        """The commits that it has put, or set out to put, on a branch."""
-        return [each.tip for each in read_deliveries(self._database, self.id) if each.tip]
+        """The commits that the run has put, or was about to put, on a branch."""
+        return [delivery.tip for delivery in read_deliveries(self._database, self.id) if delivery.tip]
 
     def lineage(self, attempt: int) -> list[Proposed]:
+        """Return the proposals of `attempt` and of the attempts that it builds on, the earliest first."""
         return read_lineage(self._database, self.id, attempt)
 
     @contextmanager
     def recording_errors(self) -> Iterator[None]:
-        """An error or an interrupt is put on record on its way out."""
+        """Store an error or an interrupt in the block as the run's result, and re-raise it."""
         try:
             yield
         except (SelfcorrectError, KeyboardInterrupt) as error:
@@ -62,6 +65,7 @@ class RunRecorder:
             raise
 
     def record_event(self, event: Event) -> None:
+        """Store an event with its secrets masked. Events that only show progress are not stored."""
         if not isinstance(event, Step | Progress | Streamed):
             self._database.execute(
                 "INSERT INTO events (run, time, type, data) VALUES (?, ?, ?, ?)",
@@ -69,6 +73,7 @@ class RunRecorder:
             )
 
     def save_tree(self, tree: Tree, message: str) -> str:
+        """Commit a tree to the run's branch in the snapshot repository, and return the commit's id."""
         try:
             return self._snapshots.commit(self.id, tree, message)
         except OSError as error:
@@ -81,13 +86,16 @@ class RunRecorder:
         model_tests: Iterable[str],
         witnesses: Mapping[str, Evidence] | None,
     ) -> None:
-        """Record a write before the user's folder changes, so that a crash leaves nothing there unaccounted for.
+        """Record a write to the user's folder. Call it first, so that even a write that crashes can be undone.
 
-        `witnesses` are the checks that show the work done, for a later run with the same goal. None if there are none.
+        Args:
+            tree: The project with the change.
+            footprint: The files and folders that the write touches.
+            model_tests: The paths of the test files that a model wrote.
+            witnesses: The fail-to-pass checks, for a later run with the same goal. None if there are none.
         """
-        self._record_delivery(
-            tree, model_tests, Delivery(self.save_tree(tree, "What was written"), footprint, None, None)
-        )
+        commit = self.save_tree(tree, "What was written")
+        self._record_delivery(tree, model_tests, Delivery(commit, footprint, branch=None, tip=None))
         stored = None if witnesses is None else json.dumps(witnesses)
         self._database.execute("UPDATE runs SET witnesses = ?, undone = NULL WHERE id = ?", (stored, self.id))
 
@@ -97,7 +105,10 @@ class RunRecorder:
         self._database.execute("UPDATE runs SET base = ? WHERE id = ?", (commit, self.id))
 
     def record_branch(self, tree: Tree, paths: Iterable[str], model_tests: Iterable[str], name: str, tip: str) -> None:
-        """No witnesses are kept: later runs start from the working tree, which lacks this work."""
+        """Record that the run commits `paths` to the user's branch `name`, as the commit `tip`.
+
+        No fail-to-pass checks are stored: later runs start from the working tree, which lacks this work.
+        """
         commit = self.save_tree(tree, "What was committed")
         self._record_delivery(tree, model_tests, Delivery(commit, WriteFootprint(tuple(paths)), name, tip))
 
@@ -110,6 +121,7 @@ class RunRecorder:
         self._database.executemany("INSERT INTO model_tests VALUES (?, ?, ?)", rows)
 
     def save_patch(self, diff: str) -> Path:
+        """Write the run's patch file, and return its path."""
         path = self._folder / f"{self.id}.patch"
         try:
             path.write_bytes(diff.encode(errors="surrogateescape"))
@@ -128,4 +140,5 @@ class RunRecorder:
 
 
 def file_digest(tree: Tree, path: str) -> str:
+    """Return the SHA-256 of one file in a tree."""
     return hashlib.sha256(tree[path].data).hexdigest()

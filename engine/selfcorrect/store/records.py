@@ -1,4 +1,4 @@
-"""Reading back what a run did. None of it needs the lock."""
+"""Reading a run's events and deliveries, and telling whether it is still running. None of this needs the lock."""
 
 import json
 import sqlite3
@@ -17,63 +17,76 @@ from selfcorrect.project.writer import WriteFootprint
 
 @dataclass(frozen=True)
 class Delivery:
-    """What a run wrote, or set out to write."""
+    """A change that a run wrote, or was about to write, to the working tree or to a branch."""
 
     tree: str
+    """The commit in the snapshot repository that holds the files."""
     footprint: WriteFootprint
     branch: str | None
     """None for the working tree."""
     tip: str | None
+    """The commit on `branch`, in the user's repository."""
 
     def apply_to(self, base: Tree, delivered: Tree) -> Tree:
-        """The project with this delivery, which itself lacks the files that were withheld from the run."""
+        """Return `base` with the paths of this delivery taken from `delivered`.
+
+        `delivered` alone is not the whole project, because it lacks the files that were withheld from the run.
+        """
         paths = self.footprint.paths
         return base.without(paths).with_files({path: delivered[path] for path in paths if path in delivered})
 
 
 def read_deliveries(database: sqlite3.Connection, run: str) -> list[Delivery]:
+    """Return a run's deliveries, the earliest first. A resumed run may have several."""
     rows = database.execute("SELECT tree, footprint, branch, tip FROM deliveries WHERE run = ? ORDER BY id", (run,))
+    adapter = _type_adapter(WriteFootprint)
     return [
-        Delivery(tree, _reader(WriteFootprint).validate_python(json.loads(text)), *rest) for tree, text, *rest in rows
+        Delivery(tree, adapter.validate_python(json.loads(footprint)), branch, tip)
+        for tree, footprint, branch, tip in rows
     ]
 
 
 def read_events(database: sqlite3.Connection, run: str) -> Iterator[Event]:
+    """Yield a run's stored events in order, skipping those of an unknown type."""
     kinds = {kind.__name__.lower(): kind for kind in get_args(Event)}
     for name, data in database.execute("SELECT type, data FROM events WHERE run = ? ORDER BY id", (run,)).fetchall():
         if name in kinds:
-            yield _reader(kinds[name]).validate_python(json.loads(data))
+            yield _type_adapter(kinds[name]).validate_python(json.loads(data))
 
 
 def read_lineage(database: sqlite3.Connection, run: str, attempt: int) -> list[Proposed]:
-    """`attempt` and the attempts that it builds on, the earliest first."""
+    """Return the proposals of `attempt` and of the attempts that it builds on, the earliest first."""
     proposals = [event for event in read_events(database, run) if isinstance(event, Proposed) and event.attempt]
-    line = []
+    lineage = []
     for proposal in reversed(proposals):
         if proposal.attempt == attempt:
-            line.append(proposal)
+            lineage.append(proposal)
             attempt = proposal.builds_on
-    return line[::-1]
+    return list(reversed(lineage))
 
 
 def current_process_id() -> str:
-    return _identity(psutil.Process())
+    """Return an id of this process for `is_process_alive`."""
+    return _process_id(psutil.Process())
 
 
-def is_process_alive(process: str) -> bool:
-    """Trying the lock would tell too, but could turn away a run that is just starting."""
+def is_process_alive(process_id: str) -> bool:
+    """Return whether the process with this `current_process_id` is still running.
+
+    Trying the store's lock would also tell, but could make a run that is just starting fail to get it.
+    """
     try:
-        found = psutil.Process(int(process.partition(" ")[0]))
-        return _identity(found) == process and found.status() != psutil.STATUS_ZOMBIE
+        process = psutil.Process(int(process_id.partition(" ")[0]))
+        return _process_id(process) == process_id and process.status() != psutil.STATUS_ZOMBIE
     except (psutil.Error, ValueError):
         return False
 
 
-def _identity(process: psutil.Process) -> str:
-    """Ids are used again, so the moment of its start belongs to it."""
+def _process_id(process: psutil.Process) -> str:
+    """Combine the pid with the start time, because pids are reused."""
     return f"{process.pid} {process.create_time():.2f}"
 
 
 @cache
-def _reader(kind: type) -> TypeAdapter[Any]:
+def _type_adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)

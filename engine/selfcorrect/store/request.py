@@ -1,4 +1,4 @@
-"""What a run was asked to do, kept so that it can be resumed."""
+"""What a run was asked to do, stored with a signature so that it can be resumed safely."""
 
 import hashlib
 import hmac
@@ -19,17 +19,19 @@ from selfcorrect.core.secrets import find_secrets_in_setting
 
 @dataclass(frozen=True)
 class GoalSeries:
-    """The place of a run among the goals of one `operate`."""
+    """The position of a run among the goals of one `operate`. It is stored by field name."""
 
     id: str
     number: int
-    """From 0."""
+    """The index of this run's goal, from 0."""
     goals: tuple[Mapping[str, Any], ...]
-    """All of them, so that any run of the series can go on to the next."""
+    """All the goals, so that any run of the series can go on to the next."""
 
 
 @dataclass(frozen=True)
 class RunRequest:
+    """The command, goal and options that started a run. It is stored by field name."""
+
     command: str
     goal: str
     prompt_file: str | None
@@ -37,39 +39,43 @@ class RunRequest:
     flags: Mapping[str, Any]
     """The settings that were given as options. The other sources are read again."""
     is_own: bool = True
-    """False if this user did not store it: a project may arrive with a store of somebody's making."""
+    """False if this user did not store the request. A project may come with a store that someone else made."""
     series: GoalSeries | None = None
 
 
-def dump_signed_request(orders: RunRequest) -> tuple[str, str]:
-    """As JSON without secrets, and its signature."""
-    flags = {key: value for key, value in orders.flags.items() if value is not None and key != "api_key"}
+def dump_signed_request(request: RunRequest) -> tuple[str, str]:
+    """Return a request as JSON without its secrets, and the signature of that JSON."""
+    flags = {key: value for key, value in request.flags.items() if value is not None and key != "api_key"}
     if "env" in flags:
         flags["env"] = strip_env_secrets(flags["env"])
     address = urlsplit(str(flags.get("api_base", "")))
     if address.username or address.query:
         flags["api_base"] = address._replace(netloc=address.netloc.rpartition("@")[2], query="").geturl()
-    text = json.dumps({**asdict(replace(orders, flags={})), "flags": flags}, default=str)
-    return text, _signature(text)
+    text = json.dumps({**asdict(replace(request, flags={})), "flags": flags}, default=str)
+    return text, _sign(text)
 
 
 def load_signed_request(text: str, signature: str) -> RunRequest:
+    """Parse a stored request.
+
+    If this user did not sign it, `is_own` is False and only the options that any project may set are kept.
+    """
     values = json.loads(text)
     series = values.pop("series", None)
-    orders = RunRequest(**values, series=series and GoalSeries(**series))
-    if signature and hmac.compare_digest(signature, _signature(text)):
-        return orders
+    request = RunRequest(**values, series=series and GoalSeries(**series))
+    if signature and hmac.compare_digest(signature, _sign(text)):
+        return request
     harmless = PROJECT_KEYS - Ceiling.model_fields.keys()
-    return replace(orders, flags={key: value for key, value in orders.flags.items() if key in harmless}, is_own=False)
+    return replace(request, flags={key: value for key, value in request.flags.items() if key in harmless}, is_own=False)
 
 
-def _signature(text: str) -> str:
-    """Empty where the user has no place for a key."""
+def _sign(text: str) -> str:
+    """Sign a text with the user's key, which is created on first use. Return "" if the key cannot be accessed."""
     path = user_state_dir() / "signing-key"
     try:
         if not path.exists() or not path.stat().st_size:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(path.with_suffix(".lock")):  # the runs of a batch all come here at once
+            with FileLock(path.with_suffix(".lock")):  # a batch's runs may all create the key at once
                 path.touch(0o600)
                 if not path.stat().st_size:
                     path.write_bytes(secrets.token_bytes(32))
@@ -78,9 +84,9 @@ def _signature(text: str) -> str:
         return ""
 
 
-def strip_env_secrets(given: object) -> list[str]:
+def strip_env_secrets(entries: object) -> list[str]:
     """Return the option `env` with each secret value left out, so that a resumed run takes it from the host."""
-    variables = parse_env_entries(validate_settings({"env": given}, "the options")["env"])
+    variables = parse_env_entries(validate_settings({"env": entries}, "the options")["env"])
     return [
         name if value is None or find_secrets_in_setting(name, value) else f"{name}={value}"
         for name, value in variables.items()

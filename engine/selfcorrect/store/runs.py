@@ -1,4 +1,4 @@
-"""A project's runs, and what later runs must know of them."""
+"""A project's store: starting, resuming and looking up runs."""
 
 import json
 import re
@@ -25,79 +25,93 @@ from selfcorrect.store.request import RunRequest, dump_signed_request, load_sign
 from selfcorrect.store.snapshots import SnapshotRepository
 
 RUN_ID_PATTERN = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
-"""Files are named after it, and a project may arrive with a store of somebody's making."""
+"""Ids are used in file names, so they are checked: a project may come with a store that someone else made."""
 
 
 @dataclass(frozen=True)
 class EarlierRun:
+    """A previous run that wrote code for the same goal or prompt file."""
+
     goal: str
     fail_to_pass: Mapping[str, Evidence]
-    """The checks that failed before its work, and so show that work done."""
+    """The checks that failed before that run, and so show that work done."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StoredRun:
+    """A run as it is recorded in the store."""
+
     id: str
     request: RunRequest
     started: float
     finished: float | None
     result: Mapping[str, Any] | None
-    """As `--json` printed it. None if the run is at work, or was killed."""
+    """The result as `--json` printed it. None if the run is in progress, or was killed."""
     base: str
-    deliveries: tuple[str, ...]
-    """The commits of what it wrote or set out to write, the latest last. A resumed run may write again."""
+    """The commit in the snapshot repository that holds the project as the run found it."""
     branch_tips: tuple[str, ...]
-    """The same for --branch, as commits of the user's repository."""
+    """The commits that the run put, or was about to put, on a branch of the user's repository, the latest last."""
     process: str
     undone: bool
 
     @property
     def has_passed(self) -> bool:
-        """Somebody else's store is not taken at its word."""
+        """Whether the run passed. A result in a store that someone else made is not trusted."""
         return self.request.is_own and self.result is not None and self.result["status"] == "passed"
 
 
 class RunStore:
+    """The runs of one project. Get one from `open_store`."""
+
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.folder = folder
         self.database = database
         self.snapshots = SnapshotRepository(folder / "attempts.git")
 
-    def start_run(self, orders: RunRequest, base: Tree, head: str | None = None) -> RunRecorder:
-        """`head` is the commit that its branch would start from: by default, the one that is checked out."""
-        run = self._run(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", orders)
+    def start_run(self, request: RunRequest, base: Tree, head: str | None = None) -> RunRecorder:
+        """Add a new run, and return its recorder.
+
+        Args:
+            request: What the run was asked to do.
+            base: The project as the run found it.
+            head: The commit that the run's branch would start from. By default, the one that is checked out.
+        """
+        recorder = self._make_recorder(f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}", request)
         self.database.execute(
             "INSERT INTO runs (id, goal, prompt_file, orders, signature, started, base, head, process) "
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
-                run.id,
-                orders.goal,
-                orders.prompt_file,
-                *dump_signed_request(orders),
+                recorder.id,
+                request.goal,
+                request.prompt_file,
+                *dump_signed_request(request),
                 time.time(),
-                run.save_tree(base, "The project as found"),
+                recorder.save_tree(base, "The project as found"),
                 head or UserRepository(self.folder.parent).resolve_commit("HEAD"),
                 current_process_id(),
             ),
         )
-        return run
+        return recorder
 
-    def resume_run(self, stored: StoredRun, orders: RunRequest) -> RunRecorder:
-        """The run starts over from its journal, and so tells its story again."""
+    def resume_run(self, stored: StoredRun, request: RunRequest) -> RunRecorder:
+        """Reopen a run to resume it. Its events are deleted, because replaying the journal emits them again."""
         self.database.execute(
             "UPDATE runs SET orders = ?, signature = ?, process = ?, finished = NULL, status = NULL, result = NULL "
             "WHERE id = ?",
-            (*dump_signed_request(orders), current_process_id(), stored.id),
+            (*dump_signed_request(request), current_process_id(), stored.id),
         )
         self.database.execute("DELETE FROM events WHERE run = ?", (stored.id,))
-        return self._run(stored.id, orders)
+        return self._make_recorder(stored.id, request)
 
     def open_run(self, stored: StoredRun) -> RunRecorder:
         """Open a finished run, to record a further write."""
-        return self._run(stored.id, stored.request)
+        return self._make_recorder(stored.id, stored.request)
 
     def mark_undone(self, run: str, removed: Iterable[str]) -> None:
-        """Its checks no longer stand for any work, and a file that takes a removed one's name is the user's."""
+        """Mark a run as undone, and forget its fail-to-pass checks and the tests that its model wrote.
+
+        `removed` lists the files that the undo deleted. A later file with one of those paths counts as the user's.
+        """
         with self.database:
             self.database.execute("BEGIN")
             self.database.execute("UPDATE runs SET undone = ?, witnesses = NULL WHERE id = ?", (time.time(), run))
@@ -105,43 +119,42 @@ class RunStore:
             self.database.executemany("DELETE FROM model_tests WHERE path = ?", ((path,) for path in removed))
 
     def list_ids(self) -> list[str]:
-        """The latest first."""
+        """Return the ids of all runs, the latest first."""
         rows = self.database.execute("SELECT id FROM runs ORDER BY rowid DESC")
         return [row[0] for row in rows if RUN_ID_PATTERN.fullmatch(row[0])]
 
     def find(self, name: str | None) -> StoredRun:
-        """By its id, or by a part that only one id has. None is the latest."""
-        ids = self.list_ids()
-        matches = ids[:1] if name is None else [name] if name in ids else [each for each in ids if name in each]
-        if len(matches) != 1:
-            problem = f"{len(matches) or 'No'} runs match `{name}`" if ids else "There is no run yet"
-            raise UsageError(f"{problem} in {self.folder.parent}. `selfcorrect runs` lists them.")
-        orders, signature, started, finished, result, base, process, undone = self.database.execute(
-            "SELECT orders, signature, started, finished, result, base, process, undone FROM runs WHERE id = ?", matches
+        """Return the run whose id is or contains `name`, or the latest run if `name` is None.
+
+        Raises:
+            UsageError: No run matches, or more than one does.
+        """
+        run_id = self._resolve_id(name)
+        request, signature, started, finished, result, base, process, undone = self.database.execute(
+            "SELECT orders, signature, started, finished, result, base, process, undone FROM runs WHERE id = ?",
+            (run_id,),
         ).fetchone()
-        deliveries = read_deliveries(self.database, matches[0])
         return StoredRun(
-            matches[0],
-            load_signed_request(orders, signature),
-            started,
-            finished,
-            json.loads(result or "null"),
-            base,
-            tuple(each.tree for each in deliveries if not each.branch),
-            tuple(each.tip for each in deliveries if each.tip),
-            process,
-            undone is not None,
+            id=run_id,
+            request=load_signed_request(request, signature),
+            started=started,
+            finished=finished,
+            result=json.loads(result or "null"),
+            base=base,
+            branch_tips=tuple(delivery.tip for delivery in read_deliveries(self.database, run_id) if delivery.tip),
+            process=process,
+            undone=undone is not None,
         )
 
     def has_lost_branch(self, run: StoredRun) -> bool:
-        """Whether the run committed its result to a branch that has since been deleted, or reset to other commits."""
-        branch = run.result and run.result["branch"]
-        return bool(
-            branch and not (run.branch_tips and UserRepository(self.folder.parent).holds(branch, run.branch_tips[-1]))
-        )
+        """Return whether the run committed its result to a branch that has since been deleted or reset."""
+        branch = run.result["branch"] if run.result else None
+        if not branch:
+            return False
+        return not (run.branch_tips and UserRepository(self.folder.parent).holds(branch, run.branch_tips[-1]))
 
     def list_series(self, run: StoredRun) -> list[StoredRun]:
-        """The runs that one command made, in order: one for each goal of an `operate`, and else only `run`."""
+        """Return the runs of the same command, in order: one for each goal of an `operate`, or else only `run`."""
         if not run.request.series:
             return [run]
         rows = self.database.execute(
@@ -149,22 +162,45 @@ class RunStore:
         )
         return [self.find(row[0]) for row in rows.fetchall()]
 
-    def find_earlier_run(self, run: RunRecorder, orders: RunRequest) -> EarlierRun | None:
-        """The last run before `run` that wrote something for these words, or for an older text of this prompt file."""
+    def find_earlier_run(self, run: RunRecorder, request: RunRequest) -> EarlierRun | None:
+        """Return the latest run before `run` that wrote code for the same goal or the same prompt file."""
         row = self.database.execute(
             "SELECT goal, witnesses FROM runs WHERE witnesses IS NOT NULL AND (goal = ? OR prompt_file = ?) "
             "AND rowid < (SELECT rowid FROM runs WHERE id = ?) ORDER BY rowid DESC",
-            (orders.goal, orders.prompt_file, run.id),
+            (request.goal, request.prompt_file, run.id),
         ).fetchone()
         return EarlierRun(row[0], json.loads(row[1])) if row else None
 
-    def _run(self, id: str, orders: RunRequest) -> RunRecorder:
-        return RunRecorder(id, self.folder, self.database, self.snapshots, user_redactor(orders.flags.get("api_key")))
+    def _resolve_id(self, name: str | None) -> str:
+        ids = self.list_ids()
+        if name is None:
+            matches = ids[:1]
+        elif name in ids:
+            matches = [name]
+        else:
+            matches = [run_id for run_id in ids if name in run_id]
+        if len(matches) != 1:
+            problem = f"{len(matches) or 'No'} runs match `{name}`" if ids else "There is no run yet"
+            raise UsageError(f"{problem} in {self.folder.parent}. `selfcorrect runs` lists them.")
+        return matches[0]
+
+    def _make_recorder(self, id: str, request: RunRequest) -> RunRecorder:
+        return RunRecorder(id, self.folder, self.database, self.snapshots, user_redactor(request.flags.get("api_key")))
 
 
 @contextmanager
 def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterator[RunStore]:
-    """Whoever writes holds the lock: two runs that both write to a folder would judge stale trees."""
+    """Open the store of the project at `root`.
+
+    Args:
+        root: The project's folder.
+        create: Whether to create the store if there is none.
+        lock: Whether to take the exclusive lock. Writers must, or two runs in one folder would validate stale trees.
+
+    Raises:
+        UsageError: There is no store and `create` is False, or another run holds the lock.
+        EnvironmentFailure: The store cannot be read or written.
+    """
     folder = get_state_folder(root)
     if not create and not (folder / "runs.db").exists():
         raise UsageError(
@@ -173,8 +209,9 @@ def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterato
     with ExitStack() as stack:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            if not (ignore := folder / ".gitignore").exists() or not ignore.stat().st_size:
-                ignore.write_bytes(b"*\n")
+            gitignore = folder / ".gitignore"
+            if not gitignore.exists() or not gitignore.stat().st_size:
+                gitignore.write_bytes(b"*\n")
             if lock:
                 stack.enter_context(filelock.FileLock(folder / "lock", timeout=0))
             store = RunStore(folder, stack.enter_context(closing(connect_database(folder / "runs.db"))))
@@ -189,7 +226,7 @@ def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterato
 
 
 def find_model_tests(root: Path, tree: Tree) -> dict[str, bool]:
-    """Test files that a model wrote in earlier runs, and whether each is still as it was written."""
+    """Map each test file in `tree` that a model wrote in an earlier run to whether it is still unchanged."""
     path = get_state_folder(root) / "runs.db"
     if not path.exists():
         return {}
