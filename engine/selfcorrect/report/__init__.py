@@ -1,1 +1,1 @@
-"""Results and progress, for people."""
+"""Rendering of results, live progress and stored runs: for the terminal, and as Markdown, HTML, JUnit XML and JSON."""

@@ -1,4 +1,4 @@
-"""The event stream as JSON lines."""
+"""Writing the event stream to a file as JSON lines, for `--events`."""
 
 import json
 import time
@@ -16,6 +16,10 @@ from selfcorrect.core.result import Result
 
 @contextmanager
 def open_event_log(path: Path | None) -> Iterator[Callable[[Event | Result], None]]:
+    """Yield a function that writes an event or a result to `path`, with secrets masked.
+
+    If `path` is None, the function does nothing.
+    """
     if path is None:
         yield lambda event: None
         return
@@ -26,33 +30,36 @@ def open_event_log(path: Path | None) -> Iterator[Callable[[Event | Result], Non
             f"Cannot write the events to {path}: {error.strerror}. Name a file that you can write."
         ) from None
 
-    redactor, held = user_redactor(), ""
+    redactor, buffered = user_redactor(), ""
 
     def log(event: Event | Result) -> None:
-        """The pieces of a reply may split a secret, so they go out as whole lines."""
-        nonlocal held
+        """Write an event. Streamed text is buffered into whole lines, because a secret may span two pieces."""
+        nonlocal buffered
         match event:
             case Streamed(text):
-                held += text
-                if "\n" in text and (length := redactable_length(held)):
-                    write(Streamed(held[:length]))
-                    held = held[length:]
+                buffered += text
+                if "\n" in text and (length := redactable_length(buffered)):
+                    write(Streamed(buffered[:length]))
+                    buffered = buffered[length:]
                 return
-            case Replied() if held:
-                write(Streamed(held))
-                held = ""
+            case Replied() if buffered:
+                write(Streamed(buffered))
+                buffered = ""
             case Step():
-                held = ""  # the end of a reply that broke off
+                buffered = ""  # discard the rest of a reply that was cut off
         write(event)
 
     def write(event: Event | Result) -> None:
-        name, data = ("result", event.to_dict()) if isinstance(event, Result) else (event_name(event), asdict(event))
+        if isinstance(event, Result):
+            name, data = "result", event.to_dict()
+        else:
+            name, data = event_name(event), asdict(event)
         line = json.dumps({"event": name, "time": round(time.time(), 3), **redactor.redact_data(data)})
         try:
             stream.write(f"{line}\n".encode())
         except OSError as error:
             raise EnvironmentFailure(
-                f"Cannot write the events to {path}: {error.strerror}. Mend that, and resume."
+                f"Cannot write the events to {path}: {error.strerror}. Fix that, and resume."
             ) from None
 
     with stream:

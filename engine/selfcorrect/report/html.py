@@ -1,4 +1,4 @@
-"""A run's story as one page that needs no script and fetches nothing."""
+"""A run's report as one HTML page that needs no script and fetches nothing."""
 
 from dataclasses import dataclass
 
@@ -22,16 +22,17 @@ _DIFF_KINDS = (("+++ ", "file"), ("--- ", "file"), ("+", "added"), ("-", "remove
 
 @dataclass(frozen=True)
 class _Column:
-    """Heights are in per cent of the plot."""
+    """One bar of the chart of passing tests. `height` is a percentage of the chart, and `filled` one of the bar."""
 
     anchor: int
-    chapter: StepReport
+    step: StepReport
     checks: CheckSummary | None
     height: float
     filled: float
 
 
-def render_run_html(story: RunReport) -> str:
+def render_run_html(report: RunReport) -> str:
+    """Render a run's report as a self-contained HTML page."""
     environment = Environment(
         loader=PackageLoader("selfcorrect.report", "page"),
         autoescape=True,
@@ -39,36 +40,43 @@ def render_run_html(story: RunReport) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"colour": _colour, "diff_kind": _diff_kind, "passages": fold_unchanged_lines}
-    environment.filters |= {"call_in_words": format_model_call, "decision_in_words": format_decision}
-    return environment.get_template("story.html.j2").render(
-        story=story,
-        run=story.summary,
-        columns=_columns(story),
+    environment.filters |= {
+        "colour": _author_css_class,
+        "diff_kind": _diff_css_class,
+        "fold_unchanged_lines": fold_unchanged_lines,
+    }
+    environment.filters |= {"format_model_call": format_model_call, "format_decision": format_decision}
+    return environment.get_template("report.html.j2").render(
+        report=report,
+        run=report.summary,
+        columns=_chart_columns(report),
         evidence=EVIDENCE_DESCRIPTIONS,
-        anchors={step.author: index for index, step in enumerate(story.steps) if step.author},
+        anchors={step.author: index for index, step in enumerate(report.steps) if step.author},
     )
 
 
-def _columns(story: RunReport) -> list[_Column]:
-    """An attempt that was never run keeps its place, so that the gap shows."""
-    if not (most := max((checks.total for _, checks in story.steps_with_tests), default=0)):
+def _chart_columns(report: RunReport) -> list[_Column]:
+    """Build the chart's bars. An attempt that was never run gets an empty bar, so that the gap shows."""
+    max_total = max((checks.total for _, checks in report.steps_with_tests), default=0)
+    if not max_total:
         return []
     columns = []
-    for index, step in enumerate(story.steps):
-        if checks := step.checks if step.checks and step.checks.total else None:
-            height, filled = 100 * checks.total / most, 100 * checks.passing / checks.total
-            columns.append(_Column(index, step, checks, round(height, 1), round(filled, 1)))
+    for index, step in enumerate(report.steps):
+        checks = step.checks
+        if checks and checks.total:
+            height = round(100 * checks.total / max_total, 1)
+            filled = round(100 * checks.passing / checks.total, 1)
+            columns.append(_Column(index, step, checks, height, filled))
         elif step.attempt:
-            columns.append(_Column(index, step, None, 0, 0))
+            columns.append(_Column(index, step, checks=None, height=0, filled=0))
     return columns
 
 
-def _colour(author: str) -> str:
+def _author_css_class(author: str) -> str:
     if author.startswith("fix "):
         return f"by-fix{int(author.removeprefix('fix ')) % _FIX_COLOURS}"
     return {AUTHOR_USER: "by-user", AUTHOR_MODEL_TESTS: "by-tests"}.get(author, "by-draft")
 
 
-def _diff_kind(line: str) -> str:
+def _diff_css_class(line: str) -> str:
     return next((kind for start, kind in _DIFF_KINDS if line.startswith(start)), "same")

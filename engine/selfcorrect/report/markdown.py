@@ -1,6 +1,7 @@
-"""A run's story as Markdown. Whatever a model, a program or a file's name can choose stands in spans or fences.
+"""Results and run reports as Markdown.
 
-A result as a comment on a pull request. Whatever a branch can choose stands in code spans or fences, as text.
+Text that a model, a program, a branch or a file name controls always goes in a code span or a fenced block, so that it
+is never rendered as markup.
 """
 
 import re
@@ -16,24 +17,32 @@ from selfcorrect.report.terminal import EVIDENCE_DESCRIPTIONS, render_attributed
 MAX_REPORT_BYTES = 60_000
 _MAX_COMMENT_CHARACTERS = 65_000  # GitHub takes 65,536
 _MAX_ITEMS = 20
-_CUT = "*The report was cut here. `--junit` has every case.*"
+_TRUNCATION_NOTICE = "*The report was cut here. `--junit` has every case.*"
 
 
 def render_result_markdown(result: Result, max_bytes: int = MAX_REPORT_BYTES) -> str:
-    """Cut between blocks only, so that no fence stays open."""
+    """Render a result as Markdown of at most `max_bytes`. It is cut between blocks, so no fence stays open."""
     kept: list[str] = []
-    room = max_bytes - len(_CUT) - 1
+    bytes_left = max_bytes - len(_TRUNCATION_NOTICE) - 1
     for block in _result_blocks(result):
-        room -= len(block.encode()) + 2
-        if room < 0:
-            kept.append(_CUT)
+        bytes_left -= len(block.encode()) + 2
+        if bytes_left < 0:
+            kept.append(_TRUNCATION_NOTICE)
             break
         kept.append(block)
     return "\n\n".join(kept) + "\n"
 
 
+def render_run_markdown(report: RunReport) -> str:
+    """Render a run's report as Markdown, with every prompt and reply."""
+    return "\n\n".join(_run_blocks(report)) + "\n"
+
+
 def render_pull_request_comment(report: str, outcome: str) -> str:
-    """Jules obeys its name even inside a fence, so that is broken up."""
+    """Build a pull request comment from a Markdown report and a plain-text `outcome`, which may be empty.
+
+    Mentions of Jules are broken up, because Jules acts on them even inside a fenced block.
+    """
     text = f"{report}\n{code_block(outcome, 1000)}\n" if outcome else report
     return re.sub(r"(?i)@(?=(?:google-labs-)?jules)", "@\N{WORD JOINER}", text)[:_MAX_COMMENT_CHARACTERS]
 
@@ -57,7 +66,7 @@ def _result_blocks(result: Result) -> Iterator[str]:
     if findings := [finding for finding in verdict.findings if finding.kind != "no-tests"]:
         yield f"### Failures ({len(findings):,})"
         yield from map(render_finding, findings[:_MAX_ITEMS])
-        yield from _more(findings)
+        yield from _omitted_count(findings)
     yield from _section("Tests dropped or skipped", result.dropped_tests)
     yield from _section("Tests rewritten", result.rewritten_tests)
     yield from _section("Failing on the base too", result.preexisting_failures)
@@ -68,60 +77,28 @@ def _section(title: str, items: Sequence[str]) -> Iterator[str]:
     if items:
         yield f"### {title} ({len(items):,})"
         yield "\n".join(f"- {code_span(item)}" for item in items[:_MAX_ITEMS])
-        yield from _more(items)
+        yield from _omitted_count(items)
 
 
-def _more(items: Sequence[object]) -> Iterator[str]:
+def _omitted_count(items: Sequence[object]) -> Iterator[str]:
     if len(items) > _MAX_ITEMS:
         yield f"... and {len(items) - _MAX_ITEMS:,} more."
 
 
-def render_finding(finding: Finding) -> str:
-    where = " at ".join(map(code_span, dict.fromkeys(filter(None, (finding.test, finding.location)))))
-    text = "\n\n".join(dict.fromkeys(filter(None, (finding.headline, finding.hint, finding.detail))))
-    return f"**{finding.kind}** {where}".rstrip() + f"\n\n{code_block(text, 2000)}"
-
-
-def code_span(text: str) -> str:
-    text = truncate(" ".join(_fenceable(text).split()), 400)
-    ticks = _ticks(text, 1)
-    return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
-
-
-def code_block(text: str, limit: int | None = None, language: str = "text") -> str:
-    text = _fenceable(text).strip("\n")
-    text = truncate(text, limit) if limit else text
-    ticks = _ticks(text, 3)
-    return f"{ticks}{language}\n{text}\n{ticks}"
-
-
-def _fenceable(text: str) -> str:
-    """Long runs of backticks are broken up, since parsers count only so many in a delimiter."""
-    return re.sub("`{20}(?=`)", r"\g<0> ", sanitize(text))
-
-
-def _ticks(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def render_run_markdown(story: RunReport) -> str:
-    return "\n\n".join(_run_blocks(story)) + "\n"
-
-
-def _run_blocks(story: RunReport) -> Iterator[str]:
-    summary = story.summary
+def _run_blocks(report: RunReport) -> Iterator[str]:
+    summary = report.summary
     yield f"# selfcorrect: {summary.state}"
     yield code_block("\n".join((summary.message, *summary.notes)))
     yield "\n".join(f"- **{label}:** {code_span(value)}" for label, value in summary.facts.items())
     if summary.goal:
         yield from ("## Task", code_block(summary.goal))
-    if story.steps_with_tests:
-        yield from ("## Tests passing", code_block("\n".join(render_pass_chart(story))))
-    for step in story.steps:
+    if report.steps_with_tests:
+        yield from ("## Tests passing", code_block("\n".join(render_pass_chart(report))))
+    for step in report.steps:
         yield from _step_blocks(step)
-    if story.files:
+    if report.files:
         yield "## Who wrote each line"
-    for file in story.files:
+    for file in report.files:
         yield f"### {code_span(file.path)}" + (f" ({file.remark})" if file.remark else "")
         if file.lines:
             yield code_block("\n".join(row for _, row in render_attributed_lines(file, full=False)))
@@ -133,7 +110,7 @@ def _step_blocks(step: StepReport) -> Iterator[str]:
         yield f"*{remarks}*"
     parts = {
         "Notes": "\n".join(step.notices),
-        "Diagnosis": "\n".join(filter(None, (step.diagnosis, *(f"At fault: {each}" for each in step.targets)))),
+        "Diagnosis": "\n".join(filter(None, (step.diagnosis, *(f"At fault: {target}" for target in step.targets)))),
         "Change": step.diff,
         "Refused": step.refusal,
         "Your decision": "\n".join(map(format_decision, step.decisions)),
@@ -148,3 +125,35 @@ def _step_blocks(step: StepReport) -> Iterator[str]:
     for call in step.calls:
         yield f"### Model call {code_span(format_model_call(call))}"
         yield from ("Prompt:", code_block(call.prompt), "Reply:", code_block(call.reply))
+
+
+def render_finding(finding: Finding) -> str:
+    """Render a finding's kind and location, followed by its details in a fenced block."""
+    where = " at ".join(map(code_span, dict.fromkeys(filter(None, (finding.test, finding.location)))))
+    text = "\n\n".join(dict.fromkeys(filter(None, (finding.headline, finding.hint, finding.detail))))
+    return f"**{finding.kind}** {where}".rstrip() + f"\n\n{code_block(text, 2000)}"
+
+
+def code_span(text: str) -> str:
+    """Quote untrusted text as a one-line code span, sanitized and truncated."""
+    text = truncate(" ".join(_fenceable(text).split()), 400)
+    delimiter = _delimiter(text, 1)
+    return f"{delimiter} {text} {delimiter}" if "`" in text or not text else f"`{text}`"
+
+
+def code_block(text: str, limit: int | None = None, language: str = "text") -> str:
+    """Quote untrusted text as a fenced block, sanitized and truncated to `limit` characters."""
+    text = _fenceable(text).strip("\n")
+    text = truncate(text, limit) if limit else text
+    delimiter = _delimiter(text, 3)
+    return f"{delimiter}{language}\n{text}\n{delimiter}"
+
+
+def _fenceable(text: str) -> str:
+    """Sanitize text and break up long runs of backticks, because parsers limit the length of a delimiter."""
+    return re.sub("`{20}(?=`)", r"\g<0> ", sanitize(text))
+
+
+def _delimiter(text: str, min_length: int) -> str:
+    """Return a run of backticks that is longer than any in `text`."""
+    return "`" * max([min_length, *(len(run) + 1 for run in re.findall("`+", text))])

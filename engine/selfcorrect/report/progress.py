@@ -1,7 +1,4 @@
-"""A run as it happens: finished steps scroll up, and the one at work stays at the bottom with the model's words.
-
-What a run has used of each budget so far.
-"""
+"""The live display of a run's progress, and of how much of its budget it has used."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -35,60 +32,25 @@ from selfcorrect.core.text import plural
 from selfcorrect.report.run_report import SEARCH_TITLE, format_tokens
 from selfcorrect.report.terminal import render_diff, render_problems
 
-
-class UsageMeter:
-    def __init__(self) -> None:
-        self._limits: Started | None = None
-        self._started = time.monotonic()
-        self._attempts = self._tokens = 0
-        self._costs: list[float | None] = []
-
-    @property
-    def shows_full_diffs(self) -> bool:
-        """A person who is to judge a change must see the whole of it."""
-        return self._limits is not None and self._limits.autonomy != "auto"
-
-    def update(self, event: Event) -> None:
-        match event:
-            case Started():  # each goal of an `operate` is a run, with attempts of its own
-                self._limits, self._started, self._attempts = event, time.monotonic(), 0
-            case Proposed(attempt, move) if attempt and move != "search":
-                self._attempts += 1
-            case Replied():
-                self._tokens += event.prompt_tokens + event.reply_tokens
-                self._costs.append(event.cost)
-
-    def __str__(self) -> str:
-        if not (limits := self._limits):
-            return ""
-        parts = [
-            f"{self._attempts} of {limits.max_attempts} attempts",
-            f"{time.monotonic() - self._started:.0f}{_format_limit(limits.max_time)} s",
-        ]
-        if self._tokens or limits.token_budget:
-            parts.append(f"{self._tokens:,}{_format_limit(limits.token_budget)} tokens")
-        if self._costs:
-            cost = None if None in self._costs else sum(filter(None, self._costs))
-            parts.append(format_cost(cost) + (f" of {format_cost(limits.max_cost)}" if limits.max_cost else ""))
-        return f"used so far: {', '.join(parts)}"
-
-
-def _format_limit(limit: float | None) -> str:
-    return f" of {limit:,.0f}" if limit else ""
-
-
 _TAIL_LINES = 8
+_TAIL_CHARACTERS = 2000
 _SECONDS_BETWEEN_LOG_LINES = 15
 
 
 class ProgressView:
+    """An event listener that shows a run's progress on a console. Use it as a context manager.
+
+    On a terminal, finished steps scroll up, and the current step stays at the bottom with the end of the model's reply.
+    Elsewhere it prints plain lines.
+    """
+
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._step = self._stream = self._standing = ""
+        self._step = self._stream = self._best_so_far = ""
         self._characters = 0
         self._meter = UsageMeter()
-        self._bytes: Progress | None = None
-        self._started = self._logged = time.monotonic()
+        self._transfer: Progress | None = None
+        self._started = self._last_logged = time.monotonic()
         self._spinner = Spinner("line" if console.options.ascii_only else "dots")
         self._live = Live(
             console=console, get_renderable=self._render, transient=True, refresh_per_second=8, redirect_stdout=False
@@ -106,7 +68,7 @@ class ProgressView:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """The screen holds still while a person types."""
+        """Stop redrawing the display, so that the user can type."""
         self._live.stop()
         yield
         self.__enter__()
@@ -115,27 +77,29 @@ class ProgressView:
         self._meter.update(event)
         match event:
             case Step(text):
-                self._begin(text)
+                self._begin_step(text)
             case Progress():
                 if event.text != self._step:
-                    self._begin(event.text)
-                self._bytes = event
+                    self._begin_step(event.text)
+                self._transfer = event
                 self._heartbeat()
             case Streamed(text):
-                self._stream, self._characters = (self._stream + text)[-2000:], self._characters + len(text)
+                self._stream = (self._stream + text)[-_TAIL_CHARACTERS:]
+                self._characters += len(text)
                 self._heartbeat()
             case _:
-                self._print(self._lines(event))
+                self._print(self._render_event(event))
 
-    def _lines(self, event: Event) -> Iterable[Text]:
+    def _render_event(self, event: Event) -> Iterable[Text]:
         match event:
             case Notice(text, warning):
                 yield Text(sanitize(f"Warning: {text}" if warning else text), "yellow" if warning else "dim")
             case Replied(reply_tokens=tokens, seconds=seconds, recalled=recalled):
                 effort = "recalled" if recalled else f"{format_tokens(tokens)}{seconds:.0f} s"
-                yield Text(
-                    f"{self._step} ({effort})" if self._console.is_interactive else f"  {effort}; {self._meter}", "dim"
-                )
+                if self._console.is_interactive:
+                    yield Text(f"{self._step} ({effort})", "dim")
+                else:
+                    yield Text(f"  {effort}; {self._meter}", "dim")
             case Planned(files):
                 yield Text.assemble(("Plan: ", "bold"), sanitize(", ".join(files)))
             case Diagnosed(cause, targets):
@@ -146,48 +110,50 @@ class ProgressView:
             case Proposed(attempt, move, diff, refusal):
                 title = f"Attempt {attempt}: {move}" if attempt else "Tests, written by the model"
                 yield Text(SEARCH_TITLE if move == "search" else title, "bold")
-                yield from (
-                    render_diff(diff, whole=self._meter.shows_full_diffs)
-                    if diff or refusal
-                    else [Text("  It changes nothing.", "yellow")]
-                )
-                yield from [Text(sanitize(f"  Refused: {refusal.splitlines()[0]}"), "yellow")] if refusal else []
+                yield from render_diff(diff, whole=self._meter.shows_full_diffs)
+                if refusal:
+                    yield Text(sanitize(f"  Refused: {refusal.splitlines()[0]}"), "yellow")
+                elif not diff:
+                    yield Text("  It changes nothing.", "yellow")
             case Judged():
-                yield from self._judged(event)
+                yield from self._render_verdict(event)
 
-    def _judged(self, event: Judged) -> Iterable[Text]:
+    def _render_verdict(self, event: Judged) -> Iterable[Text]:
         verdict = event.verdict
         if event.best and verdict.cases:
-            self._standing = f"{verdict.counts.passed} of {len(verdict.passing_ids) + verdict.unmet} passing"
+            self._best_so_far = f"{verdict.counts.passed} of {len(verdict.passing_ids) + verdict.unmet} passing"
         if verdict.cases or verdict.failure != "no-tests":
             label = "Checks: " if event.attempt else "Before: "
             aside = "" if event.best else " Set aside: an earlier state was better."
             yield Text.assemble(
                 (label, "bold"), (sanitize(verdict.summary), "green" if verdict.passed else "red"), aside
             )
-            yield from render_problems(verdict.findings, verdict.violations if verdict.cases else (), most=3)
+            yield from render_problems(verdict.findings, verdict.violations if verdict.cases else (), limit=3)
 
-    def _begin(self, step: str) -> None:
-        self._step, self._stream, self._characters, self._bytes = sanitize(step), "", 0, None
-        self._started = self._logged = time.monotonic()
+    def _begin_step(self, step: str) -> None:
+        self._step = sanitize(step)
+        self._stream = ""
+        self._characters = 0
+        self._transfer = None
+        self._started = self._last_logged = time.monotonic()
         if not self._console.is_interactive:
             self._print([Text(f"{self._step} ...", "dim")])
 
     def _heartbeat(self) -> None:
-        """A log has no live line, and must still show that something is happening."""
-        if not self._console.is_interactive and time.monotonic() - self._logged > _SECONDS_BETWEEN_LOG_LINES:
-            self._logged = time.monotonic()
+        """Print a status line now and then if the output is not a terminal, to show that the run is alive."""
+        if not self._console.is_interactive and time.monotonic() - self._last_logged > _SECONDS_BETWEEN_LOG_LINES:
+            self._last_logged = time.monotonic()
             self._print([Text(f"  {self._status_text()}", "dim")])
 
     def _status_text(self) -> str:
-        sizes = (self._bytes.done, self._bytes.total) if self._bytes else ()
+        sizes = (self._transfer.done, self._transfer.total) if self._transfer else ()
         done = " of ".join(decimal(size) for size in sizes if size is not None)
-        said = plural(self._characters, "character") if self._characters else None
-        return ", ".join(filter(None, (done, said, f"{time.monotonic() - self._started:.0f} s", self._standing)))
+        streamed = plural(self._characters, "character") if self._characters else None
+        return ", ".join(filter(None, (done, streamed, f"{time.monotonic() - self._started:.0f} s", self._best_so_far)))
 
     def _render(self) -> RenderableType:
         self._spinner.update(text=Text.assemble(self._step, (f"  {self._status_text()}", "dim")))
-        bar = [ProgressBar(self._bytes.total, self._bytes.done, width=40)] if self._bytes else []
+        bar = [ProgressBar(self._transfer.total, self._transfer.done, width=40)] if self._transfer else []
         tail = sanitize(self._stream).splitlines()[-_TAIL_LINES:]
         return Group(
             self._spinner,
@@ -199,3 +165,48 @@ class ProgressView:
     def _print(self, lines: Iterable[Text]) -> None:
         for line in lines:
             self._console.print(line, soft_wrap=True)
+
+
+class UsageMeter:
+    """Adds up a run's attempts, time, tokens and cost from its events. `str()` gives them beside their limits."""
+
+    def __init__(self) -> None:
+        self._limits: Started | None = None
+        self._started = time.monotonic()
+        self._attempts = self._tokens = 0
+        self._costs: list[float | None] = []
+
+    @property
+    def shows_full_diffs(self) -> bool:
+        """Whether diffs are shown in full, which they are if the user may be asked to approve a change."""
+        return self._limits is not None and self._limits.autonomy != "auto"
+
+    def update(self, event: Event) -> None:
+        """Add an event to the totals."""
+        match event:
+            case Started():  # each goal of an `operate` is a run, with attempts of its own
+                self._limits, self._started, self._attempts = event, time.monotonic(), 0
+            case Proposed(attempt, move) if attempt and move != "search":
+                self._attempts += 1
+            case Replied():
+                self._tokens += event.prompt_tokens + event.reply_tokens
+                self._costs.append(event.cost)
+
+    def __str__(self) -> str:
+        limits = self._limits
+        if not limits:
+            return ""
+        parts = [
+            f"{self._attempts} of {limits.max_attempts} attempts",
+            f"{time.monotonic() - self._started:.0f}{_format_limit(limits.max_time)} s",
+        ]
+        if self._tokens or limits.token_budget:
+            parts.append(f"{self._tokens:,}{_format_limit(limits.token_budget)} tokens")
+        if self._costs:
+            cost = None if None in self._costs else sum(filter(None, self._costs))
+            parts.append(format_cost(cost) + (f" of {format_cost(limits.max_cost)}" if limits.max_cost else ""))
+        return f"used so far: {', '.join(parts)}"
+
+
+def _format_limit(limit: float | None) -> str:
+    return f" of {limit:,.0f}" if limit else ""

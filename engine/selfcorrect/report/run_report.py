@@ -1,8 +1,7 @@
-"""Who wrote each line.
+"""The data behind `runs` and `show`: a run's summary, its steps, and the author of each line that it changed.
 
-From the stream of events to one chapter for each attempt.
-
-A run as `runs` and `show` tell it. All of its text is redacted, and free of control characters.
+The terminal, Markdown and HTML renderers share these classes, and `--json` prints them by field name. Their text must
+already be redacted and free of control characters.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -20,9 +19,15 @@ AUTHOR_MODEL_TESTS = "model's tests"
 AUTHOR_SEARCH = "search"
 SEARCH_TITLE = "Found by search"
 
+_AUTHOR_FIRST_DRAFT = "first draft"
+_MAX_FINDINGS = 20
+_CONTEXT_LINES = 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunSummary:
+    """A run's outcome and totals: one row of `runs`, or the head of `show`."""
+
     run: str
     command: str
     goal: str
@@ -50,6 +55,7 @@ class RunSummary:
 
     @property
     def title(self) -> str:
+        """The first line of the goal, shortened to 100 characters."""
         first = next((line for line in self.goal.splitlines() if line.strip("# ")), "Make the checks pass")
         first = first.strip().lstrip("# ")
         return first if len(first) <= 100 else f"{first[:99]}…"
@@ -60,6 +66,7 @@ class RunSummary:
 
     @property
     def facts(self) -> dict[str, str]:
+        """The labelled values for the head of a report, without the empty ones."""
         time = "" if self.seconds is None else f"{self.seconds:.0f} s, "
         facts = {
             "Run": f"{self.run} ({self.command})",
@@ -76,6 +83,8 @@ class RunSummary:
 
 @dataclass(frozen=True)
 class CheckSummary:
+    """The verdict on one step, reduced to what a report shows."""
+
     summary: str
     passed: bool
     passing: int
@@ -88,16 +97,16 @@ class CheckSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class StepReport:
-    """The project as found, the model's tests, an attempt, or the calls that led to none."""
+    """One step of a run: the project as found, the model's tests, an attempt, or work that led to no attempt."""
 
     move: str
     title: str
     attempt: int | None = None
     author: str | None = None
-    """As the lines that it wrote are labelled."""
+    """The label for the lines that this step wrote."""
     builds_on: int | None = None
     kept: bool = False
-    """The result builds on it."""
+    """True if the run's result builds on this attempt."""
     diagnosis: str | None = None
     targets: tuple[str, ...] = ()
     calls: tuple[Replied, ...] = ()
@@ -109,19 +118,23 @@ class StepReport:
 
     @property
     def label(self) -> str:
-        """Its name in the plot."""
-        return (
-            AUTHOR_SEARCH if self.author == AUTHOR_SEARCH else f"attempt {self.attempt}" if self.attempt else "as found"
-        )
+        """The step's name in the chart of passing tests."""
+        if self.author == AUTHOR_SEARCH:
+            return AUTHOR_SEARCH
+        return f"attempt {self.attempt}" if self.attempt else "as found"
 
     @property
     def disposition(self) -> str:
+        """What became of the attempt. Empty for a step that is not an attempt."""
         if not self.attempt:
             return ""
-        return "kept" if self.kept else "set aside" if self.checks else "not run"
+        if self.kept:
+            return "kept"
+        return "set aside" if self.checks else "not run"
 
     @property
     def usage(self) -> str:
+        """The tokens and time that the step took. Empty if it made no model call."""
         tokens = sum(call.prompt_tokens + call.reply_tokens for call in self.calls)
         seconds = sum(call.seconds for call in self.calls) + (self.checks.seconds if self.checks else 0)
         return f"{format_tokens(tokens)}{seconds:.1f} s" if self.calls else ""
@@ -129,6 +142,8 @@ class StepReport:
 
 @dataclass(frozen=True)
 class AttributedLine:
+    """A line of a file, with its author."""
+
     number: int
     author: str
     text: str
@@ -136,143 +151,175 @@ class AttributedLine:
 
 @dataclass(frozen=True)
 class AttributedFile:
+    """A file that a run changed, with the author of each line."""
+
     path: str
     written: bool
-    """False if this version was only on offer, or was undone."""
+    """False if this version was only proposed, or was undone."""
     deleted: bool
     lines: tuple[AttributedLine, ...]
     """Empty for a binary file or a link."""
 
     @property
     def remark(self) -> str:
+        """The note to show beside the path, such as "deleted". Empty for a text file that was written."""
         remarks = {
             "deleted": self.deleted,
             "no text": not (self.lines or self.deleted),
             "not written": not self.written,
         }
-        return ", ".join(remark for remark, holds in remarks.items() if holds)
+        return ", ".join(remark for remark, applies in remarks.items() if applies)
 
 
 @dataclass(frozen=True)
 class RunReport:
+    """Everything that `show` displays about one run."""
+
     summary: RunSummary
     steps: tuple[StepReport, ...]
     files: tuple[AttributedFile, ...]
 
     @property
     def steps_with_tests(self) -> list[tuple[StepReport, CheckSummary]]:
-        """What the plot shows."""
+        """The steps that have test results, each with those results."""
         return [(step, step.checks) for step in self.steps if step.checks and step.checks.total]
 
 
 def format_decision(decision: Decided) -> str:
-    deed = {"accept": "You accepted it", "reject": "You rejected it"}.get(decision.action, "The loop was stuck")
-    return f"{deed}. Your hint: {decision.hint}" if decision.hint else f"{deed}."
+    """Describe the user's decision in a sentence or two."""
+    action = {"accept": "You accepted it", "reject": "You rejected it"}.get(decision.action, "The loop was stuck")
+    return f"{action}. Your hint: {decision.hint}" if decision.hint else f"{action}."
 
 
 def format_model_call(call: Replied) -> str:
+    """Describe a model call's purpose, tokens and duration in one line."""
     tokens = f"{call.prompt_tokens:,} tokens in, {call.reply_tokens:,} out, " if call.prompt_tokens else ""
     return f"{call.purpose}: {tokens}{call.seconds:.1f} s"
 
 
 def format_tokens(count: int) -> str:
-    """An agent's are unknown, and given as 0."""
+    """Return "N tokens, ", or "" for a count of 0, which is what an external agent reports."""
     return f"{count:,} tokens, " if count else ""
 
 
-_MAX_FINDINGS = 20
-_UNFINISHED = StepReport(move="unfinished", title="Work that led to no attempt")
-
-
 def build_steps(events: Iterable[Event], kept: Collection[int]) -> tuple[StepReport, ...]:
-    """Calls, diagnoses and notices come before the proposal that they lead to; verdicts and decisions after it."""
-    steps, ahead = [StepReport(move="found", title="The project as found", attempt=0)], _UNFINISHED
+    """Group a run's events into steps.
+
+    Model calls, diagnoses and notices belong to the proposal that follows them. Verdicts and decisions belong to the
+    one before them.
+
+    Args:
+        events: The run's events, in order.
+        kept: The numbers of the attempts that the result builds on.
+    """
+    steps = [StepReport(move="found", title="The project as found", attempt=0)]
+    unfinished = StepReport(move="unfinished", title="Work that led to no attempt")
+    pending = unfinished  # collects the events that lead up to the next proposal
     for event in events:
         match event:
             case Replied():
-                ahead = replace(ahead, calls=(*ahead.calls, event))
+                pending = replace(pending, calls=(*pending.calls, event))
             case Diagnosed(cause, targets):
-                ahead = replace(ahead, diagnosis=cause or None, targets=targets)
+                pending = replace(pending, diagnosis=cause or None, targets=targets)
             case Planned(files):
-                ahead = replace(ahead, notices=(*ahead.notices, f"Plan: {', '.join(files)}"))
+                pending = replace(pending, notices=(*pending.notices, f"Plan: {', '.join(files)}"))
             case Searched():
-                ahead = replace(ahead, notices=(*ahead.notices, str(event)), move=AUTHOR_SEARCH)
-            case Notice(text) if ahead.calls or ahead.move == AUTHOR_SEARCH:
-                ahead = replace(ahead, notices=(*ahead.notices, text))
+                pending = replace(pending, notices=(*pending.notices, str(event)), move=AUTHOR_SEARCH)
+            case Notice(text) if pending.calls or pending.move == AUTHOR_SEARCH:
+                pending = replace(pending, notices=(*pending.notices, text))
             case Notice(text):
                 steps[-1] = replace(steps[-1], notices=(*steps[-1].notices, text))
             case Proposed():
-                steps.append(_proposal_step(ahead, event, steps, event.attempt in kept))
-                ahead = _UNFINISHED
+                steps.append(_proposal_step(pending, event, steps, event.attempt in kept))
+                pending = unfinished
             case Decided():
                 steps[-1] = replace(steps[-1], decisions=(*steps[-1].decisions, event))
             case Judged(attempt):  # an earlier attempt is judged again when a model's test is revised
                 steps = [
-                    replace(each, checks=_summarize_checks(event)) if each.attempt == attempt else each
-                    for each in steps
+                    replace(step, checks=_summarize_checks(event)) if step.attempt == attempt else step
+                    for step in steps
                 ]
-    return (*steps, replace(ahead, move=_UNFINISHED.move)) if ahead != _UNFINISHED else tuple(steps)
+    if pending != unfinished:
+        steps.append(replace(pending, move=unfinished.move))
+    return tuple(steps)
 
 
-def _proposal_step(ahead: StepReport, event: Proposed, earlier: list[StepReport], kept: bool) -> StepReport:
-    step = replace(ahead, move=event.move, diff=event.diff, refusal=event.refusal)
+def _proposal_step(pending: StepReport, event: Proposed, earlier: list[StepReport], kept: bool) -> StepReport:
+    step = replace(pending, move=event.move, diff=event.diff, refusal=event.refusal)
     if not event.attempt:
         return replace(step, title="The model's tests", author=AUTHOR_MODEL_TESTS)
     step = replace(step, attempt=event.attempt, builds_on=event.builds_on, kept=kept)
     if event.move == "search":
         return replace(step, title=SEARCH_TITLE, author=AUTHOR_SEARCH)
-    drafted = any(each.author == "first draft" for each in earlier)
-    author = "first draft" if event.attempt == 1 and event.move == "draft" else f"fix {event.attempt - drafted}"
-    title = f"Attempt {event.attempt}: {author}" + ("" if author == "first draft" else f" ({event.move})")
-    return replace(step, title=title, author=author)
+    if event.attempt == 1 and event.move == "draft":
+        return replace(step, title=f"Attempt 1: {_AUTHOR_FIRST_DRAFT}", author=_AUTHOR_FIRST_DRAFT)
+    has_draft = any(previous.author == _AUTHOR_FIRST_DRAFT for previous in earlier)
+    author = f"fix {event.attempt - 1 if has_draft else event.attempt}"
+    return replace(step, title=f"Attempt {event.attempt}: {author} ({event.move})", author=author)
 
 
 def _summarize_checks(event: Judged) -> CheckSummary:
     verdict = event.verdict
     counts = verdict.counts
     return CheckSummary(
-        verdict.summary,
-        verdict.passed,
-        counts.passed,
-        counts.passed + (verdict.unmet or counts.failed + counts.errors),
-        verdict.failure,
-        tuple(finding for finding in verdict.findings if finding.kind != "no-tests")[:_MAX_FINDINGS],
-        verdict.violations[:_MAX_FINDINGS],
-        round(event.seconds, 3),
+        summary=verdict.summary,
+        passed=verdict.passed,
+        passing=counts.passed,
+        total=counts.passed + (verdict.unmet or counts.failed + counts.errors),
+        failure=verdict.failure,
+        findings=tuple(finding for finding in verdict.findings if finding.kind != "no-tests")[:_MAX_FINDINGS],
+        violations=verdict.violations[:_MAX_FINDINGS],
+        seconds=round(event.seconds, 3),
     )
 
 
-_CONTEXT_LINES = 3
+def attribute_lines(original: str, versions: Iterable[tuple[str, str]]) -> list[str]:
+    """Return the author of each line in the last version of a file, like `git blame`.
 
-
-def attribute_lines(found: str, versions: Iterable[tuple[str, str]]) -> list[str]:
-    """For each line of the last version, the author of the one that brought it in. A version is (author, text)."""
-    lines = split_lines(found)
+    Args:
+        original: The file's text before the run, which counts as the user's.
+        versions: The author and the text of each later version, in order.
+    """
+    lines = split_lines(original)
     authors = [AUTHOR_USER] * len(lines)
     for author, text in versions:
-        if (changed := split_lines(text)) == lines:
+        changed = split_lines(text)
+        if changed == lines:
             continue
         inherited = [author] * len(changed)
         # `autojunk` gives up some exactness on common lines, which only a huge file needs for speed.
         matcher = SequenceMatcher(None, lines, changed, autojunk=len(changed) > 5000)
-        for was, now, size in matcher.get_matching_blocks():
-            inherited[now : now + size] = authors[was : was + size]
+        for old_start, new_start, size in matcher.get_matching_blocks():
+            inherited[new_start : new_start + size] = authors[old_start : old_start + size]
         lines, authors = changed, inherited
     return authors
 
 
 def split_lines(text: str) -> list[str]:
+    """Split text into lines without their final newline characters."""
     return [line.removesuffix("\n") for line in split_lines_keepends(text)]
 
 
 def fold_unchanged_lines(lines: Sequence[AttributedLine]) -> Iterator[tuple[bool, Sequence[AttributedLine]]]:
-    """Stretches of a file, and whether each is the user's own and so far from any change that it can be folded."""
-    near = {
-        line.number + step
+    """Split a file into runs of lines, and yield each as (is_folded, lines).
+
+    A run is folded if it is longer than `_CONTEXT_LINES`, and not within that many lines of a change.
+    """
+    near_change = {
+        line.number + offset
         for line in lines
         if line.author != AUTHOR_USER
-        for step in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
+        for offset in range(-_CONTEXT_LINES, _CONTEXT_LINES + 1)
     }
-    stretches = ((is_near, list(group)) for is_near, group in groupby(lines, lambda line: line.number in near))
-    for is_folded, parts in groupby(stretches, lambda stretch: not stretch[0] and len(stretch[1]) > _CONTEXT_LINES):
-        yield is_folded, [line for _, part in parts for line in part]
+    visible: list[AttributedLine] = []
+    for is_near, group in groupby(lines, lambda line: line.number in near_change):
+        stretch = list(group)
+        if is_near or len(stretch) <= _CONTEXT_LINES:
+            visible += stretch
+            continue
+        if visible:
+            yield False, visible
+            visible = []
+        yield True, stretch
+    if visible:
+        yield False, visible

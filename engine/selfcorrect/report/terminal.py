@@ -1,6 +1,6 @@
-"""Runs and their stories on a terminal.
+"""Results, diffs and run reports for the terminal.
 
-Verdicts, diffs and the closing summary on a terminal. Text from users and programs is never read as markup.
+Text from users and programs is wrapped in `rich.text.Text`, so that it is never read as markup.
 """
 
 from collections.abc import Iterator, Sequence
@@ -33,44 +33,20 @@ EVIDENCE_DESCRIPTIONS: dict[Evidence, str] = {
 _DIFF_STYLES = (("+++", "bold"), ("---", "bold"), ("+", "green"), ("-", "red"), ("@@", "cyan"))
 _MAX_DIFF_LINES = 80
 _MAX_LISTED = 10
-
-
-def status_colour(status: str) -> str:
-    return {"passed": "green", "unverified": "yellow", "running": "cyan"}.get(status, "red")
-
-
-def render_diff(diff: str, *, whole: bool = False) -> Iterator[Text]:
-    lines = redact(escape_invisible(diff)).splitlines()  # even a colour code is part of the change
-    kept = lines if whole else [truncate(line, 300) for line in lines[:_MAX_DIFF_LINES]]
-    for line in kept:
-        yield Text(f"  {line}", next((style for start, style in _DIFF_STYLES if line.startswith(start)), "dim"))
-    if hidden := len(lines) - len(kept):
-        yield Text(f"  ... and {plural(hidden, 'more line')}", "dim")
-
-
-def render_problems(findings: Sequence[Finding], violations: Sequence[Violation], most: int) -> Iterator[Text]:
-    findings = [finding for finding in findings if finding.kind != "no-tests"]
-    for finding in findings[:most]:
-        where = " at ".join(dict.fromkeys(filter(None, (finding.test, finding.location))))
-        headline = " ".join(sanitize(finding.headline).split())
-        yield Text.assemble("  ", (f"{sanitize(where)}: " if where else "", "bold"), truncate(headline, 300))
-        if finding.hint:
-            yield Text(f"    {sanitize(finding.hint)}", "dim")
-    for violation in violations[:most]:
-        yield Text.assemble("  ", ("Refused: ", "bold red"), sanitize(violation.reason))
-    if hidden := max(0, len(findings) - most) + max(0, len(violations) - most):
-        yield Text(f"  ... and {hidden} more", "dim")
+_BAR_WIDTH = 24
+_EXCERPT_LINES = 6
 
 
 def render_result(result: Result) -> Iterator[Text]:
+    """Yield the summary that a command prints when it ends."""
     yield Text.assemble((f"{result.status.upper()} ", f"bold {status_colour(result.status)}"), sanitize(result.message))
-    yield from render_problems(result.findings, result.violations, most=10)
+    yield from render_problems(result.findings, result.violations, limit=10)
     written = ", ".join(result.changed) or ("nothing" if result.run else "")
     caveat = "unverified: review it" if result.status == "unverified" else "the best attempt, which does not pass"
-    apply = " ".join(filter(None, ("selfcorrect apply", result.run)))
+    apply = f"selfcorrect apply {result.run}" if result.run else "selfcorrect apply"
+    evidence = f"{result.evidence} ({EVIDENCE_DESCRIPTIONS[result.evidence]})" if result.evidence else None
     facts = {
-        "Evidence" if result.passed else "Checked by": result.evidence
-        and f"{result.evidence} ({EVIDENCE_DESCRIPTIONS[result.evidence]})",
+        "Evidence" if result.passed else "Checked by": evidence,
         "Sandbox": result.sandbox,
         "Model": result.model,
         "Fixed by": result.fixed_by == "search" and "search (a small edit, tried against the checks)",
@@ -104,11 +80,38 @@ def _merge_lines(result: Result) -> Iterator[Text]:
             yield Text.assemble((f"{label:<12}", "dim"), " ".join(sanitize(value).split()))
 
 
-_BAR = 24
-_EXCERPT = 6
+def render_problems(findings: Sequence[Finding], violations: Sequence[Violation], limit: int) -> Iterator[Text]:
+    """Yield lines for the first `limit` findings and the first `limit` violations, and a count of the rest."""
+    findings = [finding for finding in findings if finding.kind != "no-tests"]
+    for finding in findings[:limit]:
+        where = " at ".join(dict.fromkeys(filter(None, (finding.test, finding.location))))
+        headline = " ".join(sanitize(finding.headline).split())
+        yield Text.assemble("  ", (f"{sanitize(where)}: " if where else "", "bold"), truncate(headline, 300))
+        if finding.hint:
+            yield Text(f"    {sanitize(finding.hint)}", "dim")
+    for violation in violations[:limit]:
+        yield Text.assemble("  ", ("Refused: ", "bold red"), sanitize(violation.reason))
+    if hidden := max(0, len(findings) - limit) + max(0, len(violations) - limit):
+        yield Text(f"  ... and {hidden} more", "dim")
+
+
+def render_diff(diff: str, *, whole: bool = False) -> Iterator[Text]:
+    """Yield the coloured lines of a diff. Long diffs and long lines are truncated unless `whole` is set."""
+    lines = redact(escape_invisible(diff)).splitlines()  # colour codes are part of the change, so show them
+    kept = lines if whole else [truncate(line, 300) for line in lines[:_MAX_DIFF_LINES]]
+    for line in kept:
+        yield Text(f"  {line}", next((style for start, style in _DIFF_STYLES if line.startswith(start)), "dim"))
+    if hidden := len(lines) - len(kept):
+        yield Text(f"  ... and {plural(hidden, 'more line')}", "dim")
+
+
+def status_colour(status: str) -> str:
+    """Return the colour in which to show a run's status."""
+    return {"passed": "green", "unverified": "yellow", "running": "cyan"}.get(status, "red")
 
 
 def render_runs_table(runs: Sequence[RunSummary]) -> Table:
+    """Build the table that `runs` prints."""
     table = Table(box=None, pad_edge=False, header_style="dim")
     table.add_column("Run", no_wrap=True)
     table.add_column("Outcome", no_wrap=True)
@@ -118,39 +121,40 @@ def render_runs_table(runs: Sequence[RunSummary]) -> Table:
     for run in runs:
         task = f"{run.command}: {run.title}" + (f" (on {run.branch})" if run.branch else "")
         table.add_row(
-            Text(run.run), Text(run.state, _colour(run)), str(run.attempts), str(len(run.changed)), Text(task)
+            Text(run.run), Text(run.state, _run_colour(run)), str(run.attempts), str(len(run.changed)), Text(task)
         )
     return table
 
 
-def render_run_report(story: RunReport, *, full: bool) -> Iterator[Text]:
-    summary = story.summary
+def render_run_report(report: RunReport, *, full: bool) -> Iterator[Text]:
+    """Yield the lines that `show` prints. With `full`, prompts, replies, diffs and files are not shortened."""
+    summary = report.summary
     yield Text(summary.title, "bold")
-    yield Text.assemble((f"{summary.state.upper()} ", f"bold {_colour(summary)}"), summary.message)
+    yield Text.assemble((f"{summary.state.upper()} ", f"bold {_run_colour(summary)}"), summary.message)
     for label, value in (*summary.facts.items(), *(("Note", note) for note in summary.notes)):
         yield Text.assemble((f"{label:<12}", "dim"), value)
-    if story.steps_with_tests:
+    if report.steps_with_tests:
         yield from _heading("Tests passing")
-        yield from (Text(f"  {row}") for row in render_pass_chart(story))
-    for step in story.steps:
+        yield from (Text(f"  {row}") for row in render_pass_chart(report))
+    for step in report.steps:
         yield from _heading(step.title, step.disposition, step.usage)
         yield from _step_lines(step, full)
-    for file in story.files:
+    for file in report.files:
         yield from _heading(f"Who wrote {file.path}", file.remark)
         yield from (
             Text(f"  {row}", "" if is_new else "dim") for is_new, row in render_attributed_lines(file, full=full)
         )
 
 
-def render_pass_chart(story: RunReport) -> Iterator[str]:
-    """In ASCII, which every code page has."""
-    for step, checks in story.steps_with_tests:
-        bar = "#" * (_BAR * checks.passing // checks.total)
-        yield f"{step.label:<10} {bar:.<{_BAR}} {checks.passing} of {checks.total}  {step.disposition}".rstrip()
+def render_pass_chart(report: RunReport) -> Iterator[str]:
+    """Yield a bar chart of the tests that pass at each step. It is ASCII, so that any console can show it."""
+    for step, checks in report.steps_with_tests:
+        bar = "#" * (_BAR_WIDTH * checks.passing // checks.total)
+        yield f"{step.label:<10} {bar:.<{_BAR_WIDTH}} {checks.passing} of {checks.total}  {step.disposition}".rstrip()
 
 
 def render_attributed_lines(file: AttributedFile, *, full: bool) -> Iterator[tuple[bool, str]]:
-    """Each row, and whether the run wrote it."""
+    """Yield a file's lines with their authors, each as (whether the run wrote it, the row's text)."""
     width = max((len(line.author) for line in file.lines), default=0)
     for is_folded, lines in fold_unchanged_lines(file.lines):
         if is_folded and not full:
@@ -170,8 +174,8 @@ def _step_lines(step: StepReport, full: bool) -> Iterator[Text]:
     yield from (Text(f"  {notice}", "dim") for notice in step.notices)
     for call in step.calls:
         yield Text(f"  {format_model_call(call)}", "cyan")
-        yield from _quoted("prompt", call.prompt, full)
-        yield from _quoted("reply", call.reply, full)
+        yield from _excerpt("prompt", call.prompt, full)
+        yield from _excerpt("reply", call.reply, full)
     if step.diagnosis:
         yield Text.assemble(("  Diagnosis: ", "bold magenta"), step.diagnosis)
     if step.targets:
@@ -183,17 +187,17 @@ def _step_lines(step: StepReport, full: bool) -> Iterator[Text]:
         yield Text("  It changes nothing.", "yellow")
     if checks := step.checks:
         yield Text.assemble(("  Checks: ", "bold"), (checks.summary, "green" if checks.passed else "red"))
-        yield from render_problems(checks.findings, checks.violations, most=20 if full else 5)
+        yield from render_problems(checks.findings, checks.violations, limit=20 if full else 5)
     yield from (Text(f"  {format_decision(decision)}", "bold cyan") for decision in step.decisions)
 
 
-def _quoted(label: str, text: str, full: bool) -> Iterator[Text]:
+def _excerpt(label: str, text: str, full: bool) -> Iterator[Text]:
     lines = text.strip("\n").split("\n")
-    if not full and len(lines) > _EXCERPT:
-        lines[_EXCERPT - 1 :] = [f"... and {len(lines) - _EXCERPT + 1:,} more lines (--full)"]
+    if not full and len(lines) > _EXCERPT_LINES:
+        lines[_EXCERPT_LINES - 1 :] = [f"... and {len(lines) - _EXCERPT_LINES + 1:,} more lines (--full)"]
     for number, line in enumerate(lines):
         yield Text(f"    {'' if number else label:<6} | {line}", "dim")
 
 
-def _colour(run: RunSummary) -> str:
+def _run_colour(run: RunSummary) -> str:
     return "dim" if run.undone else status_colour(run.outcome)
