@@ -1,4 +1,4 @@
-"""aider, from PyPI, in a virtual environment of its own and with nothing to reach but a model on loopback."""
+"""Installing aider in its own virtual environment, and running it against a model on loopback."""
 
 import json
 import os
@@ -13,7 +13,7 @@ import platformdirs
 VERSION = "0.86.2"
 HOME = platformdirs.user_cache_path("selfcorrect-benchmarks", appauthor=False)
 
-# It has no option for the number of attempts. And `--yes-always` would let a model write anywhere.
+# aider has no option for the number of attempts. And `--yes-always` would let a model write anywhere.
 _LAUNCHER = """
 import sys
 from aider.coders import Coder
@@ -25,12 +25,12 @@ sys.exit(main())
 _QUIET = (
     "--no-check-update --no-analytics --no-show-release-notes --no-show-model-warnings --no-detect-urls "
     "--no-suggest-shell-commands --no-auto-lint --no-git --no-pretty --no-fancy-input --map-tokens 0 --yes-always "
-    "--max-chat-history-tokens 1000000"  # or it spends the model on summaries of the chat
+    "--max-chat-history-tokens 1000000"  # otherwise aider spends model calls on summarising the chat
 )
 
 
 def install() -> Path:
-    """Its Python. It is installed once."""
+    """Install aider unless it is installed, and return the path of its Python."""
     folder = HOME / f"aider-{VERSION}"
     python = folder / "bin" / "python"
     if not (folder / "installed").exists():
@@ -47,6 +47,8 @@ def install() -> Path:
 
 @dataclass(frozen=True)
 class Aider:
+    """An installed aider, with the model that it is to use."""
+
     python: Path
     home: Path
     model: str
@@ -56,15 +58,15 @@ class Aider:
     reply_tokens: int = 1024
 
     def run(self, project: Path, message: str, files: Sequence[str], test_command: str, attempts: int) -> str:
-        """What it printed. `files` are its arguments that name them."""
+        """Run aider on a project, and return its output. `files` are the arguments that name the files to use."""
         name = f"openai/{self.model}"
         self.home.mkdir(parents=True, exist_ok=True)
-        # Without these it would fetch litellm's catalogue, and let a small model ramble to the end of its window.
+        # Without these aider would fetch litellm's catalogue, and let a small model fill its whole window.
         limits = {"max_input_tokens": self.window, "max_output_tokens": self.reply_tokens}
-        facts = {name: {**limits, "litellm_provider": "openai", "mode": "chat"}}
-        (self.home / ".aider.model.metadata.json").write_text(json.dumps(facts))
-        habits = [{"name": name, "edit_format": "whole", "extra_params": {"max_tokens": self.reply_tokens}}]
-        (self.home / ".aider.model.settings.yml").write_text(json.dumps(habits))
+        metadata = {name: {**limits, "litellm_provider": "openai", "mode": "chat"}}
+        (self.home / ".aider.model.metadata.json").write_text(json.dumps(metadata))
+        model_settings = [{"name": name, "edit_format": "whole", "extra_params": {"max_tokens": self.reply_tokens}}]
+        (self.home / ".aider.model.settings.yml").write_text(json.dumps(model_settings))
         command = [
             *(str(self.python), "-I", "-c", _LAUNCHER, str(attempts), *_QUIET.split()),
             *("--model", name, "--openai-api-base", self.base, "--auto-test", "--test-cmd", test_command),
@@ -76,11 +78,11 @@ class Aider:
             "HOME": str(self.home),
             "OPENAI_API_KEY": self.key,
             "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-            "BROWSER": "true",  # it offers pages of its manual, and the answer is always yes
+            "BROWSER": "true",  # aider offers to open its manual, and --yes-always accepts
             **{name: value for name, value in os.environ.items() if name.startswith("DOCKER_")},
         }
-        done = subprocess.run(command, cwd=project, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
-        output = (done.stdout + done.stderr).decode(errors="replace")
-        if done.returncode:
-            raise SystemExit(f"aider ended with {done.returncode}:\n{output[-2000:]}")
+        process = subprocess.run(command, cwd=project, env=environment, stdin=subprocess.DEVNULL, capture_output=True)
+        output = (process.stdout + process.stderr).decode(errors="replace")
+        if process.returncode:
+            raise SystemExit(f"aider ended with {process.returncode}:\n{output[-2000:]}")
         return output

@@ -23,6 +23,8 @@ Definition = ast.FunctionDef | ast.AsyncFunctionDef
 
 
 class Judgement(NamedTuple):
+    """Whether a change behaves as the real fix does, and why."""
+
     verdict: Literal["right", "wrong", "unproven"]
     reason: str
 

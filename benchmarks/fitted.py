@@ -51,7 +51,7 @@ class Task:
         return "solution.py" if self.is_python else "solution.js"
 
     def alarms(self, body: str, checks: str, files: dict[str, str] | None = None) -> list[str]:
-        """`checks` is the field with the tests, or `prompt` for the docstring's examples alone."""
+        """Run the guard. `checks` is the field with the tests, or `prompt` for the docstring's examples alone."""
         base = Tree().with_text(self.path, self.fields["declaration"] + ("    pass\n" if self.is_python else "}\n"))
         if checks != "prompt" and self.is_python:
             base = base.with_text("test_solution.py", f"from solution import *\n{self.fields[checks]}")
@@ -205,7 +205,7 @@ class Clone:
         return Tree({path: self._blobs[blob] for blob, path in listed})
 
     def commits(self) -> Iterator[str]:
-        """Those that change both source and tests, newest first."""
+        """List the commits that change both source and tests, newest first."""
         log = self.git("log", "--no-merges", "--min-parents=1", "--no-renames", "--name-only", "--format=%x00%H")
         for entry in log.decode(errors="replace").split("\0")[1:]:
             commit, *paths = entry.split()

@@ -17,16 +17,17 @@ class _Entry(BaseModel):
 
 
 class Bug(_Entry):
-    """Replaces the first `search` in one line."""
+    """A bug to plant, by replacing the first occurrence of `search` in one line."""
 
     file: str
     line: int
     search: str
     replace: str
     tuned: bool = False
-    """The ranking was changed with this bug in sight."""
+    """True if the ranking of suspects was tuned on this bug."""
 
     def planted_in(self, tree: Tree) -> Tree:
+        """Return `tree` with this bug in it."""
         lines = split_lines_keepends(tree.text(self.file))
         if self.search not in "".join(lines[self.line - 1 : self.line]):
             raise SystemExit(f"{self.file}:{self.line} does not hold {self.search!r}. Is this another version?")
@@ -34,10 +35,13 @@ class Bug(_Entry):
         return tree.with_text(self.file, "".join(lines))
 
     def target(self, tree: Tree) -> RepairTarget:
+        """Return the function that holds the bug."""
         return RepairTarget(self.file, detect_language(tree).outline(tree.text(self.file)).name_at(self.line))
 
 
 class Project(_Entry):
+    """A real project to measure on."""
+
     name: str
     """Also the name of its checkout."""
     upstream: str
@@ -49,4 +53,5 @@ class Project(_Entry):
 
 
 def read_manifest(path: Path) -> list[Project]:
+    """Read the projects from a TOML manifest."""
     return [Project(**entry) for entry in tomllib.loads(path.read_text())["projects"]]

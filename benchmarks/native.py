@@ -1,4 +1,4 @@
-"""What a project's own test command counts, read from its summary with none of the product's parsers."""
+"""Running a project's own test command, and reading its counts without selfcorrect's parsers."""
 
 import os
 import re
@@ -20,18 +20,19 @@ _WORDS = {
 
 
 def native_counts(command: str, checkout: Path) -> Counts:
+    """Run a test command on the host, and return the counts in its summary."""
     environment = {**os.environ, "CI": "true", "NO_COLOR": "1"}
-    done = subprocess.run(command, shell=True, cwd=checkout, env=environment, capture_output=True, text=True)
-    output = f"{done.stdout}\n{done.stderr}"
-    if not (said := _summary(output)):
+    process = subprocess.run(command, shell=True, cwd=checkout, env=environment, capture_output=True, text=True)
+    output = f"{process.stdout}\n{process.stderr}"
+    if not (counts := _summary(output)):
         raise SystemExit(f"`{command}` in {checkout} printed no counts:\n{output[-2000:]}")
-    return Counts(**{field: sum(said[word] for word in words) for field, words in _WORDS.items()})
+    return Counts(**{field: sum(counts[word] for word in words) for field, words in _WORDS.items()})
 
 
 def _summary(output: str) -> Counter[str]:
-    if ran := _UNITTEST.search(output):
-        others = Counter({word: int(count) for word, count in re.findall(r"(\w[\w ]*)=(\d+)", ran[2])})
-        return others + Counter(passed=int(ran[1]) - others.total())
+    if match := _UNITTEST.search(output):
+        others = Counter({word: int(count) for word, count in re.findall(r"(\w[\w ]*)=(\d+)", match[2])})
+        return others + Counter(passed=int(match[1]) - others.total())
     if lines := _NODE.findall(output):
         return Counter({word: int(count) for word, count in lines})
     last = "".join(_OTHERS.findall(output)[-1:])

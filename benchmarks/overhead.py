@@ -1,6 +1,6 @@
-"""`python -m benchmarks.overhead` prints the time that is the product's own, each figure beside a yardstick.
+"""`python -m benchmarks.overhead` prints selfcorrect's own overhead, each figure beside a baseline.
 
-The two take turns, so that a busy machine slows both. The model is scripted, and answers at once.
+The two are measured alternately, so that a busy machine slows both. The model is scripted, and answers at once.
 """
 
 import argparse
@@ -44,7 +44,7 @@ Samples = Iterator[tuple[str, float]]
 
 @contextmanager
 def _model(wrong: int) -> Iterator[tuple[str, list[float]]]:
-    """Its address, and when each request came. So many replies are wrong, each in a new way."""
+    """Serve a model that gives `wrong` distinct wrong replies, then a right one. Yield its URL and request times."""
     sums = [*(f"a + b + {wrong - number}" for number in range(wrong)), "a + b"]
     script, times = _Script([_block(f"def add(a, b):\n    return {each}", "calc.py") for each in sums]), []
 
@@ -57,7 +57,7 @@ def _model(wrong: int) -> Iterator[tuple[str, list[float]]]:
 
 
 def _passing(command: str, folder: Path, url: str, sandbox: str, *more: str) -> Any:
-    """The search is off, or it would find the edit first."""
+    """Run a command that must pass. The edit search is off, or it would find the fix before the model."""
     settings = {"model": "openai/scripted", "api_base": url, "sandbox": sandbox, "search": False}
     finished = selfcorrect(command, folder, settings, *more)
     if finished.result["status"] != "passed":
@@ -84,7 +84,7 @@ def _ours(sandbox: str) -> Samples:
 
 
 def _aider(_: str) -> Samples:
-    """It runs pytest on the host, as its users do: the code is this file's, not a model's."""
+    """Time aider's repair rounds. It runs pytest on the host, which is safe because the replies are scripted here."""
     pytest = shlex.join(["env", "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1", sys.executable, "-B", "-m", "pytest", "-q"])
     with written_out(BROKEN) as folder, _model(ATTEMPTS - 1) as (url, times), tempfile.TemporaryDirectory() as home:
         peer = aider.Aider(aider.install(), Path(home), "scripted", url)
@@ -134,16 +134,16 @@ _ROWS = (
 
 
 def _print_ratios(parts: list[str], repeats: int, sandbox: str) -> None:
-    found = defaultdict(list)
+    measured = defaultdict(list)
     for measure in [*dict.fromkeys(measure for part in parts for measure in _PARTS[part])] * repeats:
         for name, value in measure(sandbox):
-            found[name].append(value)
+            measured[name].append(value)
     print_heading("Measure", "Ours", "Against", "That", "Ratio")
-    for title, ours, yardstick, theirs in (row for row in _ROWS if row[1] in found and row[3] in found):
-        a, b = median(found[ours]), median(found[theirs])
-        shown = "{:.0f} MiB" if ours == "memory" else "{:.2f} s"
-        ratio = f"{b / a:.1f}× faster" if a < b else f"{a / b:.2f}×, {shown.format(a - b)} more"
-        print_row(title, shown.format(a), yardstick, shown.format(b), ratio)
+    for title, ours, yardstick, theirs in (row for row in _ROWS if row[1] in measured and row[3] in measured):
+        a, b = median(measured[ours]), median(measured[theirs])
+        template = "{:.0f} MiB" if ours == "memory" else "{:.2f} s"
+        ratio = f"{b / a:.1f}× faster" if a < b else f"{a / b:.2f}×, {template.format(a - b)} more"
+        print_row(title, template.format(a), yardstick, template.format(b), ratio)
 
 
 def _print_batches(sizes: list[int], sandbox: str) -> None:
@@ -167,19 +167,19 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="each figure is a median")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10, 100], help="of the batches")
     parser.add_argument("--sandbox", choices=("docker", "local"), default="docker")
-    given = parser.parse_args()
-    # As an install does. The yardsticks have their bytecode, and PYTHONDONTWRITEBYTECODE would keep ours from us.
+    args = parser.parse_args()
+    # Compile as an install does: the baselines have bytecode, and PYTHONDONTWRITEBYTECODE would leave us without.
     for package in ("selfcorrect", "selfcorrect_sandboxes", "selfcorrect_prompts"):
         compileall.compile_dir(import_module(package).__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as own, written_out(BROKEN) as folder:
         os.environ.update(XDG_CONFIG_HOME=own, XDG_STATE_HOME=own)
         # The first run builds the image.
-        selfcorrect("validate", folder, {"sandbox": "docker" if "validation" in given.only else given.sandbox})
-        if parts := [part for part in given.only if part != "batch"]:
-            _print_ratios(parts, given.repeats, given.sandbox)
+        selfcorrect("validate", folder, {"sandbox": "docker" if "validation" in args.only else args.sandbox})
+        if parts := [part for part in args.only if part != "batch"]:
+            _print_ratios(parts, args.repeats, args.sandbox)
             print()
-        if "batch" in given.only:
-            _print_batches(given.sizes, given.sandbox)
+        if "batch" in args.only:
+            _print_batches(args.sizes, args.sandbox)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The command line, run as a user runs it, and what that cost."""
+"""Helpers for all benchmarks: running and timing the command line, writing out a tree, and printing tables."""
 
 import json
 import os
@@ -20,12 +20,14 @@ SOURCE_ROOTS = ("engine", "sandboxes", "prompts")
 
 @dataclass(frozen=True)
 class Finished:
+    """The result of a command, and the resources that it used."""
+
     result: dict[str, Any]
     exit_code: int
     seconds: float
     cpu_seconds: float
     peak_mib: float
-    """Both of the command and the processes that it waits for. A container's belong to Docker, and do not count."""
+    """Like `cpu_seconds`, this covers the command and its child processes, but not those in a container."""
 
 
 def selfcorrect(
@@ -50,6 +52,7 @@ def selfcorrect(
 
 @contextmanager
 def written_out(tree: Tree) -> Iterator[Path]:
+    """Write a tree to a temporary folder, and yield that folder."""
     with tempfile.TemporaryDirectory(prefix="selfcorrect-benchmark-") as folder:
         for name, file in tree.items():
             path = Path(folder, name)
@@ -63,9 +66,11 @@ def written_out(tree: Tree) -> Iterator[Path]:
 
 
 def print_row(*cells: object) -> None:
+    """Print a row of a Markdown table."""
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def print_heading(*titles: str) -> None:
+    """Print the header of a Markdown table."""
     print_row(*titles)
     print_row(*["---"] * len(titles))

@@ -23,6 +23,7 @@ _SANDBOXES = ("docker", "local")
 
 
 def counts(projects: Sequence[Project], checkouts: Path) -> None:
+    """Print each project's own test counts beside those of `validate` in each sandbox."""
     print_heading("Project", "Native command", *_SANDBOXES)
     for project in projects:
         checkout = checkouts / project.name
@@ -30,12 +31,13 @@ def counts(projects: Sequence[Project], checkouts: Path) -> None:
         cells = []
         for sandbox in _SANDBOXES:
             result = selfcorrect("validate", checkout, {**project.settings, "sandbox": sandbox}).result
-            seen = Counts(**result.get("tests", {}))
-            cells.append(f"{'same' if seen == native else seen}, `{result.get('failure') or result['status']}`")
+            measured = Counts(**result.get("tests", {}))
+            cells.append(f"{'same' if measured == native else measured}, `{result.get('failure') or result['status']}`")
         print_row(project.name, native, *cells)
 
 
 def ranks(projects: Sequence[Project], checkouts: Path) -> None:
+    """Print how fault localisation ranks the function that holds each planted bug."""
     print_heading("Project", "Function", "Set", "Failures", "Rank")
     for project in projects:
         for bug in project.bugs:
@@ -43,16 +45,17 @@ def ranks(projects: Sequence[Project], checkouts: Path) -> None:
 
 
 def repairs(projects: Sequence[Project], checkouts: Path) -> None:
+    """Print the outcome of `fix` on each planted bug, with a scripted model."""
     print_heading("Project", "Source lines", "Function", "Status", "Attempts", "Prompts that hold it", "Longest prompt")
     for project in projects:
-        sound = read_project(checkouts / project.name).tree
-        lines = sum(sound[path].data.count(b"\n") for path in filter(detect_language(sound).is_source, sound))
+        original = read_project(checkouts / project.name).tree
+        lines = sum(original[path].data.count(b"\n") for path in filter(detect_language(original).is_source, original))
         for bug in project.bugs:
-            with written_out(bug.planted_in(sound)) as folder, ScriptedModel(sound, bug) as model:
+            with written_out(bug.planted_in(original)) as folder, ScriptedModel(original, bug) as model:
                 result = selfcorrect("fix", folder, project.settings, *model.flags).result
             shown = f"{model.showings} of {len(model.prompts)}"
             longest = f"{max(map(len, model.prompts), default=0):,} characters"
-            name = f"`{bug.target(sound).name}`"
+            name = f"`{bug.target(original).name}`"
             print_row(project.name, f"{lines:,}", name, result["status"], result.get("attempts"), shown, longest)
 
 
@@ -77,13 +80,15 @@ def main() -> None:
     parser.add_argument("checkouts", type=Path, help="holds a folder for each project, by its name")
     parser.add_argument("--only", nargs="+", metavar="NAME")
     parser.add_argument("--fresh", action="store_true", help="leave out the bugs that the ranking was tuned on")
-    given = parser.parse_args()
-    projects = [each for each in read_manifest(given.manifest) if each.name in (given.only or [each.name])]
-    if given.fresh:
-        projects = [each.model_copy(update={"bugs": [bug for bug in each.bugs if not bug.tuned]}) for each in projects]
-    if absent := [each for each in projects if not (given.checkouts / each.name).is_dir()]:
-        parser.error(f"put {absent[0].upstream} in {given.checkouts / absent[0].name}, or choose with --only")
-    tables[given.table](projects, given.checkouts)
+    args = parser.parse_args()
+    projects = [project for project in read_manifest(args.manifest) if project.name in (args.only or [project.name])]
+    if args.fresh:
+        projects = [
+            project.model_copy(update={"bugs": [bug for bug in project.bugs if not bug.tuned]}) for project in projects
+        ]
+    if absent := [project for project in projects if not (args.checkouts / project.name).is_dir()]:
+        parser.error(f"put {absent[0].upstream} in {args.checkouts / absent[0].name}, or choose with --only")
+    tables[args.table](projects, args.checkouts)
 
 
 if __name__ == "__main__":

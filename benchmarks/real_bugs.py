@@ -166,17 +166,15 @@ def _digest(checkout: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()[:16]
 
 
-def _run_all(bugs: Sequence[Bug], given: argparse.Namespace, log: Path) -> list[Run]:
+def _run_all(bugs: Sequence[Bug], args: argparse.Namespace, log: Path) -> list[Run]:
     """Run the bugs that are not in the log yet. A line counts only for the same product code, model and sandbox."""
-    model = {key: value for key in ("model", "api_base") if (value := getattr(given, key))} or NO_MODEL
-    setup = {"product": _digest(given.product or Path(__file__).parents[1]), "sandbox": given.sandbox, **model}
+    model = {key: value for key in ("model", "api_base") if (value := getattr(args, key))} or NO_MODEL
+    setup = {"product": _digest(args.product or Path(__file__).parents[1]), "sandbox": args.sandbox, **model}
     log.touch()
     lines = map(json.loads, log.read_text().splitlines())
     done = {line["bug"]: Run(**line) for line in lines if line.pop("setup") == setup}
-    with ThreadPoolExecutor(given.jobs) as pool:
-        waiting = [
-            pool.submit(run_fix, bug, given.sandbox, model, given.product) for bug in bugs if bug.name not in done
-        ]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        waiting = [pool.submit(run_fix, bug, args.sandbox, model, args.product) for bug in bugs if bug.name not in done]
         try:
             for future in as_completed(waiting):
                 run = future.result()
@@ -232,23 +230,23 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--sandbox", choices=("auto", "docker", "local"), default="auto")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--log", type=Path, help="gets a line of JSON for each bug; those in it are not run again")
-    given = parser.parse_args(arguments)
+    args = parser.parse_args(arguments)
     try:
-        bugs = [bug for path in given.lists for bug in read_list(path, given.clones)]
+        bugs = [bug for path in args.lists for bug in read_list(path, args.clones)]
     except (OSError, KeyError, AttributeError) as error:
         parser.error(f"a list needs the tab-separated columns repo, fix_commit and source_files ({error})")
-    bugs = [bug for bug in bugs if any(text in f"{bug.repo}@{bug.commit}" for text in given.only or [""])]
+    bugs = [bug for bug in bugs if any(text in f"{bug.repo}@{bug.commit}" for text in args.only or [""])]
     if not bugs:
         parser.error("no bug is selected: check the list and --only")
     if absent := next((bug for bug in bugs if not bug.is_cloned()), None):
         parser.error(f"put a full clone of {absent.repo}, with commit {absent.commit}, in {absent.clone}")
-    if given.product and not all((given.product / root).is_dir() for root in SOURCE_ROOTS):
-        parser.error(f"{given.product} is not a checkout of selfcorrect")
-    if given.jobs < 1:
+    if args.product and not all((args.product / root).is_dir() for root in SOURCE_ROOTS):
+        parser.error(f"{args.product} is not a checkout of selfcorrect")
+    if args.jobs < 1:
         parser.error("--jobs must be at least 1")
     with tempfile.TemporaryDirectory() as scratch:
-        runs = _run_all(bugs, given, given.log or Path(scratch, "log.jsonl"))
-    return 0 if _report(bugs, runs, given.sandbox) else 1
+        runs = _run_all(bugs, args, args.log or Path(scratch, "log.jsonl"))
+    return 0 if _report(bugs, runs, args.sandbox) else 1
 
 
 if __name__ == "__main__":

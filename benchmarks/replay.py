@@ -89,46 +89,46 @@ def _line_tracer(function: Function, call: bytes) -> Any:
 
 
 def _with_variations(calls: dict[bytes, set[int]]) -> Iterator[bytes]:
-    """A sample of the calls that ran the lines of interest, one of the others, and random variations of both."""
-    chance = random.Random(0)
+    """Yield samples of the calls that did and did not run the lines of interest, then random variations."""
+    rng = random.Random(0)
     groups = [[call for call in calls if bool(calls[call]) is reached] for reached in (True, False)]
-    groups = [chance.sample(group, min(len(group), _RECORDED_CALLS)) for group in groups if group]
+    groups = [rng.sample(group, min(len(group), _RECORDED_CALLS)) for group in groups if group]
     recorded = [call for group in groups for call in group]
     yield from recorded
     for _ in range(_VARIED_CALLS if recorded else 0):
         with suppress(Exception):  # some objects do not survive pickling
-            arguments, other = pickle.loads(chance.choice(chance.choice(groups))), pickle.loads(chance.choice(recorded))
-            for name in chance.choices(list(arguments), k=chance.randint(1, 2)):
-                keeps_type = name in ("self", "cls") or chance.random() < 0.2
-                arguments[name] = other[name] if keeps_type else _varied(arguments[name], chance)
+            arguments, other = pickle.loads(rng.choice(rng.choice(groups))), pickle.loads(rng.choice(recorded))
+            for name in rng.choices(list(arguments), k=rng.randint(1, 2)):
+                keeps_type = name in ("self", "cls") or rng.random() < 0.2
+                arguments[name] = other[name] if keeps_type else _varied(arguments[name], rng)
             yield pickle.dumps(arguments)
 
 
-def _varied(value: Any, chance: random.Random) -> Any:
-    if chance.random() < 0.15:
-        return chance.choice(_EDGE_VALUES)
+def _varied(value: Any, rng: random.Random) -> Any:
+    if rng.random() < 0.15:
+        return rng.choice(_EDGE_VALUES)
     if type(value) is bool:
         return not value
     if type(value) in (int, float):
-        scale = 10 ** chance.randint(1, 9)
-        return chance.choice((value + 1, value - 1, -value, value * 2, value // 2, value * scale, value / scale))
+        scale = 10 ** rng.randint(1, 9)
+        return rng.choice((value + 1, value - 1, -value, value * 2, value // 2, value * scale, value / scale))
     if type(value) is dict and value:
-        key = chance.choice(list(value))
-        return {**value, key: _varied(value[key], chance)}
+        key = rng.choice(list(value))
+        return {**value, key: _varied(value[key], rng)}
     if type(value) in (str, bytes, list, tuple) and value:
-        at = chance.randrange(len(value))
+        at = rng.randrange(len(value))
         item = value[at : at + 1]
         if type(value) is str:
-            other = chance.choice(" \n-_.,:/0a9Zé")
+            other = rng.choice(" \n-_.,:/0a9Zé")
         else:
-            other = item if type(value) is bytes else type(value)([_varied(value[at], chance)])
-        middle = chance.choice((item[:0], item * 2, other, other + item, item + other))
-        return chance.choice((value[:at], value[at:], *[value[:at] + middle + value[at + 1 :]] * 4))
-    return chance.choice(_EDGE_VALUES)
+            other = item if type(value) is bytes else type(value)([_varied(value[at], rng)])
+        middle = rng.choice((item[:0], item * 2, other, other + item, item + other))
+        return rng.choice((value[:at], value[at:], *[value[:at] + middle + value[at + 1 :]] * 4))
+    return rng.choice(_EDGE_VALUES)
 
 
 def _replay(function: Function, module: str, calls: list[bytes]) -> Iterator[tuple[str, str, bool, list[int]]]:
-    """For each call: its arguments, its outcome, whether it returned, and the lines of interest that it ran."""
+    """Yield for each call: its arguments, its outcome, whether it returned, and the lines of interest that it ran."""
     importlib.import_module(module)
     found = [each for each in gc.get_objects() if type(each) is FunctionType and function.has_code(each.__code__)]
     if len(found) != 1:  # a closure, which cannot be called on its own
@@ -163,7 +163,7 @@ def _call(function: FunctionType, arguments: dict[str, Any]) -> object:
 
 
 def _describe(value: Any, depth: int = 0) -> str:
-    """A value's type and state as text, without memory addresses. Iterators are consumed."""
+    """Return a value's type and state as text, without memory addresses. Iterators are consumed."""
     if isinstance(value, type):
         return value.__qualname__
     if depth > 8 or inspect.isroutine(value):

@@ -10,7 +10,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect_sandboxes import File
 
 FUNCTIONS = 20
-"""In each module, with a test for each."""
+"""The number of functions in each module."""
 
 _FUNCTION = """
 def total_{number}(values):
@@ -31,6 +31,7 @@ _NOTHING_LOADS = Bug(file="shop/common.py", line=2, search="*", replace="* *")
 
 
 def generated(modules: int) -> Tree:
+    """Generate a project with this many modules, and a passing test for each function."""
     texts = {"shop/__init__.py": "", "shop/common.py": "def scaled(value, factor):\n    return value * factor\n"}
     for index in range(modules):
         part, module = f"part_{index // 10}", f"module_{index}"
@@ -59,9 +60,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--modules", type=int, default=50, help="in the usual project")
     parser.add_argument("--sandbox", default="local", help="memory inside a container is not seen")
-    given = parser.parse_args()
-    settings = {"sandbox": given.sandbox, "timeout": 600}
-    trees = generated(given.modules), generated(10 * given.modules)
+    args = parser.parse_args()
+    settings = {"sandbox": args.sandbox, "timeout": 600}
+    trees = generated(args.modules), generated(10 * args.modules)
     commands = {
         "`validate`": _validate,
         "`fix`, one test fails": _fixing(_WRONG_RESULT),

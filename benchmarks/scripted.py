@@ -11,10 +11,12 @@ WINDOW = 8000
 
 
 class ScriptedModel(ModelServer):
-    def __init__(self, sound: Tree, bug: Bug) -> None:
+    """A model server that replies with the correct function, but only to a prompt that shows the buggy one."""
+
+    def __init__(self, original: Tree, bug: Bug) -> None:
         super().__init__(self._answer, window=WINDOW)  # type: ignore[no-untyped-call]
-        language = detect_language(sound)
-        right, wrong = (language.outline(tree.text(bug.file)) for tree in (sound, bug.planted_in(sound)))
+        language = detect_language(original)
+        right, wrong = (language.outline(tree.text(bug.file)) for tree in (original, bug.planted_in(original)))
         *classes, function = right.enclosing_definitions(bug.line)
         headings = ["".join(right.lines[each.head : each.doc]) for each in classes]
         closings = ["}\n" for heading in headings if heading.rstrip().endswith("{")]
@@ -25,11 +27,12 @@ class ScriptedModel(ModelServer):
 
     @property
     def flags(self) -> list[str]:
+        """The command-line flags that make selfcorrect use this model."""
         return ["--no-search", "--model", "openai/scripted", "--api-base", self.url, "--context-window", str(WINDOW)]
 
     @property
     def showings(self) -> int:
-        """How many prompts held all of the guilty function."""
+        """The number of prompts that held the whole buggy function."""
         return sum(self._wrong in prompt for prompt in self.prompts)
 
     def _answer(self, request: dict[str, Any]) -> str:

@@ -1,4 +1,4 @@
-"""Edit search alone: `python -m benchmarks.search HUMANEVALFIX.jsonl` runs `fix` on each bug, with no model to be had.
+"""Edit search alone: `python -m benchmarks.search HUMANEVALFIX.jsonl` runs `fix` on each bug, with no model available.
 
 With `--checks example_test` the run sees only a task's examples, and each written edit is judged by its full tests.
 """
@@ -23,11 +23,13 @@ Task = Mapping[str, str]
 
 _TIMEOUT = 10
 NO_MODEL = {"model": "hf:none/none", "offline": True}
-"""It is not on this machine, and `offline` keeps it from being looked for."""
+"""Settings for a model that does not exist. `offline` prevents any attempt to download it."""
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What the edit search did on one task."""
+
     task: str
     fails: bool
     """The checks notice the bug."""
@@ -41,7 +43,7 @@ class Outcome:
 
 
 def _files(task: Task, checks: str) -> dict[str, str]:
-    """The tests stay one test, as they are in the data."""
+    """Return a task's solution file and test file. The assertions form one test, as they do in the data."""
     code = task["prompt"] + task["buggy_solution"]
     if task["task_id"].startswith("JavaScript"):
         names = f"{{ {task['entry_point']} }}"
@@ -60,12 +62,12 @@ def _run(task: Task, checks: str, settings: Mapping[str, object]) -> Outcome:
     tree = Tree({path: File(text.encode()) for path, text in _files(task, checks).items()})
     with written_out(tree) as folder:
         try:
-            passed = selfcorrect.fix(folder, on_event=events.append, **settings)  # type: ignore[arg-type]
+            result = selfcorrect.fix(folder, on_event=events.append, **settings)  # type: ignore[arg-type]
         except selfcorrect.UsageError as error:
             if str(NO_MODEL["model"]) not in str(error):
                 raise
-            passed = None
-        status = passed.status if passed and passed.fixed_by == "search" else ""
+            result = None
+        status = result.status if result and result.fixed_by == "search" else ""
         if (right := status == "passed") and checks != "test":
             path, text = list(_files(task, "test").items())[-1]
             (folder / path).write_text(text)
@@ -73,25 +75,30 @@ def _run(task: Task, checks: str, settings: Mapping[str, object]) -> Outcome:
     searches = [event for event in events if isinstance(event, Searched)]
     return Outcome(
         task["task_id"],
-        fails=passed is None or bool(passed.changed) or not passed.passed,
+        fails=result is None or bool(result.changed) or not result.passed,
         status=status,
         right=right,
-        message=passed.message if passed else "",
-        tried=sum(each.tried for each in searches),
-        seconds=sum(each.seconds for each in searches),
+        message=result.message if result else "",
+        tried=sum(search.tried for search in searches),
+        seconds=sum(search.seconds for search in searches),
         diff="".join(event.diff for event in events if isinstance(event, Proposed)),
     )
 
 
 def _report(outcomes: list[Outcome]) -> None:
-    passes = [each for each in outcomes if each.status]
-    written = [each for each in passes if each.status == "passed"]
+    passes = [outcome for outcome in outcomes if outcome.status]
+    written = [outcome for outcome in passes if outcome.status == "passed"]
     print_heading("Bugs", "Noticed", "Edit written", "Written and wrong", "Edit only suggested")
-    noticed, wrong = sum(each.fails for each in outcomes), sum(not each.right for each in written)
+    noticed, wrong = sum(outcome.fails for outcome in outcomes), sum(not outcome.right for outcome in written)
     print_row(len(outcomes), noticed, len(written), wrong, len(passes) - len(written))
-    for title, group in (("a pass", passes), ("none", [each for each in outcomes if each.fails and not each.status])):
+    for title, group in (
+        ("a pass", passes),
+        ("none", [outcome for outcome in outcomes if outcome.fails and not outcome.status]),
+    ):
         if group:
-            seconds, tried = (statistics.median(getattr(each, key) for each in group) for key in ("seconds", "tried"))
+            seconds, tried = (
+                statistics.median(getattr(outcome, key) for outcome in group) for key in ("seconds", "tried")
+            )
             print(f"Median search that finds {title}: {tried:.0f} edits, {seconds:.1f} s")
 
 
@@ -104,19 +111,17 @@ def main() -> None:
     parser.add_argument("--search-time")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--log", type=Path, help="gets a line of JSON for each task; those in it are not run again")
-    given = parser.parse_args()
-    tasks = [json.loads(line) for line in given.data.read_text(encoding="utf-8").splitlines()]
-    tasks = [
-        task for task in tasks if int(task["task_id"].rpartition("/")[2]) % 4 in given.slice and task[given.checks]
-    ]
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(given.jobs) as pool:
-        log = given.log or Path(scratch, "log.jsonl")
+    args = parser.parse_args()
+    tasks = [json.loads(line) for line in args.data.read_text(encoding="utf-8").splitlines()]
+    tasks = [task for task in tasks if int(task["task_id"].rpartition("/")[2]) % 4 in args.slice and task[args.checks]]
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(args.jobs) as pool:
+        log = args.log or Path(scratch, "log.jsonl")
         log.touch()
         done = {each.task: each for each in (Outcome(**json.loads(line)) for line in log.read_text().splitlines())}
         settings = {**NO_MODEL, "timeout": _TIMEOUT}
-        settings |= {"sandbox": given.sandbox, "search_time": given.search_time}
+        settings |= {"sandbox": args.sandbox, "search_time": args.search_time}
         waiting = [task for task in tasks if task["task_id"] not in done]
-        for outcome in pool.map(partial(_run, checks=given.checks, settings=settings), waiting):
+        for outcome in pool.map(partial(_run, checks=args.checks, settings=settings), waiting):
             done[outcome.task] = outcome
             with log.open("a") as stream:
                 print(json.dumps(asdict(outcome)), file=stream)

@@ -15,14 +15,14 @@ def main() -> None:
     parser.add_argument("checkouts", type=Path, help="holds a folder for each project, by its name")
     parser.add_argument("--only", nargs="+", metavar="NAME")
     parser.add_argument("--fresh", action="store_true", help="leave out the bugs that the ranking was tuned on")
-    given = parser.parse_args()
+    args = parser.parse_args()
     print_heading("Project", "Bug", "Outcome", "Seconds of the whole run")
-    for project in (each for each in read_manifest(given.manifest) if each.name in (given.only or [each.name])):
-        sound = read_project(given.checkouts / project.name).tree
-        for bug in (each for each in project.bugs if not (given.fresh and each.tuned)):
-            with written_out(bug.planted_in(sound)) as folder:
+    for project in (each for each in read_manifest(args.manifest) if each.name in (args.only or [each.name])):
+        original = read_project(args.checkouts / project.name).tree
+        for bug in (each for each in project.bugs if not (args.fresh and each.tuned)):
+            with written_out(bug.planted_in(original)) as folder:
                 run = selfcorrect("fix", folder, {**project.settings, **NO_MODEL})
-                is_restored = (folder / bug.file).read_bytes() == sound[bug.file].data
+                is_restored = (folder / bug.file).read_bytes() == original[bug.file].data
             outcomes = {"passed": "restored" if is_restored else "another edit", "unverified": "only suggested"}
             outcome = outcomes.get(run.result.get("status", ""), "not found")
             print_row(project.name, f"{bug.file}:{bug.line}", outcome, f"{run.seconds:.0f}")

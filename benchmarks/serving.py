@@ -34,6 +34,8 @@ DRAFT = (
 
 @dataclass(frozen=True)
 class Variant:
+    """One configuration of the built-in server."""
+
     title: str
     threads: int = usable_cores()
     speculates: bool = True
@@ -52,7 +54,7 @@ VARIANTS = (
 
 
 def _speeds(path: Path, variant: Variant) -> list[float]:
-    """Tokens a second of a repair and of a draft, once the prompt is read. Call it in a process of its own."""
+    """Return the tokens per second of a repair and a draft, without prompt processing. Call it in a new process."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.environ["GOMP_SPINCOUNT"] = variant.spins
     import xllamacpp  # type: ignore[import-untyped]

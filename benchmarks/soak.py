@@ -1,6 +1,6 @@
 """`python -m benchmarks.soak` validates 1,000 trees, good and faulty, in one sandbox.
 
-It exits 1 if a verdict is wrong, or if the host or the runner holds more at the end than it did halfway.
+It exits 1 if a verdict is wrong, or if the host or the runner uses more resources at the end than it did halfway.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from selfcorrect_sandboxes import MIB, Job
 from selfcorrect_sandboxes.docker import DockerBackend, labels
 
 SLACK_MIB = 2
-"""An allocator keeps some of what is freed."""
+"""Memory growth that is tolerated, because an allocator keeps some of what is freed."""
 
 _TESTS = """\
 import glob, os
@@ -42,7 +42,7 @@ def test_add():
 """
 _LITTER = "[open(f'{place}/litter{n}', 'w').write('x' * 9999) for n in range(50) for place in places]"
 # A job may not list the runner's descriptors. From Linux 6.2 their folder's size is their number.
-_LOOK = """
+_MEASURE_RUNNER = """
 import json, os
 status = {line.split()[0]: line.split()[-2 if "kB" in line else -1] for line in open("/proc/1/status")}
 disks = map(os.statvfs, (".", "/tmp", "/dev/shm"))
@@ -56,6 +56,8 @@ print(json.dumps({
 
 
 class Kind(NamedTuple):
+    """A kind of tree to validate: the body of `add`, and the expected verdict."""
+
     body: str
     verdict: str
     """`passed`, the kind of the first violation, or the failure."""
@@ -80,19 +82,19 @@ KINDS = {
 
 
 def _tree(kind: Kind, number: int) -> Tree:
-    """Each differs from all before it, so that a cache without a bound would show."""
+    """Build a tree that differs from all earlier ones, so that an unbounded cache would show as growth."""
     code = f"import os, time\n\ndef add(a, b):\n    {kind.body}  # {number}\n"
     return Tree().with_text("calc.py", code).with_text("test_calc.py", kind.tests)
 
 
 def _mixed() -> Iterator[str]:
-    dice = random.Random(0)
+    rng = random.Random(0)
     while True:
-        yield from dice.sample(list(KINDS), len(KINDS))
+        yield from rng.sample(list(KINDS), len(KINDS))
 
 
-def _held(sandboxes: SandboxManager) -> dict[str, float]:
-    runner: dict[str, float] = json.loads(sandboxes.sandbox().run(Job({}, ("python", "-c", _LOOK))).stdout)
+def _resources_in_use(sandboxes: SandboxManager) -> dict[str, float]:
+    runner: dict[str, float] = json.loads(sandboxes.sandbox().run(Job({}, ("python", "-c", _MEASURE_RUNNER))).stdout)
     time.sleep(0.2)  # for the thread that carried that job to end
     gc.collect()
     me = psutil.Process()
@@ -105,23 +107,25 @@ def _held(sandboxes: SandboxManager) -> dict[str, float]:
 
 
 def soak(count: int, settings: Settings) -> list[str]:
-    """What went wrong."""
+    """Validate `count` trees in one sandbox, and return a sentence for each problem."""
     base, problems, samples = _tree(KINDS["wrong answer"], 0), [], []
     step = max(count // 10, len(KINDS))
     with open_sandbox_manager(settings, base, ignore_event) as sandboxes:
         contract = prepare(base, ValidationPolicy(settings, detect_language(base)), sandboxes)
         sandbox, wrong = sandboxes.sandbox(), 0
-        print_heading("Validations", "Wrong", *_held(sandboxes))
+        print_heading("Validations", "Wrong", *_resources_in_use(sandboxes))
         for number, name in enumerate(islice(_mixed(), count), 1):
             sandboxes.timeout = KINDS[name].timeout
             verdict = validate(_tree(KINDS[name], number), contract, sandboxes)
-            said = "passed" if verdict.passed else verdict.violations[0].kind if verdict.violations else verdict.failure
-            is_haunted = any(case.id.endswith("_left") and case.outcome == "failed" for case in verdict.cases)
-            if said != KINDS[name].verdict or is_haunted:
+            actual = (
+                "passed" if verdict.passed else verdict.violations[0].kind if verdict.violations else verdict.failure
+            )
+            has_leftovers = any(case.id.endswith("_left") and case.outcome == "failed" for case in verdict.cases)
+            if actual != KINDS[name].verdict or has_leftovers:
                 wrong += 1
-                problems.append(f"Validation {number} ({name}) gave {said}: {[f.headline for f in verdict.findings]}")
+                problems.append(f"Validation {number} ({name}) gave {actual}: {[f.headline for f in verdict.findings]}")
             if number % step == 0 or number == count:
-                samples.append(_held(sandboxes))
+                samples.append(_resources_in_use(sandboxes))
                 print_row(number, wrong, *(f"{round(value, 1):g}" for value in samples[-1].values()))
         if sandboxes.sandbox() is not sandbox:
             problems.append("The sandbox died, and was replaced.")
@@ -134,11 +138,11 @@ def main(arguments: Sequence[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--sandbox", choices=("docker", "local"), default="docker")
-    given = parser.parse_args(arguments)
-    if given.count < 2 * len(KINDS):
+    args = parser.parse_args(arguments)
+    if args.count < 2 * len(KINDS):
         parser.error(f"--count must be {2 * len(KINDS)} or more, so that each kind comes before and after a sample")
     started = time.monotonic()
-    problems = soak(given.count, Settings(sandbox=given.sandbox, memory=128 * MIB))
+    problems = soak(args.count, Settings(sandbox=args.sandbox, memory=128 * MIB))
     print(f"\n{time.monotonic() - started:.0f} s.", *problems or ["No wrong verdict, and no growth."], sep="\n")
     return 1 if problems else 0
 

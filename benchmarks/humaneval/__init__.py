@@ -1,1 +1,4 @@
-"""How much a model solves with the loop, beside other ways to spend the same model."""
+"""HumanEval benchmark: how many tasks a model solves with selfcorrect, and with other methods.
+
+Each method under comparison is called an arm.
+"""

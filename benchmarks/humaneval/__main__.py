@@ -52,23 +52,23 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=1, help="for `batch`; the model still answers one at a time")
     parser.add_argument("--sandbox", choices=("auto", "docker", "local"), default="auto")
     parser.add_argument("--work", type=Path, default=HOME / "humaneval", help="for the cache and the arms' projects")
-    given = parser.parse_args()
-    given.arm = given.arm or ["ours", "one-shot", "resampling"]
-    if given.api_base and not given.model:
+    args = parser.parse_args()
+    args.arm = args.arm or ["ours", "one-shot", "resampling"]
+    if args.api_base and not args.model:
         parser.error("--api-base needs --model, since replies are cached under the model's name")
-    if given.arm[0] == "resampling" and given.budget is None:
+    if args.arm[0] == "resampling" and args.budget is None:
         parser.error("resampling takes its budget from the first arm: put another before it, or give --budget")
-    return given
+    return args
 
 
-def _proxy(given: argparse.Namespace, stack: ExitStack) -> tuple[Proxy, str]:
-    """Also gives the name that the server knows the model by."""
-    cache = Cache(given.work / "replies")
-    if given.api_base:
-        return Proxy(given.api_base, os.environ.get("SELFCORRECT_API_KEY"), given.model, cache), given.model
-    choice = parse_model_specs(settings := Settings(model=given.model))[0]
+def _proxy(args: argparse.Namespace, stack: ExitStack) -> tuple[Proxy, str]:
+    """Return the caching proxy for the chosen model, and the name by which the server knows that model."""
+    cache = Cache(args.work / "replies")
+    if args.api_base:
+        return Proxy(args.api_base, os.environ.get("SELFCORRECT_API_KEY"), args.model, cache), args.model
+    choice = parse_model_specs(settings := Settings(model=args.model))[0]
     if isinstance(choice, ServedModel):
-        raise SystemExit(f"{given.model} is no .gguf file or hf:ORG/NAME. Give its server with --api-base.")
+        raise SystemExit(f"{args.model} is no .gguf file or hf:ORG/NAME. Give its server with --api-base.")
     endpoint = stack.enter_context(run_embedded(choice, settings, ignore_event))
     return Proxy(str(endpoint.base_url), endpoint.key, endpoint.name, cache), endpoint.model
 
@@ -90,22 +90,22 @@ def _score(arm: str, answers: Answers, arena: Arena) -> Score:
 
 
 def main() -> None:
-    given = _options()
-    if not (tasks := load_tasks(given.data, given.suite, given.tasks or SLICES[given.slice])):
+    args = _options()
+    if not (tasks := load_tasks(args.data, args.suite, args.tasks or SLICES[args.slice])):
         raise SystemExit("No task is left of that choice.")
     scores: list[Score] = []
     with ExitStack() as stack:
-        sandbox = stack.enter_context(open_sandbox(given.sandbox))
-        proxy, model = _proxy(given, stack)
+        sandbox = stack.enter_context(open_sandbox(args.sandbox))
+        proxy, model = _proxy(args, stack)
         stack.enter_context(proxy.serving())
-        arena = Arena(tasks, proxy, model, sandbox, given.attempts, given.seed, given.work.resolve())
-        for arm in given.arm:
+        arena = Arena(tasks, proxy, model, sandbox, args.attempts, args.seed, args.work.resolve())
+        for arm in args.arm:
             print(arm, file=sys.stderr)
-            budget = given.budget or (scores[0].cost.tokens if scores else 0)
-            scores.append(_score(arm, _run(arm, arena, budget, given.jobs), arena))
+            budget = args.budget or (scores[0].cost.tokens if scores else 0)
+            scores.append(_score(arm, _run(arm, arena, budget, args.jobs), arena))
     print(f"{proxy.paid} requests reached the model.", file=sys.stderr)
-    chosen = "chosen tasks" if given.tasks else f"slice {given.slice}"
-    print(f"Suite {given.suite}, {chosen}, {proxy.model}, {given.attempts} attempts, seed {given.seed}\n")
+    chosen = "chosen tasks" if args.tasks else f"slice {args.slice}"
+    print(f"Suite {args.suite}, {chosen}, {proxy.model}, {args.attempts} attempts, seed {args.seed}\n")
     print_table(scores, len(tasks))
 
 

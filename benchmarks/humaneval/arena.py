@@ -1,4 +1,4 @@
-"""What all arms share."""
+"""The tasks, model and settings that all arms of the benchmark share."""
 
 import os
 from dataclasses import dataclass
@@ -11,24 +11,35 @@ from selfcorrect.core.tree import Tree
 from selfcorrect_sandboxes import Sandbox
 
 Answers = dict[int, Tree]
-"""What an arm has left for each task."""
+"""The files that an arm produced, by task number."""
 
 
 @dataclass(frozen=True)
 class Arena:
+    """The conditions under which every arm runs."""
+
     tasks: list[Task]
     proxy: Proxy
     model: str
-    """As the server knows it."""
+    """The model's name on the server."""
     sandbox: Sandbox
     attempts: int
     seed: int
     work: Path
 
     def enter(self, arm: str, *details: object) -> Path:
-        """The arm's folder, which is the same only while all that it depends on is. Charges now go to it."""
-        terms = [[vars(task) for task in self.tasks], self.proxy.model, self.attempts, self.seed, self.sandbox.kind]
-        folder = self.work / "arms" / f"{arm}-{digest([terms, details])[:10]}"
+        """Start charging requests to an arm, and return its working folder.
+
+        The folder's name is a hash of the conditions and `details`, so results are reused only if none has changed.
+        """
+        conditions = [
+            [vars(task) for task in self.tasks],
+            self.proxy.model,
+            self.attempts,
+            self.seed,
+            self.sandbox.kind,
+        ]
+        folder = self.work / "arms" / f"{arm}-{digest([conditions, details])[:10]}"
         folder.mkdir(parents=True, exist_ok=True)
         with self.proxy.turn:
             self.proxy.account = Account(folder / "account.jsonl")
@@ -36,7 +47,7 @@ class Arena:
 
 
 def own_environment(folder: Path) -> dict[str, str]:
-    """Without the settings of whoever runs the benchmark."""
+    """Return the environment for an arm's process, without the user's own selfcorrect and aider settings."""
     settings = {name for name in os.environ if name.startswith(("SELFCORRECT_", "AIDER_"))}
     kept = {name: os.environ[name] for name in os.environ.keys() - (settings - {"SELFCORRECT_BUILD_NETWORK"})}
     return kept | {"XDG_CONFIG_HOME": str(folder / "config"), "XDG_STATE_HOME": str(folder / "state")}

@@ -1,4 +1,4 @@
-"""Running what an arm has written, in a sandbox. As a program, it is pytest for the working folder."""
+"""Running an arm's solution in a sandbox. As a program, it runs pytest on the current folder in a sandbox."""
 
 import re
 import secrets
@@ -16,11 +16,12 @@ TIMEOUT = 10
 
 
 def open_sandbox(kind: Any) -> "closing[Sandbox]":
+    """Start a sandbox of the given kind, as a context manager."""
     return closing(choose_backend(kind, notify=lambda _: None).start(Limits()))
 
 
 def passes(tree: Tree, tests: str, sandbox: Sandbox) -> bool:
-    """An early exit is no pass, so the test must be seen to return."""
+    """Return whether a solution passes `tests`. The test must return, so an early exit does not count."""
     mark = secrets.token_hex(8)
     program = f"import test_solution; test_solution.test_solution(); print('{mark}')"
     return mark in sandbox.run(Job(tree.with_text(TESTS, tests), (PYTHON, "-c", program), TIMEOUT)).stdout
@@ -31,7 +32,7 @@ def main() -> int:
         job = Job(read_project(Path.cwd()).tree, ("python", "-m", "pytest", "-q", "--tb=short"), TIMEOUT)
         execution = sandbox.run(job)
     ending = f"Stopped at the {execution.exceeded} limit." if execution.exceeded else execution.stderr
-    # With timings and addresses in it, no later request would ever be found in the cache.
+    # This output goes into prompts. Timings and addresses would make every request miss the cache.
     print(re.sub(r" in \d+\.\d+s| at 0x[0-9a-f]+", "", execution.stdout + ending))
     return int(execution.exit_code != 0)
 

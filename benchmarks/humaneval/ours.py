@@ -1,4 +1,4 @@
-"""The product, through its command line."""
+"""The arm that runs selfcorrect, through its command line."""
 
 import json
 import os
@@ -21,7 +21,7 @@ _ROOTS = ("engine", "sandboxes", "prompts")
 
 
 def run_ours(arena: Arena, checkout: Path, words: Sequence[str], jobs: int) -> Answers:
-    """`words` are flags, and `name=value` for settings that have no flag."""
+    """Run the selfcorrect in `checkout` on every task. `words` are flags, or `name=value` for other settings."""
     source = _frozen(checkout, arena.work)
     folder = arena.enter("ours", source.name, words)
     print(f"  projects and results: {folder}", file=sys.stderr)
@@ -63,7 +63,7 @@ def _path(task: Task) -> str:
 
 
 def _command(arguments: list[str], folder: Path, environment: dict[str, str]) -> Any:
-    """An error is not scored as a failure: the benchmark stops, and can go on once that is mended."""
+    """Run a command and return its JSON. An error stops the benchmark, rather than count as an unsolved task."""
     command = [sys.executable, "-P", "-m", "selfcorrect", *arguments, "--json"]
     quiet = None if arguments[0] == "batch" else subprocess.DEVNULL
     with subprocess.Popen(
@@ -83,7 +83,7 @@ def _command(arguments: list[str], folder: Path, environment: dict[str, str]) ->
 
 
 def _frozen(checkout: Path, work: Path) -> Path:
-    """A copy of the source, named by its content: the checkout may be edited while the arm runs."""
+    """Copy the source to a folder named by its hash, because the checkout may be edited while the arm runs."""
     if not (checkout / "engine/selfcorrect").is_dir():
         raise SystemExit(f"{checkout} is not a checkout of selfcorrect.")
     tree = read_project(checkout).tree.matching([*(f"/{root}/" for root in _ROOTS), "/Dockerfile.runner"])

@@ -1,4 +1,4 @@
-"""aider with `--auto-test`. Its tests are pytest, in our sandbox."""
+"""The arm that runs aider with `--auto-test`. Its test command runs pytest in our sandbox."""
 
 import shlex
 import sys
@@ -11,6 +11,7 @@ from selfcorrect.project.reader import read_project
 
 
 def run_aider(arena: Arena) -> Answers:
+    """Run aider on each task that has no log yet, and return the solutions of all tasks."""
     folder = arena.enter("aider", aider.VERSION)
     peer = aider.Aider(aider.install(), folder / "home", arena.model, arena.proxy.url, arena.proxy.key)
     # -P keeps the model's files off the import path of this process, which is outside the sandbox.

@@ -20,10 +20,12 @@ from selfcorrect.llm.local_servers import probe_server
 PACE = 0.02
 """Seconds for the client to hang up after each line of a cached reply, so that it is not charged for the rest."""
 PATIENCE = 10.0
-"""The same at the end of a reply that is not whole."""
+"""Seconds for the client to hang up at the end of an incomplete cached reply."""
 
 
 class Proxy(ThreadingHTTPServer):
+    """A server that answers repeated requests from a cache, and charges each reply to the current account."""
+
     def __init__(self, base: str, key: str | None, model: str, cache: Cache) -> None:
         if (server := probe_server(base, key)) is None:
             raise SystemExit(f"No server answers at {base}. Start it, or correct --api-base.")
@@ -31,17 +33,18 @@ class Proxy(ThreadingHTTPServer):
         self.url, self.key = f"http://127.0.0.1:{self.server_port}/v1", secrets.token_hex(16)
         self.model, self.cache = model, cache
         self.base = f"{server.base_url}/v1" if server.kind == "Ollama" else server.base_url
-        self.wishes = {"timings_per_token": True} if server.kind == "llama.cpp" else {}
+        self.server_options = {"timings_per_token": True} if server.kind == "llama.cpp" else {}
         headers = {"Authorization": f"Bearer {key}"} if key else {}
         self.upstream = httpx.Client(headers=headers, timeout=900, trust_env=not is_loopback(base))
         self.account: Account | None = None
         self.answered = self.paid = 0
         """Requests that got a reply, and those of them that reached the model."""
         self.turn = threading.Lock()
-        """One at a time, or a request's seconds would include the others'."""
+        """Serialises requests, so that the time of one does not include waiting for others."""
 
     @contextmanager
     def serving(self) -> Iterator["Proxy"]:
+        """Serve requests in a background thread until the block ends."""
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield self
@@ -50,7 +53,7 @@ class Proxy(ThreadingHTTPServer):
             self.server_close()
 
     def spent(self) -> Cost:
-        """Once the request in hand has been charged."""
+        """Return the current account's total, after waiting for any request in progress."""
         with self.turn:
             return self.account.total if self.account else Cost()
 
@@ -90,7 +93,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _relay(self, key: str, request: dict[str, Any]) -> list[Line]:
         proxy, lines, started = self.server, list[Line](), time.monotonic()
-        counting = {"stream_options": {"include_usage": True}, **proxy.wishes} if request.get("stream") else {}
+        counting = {"stream_options": {"include_usage": True}, **proxy.server_options} if request.get("stream") else {}
         with proxy.upstream.stream("POST", f"{proxy.base}/chat/completions", json=counting | request) as response:
             if not response.is_success:
                 self._pass_on(response)
@@ -118,7 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
                 self._has_hung_up(PACE)
         if reply.is_whole or self._has_hung_up(PATIENCE):
             return reply.lines
-        # This client reads further than the first did. It finds the stream broken, and asks again.
+        # This client wants more than was cached. It will see a broken stream and retry, which reaches the model.
         self.server.cache.forget(key)
         return []
 
@@ -136,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
         return False
 
     def _has_hung_up(self, within: float) -> bool:
-        """The request has been read, so all that can still come is the end of the connection."""
+        """Return whether the client disconnects within the time. The request is read, so only EOF can follow."""
         return bool(select.select([self.connection], [], [], within)[0])
 
     def _pass_on(self, response: httpx.Response) -> None:

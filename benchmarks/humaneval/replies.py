@@ -1,4 +1,4 @@
-"""Replies that were paid for once, and what each arm is charged for them."""
+"""The cache of model replies, and the accounting of what each arm uses."""
 
 import hashlib
 import json
@@ -18,6 +18,8 @@ Line = tuple[float, str]
 
 @dataclass(frozen=True)
 class Cost:
+    """The requests, tokens and model time that were used."""
+
     requests: int = 0
     prompt_tokens: int = 0
     reply_tokens: int = 0
@@ -29,19 +31,23 @@ class Cost:
 
     @classmethod
     def of(cls, request: Mapping[str, Any], lines: list[Line]) -> "Cost":
-        """A reply that was not read to its end has no `usage`. llama.cpp counts as it goes; else it is estimated."""
+        """Measure one request from the lines of its reply.
+
+        A reply that was not read to its end has no `usage`. Then llama.cpp's running counts are used, or an estimate.
+        """
         chunks = [chunk_of(text) for _, text in lines]
-        if usage := next((each["usage"] for each in reversed(chunks) if each.get("usage")), None):
+        if usage := next((chunk["usage"] for chunk in reversed(chunks) if chunk.get("usage")), None):
             tokens = usage["prompt_tokens"], usage["completion_tokens"]
-        elif timings := next((each["timings"] for each in reversed(chunks) if each.get("timings")), None):
+        elif timings := next((chunk["timings"] for chunk in reversed(chunks) if chunk.get("timings")), None):
             tokens = timings["prompt_n"] + timings.get("cache_n", 0), timings["predicted_n"]
         else:
             prompt = "".join(str(message["content"]) for message in request["messages"])
-            tokens = estimate_tokens(prompt), sum(bool(text_of(each)) for each in chunks)
+            tokens = estimate_tokens(prompt), sum(bool(text_of(chunk)) for chunk in chunks)
         return cls(1, tokens[0], tokens[1], lines[-1][0] if lines else 0)
 
 
 def chunk_of(line: str) -> dict[str, Any]:
+    """Parse one line of a reply as a JSON object. Return an empty one if it is anything else."""
     try:
         chunk = json.loads(line.removeprefix("data:"))
     except ValueError:
@@ -50,22 +56,26 @@ def chunk_of(line: str) -> dict[str, Any]:
 
 
 def text_of(chunk: Mapping[str, Any]) -> str:
+    """Return the text that a streamed chunk adds to the reply."""
     return "".join(choice.get("delta", {}).get("content") or "" for choice in chunk.get("choices") or ())
 
 
 def digest(value: object) -> str:
+    """Return a stable hash of a JSON-compatible value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True)
 class Reply:
+    """A cached reply."""
+
     lines: list[Line]
     is_whole: bool
     """False if the client hung up first."""
 
 
 class Cache:
-    """A file for each request."""
+    """A cache of replies on disk, with one file for each request."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -73,10 +83,10 @@ class Cache:
 
     def get(self, key: str) -> Reply | None:
         try:
-            kept = json.loads((self._folder / f"{key}.json").read_bytes())
+            entry = json.loads((self._folder / f"{key}.json").read_bytes())
         except (OSError, ValueError):
             return None
-        return Reply(kept["lines"], kept["is_whole"]) if kept["format"] == FORMAT else None
+        return Reply(entry["lines"], entry["is_whole"]) if entry["format"] == FORMAT else None
 
     def put(self, key: str, request: Mapping[str, Any], reply: Reply) -> None:
         cost, text = Cost.of(request, reply.lines), "".join(text_of(chunk_of(line)) for _, line in reply.lines)
@@ -91,7 +101,7 @@ class Cache:
 
 
 class Account:
-    """What an arm has used, cached or not. A request that it makes again after a stop counts once."""
+    """What an arm has used, cached or not. A request that is repeated after a restart counts once."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

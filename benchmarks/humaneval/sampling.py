@@ -19,7 +19,7 @@ _BLOCK = re.compile(r"```[^\n]*\n(.*?)(```|\Z)", re.S)
 
 
 def run_sampling(arena: Arena, budget: int) -> Answers:
-    """A greedy sample for every task. Then, while tokens are left, one more for each that fails its visible test."""
+    """Take a greedy sample for every task, then resample the failing ones until `budget` tokens are used."""
     account = arena.enter("sampling", budget) / "account.jsonl"
     account.unlink(missing_ok=True)  # after a stop it starts over, from the cache
     arena.proxy.account = Account(account)
@@ -49,7 +49,7 @@ def _question(task: Task) -> str:
 
 
 def _ask(arena: Arena, task: Task, turn: int) -> str:
-    """It stops reading once it has the function, as the product does."""
+    """Request one sample. Stop reading once the function is complete, as selfcorrect does."""
     request = {
         "model": arena.model,
         "messages": [{"role": "user", "content": _question(task)}],
@@ -78,7 +78,7 @@ def _ask(arena: Arena, task: Task, turn: int) -> str:
 
 
 def _program(task: Task, reply: str) -> str:
-    """Read kindly: the task's imports and helpers are supplied, and the reply's own tests and prints are dropped."""
+    """Extract a solution leniently: add the task's imports and helpers, and drop the reply's tests and prints."""
     blocks = [code for code, _ in _BLOCK.findall(reply)] or [reply]
     code = next((block for block in blocks if f"def {task.function}(" in block), blocks[0])
     with suppress(SyntaxError, ValueError):

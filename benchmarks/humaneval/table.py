@@ -10,16 +10,18 @@ from benchmarks.product import print_heading, print_row
 
 @dataclass(frozen=True)
 class Score:
+    """One arm's results and cost."""
+
     arm: str
     visible: frozenset[int]
     """The tasks whose visible test passes."""
     solved: frozenset[int]
-    """Those whose hidden test does."""
+    """The tasks whose hidden test passes."""
     cost: Cost
 
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:
-    """The 95% interval."""
+    """Return the 95% Wilson score interval of a proportion."""
     z = NormalDist().inv_cdf(0.975)
     centre = successes + z * z / 2
     spread = z * (successes * (trials - successes) / trials + z * z / 4) ** 0.5
@@ -27,7 +29,10 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
 
 
 def print_table(scores: Sequence[Score], tasks: int) -> None:
-    """The tasks are the same for every arm, so those on which two differ say more than the intervals do."""
+    """Print a row for each arm.
+
+    All arms get the same tasks, so the tasks on which two differ say more than the intervals do.
+    """
     print_heading(
         *("Arm", "Visible test passes", "Solved", "95% interval", "Only it / only the first"),
         *("Requests", "Prompt tokens", "Reply tokens", "Model seconds", "Per solved task"),

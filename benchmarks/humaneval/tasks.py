@@ -1,4 +1,4 @@
-"""The records of HumanEvalFix as small projects. Every arm gets the same words and the same tests."""
+"""The records of HumanEvalFix as small projects. Every arm gets the same prompt and the same tests."""
 
 import json
 import re
@@ -16,6 +16,8 @@ SUITES = ("write", "fix")
 
 @dataclass(frozen=True)
 class Task:
+    """One function to write or fix, with the test that the arms see and the test that scores them."""
+
     number: int
     function: str
     stub: str
@@ -41,7 +43,7 @@ class Task:
         return Tree().with_text(SOLUTION, solution)
 
     def lay_out(self, folder: Path) -> None:
-        """Over whatever a stopped attempt has left."""
+        """Write the task's files to `folder`, replacing whatever an interrupted attempt left there."""
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         for name, text in self.files.items():
@@ -49,7 +51,7 @@ class Task:
 
 
 def load_tasks(data: Path, suite: str, numbers: range | list[int]) -> list[Task]:
-    """To write a function, an example test is needed, and six records have none."""
+    """Load the tasks with the given numbers. The suite `write` skips the six records with no example test."""
     path = data / DATA_FILE if data.is_dir() else data
     try:
         records = [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines() if line.strip()]
@@ -62,7 +64,7 @@ def load_tasks(data: Path, suite: str, numbers: range | list[int]) -> list[Task]
 def _task(record: dict[str, str], suite: str) -> Task:
     stub, function = record["prompt"].lstrip("\n"), record["entry_point"]
     if suite == "write":
-        # With their marks, a prompt's examples would be further checks for one arm alone, and several are wrong.
+        # With `>>>`, the examples would be extra checks for selfcorrect alone, and several of them are wrong.
         stub = re.sub(r">>> ?", "", stub)
     hidden = _test_file(record["test"], stub, function)
     number = int(record["task_id"].rpartition("/")[2])
@@ -72,7 +74,7 @@ def _task(record: dict[str, str], suite: str) -> Task:
 
 
 def _test_file(script: str, stub: str, function: str) -> str:
-    """The script defines `check` and calls it. That call becomes the one test."""
+    """Turn a script that defines and calls `check` into a test file, with that call as its one test."""
     check = re.sub(r"(?m)^check\(\w+\)\s*$", "", script).strip()
     helpers = [name for name in re.findall(r"(?m)^def (\w+)", stub) if f"{name}(" in check]
     names = ", ".join(dict.fromkeys([function, *helpers]))

@@ -6,7 +6,7 @@ from tests.support.project import Finished
 
 @pytest.fixture
 def command(project, monkeypatch, capsys):
-    """The command line in this process, in the project's folder."""
+    """Run the command line in this process, in the project's folder."""
     monkeypatch.chdir(project.root)
 
     def run(*arguments):

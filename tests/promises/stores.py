@@ -24,7 +24,7 @@ from tests.support.project import Project, Script, block
 from tests.support.samples import RIGHT, TESTS, WRONG, returning
 
 FORMAT_1 = Path(__file__).with_name("format-1")
-SANDBOX = "unconfined"  # it is part of a bookmark, and the only one that every machine has
+SANDBOX = "unconfined"  # a batch checkpoint records the sandbox, and every machine has this one
 HALF = "def half(a):\n    return a / 2\n"
 _SIGNING_KEY = b"made up"
 _KEPT = ("[!.]*", ".selfcorrect/*.patch", ".selfcorrect/attempts.git/**/*", ".git/objects/??/*", ".git/refs/**/*")
@@ -35,7 +35,7 @@ def batch_options(server):
 
 
 def install_agent(operator):
-    """The run has its agent by name, so that it holds no path."""
+    """Install the agent under a name, so that the stored run holds no path."""
     (folder := user_config_file().with_name("agents")).mkdir(parents=True, exist_ok=True)
     (folder / "scripted.toml").write_text(f"command = {json.dumps(operator.command)}")
 
@@ -97,10 +97,10 @@ def _operated(project):
     operator = Operator(project, project.root.with_name("agent"))
     install_agent(operator)
     goals = goal(description="Mend add()\n>>> add(2, 3)\n5"), goal(description="Mend half()\n>>> half(4)\n2.0")
-    person = SimpleNamespace(confirm=lambda: Decision("accept"), hint=lambda reason: None)
+    decider = SimpleNamespace(confirm=lambda: Decision("accept"), hint=lambda reason: None)
     steps = {"calc.py": RIGHT}, {"part.py": HALF.replace("2", "3")}
     result = operator.set_up({"calc.py": WRONG, "part.py": HALF.replace("2", "5")}, *goals).run(
-        *steps, agent="scripted", max_attempts=1, autonomy="confirm", decider=person
+        *steps, agent="scripted", max_attempts=1, autonomy="confirm", decider=decider
     )
     assert [each.status for each in result.goals] == ["passed", "failed"]
 

@@ -43,7 +43,7 @@ _WORDS = {
 
 
 def declared():
-    """All that can be read from the code, without running a command."""
+    """Return the names that can be read from the code, without running a command."""
     result = {key for key in _keys_of_type(Result) if key.partition(".")[0] != "verdict"}
     settings = set(_keys_of_type(Settings))
     return {
@@ -69,7 +69,7 @@ def declared():
 
 
 def keys_of(value, prefix=""):
-    """Of printed JSON, as dotted paths."""
+    """Return the keys of printed JSON, as dotted paths."""
     for each in value if isinstance(value, list) else ():
         yield from keys_of(each, prefix)
     for key, item in value.items() if isinstance(value, dict) else ():
@@ -78,7 +78,7 @@ def keys_of(value, prefix=""):
 
 
 def _commands(command, name):
-    """A flag that takes a value ends in `=`, and an argument is known by its place."""
+    """List the commands and their arguments. A flag that takes a value ends in `=`; positionals go by position."""
     flags = [each for each in command.params if each.param_type_name == "option"]
     arguments = [each for each in command.params if each not in flags]
     words = {word + ("" if flag.is_flag else "=") for flag in flags for word in (*flag.opts, *flag.secondary_opts)}

@@ -11,16 +11,16 @@ from tests.support.samples import RIGHT, returning
 
 def test_a_finished_run_is_told_recalled_and_undone(project, command):
     unpack("finished", project)
-    story = command("show", "--json").json
-    assert (story["outcome"], story["evidence"], story["attempts"]) == ("passed", "model-tests", 2)
-    assert [step["checks"]["passed"] for step in story["steps"] if step["attempt"]] == [False, True]
-    assert {line["author"] for line in story["files"][0]["lines"]} >= {"first draft", "fix 1"}
+    report = command("show", "--json").json
+    assert (report["outcome"], report["evidence"], report["attempts"]) == ("passed", "model-tests", 2)
+    assert [step["checks"]["passed"] for step in report["steps"] if step["attempt"]] == [False, True]
+    assert {line["author"] for line in report["files"][0]["lines"]} >= {"first draft", "fix 1"}
     assert "+    return a + b" in command("show", "--html", "-").stdout
     assert command("resume", "--json").json["changed"] == ["calc.py", "test_calc.py"]
 
     with ModelServer() as server:
         [job] = command("batch", "prompt.md", *batch_options(server), "--search-time=1", "--json").json["jobs"]
-    assert (job["status"], job["recalled"], job["run"]) == ("passed", True, story["run"])
+    assert (job["status"], job["recalled"], job["run"]) == ("passed", True, report["run"])
 
     assert command("undo").code == 0
     assert (sorted(project.files()), project.read("calc.py")) == (["calc.py", "prompt.md"], '"""Sums."""\n')
@@ -38,8 +38,8 @@ def test_an_interrupted_run_goes_on_without_asking_anything_again(project, comma
         arguments = ["--api-base", server.url] if how == "resume" else [".", *batch_options(server)]
         done = command(how, *arguments)
     assert (done.code, project.read("calc.py")) == (0, RIGHT), done.stderr
-    story = command("show", "--json").json
-    calls = [(call["reply"], call["recalled"]) for step in story["steps"] for call in step["calls"]]
+    report = command("show", "--json").json
+    calls = [(call["reply"], call["recalled"]) for step in report["steps"] for call in step["calls"]]
     assert [reply.strip() for reply, is_recalled in calls if is_recalled] == [
         "It is constant.",
         returning("23").strip(),

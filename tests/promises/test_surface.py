@@ -31,7 +31,7 @@ def lacking(surface, wanted):
 
 
 def printed(project, command, folder):
-    """The commands whose JSON is no plain result."""
+    """Run the commands whose JSON is not a plain result."""
     shutil.copy(JULES_STATE, folder / "jules-state.json")
     with ModelServer() as server:
         batch = command("batch", "prompt.md", *batch_options(server), "--search-time=1", "--json").json

@@ -40,7 +40,7 @@ def outcomes(xml):
 
 
 def outside_code(markdown):
-    """All that a renderer reads as anything but code."""
+    """Return the parts of the Markdown that a renderer does not treat as code."""
     tokens = (each for token in MarkdownIt().parse(markdown) for each in token.children or [token])
     return [(each.type, each.content) for each in tokens if each.type not in ("fence", "code_inline")]
 

@@ -1,4 +1,4 @@
-"""A project may arrive with a `.selfcorrect` of somebody's making."""
+"""A project may come with a `.selfcorrect` folder that someone else made."""
 
 import pytest
 
