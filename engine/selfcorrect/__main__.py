@@ -1,3 +1,5 @@
+"""The entry point of `python -m selfcorrect`."""
+
 from selfcorrect.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""A pass is about the folder as it is when the result is written."""
+"""A pass must hold for the folder as it is when the result is written."""
 
 from dataclasses import replace
 

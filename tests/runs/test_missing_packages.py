@@ -13,7 +13,7 @@ from tests.support.samples import BROKEN, RIGHT
 
 
 def absent(module):
-    """The local sandbox has this interpreter's packages, which may include it."""
+    """The local sandbox has this interpreter's packages, which may include the missing one."""
     return f"import sys\nsys.path.clear()\nimport {module}\n"
 
 

@@ -1,4 +1,4 @@
-"""A package that is neither well known nor in the request is not downloaded or written without the user's word."""
+"""A package that is neither well known nor in the request is not downloaded or written without the user's consent."""
 
 import io
 from contextlib import closing, nullcontext
@@ -59,7 +59,7 @@ def test_a_well_known_package_and_one_from_the_request_are_written_and_reported(
 
 
 @pytest.mark.no_search
-def test_the_person_is_asked_once_for_a_package_even_across_a_resume(project):
+def test_the_user_is_asked_once_for_a_package_even_across_a_resume(project):
     replies = [adding("refused"), adding("refused", code=WRONG), adding("allowed\nlater")]
     first, second = Answers("reject", "accept", "stop"), Answers("accept")
     stopped = project.write(BROKEN).fix(Script(replies), decider=first)

@@ -23,7 +23,7 @@ FILES = {
 
 
 def steady_model(request):
-    """The same answer to the same question, however often the run is cut short."""
+    """Give the same reply to the same prompt, however often the run is killed."""
     replies = {"plan": "calc.py\ncli.py", "analyze": "Use a sum.\nTarget: add", "repair": block(RIGHT, "calc.py")}
     is_cli = "`cli.py`" in prompt_of(request).splitlines()[-1]
     draft = block("def twice(x):\n    return add(x, x)") if is_cli else returning("a * b + 1")
@@ -31,9 +31,9 @@ def steady_model(request):
 
 
 def run_until_killed(project, server, **moment):
-    """Returns what the run reported before it died: each finished prompt, then its totals if it lived."""
+    """Return what the run reported before it died: each finished prompt, then its totals if it lived."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.support.victim"])
+    context.set_forkserver_preload(["tests.support.victim", "selfcorrect.runs.launcher"])
     from tests.support import victim
 
     receiver, sender = context.Pipe(duplex=False)

@@ -46,7 +46,7 @@ def version(add, half):
     return block(f"{FOUND}\n\ndef add(a, b):\n    return {add}\n\n\ndef half(a):\n    return {half}")
 
 
-class Person:
+class ScriptedUser:
     def __init__(self, *decisions):
         self._decisions = list(decisions)
 
@@ -59,7 +59,7 @@ class Person:
 
 @pytest.fixture(scope="module")
 def told(tmp_path_factory):
-    """One run with all that a story can hold: tests, a draft, a rejection, a step back, two fixes, and hostile text."""
+    """One run with every part of a report: tests, a draft, a rejection, a step back, two fixes, and hostile text."""
     project = Project(tmp_path_factory.mktemp("told") / "project", _quickest_sandbox()).write({"calc.py": FOUND})
     raises = f"int({MARKUP!r} + chr(27) + '[31m' + 'ghp_' + 'a1B2' * 9)"
     script = Script(
@@ -73,13 +73,13 @@ def told(tmp_path_factory):
         tests=block(TESTS),
         analyze=f"It is \x1b[2Jwrong: {MARKUP} {OWN_SECRET} {API_KEY}",
     )
-    person = Person(Decision("accept"), Decision("accept"), Decision("reject", "Do not hard-code it."))
+    user = ScriptedUser(Decision("accept"), Decision("accept"), Decision("reject", "Do not hard-code it."))
     prompt = "# Sums and halves\n\nPut add(a, b) and half(a) in calc.py. See postgres://me:hunter2@db/sums.\n"
     with pytest.MonkeyPatch.context() as patch:
         for name in ("XDG_STATE_HOME", "XDG_CONFIG_HOME"):
             patch.setenv(name, str(tmp_path_factory.mktemp("home")))
         patch.setenv("DEPLOY_PASSWORD", OWN_SECRET)
-        settings = {"autonomy": "confirm", "decider": person, "api_key": API_KEY}
+        settings = {"autonomy": "confirm", "decider": user, "api_key": API_KEY}
         assert project.develop(prompt, script, **settings).passed
     return project
 

@@ -1,4 +1,7 @@
-"""Authors propose trees. They never judge them, and never touch the user's folder."""
+"""The authors that propose changes: a model, the edit search, and external coding agents.
+
+An author only returns trees. It never decides whether they pass, and never writes to the user's folder.
+"""
 
 from selfcorrect.authors.base import Author, Task
 

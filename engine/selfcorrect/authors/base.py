@@ -1,4 +1,4 @@
-"""What the loop asks of an author."""
+"""The interface between the loop and an author."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,13 +13,17 @@ from selfcorrect.validator.contract import Contract
 
 @dataclass(frozen=True)
 class Task:
+    """What an author is given to work on."""
+
     contract: Contract
     from_scratch: bool
-    """Start by writing each planned file, rather than from the failures."""
+    """Whether to start by writing each planned file, rather than from the failures."""
     is_reserved: Callable[[str], bool]
-    """Whether a path is closed to authors."""
+    """Returns whether authors may not write to a path."""
     coverage: Callable[[Tree], Coverage]
+    """Runs the tests on a tree, and returns the lines that they execute."""
     hints: tuple[str, ...] = ()
+    """Advice to include in the prompt, mostly from the user."""
 
     @property
     def goal(self) -> str:
@@ -31,18 +35,27 @@ class Task:
 
 
 class Author(Protocol):
+    """Something that plans, writes tests and proposes changes for the loop."""
+
     def plan(self, task: Task) -> tuple[str, ...]:
-        """The files to write or change, in order."""
+        """Return the files to write or change, in order."""
 
     def write_tests(self, task: Task, path: str, objection: str | None) -> str | None:
-        """A test file for the goal, before there is any code. `objection` says what was wrong with the last one."""
+        """Return the text of a test file for the goal, or None if none could be written.
 
-    def propose(self, task: Task, history: AttemptHistory) -> Proposal | Dispute | AuthorExhausted: ...
+        Args:
+            task: The task, for which no code has been written yet.
+            path: Where the file will be saved.
+            objection: What was wrong with the previous try, if there was one.
+        """
+
+    def propose(self, task: Task, history: AttemptHistory) -> Proposal | Dispute | AuthorExhausted:
+        """Return the next change to try, dispute a model-written test, or give up."""
 
 
 @runtime_checkable
 class QuickFixer(Protocol):
-    """A remedy that costs no attempt. The loop asks an author that has one before each attempt, and after the last."""
+    """An author that can look for a fix without using an attempt. The loop asks before each, and after the last."""
 
     def try_fix(self, task: Task, history: AttemptHistory) -> Proposal | None:
         """Return a fix, or None. A fix with `doubts` is only a suggestion. No tree is searched twice."""

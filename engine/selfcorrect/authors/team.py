@@ -1,4 +1,4 @@
-"""Which authors work on a run of `develop` or `fix`."""
+"""The author of `develop` and `fix`: a model combined with the edit search."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,21 +16,21 @@ from selfcorrect_prompts import render
 
 
 def create_author(session: ModelSession, sandboxes: SandboxManager, settings: Settings) -> Author:
-    """For use inside `keeping_servers`."""
+    """Return the combined author. Call this inside `shared_server_scope`, since it may start a model server."""
     preload_litellm()
-    meanwhile = partial(preload_model, settings)
-    search = SearchAuthor(sandboxes, session.journal, session.emit, meanwhile)
+    search = SearchAuthor(sandboxes, session.journal, session.emit, partial(preload_model, settings))
     return _CombinedAuthor(StepwiseAuthor(session), search, session)
 
 
 @dataclass
 class _CombinedAuthor:
-    """One writes, and the other tries to mend what is there before each attempt."""
+    """An author whose attempts come from `writer`, and whose quick fixes come from `quick_fixer`."""
 
     writer: Author
     quick_fixer: QuickFixer
     session: ModelSession
-    _measured: tuple[str, Coverage] | None = None
+    _last_coverage: tuple[str, Coverage] | None = None
+    """The digest of the tree that was measured last, and its coverage."""
 
     def plan(self, task: Task) -> tuple[str, ...]:
         return self.writer.plan(task)
@@ -39,32 +39,29 @@ class _CombinedAuthor:
         return self.writer.write_tests(task, path, objection)
 
     def propose(self, task: Task, history: AttemptHistory) -> Proposal | Dispute | AuthorExhausted:
-        return self.writer.propose(self._with_suggestion_hint(self._with_cached_coverage(task), history), history)
+        task = self._with_suggestion_hint(self._with_cached_coverage(task), history)
+        return self.writer.propose(task, history)
 
     def try_fix(self, task: Task, history: AttemptHistory) -> Proposal | None:
         return self.quick_fixer.try_fix(self._with_cached_coverage(task), history)
 
     def _with_suggestion_hint(self, task: Task, history: AttemptHistory) -> Task:
-        """Add the search's weak edit to the hints, once the model has failed without it.
+        """Add the search's doubtful edit to the hints, once the model has failed without it.
 
-        A small model never sees it: it would copy the guess, which would then pass as its own work.
+        A small model is not shown the edit: it would copy it, and the edit would then pass without its doubts.
         """
-        if (
-            not (guess := history.suggestion)
-            or not history.attempts_used
-            or not self.session.model_name
-            or self.session.is_small
-        ):
+        suggestion = history.suggestion
+        if not suggestion or not history.attempts_used or not self.session.model_name or self.session.is_small:
             return task
-        hint = render("guess", diff=guess.tree.diff_from(history.start.tree), doubt=guess.doubts[0])
+        hint = render("guess", diff=suggestion.tree.diff_from(history.start.tree), doubt=suggestion.doubts[0])
         return replace(task, hints=(*task.hints, hint))
 
     def _with_cached_coverage(self, task: Task) -> Task:
-        """Both ask for the coverage of the same tree, which takes a whole run of the tests."""
+        """Share the coverage of a tree between the two authors, since measuring it runs all the tests."""
 
         def coverage(tree: Tree) -> Coverage:
-            if not self._measured or self._measured[0] != tree.digest:
-                self._measured = tree.digest, task.coverage(tree)
-            return self._measured[1]
+            if not self._last_coverage or self._last_coverage[0] != tree.digest:
+                self._last_coverage = tree.digest, task.coverage(tree)
+            return self._last_coverage[1]
 
         return replace(task, coverage=coverage)

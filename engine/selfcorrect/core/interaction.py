@@ -1,4 +1,4 @@
-"""What comes into a run from outside: a person's answers, and the record that lets a run be taken up again."""
+"""The inputs that reach a run from outside: the user's decisions, and the journal that replays them on resume."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -6,27 +6,33 @@ from typing import Any, Literal, Protocol
 
 @dataclass(frozen=True)
 class Decision:
+    """The user's answer to a question, with an optional hint for the author."""
+
     action: Literal["accept", "reject", "stop"]
     hint: str | None = None
 
 
 class Decider(Protocol):
-    """Answers for the person, who has just seen the run's events."""
+    """Answers a run's questions on behalf of the user, who has seen the run's events so far."""
 
     def confirm(self) -> Decision:
-        """Whether the change that was proposed may run."""
+        """Decide whether the change that was just proposed may run."""
 
     def allow_package(self, name: str, file: str) -> Decision:
-        """Whether the change may add to `file` a package that is neither well known nor named in the request."""
+        """Decide whether the change may add to `file` a package that is neither well known nor in the request."""
 
     def hint(self, reason: str) -> str | None:
-        """The loop is stuck. None lets it give up."""
+        """Return a hint for a loop that is stuck for `reason`, or None to let it give up."""
 
 
 class Journal(Protocol):
-    """All that a run cannot work out again. A run resumes by starting over with these answers at hand."""
+    """A log of the answers that a run cannot compute again, such as model replies and user decisions.
+
+    A run resumes by starting over and reading the answers from here.
+    """
 
     def lookup(self, question: str) -> dict[str, Any] | None:
-        """The next answer on record, if it was given to this question."""
+        """Return the next recorded answer if it was given to `question`, or else None."""
 
-    def record(self, question: str, answer: dict[str, Any]) -> None: ...
+    def record(self, question: str, answer: dict[str, Any]) -> None:
+        """Append the answer to `question`."""

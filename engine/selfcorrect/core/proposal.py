@@ -1,6 +1,6 @@
-"""What the loop and an author say to each other."""
+"""The values that the loop and an author exchange: proposals, disputes and the history of attempts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from selfcorrect.core.tree import Tree
@@ -14,6 +14,8 @@ _AUTHOR_KINDS: dict[Move, AuthorKind] = {"search": "search", "agent": "agent"}
 
 @dataclass(frozen=True)
 class RepairTarget:
+    """A file, or a definition in it, that a repair should change."""
+
     path: str
     name: str | None = None
     """A definition's dotted name; None for the file as a whole."""
@@ -24,19 +26,23 @@ class RepairTarget:
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """A model's explanation of a failure, and the places to repair."""
+
     cause: str
     targets: tuple[RepairTarget, ...]
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A tree that an author wants validated, with the kind of move that produced it."""
+
     tree: Tree
     move: Move
     diagnosis: Diagnosis | None = None
     refusal: str | None = None
-    """Why a reply could not be used, in words for whoever wrote it."""
+    """Why the reply could not be used, worded for its author. The tree is then unchanged."""
     doubts: tuple[str, ...] = ()
-    """Why the checks are too weak to show it right. With any, a pass ends as `unverified`."""
+    """Reasons why the checks are too weak to show that the change is right. With any, a pass is `unverified`."""
 
     @property
     def author_kind(self) -> AuthorKind:
@@ -45,23 +51,27 @@ class Proposal:
 
 @dataclass(frozen=True)
 class Dispute:
-    """The author holds that a model-written test is wrong. Only the loop may act on that."""
+    """An author's claim that a model-written test is wrong. Only the loop may drop or rewrite the test."""
 
     test: str
     reason: str
     may_drop: bool
-    """The assertion that was found wrong is all that the test checks."""
+    """Whether the wrong assertion is all that the test checks."""
     corrected: str | None
     """The test's file with only that mistake corrected."""
 
 
 @dataclass(frozen=True)
 class AuthorExhausted:
+    """An author's answer that it has nothing more to try."""
+
     reason: str
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A tree with its verdict, and the number of the attempt that produced it (0 for the starting tree)."""
+
     tree: Tree
     verdict: Verdict
     attempt: int = 0
@@ -69,63 +79,47 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Attempt:
+    """A proposal and the verdict on it."""
+
     proposal: Proposal
     verdict: Verdict
     improved: bool
-    """It came nearer to a pass than anything before it."""
+    """Whether it scored higher than the best candidate before it."""
 
 
 @dataclass(frozen=True)
 class AttemptHistory:
+    """The state of the loop: where it started, every attempt so far, and the best candidate."""
+
     start: Candidate
     best: Candidate
     attempts: tuple[Attempt, ...] = ()
     disputed: frozenset[str] = frozenset()
+    """The tests that an author has already disputed."""
     restart_index: int = 0
-    """How many attempts came before the last hint or revision of a test. Their failing says little now."""
+    """The number of attempts before the last hint or test revision. Their verdicts may be out of date."""
     suggestion: Proposal | None = None
     """An edit that passes on weak evidence. It becomes the `unverified` patch if nothing better is found."""
 
     @property
     def attempts_used(self) -> int:
-        """The attempts that count against `max_attempts`. What a search finds is free."""
+        """The number of attempts that count against `max_attempts`. Those of the edit search do not."""
         return sum(attempt.proposal.move != "search" for attempt in self.attempts)
 
     @property
     def passing_proposal(self) -> Proposal | None:
-        """The proposal that made the checks pass."""
-        return self.attempts[self.best.attempt - 1].proposal if self.best.attempt and self.best.verdict.passed else None
+        """The proposal that made the checks pass, if there is one."""
+        if self.best.attempt and self.best.verdict.passed:
+            return self.attempts[self.best.attempt - 1].proposal
+        return None
 
     def has_tried(self, tree: Tree) -> bool:
-        return tree.digest in (self.start.tree.digest, *(each.proposal.tree.digest for each in self.attempts))
+        """Return whether `tree` is the starting tree or was proposed before."""
+        return tree.digest in (self.start.tree.digest, *(attempt.proposal.tree.digest for attempt in self.attempts))
 
     def cached_verdict(self, tree: Tree) -> Verdict | None:
-        """If it has been judged by the checks as they now stand."""
-        judged = (each for each in self.attempts[self.restart_index :] if each.proposal.tree.digest == tree.digest)
-        return next((each.verdict for each in judged if each.verdict.code_findings), None)
-
-    def with_attempt(self, proposal: Proposal, verdict: Verdict) -> "AttemptHistory":
-        attempt = Attempt(proposal, verdict, improved=verdict.score > self.best.verdict.score)
-        keep = attempt.improved or self._is_first_draft(proposal, verdict) or self._is_sideways_move(proposal, verdict)
-        # A check that now gets as far as something that the sandbox lacks ends the run: no author may work around it.
-        keep |= not verdict.violations and any(found.kind == "environment" and found.test for found in verdict.findings)
-        is_new = proposal.tree is not self.best.tree
-        best = Candidate(proposal.tree, verdict, len(self.attempts) + 1) if keep and is_new else self.best
-        return replace(self, best=best, attempts=(*self.attempts, attempt))
-
-    def _is_sideways_move(self, proposal: Proposal, verdict: Verdict) -> bool:
-        """Mending one of two faults may not move a single test. An edit that changes no failure is mere clutter."""
-        before, after = (
-            [(found.test, found.message) for found in each.findings] for each in (self.best.verdict, verdict)
-        )
-        return verdict.score == self.best.verdict.score and (before != after or proposal.move == "draft")
-
-    def _is_first_draft(self, proposal: Proposal, verdict: Verdict) -> bool:
-        """Code with a fault is worth more than no code, unless it breaks what worked."""
-        adds_files = any(path not in self.best.tree for path in proposal.tree)
-        harmless = (
-            not verdict.violations
-            and verdict.failure != "dependency"
-            and self.best.verdict.passing_ids <= verdict.passing_ids
-        )
-        return proposal.move == "draft" and adds_files and harmless
+        """Return the verdict on `tree` if it has already failed the current checks through a fault in its code."""
+        for attempt in self.attempts[self.restart_index :]:
+            if attempt.proposal.tree.digest == tree.digest and attempt.verdict.code_findings:
+                return attempt.verdict
+        return None

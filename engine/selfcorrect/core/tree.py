@@ -1,8 +1,8 @@
-"""An immutable set of files: what authors propose and the validator judges."""
+"""`Tree`, the immutable set of files that authors propose and the validator checks."""
 
 import difflib
 import hashlib
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, wraps
 from typing import TypeVar, cast
@@ -13,18 +13,19 @@ from selfcorrect.core import source
 from selfcorrect.core.text import split_lines_keepends
 from selfcorrect_sandboxes import File
 
-Fact = TypeVar("Fact", bound=Callable[..., object])
+TreeFunction = TypeVar("TreeFunction", bound=Callable[..., object])
 
 
 class Tree(Mapping[str, File]):
-    """Keys are relative paths with forward slashes, in sorted order."""
+    """An immutable mapping from paths to files. Paths are relative, use forward slashes, and are sorted."""
 
     def __init__(self, files: Mapping[str, File] | None = None) -> None:
         self._files = dict(sorted((files or {}).items()))
-        self._known: dict[Hashable, object] = {}
+        self._cache: dict[Hashable, object] = {}
 
     @classmethod
     def from_paths(cls, paths: Iterable[str]) -> "Tree":
+        """Return a tree of empty files, for code that looks only at paths."""
         return cls(dict.fromkeys(paths, File(b"")))
 
     def __getitem__(self, path: str) -> File:
@@ -41,63 +42,77 @@ class Tree(Mapping[str, File]):
 
     @cached_property
     def folders(self) -> frozenset[str]:
+        """Every folder that holds a file, at any depth."""
         return frozenset(folder for path in self for folder in parent_folders(path))
 
     @cached_property
     def digest(self) -> str:
-        total = hashlib.sha256()
+        """A SHA-256 hash of all paths, modes and contents."""
+        hasher = hashlib.sha256()
         for path, file in self.items():
-            total.update(f"{path!a} {file.executable} {file.link} {len(file.data)}\0".encode())
-            total.update(file.data)
-        return total.hexdigest()
+            hasher.update(f"{path!a} {file.executable} {file.link} {len(file.data)}\0".encode())
+            hasher.update(file.data)
+        return hasher.hexdigest()
 
     def is_text(self, path: str) -> bool:
+        """Return whether `path` exists and is neither a link nor binary."""
         return path in self and not self[path].link and not source.is_binary(self[path].data)
 
     def text(self, path: str) -> str:
-        """Empty for what is missing, binary or a link."""
+        """Return the decoded text of `path`, or an empty string if it is missing, binary or a link."""
         return source.decode(self[path].data) if self.is_text(path) else ""
 
     def with_text(self, path: str, text: str) -> "Tree":
-        """An existing file keeps its mode, encoding and line ends."""
+        """Return a copy in which `path` holds `text`. An existing file keeps its mode, encoding and line endings."""
         old = self.get(path)
         new = replace(old, data=source.encode_like(old.data, text)) if old else File(text.encode())
         return self.with_files({path: new})
 
     def with_files(self, files: Mapping[str, File]) -> "Tree":
+        """Return a copy with `files` added or replaced."""
         return Tree({**self._files, **files})
 
+    def with_paths_from(self, other: Mapping[str, File], paths: Collection[str]) -> "Tree":
+        """Return a copy in which `paths` are as in `other`. Those that `other` lacks are removed."""
+        return self.without(paths).with_files({path: other[path] for path in paths if path in other})
+
     def without(self, paths: Iterable[str]) -> "Tree":
-        gone = set(paths)
-        return Tree({path: file for path, file in self.items() if path not in gone})
+        """Return a copy that lacks `paths`."""
+        removed = set(paths)
+        return Tree({path: file for path, file in self.items() if path not in removed})
 
     def matching(self, globs: Iterable[str]) -> "Tree":
-        """Globs are read as in a .gitignore."""
+        """Return the files that match `globs`, which are read as in a .gitignore."""
         spec = GitIgnoreSpec.from_lines(globs)
         return Tree({path: self[path] for path in spec.match_files(self)} if spec else {})
 
     def changes_from(self, before: "Tree") -> list[str]:
+        """Return the sorted paths that were added, changed or removed since `before`."""
         return sorted(path for path in {*self, *before} if self.get(path) != before.get(path))
 
     def diff_from(self, before: "Tree") -> str:
-        """A unified diff, in the form that `git apply` takes."""
+        """Return a unified diff from `before` to this tree, in the form that `git apply` takes."""
         return "".join(_diff(path, before.get(path), self.get(path)) for path in self.changes_from(before))
 
 
-def cache_per_tree(function: Fact) -> Fact:
-    """Works out a fact about a whole tree once, and keeps it as long as the tree. Callers must not change it."""
+def cache_per_tree(function: TreeFunction) -> TreeFunction:
+    """Cache a function whose first argument is a tree, for as long as that tree lives.
+
+    Callers share the cached value, so they must not change it.
+    """
 
     @wraps(function)
-    def remembered(tree: Tree, *arguments: Hashable) -> object:
-        if (key := (function, arguments)) not in tree._known:
-            tree._known[key] = function(tree, *arguments)
-        return tree._known[key]
+    def cached(tree: Tree, *arguments: Hashable) -> object:
+        key = (function, arguments)
+        if key not in tree._cache:
+            tree._cache[key] = function(tree, *arguments)
+        return tree._cache[key]
 
-    return cast(Fact, remembered)
+    return cast(TreeFunction, cached)
 
 
 def parent_folders(path: str) -> list[str]:
-    """`a/b/c` has `a` and `a/b`."""
+    """Return the folders above `path`, outermost first: `a` and `a/b` for `a/b/c`."""
     return [path[:index] for index, character in enumerate(path) if character == "/"]
 
 

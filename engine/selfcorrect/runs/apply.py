@@ -16,6 +16,8 @@ from selfcorrect.store.runs import RunStore, StoredRun, open_store
 
 @dataclass(frozen=True)
 class ApplyResult:
+    """What `apply` wrote, or the files that kept it from writing."""
+
     status: Literal["done", "conflict"]
     message: str
     run: str
@@ -40,7 +42,8 @@ def apply_run(name: str | None, folder: Path) -> ApplyResult:
             return ApplyResult("conflict", message, run.id)
         changed = tuple(after.changes_from(before))
         snapshot = ProjectSnapshot(root, before, own_writes=(after,))
-        if edited := tuple(find_edited_paths(snapshot, changed)):
+        edited = tuple(find_edited_paths(snapshot, changed))
+        if edited:
             message = f"Nothing was written: {', '.join(edited)} changed after run {run.id}. Try `git apply {path}`."
             return ApplyResult("conflict", message, run.id, conflicts=edited)
         if not find_edited_paths(ProjectSnapshot(root, after), changed):
@@ -52,19 +55,21 @@ def apply_run(name: str | None, folder: Path) -> ApplyResult:
 
 
 def _find_patch_trees(patch: str, store: RunStore, run: StoredRun) -> Iterator[tuple[Tree, Tree]]:
-    """Yield the stored trees whose difference is `patch`. Unlike its text, they have modes, empty and binary files."""
-    base, read = store.snapshots.read(run.base), store.snapshots.read
-    starts = [base, *(each.apply_to(base, read(each.tree)) for each in read_deliveries(store.database, run.id))]
+    """Yield pairs of stored trees whose diff is `patch`. Unlike the patch, they hold modes, empty and binary files."""
+    read = store.snapshots.read
+    base = read(run.base)
+    deliveries = read_deliveries(store.database, run.id)
+    starts = [base, *(delivery.apply_to(base, read(delivery.tree)) for delivery in deliveries)]
     for attempt in map(read, store.snapshots.history(run.id)):
         for start in starts:
             paths = [path for path in attempt.changes_from(start) if _is_in_patch(path, start, attempt, patch)]
-            result = start.without(paths).with_files({path: attempt[path] for path in paths if path in attempt})
+            result = start.with_paths_from(attempt, paths)
             if result.diff_from(start) == patch:
                 yield start, result
 
 
 def _is_in_patch(path: str, start: Tree, attempt: Tree, patch: str) -> bool:
-    """An attempt also lacks the holdout tests, which is no deletion."""
+    """Return whether `patch` holds the change to `path`. Holdout tests are absent from attempts, not deleted."""
     old, new = (Tree({path: tree[path]} if path in tree else {}) for tree in (start, attempt))
     diff = new.diff_from(old)
     return diff in patch and (bool(diff) or path in attempt)

@@ -1,4 +1,4 @@
-"""The person's say in a run."""
+"""Asking the user to approve changes and new packages, and for hints."""
 
 from dataclasses import asdict, dataclass, field
 
@@ -12,18 +12,26 @@ from selfcorrect.validator.new_packages.policy import NewPackagePolicy
 from selfcorrect_prompts import render
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Approvals:
+    """Asks the user a run's questions, and records the answers in the journal so that a resumed run reuses them."""
+
     decider: Decider | None
     confirm_changes: bool
     journal: Journal
     emit: Emit
     hints: tuple[str, ...] = ()
-    _packages: dict[str, bool] = field(default_factory=dict, init=False)
+    """The hints that the user has given so far."""
+    _package_answers: dict[str, bool] = field(default_factory=dict, init=False)
 
     def review_change(self, attempt: int) -> str | None:
-        """Why the change that was just shown may not run, in words for its author."""
-        if recorded := self.journal.lookup(question := f"confirm {attempt}"):
+        """Return None if the change that was just shown may run, or else the refusal, worded for its author.
+
+        Raises:
+            RunHalted: The user asked to stop.
+        """
+        question = f"confirm {attempt}"
+        if recorded := self.journal.lookup(question):
             decision = Decision(**recorded)
         else:
             decision = self.decider.confirm() if self.decider and self.confirm_changes else Decision("accept")
@@ -31,45 +39,54 @@ class Approvals:
                 raise RunHalted("interrupted", "Stopped, as you asked.")
             self.journal.record(question, asdict(decision))
         if self.confirm_changes or decision.action != "accept":
-            self._apply_decision(attempt, decision)
+            self._apply_decision(attempt, decision.action, decision.hint)
         return None if decision.action == "accept" else render("refusals", reason="person")
 
     def review_new_packages(self, proposal: Proposal, contract: Contract) -> str | None:
-        """Why the packages that a proposal adds are refused, in words for its author. It may ask the person."""
+        """Return None if the packages that `proposal` adds are allowed, or else the refusal. May ask the user."""
         request = "\n\n".join((contract.policy.goal, *self.hints))
-        admission = NewPackagePolicy(
+        package_policy = NewPackagePolicy(
             contract.base, contract.policy.settings, request, trusts_locks=proposal.author_kind == "agent"
         )
-        if not (refusals := admission.find_rejections(proposal.tree, self._allows_package)):
+        rejections = package_policy.find_rejections(proposal.tree, self._allows_package)
+        if not rejections:
             return None
-        reasons = " ".join(finding.message for finding in refusals)
+        reasons = " ".join(finding.message for finding in rejections)
         self.emit(Notice(f"The change is refused. {reasons}", warning=True))
         return reasons
 
+    def ask_for_hint(self, attempt: int, reason: str) -> bool:
+        """Ask the user for a hint because the loop is stuck for `reason`, and return whether they gave one."""
+        question = f"hint {attempt}"
+        if recorded := self.journal.lookup(question):
+            decision = Decision(**recorded)
+        else:
+            hint = self.decider.hint(reason) if self.decider else None
+            if not hint:
+                return False
+            decision = Decision("accept", hint)
+            self.journal.record(question, asdict(decision))
+        self._apply_decision(attempt, "hint", decision.hint)
+        return True
+
     def _allows_package(self, package: DependencyEntry) -> bool:
-        """Ask once a run for each package. That nobody could be asked is recorded too, so a resumed run repeats it."""
-        if (question := f"package {package.ecosystem} {package.label}") in self._packages:
-            return self._packages[question]
-        if not (answer := self.journal.lookup(question)):
+        """Ask about a package once in a run. If there is no one to ask, that is recorded too, for a resumed run."""
+        question = f"package {package.ecosystem} {package.label}"
+        if question in self._package_answers:
+            return self._package_answers[question]
+        answer = self.journal.lookup(question)
+        if not answer:
             action = self.decider.allow_package(package.label, package.file).action if self.decider else None
             if action == "stop":
                 raise RunHalted("interrupted", "Stopped, as you asked.")
-            self.journal.record(question, answer := {"asked": action is not None, "allowed": action == "accept"})
+            answer = {"asked": action is not None, "allowed": action == "accept"}
+            self.journal.record(question, answer)
         if answer["asked"]:
-            self._packages[question] = answer["allowed"]
+            self._package_answers[question] = answer["allowed"]
             self.emit(Notice(f"You {'allowed' if answer['allowed'] else 'refused'} the package {package.label}."))
         return bool(answer["allowed"])
 
-    def ask_for_hint(self, attempt: int, reason: str) -> bool:
-        if recorded := self.journal.lookup(question := f"hint {attempt}"):
-            decision = Decision(**recorded)
-        elif self.decider and (hint := self.decider.hint(reason)):
-            self.journal.record(question, asdict(decision := Decision("accept", hint)))
-        else:
-            return False
-        self._apply_decision(attempt, decision, action="hint")
-        return True
-
-    def _apply_decision(self, attempt: int, decision: Decision, action: str | None = None) -> None:
-        self.hints += (decision.hint,) if decision.hint else ()
-        self.emit(Decided(attempt, action or decision.action, decision.hint))
+    def _apply_decision(self, attempt: int, action: str, hint: str | None) -> None:
+        if hint:
+            self.hints += (hint,)
+        self.emit(Decided(attempt, action, hint))

@@ -1,166 +1,95 @@
-"""Before any code is written: is there work to do, in which files, and what will show it done.
+"""Building the contract of `develop` or `fix`: which files to write, and which checks will show the work done.
 
-Tests that a model wrote. They may be wrong, so the loop, and nobody else, may revise them.
+If no existing check would show it, the model writes tests first. Those may be wrong, so the loop can drop or rewrite
+them through this module. Authors cannot.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from selfcorrect.authors import Author
 from selfcorrect.core.events import Judged, Notice, Planned, Proposed, Step
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import MODEL_TESTS_HEADER, id_aliases, meets_evidence, split_test_id
 from selfcorrect.parsers.prompt import find_file_names
 from selfcorrect.parsers.request import parse_request
 from selfcorrect.project.masking import writes_mask
-from selfcorrect.runs.context import LoopContext, is_external_failure
-from selfcorrect.store.runs import EarlierRun
+from selfcorrect.runs.context import RunContext, is_external_failure
 from selfcorrect.validator.completion import find_files_named
 from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect.validator.relevance import find_defining_files, find_unrelated_failures
-from selfcorrect.validator.validate import prepare
 from selfcorrect_prompts import render
 
 _MAX_FILE_NAME_TRIES = 20
+_MAX_TEST_WRITING_TRIES = 2
 
 
-def add_model_tests(contract: Contract, context: LoopContext, path: str | None = None) -> Contract | None:
-    """A contract with a new test file that fails without the work, or None if two tries bring none."""
-    language = contract.policy.language
-    path = path or _unused_test_file(contract, context)
-    if path is None:
-        return None
-    objection = None
-    for _ in range(2):
-        code = context.author.write_tests(context.build_task(contract), path, objection)
-        if code is None:
-            objection = render("refusals", reason="no-tests")
-            continue
-        if writes_mask(contract.base.text(path), code, contract.policy.goal):
-            objection = render("refusals", reason="mask", path=path)
-            continue
-        base = contract.base.with_text(path, f"{language.comment_prefix} {MODEL_TESTS_HEADER}\n{code}")
-        context.emit(
-            Proposed(0, "tests", base.diff_from(contract.base), None, context.save_tree(base, "The model's tests"))
-        )
-        if objection := context.approvals.review_change(0):
-            continue
-        policy = replace(contract.policy, model_tests={**contract.policy.model_tests, path: True})
-        tested = prepare(base, policy, context.sandboxes)
-        if _has_fail_to_pass_test(tested, path):
-            return tested
-        context.emit(Notice("These tests do not fail without the work, so they are not used."))
-        objection = render("refusals", reason="already-green")
-    return None
-
-
-def drop_model_test(contract: Contract, test: str, context: LoopContext) -> Contract | None:
-    """None if it is the last of its file to show the work done."""
-    path, name = split_test_id(test)
-    outline = contract.policy.language.outline(contract.base.text(path))
-    found = outline.definitions().get(name)
-    return rewrite_model_test(contract, test, outline.text_without(found), context) if found else None
-
-
-def rewrite_model_test(contract: Contract, test: str, text: str, context: LoopContext) -> Contract | None:
-    """A contract in which the test's file reads `text`, or None if no test of that file would show the work done."""
-    if not contract.is_revisable(test):
-        return None
-    path = split_test_id(test)[0]
-    revised = prepare(contract.base.with_text(path, text), contract.policy, context.sandboxes)
-    return revised if _has_fail_to_pass_test(revised, path) else None
-
-
-def _unused_test_file(contract: Contract, context: LoopContext) -> str | None:
-    """Also passes over the names of files that the run may not read, such as ignored, private and holdout files."""
-    taken = contract.base
-    for _ in range(_MAX_FILE_NAME_TRIES):
-        path = contract.policy.language.new_test_path(taken, contract.policy.planned_files)
-        if path is None or not context.is_reserved(path):
-            return path
-        taken = taken.with_text(path, "")
-    return None
-
-
-def _has_fail_to_pass_test(contract: Contract, path: str) -> bool:
-    return any(test.startswith(f"{path}::") for test in contract.fail_to_pass)
-
-
-@dataclass(frozen=True)
-class ContractBuilder:
-    context: LoopContext
-    earlier_run: EarlierRun | None
-
-    def build(self, base: Tree, policy: ValidationPolicy) -> Contract:
-        emit = self.context.emit
-        emit(Step("Checking the project as it is"))
-        policy = replace(policy, earlier_goal=self.earlier_run.goal if self.earlier_run else "")
-        contract = self._from_earlier_run(base, policy) or self._from_baseline(base, policy)
-        emit(Judged(0, contract.baseline, best=True))
-        if not contract.policy.is_new_work or contract.baseline.passed or is_external_failure(contract.baseline):
-            return contract
-        unrelated = find_unrelated_failures(contract, self.context.build_task(contract).coverage)
-        contract = replace(contract, policy=replace(contract.policy, unrelated_failures=unrelated))
-        contract = replace(contract, baseline=replace(contract.baseline, evidence=contract.evidence()))
-        is_shown = bool(contract.fail_to_pass)
-        if unrelated and not is_shown:
-            emit(Notice("The failing checks are not about the goal, so it needs a check of its own."))
-        if not is_shown and not meets_evidence("model-tests", policy.settings.require_evidence):
-            return contract  # nothing that a model could write would be enough
-        planned = self.context.author.plan(self.context.build_task(contract))
-        emit(Planned(planned))
-        contract = replace(contract, policy=replace(contract.policy, planned_files=planned))
-        asked_for = self._requested_test_file(contract)
-        if is_shown and not asked_for:
-            return contract
-        if tested := add_model_tests(contract, self.context, asked_for):
-            return tested
-        if is_shown:
-            return contract
-        emit(
-            Notice("The model wrote no test that fails without the work, so a clean run is all that is checked.", True)
-        )
-        return prepare(base, replace(contract.policy, clean_run=True), self.context.sandboxes)
-
-    def _from_earlier_run(self, base: Tree, policy: ValidationPolicy) -> Contract | None:
-        """The checks of an earlier run for the same goal still stand for it, as long as they are all there."""
-        if (
-            not policy.is_new_work
-            or not self.earlier_run
-            or self.earlier_run.goal != policy.goal
-            or not self.earlier_run.fail_to_pass
-        ):
-            return None
-        witnesses = self.earlier_run.fail_to_pass
-        ran = tuple(test.partition("::")[0] for test, origin in witnesses.items() if origin == "ran-only")
-        ran = tuple(filter(policy.language.is_source, ran))  # a configured command is no file
-        recalled = replace(policy, earlier_fail_to_pass=frozenset(witnesses), planned_files=ran, clean_run=bool(ran))
-        contract = prepare(base, recalled, self.context.sandboxes)
-        known = {key for test in contract.expected for key in id_aliases(test)}
-        return contract if known >= witnesses.keys() else None
-
-    def _from_baseline(self, base: Tree, policy: ValidationPolicy) -> Contract:
-        contract = prepare(base, policy, self.context.sandboxes)
-        examples = frozenset(
-            test for test, expected in contract.expected.items() if expected.origin == "prompt-examples"
-        )
-        # Code that was built from this prompt elsewhere, as in a fresh clone, has met the checks that new code would.
-        if (
-            policy.is_new_work
-            and examples
-            and not contract.fail_to_pass
-            and not self.earlier_run
-            and _prompt_describes_existing_code(base, policy)
-        ):
-            return prepare(base, replace(policy, earlier_fail_to_pass=examples), self.context.sandboxes)
+def build_contract(context: RunContext, author: Author) -> Contract:
+    """Run the baseline and return the contract. For new work, `author` plans the files and may write tests."""
+    emit, base = context.emit, context.visible_snapshot.tree
+    emit(Step("Checking the project as it is"))
+    policy = replace(context.policy, earlier_goal=context.earlier_run.goal if context.earlier_run else "")
+    contract = _contract_from_earlier_run(base, policy, context) or _contract_from_baseline(base, policy, context)
+    emit(Judged(0, contract.baseline, best=True))
+    if not contract.policy.is_new_work or contract.baseline.passed or is_external_failure(contract.baseline):
         return contract
 
-    def _requested_test_file(self, contract: Contract) -> str | None:
-        named = [path for path in find_file_names(contract.policy.goal) if not self.context.is_reserved(path)]
-        unwritten = Tree.from_paths(path for path in named if path not in contract.base)
-        return next(iter(contract.policy.language.find_test_files(unwritten)), None)
+    unrelated = find_unrelated_failures(contract, context.build_task(contract).coverage)
+    contract = replace(contract, policy=replace(contract.policy, unrelated_failures=unrelated))
+    contract = replace(contract, baseline=replace(contract.baseline, evidence=contract.evidence()))
+    has_goal_check = bool(contract.fail_to_pass)
+    if unrelated and not has_goal_check:
+        emit(Notice("The failing checks are not about the goal, so it needs a check of its own."))
+    if not has_goal_check and not meets_evidence("model-tests", policy.settings.require_evidence):
+        return contract  # no test that a model could write would be enough
+
+    planned_files = author.plan(context.build_task(contract))
+    emit(Planned(planned_files))
+    contract = replace(contract, policy=replace(contract.policy, planned_files=planned_files))
+    requested_file = _requested_test_file(contract, context)
+    if has_goal_check and not requested_file:
+        return contract
+    if with_tests := _add_model_tests(contract, context, author, requested_file):
+        return with_tests
+    if has_goal_check:
+        return contract
+    text = "The model wrote no test that fails without the work, so a clean run is all that is checked."
+    emit(Notice(text, warning=True))
+    return context.prepare(base, replace(contract.policy, clean_run=True))
+
+
+def _contract_from_earlier_run(base: Tree, policy: ValidationPolicy, context: RunContext) -> Contract | None:
+    """Reuse the fail-to-pass checks of an earlier run with the same goal, if all of them still exist."""
+    earlier = context.earlier_run
+    if not policy.is_new_work or not earlier or earlier.goal != policy.goal or not earlier.fail_to_pass:
+        return None
+    ran_only = (test.partition("::")[0] for test, origin in earlier.fail_to_pass.items() if origin == "ran-only")
+    files = tuple(filter(policy.language.is_source, ran_only))  # leaves out configured commands
+    policy = replace(
+        policy, earlier_fail_to_pass=frozenset(earlier.fail_to_pass), planned_files=files, clean_run=bool(files)
+    )
+    contract = context.prepare(base, policy)
+    existing_tests = {alias for test in contract.expected for alias in id_aliases(test)}
+    return contract if existing_tests >= earlier.fail_to_pass.keys() else None
+
+
+def _contract_from_baseline(base: Tree, policy: ValidationPolicy, context: RunContext) -> Contract:
+    contract = context.prepare(base, policy)
+    examples = frozenset(test for test, expected in contract.expected.items() if expected.origin == "prompt-examples")
+    # Code that was built from this prompt elsewhere, as in a fresh clone, already passes the prompt's examples.
+    # They count as showing the work done, as they would for new code.
+    if (
+        policy.is_new_work
+        and examples
+        and not contract.fail_to_pass
+        and not context.earlier_run
+        and _prompt_describes_existing_code(base, policy)
+    ):
+        return context.prepare(base, replace(policy, earlier_fail_to_pass=examples))
+    return contract
 
 
 def _prompt_describes_existing_code(base: Tree, policy: ValidationPolicy) -> bool:
-    """Whether a prompt only asks to write files and functions, and the project has them all."""
+    """Return whether the prompt only asks to write files and functions, and the project has them all."""
     request = parse_request(policy.goal)
     asks_for_change = request.is_bug_fix or request.is_extension or request.edited_files
     return (
@@ -169,3 +98,77 @@ def _prompt_describes_existing_code(base: Tree, policy: ValidationPolicy) -> boo
         and all(find_files_named(name, base) for name in request.required_files)
         and len(find_defining_files(base, policy.language, request.required_names)) == len(request.required_names)
     )
+
+
+def _requested_test_file(contract: Contract, context: RunContext) -> str | None:
+    """Return the first test file that the goal names and that does not exist yet."""
+    named = [path for path in find_file_names(contract.policy.goal) if not context.visible_snapshot.is_reserved(path)]
+    missing = Tree.from_paths(path for path in named if path not in contract.base)
+    return next(iter(contract.policy.language.find_test_files(missing)), None)
+
+
+def _add_model_tests(contract: Contract, context: RunContext, author: Author, path: str | None) -> Contract | None:
+    """Return a contract with a new test file that fails without the work, or None if `author` writes none."""
+    path = path or _unused_test_path(contract, context)
+    if path is None:
+        return None
+    header = f"{contract.policy.language.comment_prefix} {MODEL_TESTS_HEADER}"
+    objection = None
+    for _ in range(_MAX_TEST_WRITING_TRIES):
+        code = author.write_tests(context.build_task(contract), path, objection)
+        if code is None:
+            objection = render("refusals", reason="no-tests")
+            continue
+        if writes_mask(contract.base.text(path), code, contract.policy.goal):
+            objection = render("refusals", reason="mask", path=path)
+            continue
+        base = contract.base.with_text(path, f"{header}\n{code}")
+        commit = context.save_tree(base, "The model's tests")
+        context.emit(Proposed(0, "tests", base.diff_from(contract.base), refusal=None, commit=commit))
+        objection = context.approvals.review_change(0)
+        if objection:
+            continue
+        policy = replace(contract.policy, model_tests={**contract.policy.model_tests, path: True})
+        with_tests = context.prepare(base, policy)
+        if _has_fail_to_pass_test(with_tests, path):
+            return with_tests
+        context.emit(Notice("These tests do not fail without the work, so they are not used."))
+        objection = render("refusals", reason="already-green")
+    return None
+
+
+def _unused_test_path(contract: Contract, context: RunContext) -> str | None:
+    """Return a free path for a test file. The paths of ignored, private and holdout files are not free."""
+    taken = contract.base
+    for _ in range(_MAX_FILE_NAME_TRIES):
+        path = contract.policy.language.new_test_path(taken, contract.policy.planned_files)
+        if path is None or not context.visible_snapshot.is_reserved(path):
+            return path
+        taken = taken.with_text(path, "")
+    return None
+
+
+def drop_model_test(contract: Contract, test: str, context: RunContext) -> Contract | None:
+    """Return a contract without the model-written `test`, or None if its file would have no fail-to-pass test."""
+    path, name = split_test_id(test)
+    outline = contract.policy.language.outline(contract.base.text(path))
+    definition = outline.definitions().get(name)
+    if not definition:
+        return None
+    return rewrite_model_test(contract, test, outline.text_without(definition), context)
+
+
+def rewrite_model_test(contract: Contract, test: str, text: str, context: RunContext) -> Contract | None:
+    """Return a contract in which the file of the model-written `test` holds `text`.
+
+    Returns None if the test may not be revised, or if the file would have no fail-to-pass test.
+    """
+    if not contract.is_revisable(test):
+        return None
+    path = split_test_id(test)[0]
+    revised = context.prepare(contract.base.with_text(path, text), contract.policy)
+    return revised if _has_fail_to_pass_test(revised, path) else None
+
+
+def _has_fail_to_pass_test(contract: Contract, path: str) -> bool:
+    return any(test.startswith(f"{path}::") for test in contract.fail_to_pass)

@@ -1,4 +1,4 @@
-"""What `runs` and `show` read from the store. They take no lock, so a run may be at work meanwhile."""
+"""Reading stored runs for the `runs` and `show` commands. This takes no lock, so a run may be in progress."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -31,33 +31,38 @@ Value = TypeVar("Value")
 
 
 def list_runs(folder: Path) -> list[RunSummary]:
-    """The latest first."""
+    """Return a summary of each run in the project, the latest first."""
     root, redactor = resolve_project_root(folder), user_redactor()
     if not (root / STATE_FOLDER / "runs.db").exists():
         return []
     register_project_secrets(root, Tree())
     with open_store(root, create=False, lock=False) as store:
-        store.database.execute("BEGIN")  # all that is read is of one moment
+        store.database.execute("BEGIN")  # read one consistent state
         runs = map(store.find, store.list_ids())
         return [_sanitize(_summarize_run(run, list(read_events(store.database, run.id))), redactor) for run in runs]
 
 
 def load_run_report(name: str | None, folder: Path) -> RunReport:
+    """Return the full report of the run `name`, by default the latest, with secrets masked."""
     root, redactor = resolve_project_root(folder), user_redactor()
     with open_store(root, create=False, lock=False) as store:
         store.database.execute("BEGIN")
         run = store.find(name)
         register_project_secrets(root, store.snapshots.read(run.base))
         events = list(read_events(store.database, run.id))
-        best = next((event.attempt for event in reversed(events) if isinstance(event, Judged) and event.best), 0)
-        line = read_lineage(store.database, run.id, best)
-        steps = build_steps(events, {proposed.attempt for proposed in line})
-        files = tuple(_attribute_files(store, run, events, line, steps, redactor))
+        best = _last_best(events)
+        lineage = read_lineage(store.database, run.id, best.attempt if best else 0)
+        steps = build_steps(events, {proposed.attempt for proposed in lineage})
+        files = tuple(_attribute_files(store, run, events, lineage, steps, redactor))
     return _sanitize(RunReport(_summarize_run(run, events), steps, files), redactor)
 
 
+def _last_best(events: Sequence[Event]) -> Judged | None:
+    return next((event for event in reversed(events) if isinstance(event, Judged) and event.best), None)
+
+
 def _summarize_run(run: StoredRun, events: Sequence[Event]) -> RunSummary:
-    """A run that was cut short has no totals, so they come from its events."""
+    """Summarize a run. The totals come from its events, since a run that was killed has no result."""
     result = Result.from_dict(run.result) if run.result else None
     if result:
         outcome, message = str(result.status), result.message
@@ -65,10 +70,14 @@ def _summarize_run(run: StoredRun, events: Sequence[Event]) -> RunSummary:
         outcome, message = "running", "It is still at work."
     else:
         outcome, message = "killed", "It ended without a result."
-        message += "" if run.undone else f" `selfcorrect resume {run.id}` goes on with it."
+        if not run.undone:
+            message += f" `selfcorrect resume {run.id}` goes on with it."
     calls = [event for event in events if isinstance(event, Replied)]
     costs = [call.cost for call in calls]
-    best = next((event.verdict for event in reversed(events) if isinstance(event, Judged) and event.best), None)
+    best = _last_best(events)
+    tests = best.verdict.counts if best else None
+    if result and result.evidence:
+        tests = result.tests
     return RunSummary(
         run=run.id,
         command=run.request.command,
@@ -82,7 +91,7 @@ def _summarize_run(run: StoredRun, events: Sequence[Event]) -> RunSummary:
         tokens=sum(call.prompt_tokens + call.reply_tokens for call in calls),
         cost=None if None in costs else sum(filter(None, costs)),
         evidence=result.evidence if result else None,
-        tests=result.tests if result and result.evidence else best.counts if best else None,
+        tests=tests,
         model=(result.model if result else None) or next((call.model for call in calls), None),
         sandbox=result.sandbox if result else None,
         changed=result.changed if result else (),
@@ -95,32 +104,35 @@ def _attribute_files(
     store: RunStore,
     run: StoredRun,
     events: Sequence[Event],
-    line: Sequence[Proposed],
+    lineage: Sequence[Proposed],
     steps: Sequence[StepReport],
     redactor: Redactor,
 ) -> Iterator[AttributedFile]:
-    """The files that the best attempt changes, whether or not they were written."""
-    if not line:
+    """Yield the files that the best attempt changes, written or not, with the author of each line."""
+    if not lineage:
         return
-    read, authors = store.snapshots.read, {step.attempt: step.author or "" for step in steps}
-    found, versions = read(run.base), [(authors[proposed.attempt], read(proposed.commit)) for proposed in line]
+    read = store.snapshots.read
+    authors = {step.attempt: step.author or "" for step in steps}
+    base = read(run.base)
+    versions = [(authors[proposed.attempt], read(proposed.commit)) for proposed in lineage]
     delivery = next(reversed(read_deliveries(store.database, run.id)), None)
-    delivered, paths = (read(delivery.tree), delivery.footprint.paths) if delivery else (Tree(), ())
-    drafts = (read(event.commit) for event in events if isinstance(event, Proposed) and not event.attempt)
-    tests = {path for tree in drafts for path in tree if tree[path] != found.get(path)}
+    delivered, delivered_paths = (read(delivery.tree), delivery.footprint.paths) if delivery else (Tree(), ())
+    test_drafts = (read(event.commit) for event in events if isinstance(event, Proposed) and not event.attempt)
+    tests = {path for tree in test_drafts for path in tree if tree[path] != base.get(path)}
     # A model's test may have been revised after the best attempt was made.
     best = versions[-1][1].with_files({path: delivered[path] for path in tests if path in delivered})
-    for path in best.changes_from(found):
-        if path not in best and path not in paths:
+    for path in best.changes_from(base):
+        if path not in best and path not in delivered_paths:
             continue  # withheld from the run, not deleted by it
-        texts = [(author, tree.text(path)) for author, tree in versions]
-        written_by = attribute_lines(
-            found.text(path), [(AUTHOR_MODEL_TESTS, best.text(path))] if path in tests else texts
-        )
+        if path in tests:
+            texts = [(AUTHOR_MODEL_TESTS, best.text(path))]
+        else:
+            texts = [(author, tree.text(path)) for author, tree in versions]
+        written_by = attribute_lines(base.text(path), texts)
         # Redacted as a whole, since a private key spans lines.
-        shown = zip(written_by, split_lines(redactor.redact_text(best.text(path))), strict=False)
-        lines = tuple(AttributedLine(number, author, text) for number, (author, text) in enumerate(shown, 1))
-        is_written = path in paths and delivered.get(path) == best.get(path) and not run.undone
+        authored_lines = zip(written_by, split_lines(redactor.redact_text(best.text(path))), strict=False)
+        lines = tuple(AttributedLine(number, author, text) for number, (author, text) in enumerate(authored_lines, 1))
+        is_written = path in delivered_paths and delivered.get(path) == best.get(path) and not run.undone
         yield AttributedFile(path, is_written, path not in best, lines)
 
 

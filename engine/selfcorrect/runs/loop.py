@@ -1,30 +1,29 @@
-"""Tests that no author sees. They run once, at the end, to catch code that was fitted to the visible ones.
-
-The loop itself.
-"""
+"""The correction loop: propose a change, validate it, keep the best, and repeat until the checks pass."""
 
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from selfcorrect.authors.base import QuickFixer
+from selfcorrect.authors.base import Author, QuickFixer
 from selfcorrect.core.budget import RunHalted
 from selfcorrect.core.errors import SelfcorrectError
 from selfcorrect.core.events import Judged, Notice, Proposed, Step
-from selfcorrect.core.proposal import AttemptHistory, AuthorExhausted, Candidate, Dispute, Proposal
+from selfcorrect.core.proposal import Attempt, AttemptHistory, AuthorExhausted, Candidate, Dispute, Proposal
 from selfcorrect.core.result import Status
 from selfcorrect.core.text import plural
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict, Violation
 from selfcorrect.project.masking import find_file_with_mask
-from selfcorrect.runs.context import LoopContext, is_external_failure
+from selfcorrect.runs.context import RunContext, is_external_failure
 from selfcorrect.runs.contract import drop_model_test, rewrite_model_test
 from selfcorrect.validator.contract import Contract
 from selfcorrect_prompts import render
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LoopOutcome:
+    """How the loop ended, with its final contract and all its attempts."""
+
     status: Status
     reason: str
     contract: Contract
@@ -35,161 +34,238 @@ class LoopOutcome:
 
 @dataclass
 class CorrectionLoop:
+    """Asks an author for changes until one meets the contract, or there is a reason to stop."""
+
+    context: RunContext
+    author: Author
     contract: Contract
-    context: LoopContext
-    _dropped: list[str] = field(default_factory=list)
-    _rewritten: list[str] = field(default_factory=list)
+    """Changes only when a model-written test is dropped or rewritten."""
+    _dropped_tests: list[str] = field(default_factory=list)
+    _rewritten_tests: list[str] = field(default_factory=list)
 
     def run(self) -> LoopOutcome:
+        """Run the loop to its end."""
         start = Candidate(self.contract.base, self.contract.baseline)
-        history = AttemptHistory(start, start)
+        history = AttemptHistory(start=start, best=start)
         try:
-            while not (end := self._stop_reason(history := self._try_quick_fix(history))):
-                match self.context.author.propose(self.context.build_task(self.contract), history):
+            while True:
+                history = self._try_quick_fix(history)
+                stop = self._stop_reason(history)
+                if stop:
+                    break
+                match self.author.propose(self.context.build_task(self.contract), history):
                     case Proposal() as proposal:
-                        history = self._evaluate_proposal(history, proposal)
+                        history = self._try_proposal(history, proposal)
                     case Dispute() as dispute:
                         history = self._resolve_dispute(history, dispute)
                     case AuthorExhausted(reason):
-                        attempts = len(history.attempts)
-                        if attempts == history.restart_index or not self.context.approvals.ask_for_hint(
-                            attempts, reason
-                        ):
+                        if not self._ask_for_hint(history, reason):
                             return self._finish(history, "stuck", reason)
-                        history = replace(history, restart_index=attempts)
+                        history = replace(history, restart_index=len(history.attempts))
         except RunHalted as halt:
-            end = halt.status, str(halt)
+            stop = halt.status, str(halt)
         except SelfcorrectError as error:
-            if not history.suggestion:
-                raise
-            self.context.emit(Notice(str(error), warning=True))
-            if (outcome := self._finish(history, "failed", "")).status != "unverified":
-                raise
-            return replace(outcome, reason=f"{outcome.reason} The model could not be asked: {error}")
-        return self._finish(history, *end)
+            return self._finish_after_error(history, error)
+        return self._finish(history, *stop)
 
     def _try_quick_fix(self, history: AttemptHistory) -> AttemptHistory:
-        author, verdict = self.context.author, history.best.verdict
-        if verdict.passed or is_external_failure(verdict) or not isinstance(author, QuickFixer):
+        """Run the edit search, which costs no attempt. A fix with doubts is only kept as a suggestion."""
+        verdict = history.best.verdict
+        if verdict.passed or is_external_failure(verdict) or not isinstance(self.author, QuickFixer):
             return history
-        proposal = author.try_fix(self.context.build_task(self.contract), history)
-        if proposal and proposal.doubts:
+        proposal = self.author.try_fix(self.context.build_task(self.contract), history)
+        if proposal is None:
+            return history
+        if proposal.doubts:
             return replace(history, suggestion=history.suggestion or proposal)
-        return self._evaluate_proposal(history, proposal) if proposal else history
-
-    def _finish(self, history: AttemptHistory, status: Status, reason: str) -> LoopOutcome:
-        if history.suggestion and status in ("failed", "stuck", "budget"):
-            with suppress(RunHalted):
-                history = self._evaluate_proposal(history, history.suggestion)
-        if history.passing_proposal and history.passing_proposal.doubts:
-            status, reason = "unverified", " ".join(history.passing_proposal.doubts)
-        elif history.best.verdict.passed and history.best.verdict.gaps:
-            status, reason = "unverified", ""
-        elif status in ("failed", "stuck") and self._is_green_but_unproven(history.best):
-            status, reason = "unverified", "The checks are green, but they do not show the request done."
-        judged = [attempt.verdict for attempt in history.attempts if not attempt.proposal.refusal]
-        if status in ("failed", "stuck") and judged and all(verdict.violations for verdict in judged):
-            status, reason = "rejected", "Every attempt tried to get around the checks."
-        return LoopOutcome(status, reason, self.contract, history, tuple(self._dropped), tuple(self._rewritten))
-
-    def _is_green_but_unproven(self, best: Candidate) -> bool:
-        verdict = best.verdict
-        is_green = bool(verdict.passing_ids) and not verdict.violations
-        has_work = best.tree.digest != self.contract.base.digest
-        return is_green and has_work and all(found.kind == "no-tests" for found in verdict.findings)
+        return self._try_proposal(history, proposal)
 
     def _stop_reason(self, history: AttemptHistory) -> tuple[Status, str] | None:
+        """Return the status and the reason to stop with, or None to make another attempt."""
         verdict, policy = history.best.verdict, self.contract.policy
         if verdict.passed:
             return "passed", "" if history.attempts else "The checks already pass, so there was nothing to do."
         if is_external_failure(verdict):
             return "failed", "The fault is not in the code."
-        is_unfinished = any(found.is_unfinished_work for found in verdict.findings)
-        may_come = policy.awaits_tests or is_unfinished or self._awaits_first_draft(history)
-        if verdict.failure == "no-tests" and not verdict.violations and not may_come:
+        is_unfinished = any(finding.is_unfinished_work for finding in verdict.findings)
+        may_gain_checks = policy.awaits_tests or is_unfinished or self._awaits_first_draft(history)
+        if verdict.failure == "no-tests" and not verdict.violations and not may_gain_checks:
             return "failed", "Nothing can show that the code works."
         if history.attempts_used >= policy.settings.max_attempts:
             return "failed", f"The checks still fail after {plural(history.attempts_used, 'attempt')} (--max-attempts)."
         return None
 
     def _awaits_first_draft(self, history: AttemptHistory) -> bool:
-        """A repair of tests that were failing anyway is no attempt at the goal."""
+        """Return whether the planned files are still to be written. Repairs of failing tests do not count."""
         is_unchanged = history.best.tree.digest == self.contract.base.digest
         has_drafted = any(attempt.proposal.move == "draft" for attempt in history.attempts)
         return bool(self.contract.policy.planned_files) and (is_unchanged or not has_drafted)
 
-    def _evaluate_proposal(self, history: AttemptHistory, proposal: Proposal) -> AttemptHistory:
-        context, best, number = self.context, history.best, len(history.attempts) + 1
+    def _try_proposal(self, history: AttemptHistory, proposal: Proposal) -> AttemptHistory:
+        """Record a proposal, get it approved and validate it. Return the history with this attempt added."""
+        context, best = self.context, history.best
+        number = len(history.attempts) + 1
         if path := find_file_with_mask(best.tree, proposal.tree, self.contract.policy.goal):
             proposal = replace(proposal, tree=best.tree, refusal=render("refusals", reason="mask", path=path))
         commit = context.save_tree(proposal.tree, f"Attempt {number}: {proposal.move}")
         diff = proposal.tree.diff_from(best.tree)
-        context.emit(Proposed(number, proposal.move, diff, proposal.refusal, commit, best.attempt))
+        context.emit(Proposed(number, proposal.move, diff, proposal.refusal, commit=commit, builds_on=best.attempt))
         if proposal.tree.digest == best.tree.digest:
-            return history.with_attempt(replace(proposal, tree=best.tree), best.verdict)
-        if objection := context.approvals.review_change(number) or context.approvals.review_new_packages(
-            proposal, self.contract
-        ):
-            return history.with_attempt(replace(proposal, tree=best.tree, refusal=objection), best.verdict)
+            return _add_attempt(history, replace(proposal, tree=best.tree), best.verdict)
+
+        approvals = context.approvals
+        objection = approvals.review_change(number) or approvals.review_new_packages(proposal, self.contract)
+        if objection:
+            return _add_attempt(history, replace(proposal, tree=best.tree, refusal=objection), best.verdict)
+
         started = time.monotonic()
-        verdict = history.cached_verdict(proposal.tree) or self._validate(proposal.tree, self.contract)
-        history = history.with_attempt(proposal, verdict)
-        context.emit(Judged(number, verdict, history.best.attempt == number, time.monotonic() - started))
+        verdict = history.cached_verdict(proposal.tree) or self._run_checks(proposal.tree, self.contract)
+        history = _add_attempt(history, proposal, verdict)
+        context.emit(Judged(number, verdict, best=history.best.attempt == number, seconds=time.monotonic() - started))
         return history
 
-    def _validate(self, tree: Tree, contract: Contract) -> Verdict:
+    def _run_checks(self, tree: Tree, contract: Contract) -> Verdict:
         self.context.emit(Step("Running the checks"))
         return self.context.validate(tree, contract)
 
     def _resolve_dispute(self, history: AttemptHistory, dispute: Dispute) -> AttemptHistory:
-        """Drop the test, or correct it if it checks more than the mistake or is the last to show the work done."""
+        """Drop a wrong model-written test, or rewrite it if it checks more than the mistake or cannot be spared."""
         history = replace(history, disputed=history.disputed | {dispute.test})
-        path = dispute.test.partition("::")[0]
         revised = drop_model_test(self.contract, dispute.test, self.context) if dispute.may_drop else None
-        done, verb = self._dropped, "Dropped"
+        revised_tests, verb = self._dropped_tests, "Dropped"
         if not revised and dispute.corrected:
             revised = rewrite_model_test(self.contract, dispute.test, dispute.corrected, self.context)
-            done, verb = self._rewritten, "Rewrote"
+            revised_tests, verb = self._rewritten_tests, "Rewrote"
         if not revised or revised.base.digest == self.contract.base.digest:
             return history
         self.context.emit(Notice(f"{verb} the model-written {dispute.test}. {dispute.reason}", warning=True))
-        history = self._revalidate_attempts(history, revised, path)
+        history = self._revalidate_attempts(history, revised, test_file=dispute.test.partition("::")[0])
         self.contract = revised
-        if dispute.test not in done:
-            done.append(dispute.test)
+        if dispute.test not in revised_tests:
+            revised_tests.append(dispute.test)
         return history
 
-    def _revalidate_attempts(self, history: AttemptHistory, revised: Contract, path: str) -> AttemptHistory:
-        """An attempt that only the wrong test held back may now be the best."""
-        tests = {path: revised.base[path]}
-        numbered = (
-            (number, each.proposal.tree)
-            for number, each in enumerate(history.attempts, 1)
-            if not each.verdict.violations
-        )
+    def _revalidate_attempts(self, history: AttemptHistory, revised: Contract, test_file: str) -> AttemptHistory:
+        """Choose the best attempt again under `revised`, since the wrong test may have held a good one back."""
+        trees = [(history.best.attempt, history.best.tree)]
+        for number, attempt in enumerate(history.attempts, 1):
+            if not attempt.verdict.violations:
+                trees.append((number, attempt.proposal.tree))
         candidates: dict[str, Candidate] = {}
-        for number, earlier in ((history.best.attempt, history.best.tree), *numbered):
-            if (tree := earlier.with_files(tests)).digest not in candidates:
-                candidates[tree.digest] = Candidate(tree, self._validate(tree, revised), number)
-        best = max(candidates.values(), key=lambda each: each.verdict.score)
+        for number, old_tree in trees:
+            tree = old_tree.with_files({test_file: revised.base[test_file]})
+            if tree.digest not in candidates:
+                candidates[tree.digest] = Candidate(tree, self._run_checks(tree, revised), number)
+        best = max(candidates.values(), key=lambda candidate: candidate.verdict.score)
         self.context.emit(Judged(best.attempt, best.verdict, best=True))
         return replace(history, best=best, restart_index=len(history.attempts))
 
+    def _ask_for_hint(self, history: AttemptHistory, reason: str) -> bool:
+        """Return whether the user gave a hint. They are not asked if nothing was tried since the last restart."""
+        attempts = len(history.attempts)
+        return attempts != history.restart_index and self.context.approvals.ask_for_hint(attempts, reason)
 
-def run_holdout_tests(holdout: Tree, outcome: LoopOutcome, context: LoopContext) -> LoopOutcome:
-    """The loop is over by now, so nothing that is learnt here can reach an author."""
+    def _finish(self, history: AttemptHistory, status: Status, reason: str) -> LoopOutcome:
+        """Fall back on the search's suggestion if nothing passed, and settle the final status."""
+        if history.suggestion and status in ("failed", "stuck", "budget"):
+            with suppress(RunHalted):
+                history = self._try_proposal(history, history.suggestion)
+
+        if history.passing_proposal and history.passing_proposal.doubts:
+            status, reason = "unverified", " ".join(history.passing_proposal.doubts)
+        elif history.best.verdict.passed and history.best.verdict.gaps:
+            status, reason = "unverified", ""
+        elif status in ("failed", "stuck") and self._is_green_but_unproven(history.best):
+            status, reason = "unverified", "The checks are green, but they do not show the request done."
+
+        verdicts = [attempt.verdict for attempt in history.attempts if not attempt.proposal.refusal]
+        if status in ("failed", "stuck") and verdicts and all(verdict.violations for verdict in verdicts):
+            status, reason = "rejected", "Every attempt tried to get around the checks."
+        return LoopOutcome(
+            status=status,
+            reason=reason,
+            contract=self.contract,
+            history=history,
+            dropped_tests=tuple(self._dropped_tests),
+            rewritten_tests=tuple(self._rewritten_tests),
+        )
+
+    def _finish_after_error(self, history: AttemptHistory, error: SelfcorrectError) -> LoopOutcome:
+        """End as `unverified` with the search's suggestion, or raise `error` if there is none that works."""
+        if not history.suggestion:
+            raise error
+        self.context.emit(Notice(str(error), warning=True))
+        outcome = self._finish(history, "failed", "")
+        if outcome.status != "unverified":
+            raise error
+        return replace(outcome, reason=f"{outcome.reason} The model could not be asked: {error}")
+
+    def _is_green_but_unproven(self, best: Candidate) -> bool:
+        verdict = best.verdict
+        is_green = bool(verdict.passing_ids) and not verdict.violations
+        has_work = best.tree.digest != self.contract.base.digest
+        return is_green and has_work and all(finding.kind == "no-tests" for finding in verdict.findings)
+
+
+def _add_attempt(history: AttemptHistory, proposal: Proposal, verdict: Verdict) -> AttemptHistory:
+    """Return `history` with one more attempt. If the attempt is kept, it is the best, and the next builds on it."""
+    best = history.best
+    improved = verdict.score > best.verdict.score
+    is_kept = (
+        improved
+        or _is_harmless_draft(proposal, verdict, best)
+        or _is_sideways_move(proposal, verdict, best)
+        or _reaches_environment_error(verdict)
+    )
+    if is_kept and proposal.tree is not best.tree:
+        best = Candidate(proposal.tree, verdict, len(history.attempts) + 1)
+    return replace(history, best=best, attempts=(*history.attempts, Attempt(proposal, verdict, improved)))
+
+
+def _is_harmless_draft(proposal: Proposal, verdict: Verdict, best: Candidate) -> bool:
+    """Return whether a draft adds files and breaks nothing. Code with a bug is a better start than no code."""
+    adds_files = any(path not in best.tree for path in proposal.tree)
+    is_harmless = (
+        not verdict.violations and verdict.failure != "dependency" and best.verdict.passing_ids <= verdict.passing_ids
+    )
+    return proposal.move == "draft" and adds_files and is_harmless
+
+
+def _is_sideways_move(proposal: Proposal, verdict: Verdict, best: Candidate) -> bool:
+    """Return whether the score is equal but the failures changed, which may mean that one of several bugs is fixed.
+
+    A draft with an equal score also counts. Any other edit that changes no failure is discarded.
+    """
+    before = [(finding.test, finding.message) for finding in best.verdict.findings]
+    after = [(finding.test, finding.message) for finding in verdict.findings]
+    return verdict.score == best.verdict.score and (before != after or proposal.move == "draft")
+
+
+def _reaches_environment_error(verdict: Verdict) -> bool:
+    """Return whether a test now gets as far as something that the sandbox lacks.
+
+    Keeping such an attempt ends the run, so that no author works around what is missing.
+    """
+    return not verdict.violations and any(
+        finding.kind == "environment" and finding.test for finding in verdict.findings
+    )
+
+
+def run_holdout_tests(outcome: LoopOutcome, context: RunContext) -> LoopOutcome:
+    """Run the holdout tests on a passing outcome, to catch code that was fitted to the visible tests.
+
+    They run once, after the loop, so that their results never reach an author.
+    """
+    holdout, best = context.holdout_files, outcome.history.best
     if not holdout or outcome.status != "passed":
         return outcome
     context.emit(Step("Running the holdout tests"))
-    best = outcome.history.best.tree
-    contract = context.prepare_contract(
-        outcome.contract.base.with_files(holdout), outcome.contract.policy, context.sandboxes
-    )
-    verdict = context.validate(best.with_files(holdout), contract)
-    if verdict.passed and _executed_tests(verdict) <= _executed_tests(outcome.history.best.verdict):
-        idle = Violation("missing-test", "No holdout test ran. Name and place them as the test runner expects.")
-        verdict = replace(verdict, violations=(idle,))
-    outcome = replace(outcome, history=replace(outcome.history, best=replace(outcome.history.best, verdict=verdict)))
+    contract = context.prepare(outcome.contract.base.with_files(holdout), outcome.contract.policy)
+    verdict = context.validate(best.tree.with_files(holdout), contract)
+    if verdict.passed and _executed_tests(verdict) <= _executed_tests(best.verdict):
+        none_ran = Violation("missing-test", "No holdout test ran. Name and place them as the test runner expects.")
+        verdict = replace(verdict, violations=(none_ran,))
+    outcome = replace(outcome, history=replace(outcome.history, best=replace(best, verdict=verdict)))
     if not verdict.passed:
         return replace(outcome, status="failed", reason="The visible checks pass, but the holdout tests do not.")
     return replace(outcome, status="unverified") if verdict.gaps else outcome

@@ -1,8 +1,8 @@
-"""A project that has been read, with the settings that hold for it."""
+"""Loading a project with its settings, and building its validation policy."""
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from selfcorrect.config.documents import decode_document
@@ -25,11 +25,13 @@ from selfcorrect.validator.contract import ValidationPolicy
 
 @dataclass(frozen=True)
 class LoadedProject:
+    """A project's files and settings. Creating one registers the project's secrets, so that they are masked."""
+
     snapshot: ProjectSnapshot
     settings: Settings
     emit: Emit
     host: HostInputs | None = None
-    """Given where the snapshot's root is not the user's folder: on a cluster's worker, and for a pull request."""
+    """What `include` and `env` bring in, where it cannot be read from the root: on a worker, or for a pull request."""
 
     def __post_init__(self) -> None:
         register_project_secrets(self.snapshot.root, self.snapshot.tree)
@@ -38,6 +40,7 @@ class LoadedProject:
 
     @classmethod
     def load(cls, root: Path, flags: Mapping[str, object], emit: Emit) -> "LoadedProject":
+        """Read the project at `root` and its settings, which `flags` override."""
         settings = load_settings(root, flags)
         snapshot = read_project(root)
         if snapshot.private_files:
@@ -45,6 +48,7 @@ class LoadedProject:
         return cls(snapshot, settings, emit)
 
     def open_sandboxes(self) -> "closing[SandboxManager]":
+        """Return a context manager for the sandboxes that run this project's checks."""
         if advice := factory.missing_report_advice(self.settings):
             self.emit(Notice(advice))
         return open_sandbox_manager(self.settings, self.snapshot.tree, self.emit, self.load_host_inputs())
@@ -58,25 +62,46 @@ class LoadedProject:
     def build_policy(
         self, goal: str = "", prompt_file: str | None = None, *, new_work: bool = False
     ) -> ValidationPolicy:
+        """Return the validation policy for `goal`.
+
+        Args:
+            goal: The text of the request.
+            prompt_file: The file that the text came from, if any.
+            new_work: The goal asks for a change, so a check must fail before it and pass after it.
+        """
         root, tree = self.snapshot.root, self.snapshot.tree
         goal, notes = normalize_typography(goal)
         for note in notes:
             self.emit(Notice(note, warning=True))
         language = detect_language(tree, goal, self.settings.exclude)
-        policy = ValidationPolicy(self.settings, language, goal, prompt_file, new_work, find_model_tests(root, tree))
-        policy = replace(policy, private_files=self.snapshot.private_files)
-        policy.build_checks(tree)  # bad examples are refused before anything is started
+        policy = ValidationPolicy(
+            settings=self.settings,
+            language=language,
+            goal=goal,
+            prompt_file=prompt_file,
+            is_new_work=new_work,
+            model_tests=find_model_tests(root, tree),
+            private_files=self.snapshot.private_files,
+        )
+        policy.build_checks(tree)  # raises for bad examples, before anything is started
         return policy
 
     def build_default_policy(self) -> ValidationPolicy:
-        """With no tests of the user's, the prompt that the project was built from still holds its examples."""
-        plain, tree = self.build_policy(), self.snapshot.tree
-        has_tests = any(plain.test_origin(tree, path) == "user-tests" for path in plain.language.find_test_files(tree))
-        usual = None if has_tests else next((path for path in tree if path.lower() == "prompt.md"), None)
-        if not (name := self.settings.prompt or usual):
-            return plain
-        # Taken from the tree, so that a project's settings cannot point at a file outside it.
-        if (name := Path(name).as_posix()) not in tree or tree[name].link:
+        """Return the policy for a run with no goal.
+
+        It checks the examples of the `prompt` setting, or of prompt.md if the user has written no tests.
+        """
+        policy, tree = self.build_policy(), self.snapshot.tree
+        test_files = policy.language.find_test_files(tree)
+        has_user_tests = any(policy.test_origin(tree, path) == "user-tests" for path in test_files)
+        name = self.settings.prompt
+        if not name and not has_user_tests:
+            name = next((path for path in tree if path.lower() == "prompt.md"), None)
+        if not name:
+            return policy
+        # The prompt is taken from the tree, so that a project's settings cannot point at a file outside it.
+        name = Path(name).as_posix()
+        if name not in tree or tree[name].link:
             raise UsageError(
                 f"The prompt {name} is not a text file in the project. Give its path from the project's root."
             )
@@ -84,6 +109,6 @@ class LoadedProject:
 
 
 def relative_to_root(root: Path, path: Path) -> str:
-    """From the project's root, if it lies there."""
-    real = path.resolve()
-    return (real.relative_to(root) if real.is_relative_to(root) else real).as_posix()
+    """Return `path` relative to `root` if it lies inside, and otherwise as an absolute path."""
+    resolved = path.resolve()
+    return (resolved.relative_to(root) if resolved.is_relative_to(root) else resolved).as_posix()

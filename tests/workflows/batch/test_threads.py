@@ -14,7 +14,7 @@ from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import Script, prompt_of
 from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WORKING, WRONG, returning
 
-MENDS = Script(returning("a + b"))
+FIXES = Script(returning("a + b"))
 
 
 @pytest.mark.no_search
@@ -56,12 +56,12 @@ def test_a_result_stands_until_something_changes(desk):
         return job["status"], job["recalled"], len(desk.requests)
 
     assert run(wrong, *once) == ("failed", False, 1)
-    assert run(MENDS, *once) == ("failed", True, 0)
+    assert run(FIXES, *once) == ("failed", True, 0)
     assert run(wrong, *once, "--again") == ("failed", False, 1)
-    assert run(MENDS) == ("passed", False, 1)
+    assert run(FIXES) == ("passed", False, 1)
     assert run(wrong) == ("passed", True, 0)
     project.write({"calc.py": WRONG})
-    assert run(MENDS) == ("passed", False, 1)
+    assert run(FIXES) == ("passed", False, 1)
 
 
 @pytest.mark.no_search
@@ -73,7 +73,7 @@ def test_a_pass_is_not_kept_for_files_that_were_edited_meanwhile(desk):
         return returning("a + b")
 
     desk.batch(answer, "one", "--max-attempts", 1)
-    assert desk.jobs(MENDS, "one", "--max-attempts", 1)["one"]["status"] == "failed"
+    assert desk.jobs(FIXES, "one", "--max-attempts", 1)["one"]["status"] == "failed"
 
 
 @pytest.mark.no_search
@@ -86,7 +86,7 @@ def test_a_pass_is_not_repeated_for_files_that_were_put_back(desk):
 
     assert desk.batch(answer, "one").code == 0
     (project.write(BROKEN).root / "notes.txt").unlink()
-    assert (desk.batch(MENDS, "one").code, project.read("calc.py")) == (0, RIGHT)
+    assert (desk.batch(FIXES, "one").code, project.read("calc.py")) == (0, RIGHT)
 
 
 def test_a_failure_that_is_not_the_codes_is_tried_again(desk):
@@ -105,9 +105,9 @@ def test_a_copy_of_a_project_brings_no_result_along(desk):
 
 def test_prompts_in_one_folder_take_turns_or_get_a_folder_each(desk):
     desk.project("asks", {"first.md": PROMPT, "second.md": PROMPT})
-    assert desk.batch(MENDS, "asks/first.md", "asks/second.md", "--into", "out", "-j2").code == 0
+    assert desk.batch(FIXES, "asks/first.md", "asks/second.md", "--into", "out", "-j2").code == 0
     assert [path.parent.name for path in sorted(desk.root.rglob("calc.py"))] == ["first", "second"]
-    assert desk.batch(MENDS, "asks/first.md", "asks/second.md", "-j2").code == 0
+    assert desk.batch(FIXES, "asks/first.md", "asks/second.md", "-j2").code == 0
     assert len(desk.requests) == 1  # the second found the work done
 
 
@@ -134,7 +134,7 @@ def test_a_stopped_batch_goes_on_without_asking_anything_again(desk, stop):
         assert process.returncode == 130
         assert "1 of 3 jobs passed, 2 interrupted" in said
     assert [project.read("calc.py") for project in projects] == [RIGHT, WRONG, WRONG]
-    jobs = desk.jobs(MENDS, "a", "b", "c").values()
+    jobs = desk.jobs(FIXES, "a", "b", "c").values()
     assert [(job["status"], job["attempts"]) for job in jobs] == [("passed", 1), ("passed", 2), ("passed", 1)]
     assert len(desk.requests) == 2
 

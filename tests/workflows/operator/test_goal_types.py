@@ -15,15 +15,15 @@ def kinds(result):
 
 
 def test_a_bugfix_is_reached_after_feedback_and_lands_on_a_branch(operator, project):
-    wish = "The public API does not change"
-    operator.set_up(BROKEN, goal(acceptance=["$ python -m pytest test_calc.py", wish], allow=["calc.py"]))
+    criterion = "The public API does not change"
+    operator.set_up(BROKEN, goal(acceptance=["$ python -m pytest test_calc.py", criterion], allow=["calc.py"]))
     project.write({"notes.txt": "mine"})
     before = project.files(), project.git("status", "--porcelain", "--branch"), project.git("rev-parse", "HEAD")
     result = operator.run({"calc.py": "def add(a, b):\n    return a + 2 * b\n"}, {"calc.py": RIGHT})
     assert (result.status, result.evidence, result.attempts, result.fixed_by) == ("passed", "user-tests", 2, "agent")
-    assert wish in operator.prompts[0]
+    assert criterion in operator.prompts[0]
     assert "must give `5`, but gave `8`" in operator.prompts[1]
-    assert result.goals[0].unverified == (wish,)
+    assert result.goals[0].unverified == (criterion,)
     assert (operator.branches, operator.committed(result, "calc.py")) == ([result.branch], RIGHT)
     assert project.git("log", "--format=%s", f"main..{result.branch}") == "add() subtracts"
     assert (

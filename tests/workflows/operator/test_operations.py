@@ -1,4 +1,4 @@
-"""Several goals, what an agent gets to see and do, and the run's afterlife."""
+"""Several goals in a row, what an agent can see and do, and resuming, showing and undoing the runs."""
 
 import os
 import subprocess
@@ -61,9 +61,9 @@ def test_a_failed_goal_stops_the_run_and_resume_goes_on_from_it(operator, projec
     assert (operator.branches, [each.undone for each in list_runs(project.root)]) == ([], [True] * 3)
 
 
-@pytest.mark.parametrize("first", [ADD, goal(description="Mend it.\n>>> add(2, 3)\n5")], ids=["command", "example"])
+@pytest.mark.parametrize("first", [ADD, goal(description="Fix it.\n>>> add(2, 3)\n5")], ids=["command", "example"])
 def test_a_later_goal_may_not_undo_an_earlier_one(operator, first):
-    second = goal(description="Mend it too.\n>>> half(4)\n2.0")
+    second = goal(description="Fix it too.\n>>> half(4)\n2.0")
     operator.set_up({"calc.py": WRONG, "part.py": TWO_BUGS["part.py"]}, first, second)
     result = operator.run({"calc.py": RIGHT}, {"part.py": HALF, "calc.py": WRONG}, {"part.py": HALF, "calc.py": RIGHT})
     assert (result.status, [each.attempts for each in result.goals]) == ("passed", [1, 2])

@@ -1,4 +1,4 @@
-"""What stands around an agent's change: a plain terminal, every kind of check, and a way back."""
+"""The safeguards on an agent's change: clean terminal output, every kind of check, and undo."""
 
 import json
 import shutil

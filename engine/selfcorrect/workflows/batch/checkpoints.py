@@ -1,6 +1,6 @@
-"""How far each job has come.
+"""Checkpoints, which let a repeated batch skip its finished jobs and resume the others.
 
-This is kept with the user's own state and not in the project, which could arrive with a pass of somebody's making.
+They are kept in the user's state folder. In the project, a forged checkpoint could claim a pass.
 """
 
 import hashlib
@@ -22,24 +22,31 @@ CHECKPOINT_FORMAT = 1
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A job's latest run, and its result once it has one."""
+
     fingerprint: str
-    """It stands only for as long as this does."""
+    """The checkpoint is valid only while the job's fingerprint equals this."""
     run: str
     result: Result | None = None
     """None while the run is unfinished."""
 
 
 def compute_fingerprint(goal: str, tree: Tree, settings: Settings) -> str:
-    """A new key, or a named model's new address, is often what it takes to go on."""
-    means = {"api_key", "model_timeout", "build_network", *(["api_base"] if settings.model else [])}
-    given = settings.model_dump(mode="json", exclude=means, exclude_defaults=True)
-    return _digest(goal, tree.digest, json.dumps(given, sort_keys=True))
+    """Return a hash of a job's goal, files and settings.
+
+    Connection settings are left out, since resuming often takes a new key or a new address for the same model.
+    """
+    ignored = {"api_key", "model_timeout", "build_network"}
+    if settings.model:
+        ignored.add("api_base")
+    values = settings.model_dump(mode="json", exclude=ignored, exclude_defaults=True)
+    return _digest(goal, tree.digest, json.dumps(values, sort_keys=True))
 
 
 def read_checkpoint(job: BatchJob) -> Checkpoint | None:
-    """One that cannot be read costs only the work of doing the job again."""
+    """Return the job's checkpoint, or None if it is missing or unreadable. The job then runs again."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        values = json.loads(_path(job).read_bytes())
+        values = json.loads(_checkpoint_path(job).read_bytes())
         if values["format"] == CHECKPOINT_FORMAT:
             result = values["result"] and Result.from_dict(values["result"])
             return Checkpoint(values["fingerprint"], values["run"], result)
@@ -47,6 +54,7 @@ def read_checkpoint(job: BatchJob) -> Checkpoint | None:
 
 
 def write_checkpoint(job: BatchJob, checkpoint: Checkpoint) -> None:
+    """Replace the job's checkpoint atomically."""
     result = checkpoint.result and checkpoint.result.to_dict()
     values = {
         "format": CHECKPOINT_FORMAT,
@@ -54,14 +62,14 @@ def write_checkpoint(job: BatchJob, checkpoint: Checkpoint) -> None:
         "run": checkpoint.run,
         "result": result,
     }
-    path = _path(job)
+    path = _checkpoint_path(job)
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    staged = path.with_suffix(f".{secrets.token_hex(4)}.tmp")
-    staged.write_text(json.dumps(values))
-    os.replace(staged, path)
+    temporary = path.with_suffix(f".{secrets.token_hex(4)}.tmp")
+    temporary.write_text(json.dumps(values))
+    os.replace(temporary, path)
 
 
-def _path(job: BatchJob) -> Path:
+def _checkpoint_path(job: BatchJob) -> Path:
     folder = user_state_dir() / "batch"
     return folder / f"{_digest(str(job.root), str(job.prompt))}.json"
 

@@ -1,4 +1,4 @@
-"""Solving on a Dask cluster, as the host sees it."""
+"""The host's side of a Dask cluster: submitting jobs, and answering the workers' calls to the run store."""
 
 import logging
 import secrets
@@ -8,7 +8,7 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NoReturn
 
 import distributed
 
@@ -16,9 +16,11 @@ from selfcorrect.config.templates import check_templates, templates_folder
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
 from selfcorrect.core.events import Step
 from selfcorrect.core.tree import Tree
-from selfcorrect.runs.run import Run, SolveResult, StoreAccess
+from selfcorrect.runs.context import RunContext
+from selfcorrect.runs.run import Run, SolveResult
 from selfcorrect.workflows.batch.job_runner import WorkerLost
-from selfcorrect.workflows.batch.worker import STOP, JobPayload, deserialize, run_on_worker, serialize
+from selfcorrect.workflows.batch.wire import STOP, JobPayload, deserialize, serialize
+from selfcorrect.workflows.batch.worker import run_on_worker
 
 CONNECT_SECONDS = 10
 _dask: Any = distributed  # it has few annotations
@@ -26,64 +28,73 @@ _CONNECTION_ERRORS = (OSError, CancelledError, _dask.client.ClosedClientError)
 
 
 class DaskExecutor:
+    """A `JobExecutor` that solves each job on a Dask worker."""
+
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
 
     def capacity(self) -> int:
-        """With no worker, one job waits in line, which is what makes an adaptive cluster grow."""
+        """Return the workers' threads plus one. The extra job waits, which makes an adaptive cluster grow."""
         with self._translate_connection_errors():
             return int(sum(self._client.nthreads().values())) + 1
 
-    def solve(self, run: Run, store_access: StoreAccess) -> SolveResult:
-        payload, line = _build_payload(run, store_access), f"selfcorrect-{secrets.token_hex(8)}"
-        store_access.emit(Step("Waiting for a worker"))
+    def solve(self, run: Run, context: RunContext) -> SolveResult:
+        payload = _build_payload(run, context)
+        queue_name = f"selfcorrect-{secrets.token_hex(8)}"
+        context.emit(Step("Waiting for a worker"))
         with self._translate_connection_errors():
-            calls = _dask.Queue(line, self._client)
+            calls = _dask.Queue(queue_name, self._client)
             task = self._client.submit(
-                run_on_worker, version("selfcorrect"), serialize(payload, Tree()), line, key=line
+                run_on_worker, version("selfcorrect"), serialize(payload, Tree()), queue_name, key=queue_name
             )
-        workers: dict[str, Any] = {}
-        over = threading.Event()
-        task.add_done_callback(lambda _: None if over.is_set() else _ignore_errors(calls.put, None))
+        answer_queues: dict[str, Any] = {}
+        is_over = threading.Event()
+
+        def on_task_done(_: object) -> None:
+            if not is_over.is_set():
+                _ignore_errors(calls.put, None)  # wakes `_serve`
+
+        task.add_done_callback(on_task_done)
         try:
-            return self._serve(calls, workers, store_access, payload.tree) or self._fail(task)
+            return self._serve(calls, answer_queues, context, payload.tree) or self._raise_task_error(task)
         finally:
-            over.set()
-            for answers in workers.values():
+            is_over.set()
+            for answers in answer_queues.values():
                 _ignore_errors(answers.put, STOP)
                 _ignore_errors(answers.close)
             _ignore_errors(task.cancel)
             _ignore_errors(calls.close)
 
-    def _serve(self, calls: Any, workers: dict[str, Any], store_access: StoreAccess, known: Tree) -> SolveResult | None:
-        """Answer the worker until it is done. None if its task ends first."""
-        journal = store_access.journal
+    def _serve(self, calls: Any, answer_queues: dict[str, Any], context: RunContext, base: Tree) -> SolveResult | None:
+        """Answer the worker's calls until it sends its result. Return None if its task ends first."""
+        journal = context.journal
         methods: dict[str, Callable[..., object]] = {
-            "emit": store_access.emit,
-            "recall": journal.lookup,
-            "note": journal.record,
-            "remember": store_access.save_tree,
+            "emit": context.emit,
+            "lookup": journal.lookup,
+            "record": journal.record,
+            "save_tree": context.save_tree,
         }
         while True:
             with self._translate_connection_errors():
-                if (call := calls.get()) is None:
+                call = calls.get()
+                if call is None:
                     return None
-                caller, method, packed = call
-                if caller not in workers:
-                    workers[caller] = _dask.Queue(caller, self._client)
-            if len(workers) > 1:  # Dask has begun the task anew, but the record is in the middle of it
+                worker, method, packed = call
+                if worker not in answer_queues:
+                    answer_queues[worker] = _dask.Queue(worker, self._client)
+            if len(answer_queues) > 1:  # Dask restarted the task, but the journal is partway through
                 raise WorkerLost("The job's worker was lost.")
-            arguments = deserialize(packed, known)
+            arguments = deserialize(packed, base)
             if method == "failed":
                 raise arguments[0]
             if method == "solved":
-                solution: SolveResult = arguments[0]
-                return solution
-            answer = serialize(methods[method](*arguments), known)
+                solved: SolveResult = arguments[0]
+                return solved
+            answer = serialize(methods[method](*arguments), base)
             with self._translate_connection_errors():
-                workers[caller].put(answer)
+                answer_queues[worker].put(answer)
 
-    def _fail(self, task: Any) -> SolveResult:
+    def _raise_task_error(self, task: Any) -> NoReturn:
         with self._translate_connection_errors():
             error = task.exception()
         if error is None or isinstance(error, _dask.KilledWorker):
@@ -107,6 +118,7 @@ class DaskExecutor:
 
 @contextmanager
 def connect_cluster(address: str) -> Iterator[DaskExecutor]:
+    """Connect to the Dask scheduler at `address`, and yield an executor for it."""
     if not address.strip():
         raise UsageError("--cluster is empty. Give the scheduler's address, such as tcp://HOST:8786.")
     logging.getLogger("distributed").setLevel(logging.CRITICAL)
@@ -122,15 +134,22 @@ def connect_cluster(address: str) -> Iterator[DaskExecutor]:
         _ignore_errors(client.close)
 
 
-def _build_payload(run: Run, store_access: StoreAccess) -> JobPayload:
-    workspace, settings = run.project, run.project.settings
+def _build_payload(run: Run, context: RunContext) -> JobPayload:
+    settings = run.project.settings
     templates = {name: (templates_folder(settings) / name).read_bytes() for name in check_templates(settings)}
-    orders = replace(run.request, flags={})  # they may hold a key
-    host = workspace.load_host_inputs().portable()
-    return JobPayload(workspace.snapshot.tree, orders, settings, run.policy, store_access.earlier_run, templates, host)
+    return JobPayload(
+        tree=run.project.snapshot.tree,
+        request=replace(run.request, flags={}),  # the flags may hold an API key
+        settings=settings,
+        policy=run.policy,
+        strategy=run.strategy,
+        earlier_run=context.earlier_run,
+        templates=templates,
+        host=run.project.load_host_inputs().portable(),
+    )
 
 
-def _ignore_errors(tidy: Callable[..., object], *arguments: object) -> None:
-    """For clearing up on a cluster that may be gone."""
+def _ignore_errors(cleanup: Callable[..., object], *arguments: object) -> None:
+    """Call `cleanup` and ignore any error, since the cluster may be gone."""
     with suppress(Exception):
-        tidy(*arguments)
+        cleanup(*arguments)

@@ -1,11 +1,10 @@
-"""One job: recalled if it is finished, resumed if it was stopped, and else started."""
+"""Running one job of a batch: reuse its result if it is finished, resume it if it was stopped, or start it."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from selfcorrect.api import RunLauncher
 from selfcorrect.config.documents import read_document
 from selfcorrect.config.load import load_settings, user_redactor
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
@@ -13,6 +12,7 @@ from selfcorrect.core.events import Emit, Event, Notice, Started
 from selfcorrect.core.result import Result
 from selfcorrect.project.git.repository import UserRepository
 from selfcorrect.project.reader import read_project
+from selfcorrect.runs.launcher import RunLauncher
 from selfcorrect.runs.run import Solver
 from selfcorrect.store.runs import open_store
 from selfcorrect.workflows.batch.checkpoints import Checkpoint, compute_fingerprint, read_checkpoint, write_checkpoint
@@ -22,31 +22,36 @@ MAX_WORKER_LOSSES = 3
 
 
 class WorkerLost(EnvironmentFailure):
-    """The run can go on elsewhere."""
+    """A job's cluster worker died. The run can be resumed on another."""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class JobRunner:
+    """Runs one job, and keeps its checkpoint up to date."""
+
     job: BatchJob
     flags: Mapping[str, Any]
     emit: Emit
     solver: Solver
     again: bool
+    """Whether to ignore the checkpoint of an earlier batch."""
     _fingerprint: str = ""
-    _run: str | None = None
+    _run_id: str | None = None
 
     def execute(self) -> JobResult:
-        """Whatever goes wrong is this job's result, and the others go on."""
+        """Run the job. Any error becomes its result, so that the other jobs continue."""
         try:
             return self._run_job()
         except KeyboardInterrupt:
-            return JobResult.from_result(self.job, Result(status="interrupted", message="Interrupted.", run=self._run))
+            return JobResult.from_result(
+                self.job, Result(status="interrupted", message="Interrupted.", run=self._run_id)
+            )
         except SelfcorrectError as error:
-            return JobResult(self.job, Result(status="error", message=str(error), run=self._run), error.exit_code)
+            return JobResult(self.job, Result(status="error", message=str(error), run=self._run_id), error.exit_code)
         except Exception as error:
             message = f"Unexpected {type(error).__name__}: {error}. Please report it."
             return JobResult(
-                self.job, Result(status="error", message=message, run=self._run), SelfcorrectError.exit_code
+                self.job, Result(status="error", message=message, run=self._run_id), SelfcorrectError.exit_code
             )
 
     def _run_job(self) -> JobResult:
@@ -59,17 +64,19 @@ class JobRunner:
             checkpoint = None
         if checkpoint and checkpoint.result and self._is_delivered(checkpoint.result):
             return JobResult.from_result(job, checkpoint.result, recalled=True)
-        result = self._run_with_retries(checkpoint.run if checkpoint and not checkpoint.result else None)
+        unfinished_run = checkpoint.run if checkpoint and not checkpoint.result else None
+        result = self._run_with_retries(unfinished_run)
         after = read_project(job.root).tree
-        # A result says nothing of files that were edited meanwhile.
+        # The result cannot be reused if the user edited files during the run.
         is_current = result.status != "conflict" and set(after.changes_from(before)) <= set(result.changed)
-        may_clear_up = result.status == "interrupted" or result.failure in ("environment", "dependency")
-        if result.run and is_current and not may_clear_up:
-            kept = Result.from_dict(user_redactor(self.flags.get("api_key")).redact_data(result.to_dict()))
-            self._save_checkpoint(Checkpoint(compute_fingerprint(goal, after, settings), result.run, kept))
+        is_transient = result.status == "interrupted" or result.failure in ("environment", "dependency")
+        if result.run and is_current and not is_transient:
+            redacted = Result.from_dict(user_redactor(self.flags.get("api_key")).redact_data(result.to_dict()))
+            self._save_checkpoint(Checkpoint(compute_fingerprint(goal, after, settings), result.run, redacted))
         return JobResult.from_result(job, result)
 
     def _is_delivered(self, result: Result) -> bool:
+        """Return whether the result's branch, if it has one, still holds its commit."""
         if not result.branch:
             return True
         try:
@@ -78,29 +85,34 @@ class JobRunner:
         except UsageError:  # `clean` has removed the run, and with it the record of its commit
             return UserRepository(self.job.root).branch_tip(result.branch) is not None
 
-    def _run_with_retries(self, unfinished: str | None) -> Result:
+    def _run_with_retries(self, unfinished_run: str | None) -> Result:
         for _ in range(MAX_WORKER_LOSSES):
             try:
-                return self._start_or_resume(unfinished)
+                return self._start_or_resume(unfinished_run)
             except WorkerLost:
                 self.emit(Notice("Its worker was lost. It goes on from the model's last reply.", warning=True))
-                unfinished = self._run
+                unfinished_run = self._run_id
         raise EnvironmentFailure(
             f"Its worker was lost {MAX_WORKER_LOSSES} times. See the workers' logs, and their memory."
         )
 
-    def _start_or_resume(self, unfinished: str | None) -> Result:
-        job, caller = self.job, RunLauncher(self.flags, self._on_event, solver=self.solver)
-        if unfinished:
-            # It may have been undone or cleaned away. Any other fault shows again below.
+    def _start_or_resume(self, unfinished_run: str | None) -> Result:
+        job, launcher = self.job, RunLauncher(self.flags, self._on_event, solver=self.solver)
+        if unfinished_run:
+            # The run may have been undone or removed by `clean`. Any other error is raised again by the new run.
             with suppress(UsageError):
-                if not _has_passed(unfinished, job):
-                    return caller.resume(unfinished, job.root)
-        return caller.develop(job.prompt, job.root) if job.prompt else caller.fix(job.root)
+                # Resuming a passed run would only repeat its result, although the files lack its work.
+                if not _has_passed(unfinished_run, job):
+                    with open_store(job.root, create=False) as store:
+                        stored, request = launcher.find_run_to_resume(store, unfinished_run)
+                        return launcher.resume(store, stored, request)
+        if job.prompt:
+            return launcher.start(launcher.build_develop_run(job.prompt, job.root))
+        return launcher.start(launcher.build_fix_run(job.root))
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Started):
-            self._run = event.run
+            self._run_id = event.run
             self._save_checkpoint(Checkpoint(self._fingerprint, event.run))
         self.emit(event)
 
@@ -108,10 +120,10 @@ class JobRunner:
         try:
             write_checkpoint(self.job, checkpoint)
         except OSError as error:
-            self.emit(Notice(f"Cannot note the batch's progress ({error.strerror}), so it will not resume.", True))
+            text = f"Cannot note the batch's progress ({error.strerror}), so it will not resume."
+            self.emit(Notice(text, warning=True))
 
 
 def _has_passed(run: str, job: BatchJob) -> bool:
-    """Then `resume` would only repeat that, although the files are as they were before its work."""
     with open_store(job.root, create=False, lock=False) as store:
         return store.find(run).has_passed

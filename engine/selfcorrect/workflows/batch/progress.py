@@ -1,4 +1,4 @@
-"""A batch on a terminal: finished jobs scroll up, over a bar and a line for each job at work."""
+"""Showing a batch on a terminal: a line for each finished job, a progress bar, and the final summary."""
 
 import threading
 from collections.abc import Iterator
@@ -23,17 +23,22 @@ _MAX_LISTED = 20
 
 
 class BatchProgressView:
+    """A `BatchListener` that prints finished jobs above a progress bar and a line for each running job."""
+
     def __init__(self, console: Console, jobs: int) -> None:
-        self._console, self._jobs, self._done = console, jobs, 0
+        self._console = console
+        self._jobs = jobs
+        self._done = 0
         self._lock = threading.Lock()
         self._steps: dict[BatchJob, str] = {}
-        self._said: set[str] = set()
+        self._printed_notices: set[str] = set()
         columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
         self._bar = Bar(*columns, console=console, speed_estimate_period=3600)
         self._task = self._bar.add_task("", total=jobs)
 
     @contextmanager
     def live(self) -> Iterator["BatchProgressView"]:
+        """Show the progress bar for the duration of the block, if the terminal is interactive."""
         live = Live(console=self._console, get_renderable=self._render, transient=True, redirect_stdout=False)
         if self._console.is_interactive:
             live.start()
@@ -48,10 +53,12 @@ class BatchProgressView:
                 case Step(text):
                     self._steps[job] = text
                 case Progress(text, done, total):
-                    self._steps[job] = f"{text}: {decimal(done)}{f' of {decimal(total)}' if total else ''}"
-                case Notice(text, warning) if warning or text not in self._said:  # the others mostly hold for every job
-                    self._said.add(text)
-                    line = Text(_line(f"{job.name}: {text}"), "yellow" if warning else "dim")
+                    of_total = f" of {decimal(total)}" if total else ""
+                    self._steps[job] = f"{text}: {decimal(done)}{of_total}"
+                # A notice that is no warning is mostly the same for every job, so it is printed once.
+                case Notice(text, warning) if warning or text not in self._printed_notices:
+                    self._printed_notices.add(text)
+                    line = Text(_one_line(f"{job.name}: {text}"), "yellow" if warning else "dim")
                     self._console.print(line, soft_wrap=True)
                 case JobResult():
                     self._steps.pop(job, None)
@@ -62,24 +69,27 @@ class BatchProgressView:
 
     def _render(self) -> RenderableType:
         steps = list(self._steps.copy().items())[:_MAX_RUNNING_SHOWN]
-        lines = (Text(_line(f"{job.name}: {step}"), "dim", no_wrap=True, overflow="ellipsis") for job, step in steps)
+        lines = (
+            Text(_one_line(f"{job.name}: {step}"), "dim", no_wrap=True, overflow="ellipsis") for job, step in steps
+        )
         return Group(self._bar, *lines)
 
 
 def render_batch_summary(summary: BatchSummary) -> Iterator[Text]:
+    """Yield the lines that close a batch: the jobs that did not pass, then the totals."""
     total = summary.total
-    unmet = [each for each in summary.job_results if each.result.status not in ("passed", "interrupted")]
-    yield from map(_job_line, unmet[:_MAX_LISTED])
-    if len(unmet) > _MAX_LISTED:
-        yield Text(f"... and {len(unmet) - _MAX_LISTED:,} more; --json lists all", "dim")
+    failed = [entry for entry in summary.job_results if entry.result.status not in ("passed", "interrupted")]
+    yield from map(_job_line, failed[:_MAX_LISTED])
+    if len(failed) > _MAX_LISTED:
+        yield Text(f"... and {len(failed) - _MAX_LISTED:,} more; --json lists all", "dim")
     yield Text.assemble((f"{total.status.upper()} ", "bold green" if total.passed else "bold red"), total.message)
-    recalled = sum(each.recalled for each in summary.job_results)
+    recalled = sum(entry.recalled for entry in summary.job_results)
     facts = {
         "Evidence": total.evidence and f"at least {total.evidence} ({EVIDENCE_DESCRIPTIONS[total.evidence]})",
         "Sandbox": total.sandbox,
         "Used": total.tokens and f"{total.seconds:.0f} s, {total.tokens:,} tokens, {format_cost(total.cost)}",
         "Recalled": recalled and f"{plural(recalled, 'job')}, finished earlier and unchanged; --again runs all anew",
-        "Details": unmet and "selfcorrect show --dir PROJECT",
+        "Details": failed and "selfcorrect show --dir PROJECT",
         "Go on with": total.status in ("interrupted", "error") and "the same command",
     }
     for label, value in facts.items():
@@ -87,23 +97,25 @@ def render_batch_summary(summary: BatchSummary) -> Iterator[Text]:
             yield Text.assemble((f"{label:<12}", "dim"), str(value))
 
 
-def _job_line(report: JobResult) -> Text:
-    result = report.result
+def _job_line(job_result: JobResult) -> Text:
+    result = job_result.result
     facts = (
         result.evidence,
         result.attempts and plural(result.attempts, "attempt"),
         result.weak_checks and "weak checks",
     )
-    detail = ", ".join(str(fact) for fact in facts if fact) if result.passed else truncate(_line(result.message), 300)
+    detail = (
+        ", ".join(str(fact) for fact in facts if fact) if result.passed else truncate(_one_line(result.message), 300)
+    )
     return Text.assemble(
         (f"{result.status:<8} ", status_colour(result.status)),
-        (_line(report.job.name), "bold"),
+        (_one_line(job_result.job.name), "bold"),
         f"  {detail}",
-        _line(f"; on the branch {result.branch}") if result.branch else "",
-        (f" Patch: {_line(result.patch)}" if result.patch else "", "dim"),
-        (" (recalled)" if report.recalled else "", "dim"),
+        _one_line(f"; on the branch {result.branch}") if result.branch else "",
+        (f" Patch: {_one_line(result.patch)}" if result.patch else "", "dim"),
+        (" (recalled)" if job_result.recalled else "", "dim"),
     )
 
 
-def _line(text: str) -> str:
+def _one_line(text: str) -> str:
     return " ".join(sanitize(text).split())

@@ -1,83 +1,26 @@
-"""A job on a Dask worker. It keeps nothing: the host records each step, and alone writes to the project.
+"""Solving a job on a Dask worker. The worker stores nothing: the host records each step and writes the result."""
 
-What passes between the host and a worker.
-"""
-
-import io
-import pickle
 import secrets
 import threading
 import time
-from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any
 
-import cloudpickle  # type: ignore[import-untyped]
 from distributed import Queue
-from pydantic import SecretStr
 
 from selfcorrect.config.load import NO_PROJECT, load_settings
-from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError
 from selfcorrect.core.events import Event, Progress, Streamed
-from selfcorrect.core.host_inputs import HostInputs
 from selfcorrect.core.tree import Tree
 from selfcorrect.llm import shared_server_scope
 from selfcorrect.project.reader import ProjectSnapshot
 from selfcorrect.runs.project import LoadedProject
-from selfcorrect.runs.run import Run, SolveResult, StoreAccess
-from selfcorrect.store.request import RunRequest
-from selfcorrect.store.runs import EarlierRun
-from selfcorrect.validator.contract import ValidationPolicy
-
-HostMethod = Literal["emit", "recall", "note", "remember", "solved", "failed"]
-"""What a worker may ask of the host. Either of the last two ends its work."""
-
-STOP = "stop"
-"""The answer for a worker whose work is no longer wanted. Every other answer is bytes."""
-
-
-@dataclass(frozen=True)
-class JobPayload:
-    """All that a job needs, so that no folder has to be shared."""
-
-    tree: Tree
-    request: RunRequest
-    settings: Settings
-    policy: ValidationPolicy
-    earlier_run: EarlierRun | None
-    templates: Mapping[str, bytes]
-    host: HostInputs
-
-
-def serialize(value: object, known: Tree) -> bytes:
-    """Files of `known`, which both sides have, go by name. Keys never go."""
-    paths = {id(file): path for path, file in known.items()}
-
-    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-        def persistent_id(self, value: object) -> str | None:
-            return paths.get(id(value))
-
-        def reducer_override(self, value: object) -> Any:
-            if isinstance(value, Tree):
-                return Tree, (dict(value),)  # without the facts that it has gathered
-            return (type(None), ()) if isinstance(value, SecretStr) else super().reducer_override(value)
-
-    Pickler(stream := io.BytesIO()).dump(value)
-    return stream.getvalue()
-
-
-def deserialize(data: bytes, known: Tree) -> Any:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, path: str) -> object:
-            return known[path]
-
-    return Unpickler(io.BytesIO(data)).load()
-
+from selfcorrect.runs.run import Run, SolveResult
+from selfcorrect.workflows.batch.wire import STOP, HostMethod, JobPayload, deserialize, serialize
 
 HOST_TIMEOUT_SECONDS = 60
 """Seconds after which a silent host counts as gone."""
@@ -86,75 +29,98 @@ MODEL_KEEPALIVE_SECONDS = 60
 
 
 class _JobCancelled(BaseException):
-    """Like Ctrl-C, it passes every handler on its way out."""
+    """The host stopped the job, or is gone. Like KeyboardInterrupt, this passes `except Exception`."""
 
 
 class _HostProxy:
-    def __init__(self, line: str, known: Tree) -> None:
-        self._calls: Any = Queue(line)  # type: ignore[no-untyped-call]
-        self._answers: Any = Queue(f"{line}-{secrets.token_hex(4)}")  # type: ignore[no-untyped-call]
-        self._known, self._lock, self._called, self._is_gone = known, threading.Lock(), 0.0, False
+    """The worker's link to the run store on the host. It forwards events, journal calls and trees."""
+
+    def __init__(self, queue_name: str, base: Tree) -> None:
+        self._calls: Any = Queue(queue_name)  # type: ignore[no-untyped-call]
+        self._answers: Any = Queue(f"{queue_name}-{secrets.token_hex(4)}")  # type: ignore[no-untyped-call]
+        self._base = base
+        self._lock = threading.Lock()
+        self._last_call = 0.0
+        self._is_gone = False
 
     def call(self, method: HostMethod, *arguments: object) -> Any:
+        """Call `method` on the host and return its answer, or raise `_JobCancelled`."""
         with self._lock:
             if not self._is_gone:
-                self._called = time.monotonic()
+                self._last_call = time.monotonic()
                 with suppress(OSError):
-                    self._calls.put([self._answers.name, method, serialize(arguments, self._known)])
-                    if (answer := self._answers.get(timeout=HOST_TIMEOUT_SECONDS)) != STOP:
-                        return deserialize(answer, self._known)
+                    self._calls.put([self._answers.name, method, serialize(arguments, self._base)])
+                    answer = self._answers.get(timeout=HOST_TIMEOUT_SECONDS)
+                    if answer != STOP:
+                        return deserialize(answer, self._base)
             self._is_gone = True
             raise _JobCancelled
 
     def emit(self, event: Event) -> None:
-        """Of the many small events, one a second is enough to learn that the batch was stopped."""
-        if not isinstance(event, Streamed | Progress) or time.monotonic() - self._called > 1:
+        """Forward an event. Streamed text and progress are sent only once a second, to learn of a stop."""
+        if not isinstance(event, Streamed | Progress) or time.monotonic() - self._last_call > 1:
             self.call("emit", event)
 
     def lookup(self, question: str) -> dict[str, Any] | None:
-        answer: dict[str, Any] | None = self.call("recall", question)
+        answer: dict[str, Any] | None = self.call("lookup", question)
         return answer
 
     def record(self, question: str, answer: dict[str, Any]) -> None:
-        self.call("note", question, answer)
+        self.call("record", question, answer)
 
     def save_tree(self, tree: Tree, message: str) -> str:
-        return str(self.call("remember", tree, message))
+        return str(self.call("save_tree", tree, message))
 
     def close(self) -> None:
         self._calls.close()
         self._answers.close()
 
 
-def run_on_worker(release: str, packed: bytes, line: str) -> None:
-    """The task that Dask runs."""
-    if release != (own := version("selfcorrect")):
-        raise EnvironmentFailure(f"A worker has selfcorrect {own}, and this is {release}. Install the same on all.")
+def run_on_worker(host_version: str, packed: bytes, queue_name: str) -> None:
+    """Solve one job. This is the task that Dask runs.
+
+    Args:
+        host_version: The host's version of selfcorrect, which must be the worker's too.
+        packed: The serialized `JobPayload`.
+        queue_name: The Dask queue on which the host takes calls.
+    """
+    worker_version = version("selfcorrect")
+    if host_version != worker_version:
+        raise EnvironmentFailure(
+            f"A worker has selfcorrect {worker_version}, and this is {host_version}. Install the same on all."
+        )
     payload: JobPayload = deserialize(packed, Tree())
-    with closing(_HostProxy(line, payload.tree)) as host, suppress(_JobCancelled):
-        kept = ExitStack()
-        kept.enter_context(shared_server_scope())
+    with closing(_HostProxy(queue_name, payload.tree)) as host, suppress(_JobCancelled):
+        model_servers = ExitStack()
+        model_servers.enter_context(shared_server_scope())
         try:
             host.call("solved", _solve(payload, host))
         except SelfcorrectError as error:
             host.call("failed", error)
         finally:
-            timer = threading.Timer(MODEL_KEEPALIVE_SECONDS, kept.close)
+            timer = threading.Timer(MODEL_KEEPALIVE_SECONDS, model_servers.close)
             timer.daemon = True
             timer.start()
 
 
 def _solve(payload: JobPayload, host: _HostProxy) -> SolveResult:
     with TemporaryDirectory(prefix="selfcorrect-job-") as folder:
-        (templates := Path(folder, "templates")).mkdir()
+        templates = Path(folder, "templates")
+        templates.mkdir()
         for name, data in payload.templates.items():
             (templates / name).write_bytes(data)
-        own = load_settings(NO_PROJECT, {})
+        local = load_settings(NO_PROJECT, {})
         settings = payload.settings.model_copy(
-            update={"api_key": own.api_key, "build_network": own.build_network, "templates": str(templates)}
+            update={"api_key": local.api_key, "build_network": local.build_network, "templates": str(templates)}
         )
-        workspace = LoadedProject(
-            ProjectSnapshot(Path(folder, "project"), payload.tree), settings, host.emit, payload.host
+        snapshot = ProjectSnapshot(Path(folder, "project"), payload.tree)
+        run = Run(
+            request=payload.request,
+            project=LoadedProject(snapshot, settings, host.emit, payload.host),
+            policy=replace(payload.policy, settings=settings),
+            strategy=payload.strategy,
         )
-        run = Run(payload.request, workspace, replace(payload.policy, settings=settings), None)
-        return run.solve(StoreAccess(host.emit, host, host.save_tree, payload.earlier_run))
+        context = run.create_context(
+            emit=host.emit, journal=host, save_tree=host.save_tree, earlier_run=payload.earlier_run
+        )
+        return run.solve(context)

@@ -1,1 +1,1 @@
-"""Goals, worked through in order by another coding CLI, with a branch for each."""
+"""The `operate` command: an external coding agent works through a list of goals, with a branch for each."""

@@ -1,4 +1,4 @@
-"""GOALS.toml."""
+"""Reading and validating the goals file, GOALS.toml."""
 
 import re
 import unicodedata
@@ -22,14 +22,16 @@ _INVISIBLE = "\u200b\u2060\ufeff"
 
 
 def _validate_text(text: str) -> str:
-    if not (text := strip_control_codes(text).strip().strip(_INVISIBLE).strip()):
+    text = strip_control_codes(text).strip().strip(_INVISIBLE).strip()
+    if not text:
         raise ValueError("it is empty")
     return text
 
 
 def _validate_criterion(text: str) -> str:
-    """A command that was taken for words would never be run."""
-    if command := _COMMAND.fullmatch(text := _validate_text(text)):
+    """Normalize an acceptance line. Reject a mistyped command, which would be taken for prose and never run."""
+    text = _validate_text(text)
+    if command := _COMMAND.fullmatch(text):
         if re.search(r"\n\s*\$ ", command[1]):
             raise ValueError("give each command as an item of its own")
         TypeAdapter(ShellCommand).validator.validate_python(command[1])
@@ -48,6 +50,8 @@ def _validate_allow_globs(globs: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Goal(StrictModel):
+    """One `[[goal]]` table of the goals file."""
+
     type: Annotated[GoalType, BeforeValidator(lambda value: normalize_key(value) if isinstance(value, str) else value)]
     description: Annotated[str, AfterValidator(_validate_text)]
     acceptance: Annotated[tuple[Annotated[str, AfterValidator(_validate_criterion)], ...], OneOrMore] = ()
@@ -56,26 +60,31 @@ class Goal(StrictModel):
 
     @property
     def commands(self) -> tuple[str, ...]:
+        """The shell commands among the acceptance lines, without their `$`."""
         return tuple(dict.fromkeys(line[2:] for line in self.acceptance if line.startswith("$ ")))
 
     @property
     def unverified_criteria(self) -> tuple[str, ...]:
-        """The agent is told them. Only the files and names that they ask for are verified."""
+        """The acceptance lines in prose. The agent sees them, but only the files and names in them are verified."""
         return tuple(line for line in self.acceptance if not line.startswith("$ "))
 
     @property
     def title(self) -> str:
+        """The first line of the description."""
         return self.description.partition("\n")[0].strip()
 
     @property
     def slug(self) -> str:
+        """The start of the title in a form that suits a branch name."""
         letters = unicodedata.normalize("NFKD", self.title).encode("ascii", "ignore").decode().lower()
         return "-".join(re.findall(r"[a-z0-9]+", letters)[:6])[:40].strip("-") or self.type
 
 
 def read_goals(path: Path) -> tuple[Goal, ...]:
+    """Return the goals in the file `path`, in order, or raise `UsageError` if the file is invalid."""
     document = parse_toml(read_document(path, "goals file"), str(path))
-    if (version := document.pop("format", 1)) != 1:
+    version = document.pop("format", 1)
+    if version != 1:
         raise UsageError(f"{path} has the format {version!r}, and this selfcorrect reads 1. Upgrade, or correct it.")
     headings = [key for key in document if normalize_key(key) in ("goal", "goals")]
     if stray := [key for key in document if key not in headings]:
@@ -83,6 +92,8 @@ def read_goals(path: Path) -> tuple[Goal, ...]:
     if len(headings) > 1:
         raise UsageError(f"{path} has [[{']] and [['.join(headings)}]], which loses their order. Use [[goal]] for all.")
     tables = document[headings[0]] if headings else []
-    if not (tables := [tables] if isinstance(tables, dict) else tables) or not isinstance(tables, list):
+    if isinstance(tables, dict):
+        tables = [tables]
+    if not tables or not isinstance(tables, list):
         raise UsageError(f"{path} has no goal. Write [[goal]], and under it a `type` and a `description`.")
     return tuple(parse_model(Goal, table, f"goal {number} of {path}") for number, table in enumerate(tables, 1))

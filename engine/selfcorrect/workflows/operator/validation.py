@@ -1,4 +1,4 @@
-"""Whether a goal is reached, from the validator's verdicts before and after."""
+"""Validating a goal: the validator's verdict, with the added rules for a bugfix, a feature and a refactor."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,7 +13,7 @@ from selfcorrect.validator.checks.commands import is_acceptance_test
 from selfcorrect.validator.contract import Contract, ExpectedTest, ValidationPolicy
 from selfcorrect.validator.relevance import find_unrelated_failures
 from selfcorrect.validator.validate import measure_coverage, prepare, validate
-from selfcorrect.workflows.operator.acceptance_scripts import changed_checks
+from selfcorrect.workflows.operator.acceptance_scripts import find_weakened_scripts
 from selfcorrect.workflows.operator.policy import NO_CHANGE, GoalPolicy
 
 _NOTHING_FAILS = {
@@ -27,24 +27,31 @@ _NOTHING_RELATED_FAILS = (
 
 
 def prepare_goal_contract(base: Tree, policy: ValidationPolicy, sandboxes: SandboxManager) -> Contract:
-    """A second time is for the holdout tests. By the last goal, all of those must pass."""
+    """Run the baseline and return a goal's contract, with the failures that do not count against it.
+
+    It is called a second time, with the holdout tests added. For the last goal, their failures are not excused.
+    """
     assert isinstance(policy, GoalPolicy)
     contract = prepare(base, replace(policy, known_failures=None), sandboxes)
     if policy.known_failures is None:
         unrelated = find_unrelated_failures(contract, partial(measure_coverage, contract=contract, sandboxes=sandboxes))
         policy = replace(policy, unrelated_failures=unrelated)
-    is_settled = policy.known_failures is not None and policy.is_last and policy.current_goal.type != "refactor"
-    known = policy.known_failures if is_settled and policy.known_failures else _find_known_failures(contract, policy)
-    return _apply_known_failures(
-        replace(contract, policy=replace(contract.policy, unrelated_failures=policy.unrelated_failures)), known
-    )
+    if policy.known_failures is not None and policy.is_last and policy.current_goal.type != "refactor":
+        known = policy.known_failures
+    else:
+        known = _find_known_failures(contract, policy)
+    contract = replace(contract, policy=replace(contract.policy, unrelated_failures=policy.unrelated_failures))
+    return _apply_known_failures(contract, known)
 
 
 def validate_goal(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
+    """Return the verdict on `candidate`. A pass stands only if the acceptance scripts still check something."""
     verdict = _validate(candidate, contract, sandboxes)
     if not verdict.passed:
         return verdict
-    return replace(verdict, findings=tuple(changed_checks(candidate, contract, _goal_policy(contract), sandboxes)))
+    return replace(
+        verdict, findings=tuple(find_weakened_scripts(candidate, contract, _goal_policy(contract), sandboxes))
+    )
 
 
 def _validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
@@ -58,12 +65,10 @@ def _validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) ->
 
 
 def list_preexisting_failures(contract: Contract, verdict: Verdict) -> tuple[str, ...]:
+    """Return the names of the failures from before the goal that `verdict` has not fixed."""
     known = _goal_policy(contract).known_failures or Verdict()
-    return tuple(
-        dict.fromkeys(
-            failures.failure_label(found) for found in known.findings if found.test not in verdict.passing_ids
-        )
-    )
+    labels = (failures.failure_label(finding) for finding in known.findings if finding.test not in verdict.passing_ids)
+    return tuple(dict.fromkeys(labels))
 
 
 def _goal_policy(contract: Contract) -> GoalPolicy:
@@ -72,51 +77,62 @@ def _goal_policy(contract: Contract) -> GoalPolicy:
 
 
 def _find_known_failures(contract: Contract, policy: GoalPolicy) -> Verdict:
-    """A goal with a failing check of its own is about that check, and other failing tests may be for later goals."""
+    """Return the baseline's failures that the goal does not have to fix.
+
+    Failing tests are excused for a refactor, and for a goal with a failing check of its own: they may be meant for
+    later goals.
+    """
     baseline = contract.baseline
-    own = {
+    goal_checks = {
         test
         for test in contract.fail_to_pass
         if is_acceptance_test(test) or contract.expected[test].origin == "prompt-examples"
     }
     cases = {case.id for case in baseline.cases}
 
-    def is_excused(found: Finding) -> bool:
-        if found.test in cases:
+    def is_excused(finding: Finding) -> bool:
+        if finding.test in cases:
             return (
-                found.test not in own
-                and found.kind != "flaky"
-                and (bool(own) or policy.current_goal.type == "refactor")
+                finding.test not in goal_checks
+                and finding.kind != "flaky"
+                and (bool(goal_checks) or policy.current_goal.type == "refactor")
             )
-        return bool(found.test and found.line)  # a linter's or a type checker's
+        return bool(finding.test and finding.line)  # from a linter or a type checker
 
     # A failure that keeps tests from running could hide any number of new ones.
     findings = () if failures.find_unreached_tests(contract) else tuple(filter(is_excused, baseline.findings))
-    return Verdict(baseline.cases, tuple(failures.split_new_and_preexisting(findings, baseline, {})[1]))
+    _, preexisting = failures.split_new_and_preexisting(findings, baseline, {})
+    return Verdict(baseline.cases, tuple(preexisting))
 
 
 def _apply_known_failures(contract: Contract, known: Verdict) -> Contract:
+    """Return `contract` with the `known` failures excused, and a baseline that fails until the goal is reached."""
     policy, before = replace(_goal_policy(contract), known_failures=known), contract.baseline
-    excused = {found.test for found in known.findings}
+    excused = {finding.test for finding in known.findings}
 
-    def expectation(test: str, usual: ExpectedTest) -> ExpectedTest:
-        if is_acceptance_test(test):  # one that passes anyway shows no more than a clean run
-            return usual if test in before.passing_ids else replace(usual, origin="user-tests")
-        return replace(usual, may_fail=not excused.isdisjoint((test, test.partition("::")[0])))
+    def expectation(test: str, expected_test: ExpectedTest) -> ExpectedTest:
+        if is_acceptance_test(test):  # a command that already passes is no evidence beyond a clean run
+            return expected_test if test in before.passing_ids else replace(expected_test, origin="user-tests")
+        return replace(expected_test, may_fail=not excused.isdisjoint((test, test.partition("::")[0])))
 
-    expected = {test: expectation(test, usual) for test, usual in contract.expected.items()}
+    expected = {test: expectation(test, expected_test) for test, expected_test in contract.expected.items()}
     contract = replace(contract, policy=policy, expected=expected)
-    findings, violations = failures.split_new_and_preexisting(before.findings, known, {})[0], before.violations
+    findings, _ = failures.split_new_and_preexisting(before.findings, known, {})
+    violations = before.violations
     if policy.current_goal.type == "refactor" and before.passing_ids:
-        violations += () if findings else (NO_CHANGE,)
+        if not findings:
+            violations += (NO_CHANGE,)
     elif policy.current_goal.type == "refactor":
         findings = findings or [Finding("no-tests", "no check passes, so none can show that the behaviour is kept")]
-    elif not contract.fail_to_pass and all(found.kind == "no-tests" for found in findings):
+    elif not contract.fail_to_pass and all(finding.kind == "no-tests" for finding in findings):
         findings = [Finding("no-tests", _NOTHING_FAILS[policy.current_goal.type])]
-    elif not contract.fail_to_pass and policy.unrelated_failures and policy.current_goal.type == "bugfix":
-        findings = (
-            [Finding("no-tests", _NOTHING_RELATED_FAILS)] if before.code_findings == before.findings else findings
-        )
+    elif (
+        not contract.fail_to_pass
+        and policy.unrelated_failures
+        and policy.current_goal.type == "bugfix"
+        and before.code_findings == before.findings
+    ):
+        findings = [Finding("no-tests", _NOTHING_RELATED_FAILS)]
     baseline = replace(before, findings=tuple(findings), violations=violations, evidence=contract.evidence())
     return replace(contract, baseline=baseline)
 
@@ -124,41 +140,47 @@ def _apply_known_failures(contract: Contract, known: Verdict) -> Contract:
 def _validate_with_added_tests(
     candidate: Tree, added: list[str], contract: Contract, sandboxes: SandboxManager
 ) -> Verdict:
-    """They show the work done only if they fail without it, and the user's checks must hold without them too."""
+    """Validate a feature that comes with the new test files `added`.
+
+    Those tests count as evidence only if they fail without the code. The user's checks must also pass without them.
+    """
     policy, code = _goal_policy(contract), candidate.without(added)
     if violations := guards.find_guard_violations(candidate, contract):
         return Verdict(violations=violations, evidence=contract.evidence(), unmet=len(contract.expected))
     if code.digest == contract.base.digest:
         return Verdict(violations=(Violation("no-change", "Only tests were added, and no code was changed."),))
-    authorship = {**policy.model_tests, **dict.fromkeys(added, False)}
+    model_tests = {**policy.model_tests, **dict.fromkeys(added, False)}
     base = contract.base.with_files({path: candidate[path] for path in added})
-    widened = prepare(base, replace(policy, model_tests=authorship, known_failures=None), sandboxes)
-    verdict = validate(candidate, _apply_known_failures(widened, policy.known_failures or Verdict()), sandboxes)
+    with_tests = prepare(base, replace(policy, model_tests=model_tests, known_failures=None), sandboxes)
+    verdict = validate(candidate, _apply_known_failures(with_tests, policy.known_failures or Verdict()), sandboxes)
     if not verdict.passed:
         return verdict
-    alone = validate(code, contract, sandboxes)
-    needs_them = (
-        found for found in alone.findings if found.kind != "no-tests" and not is_acceptance_test(found.test or "")
+    without_tests = validate(code, contract, sandboxes)
+    # The new tests must not change the outcome of any other, in either direction.
+    affected = [
+        finding.test or finding.message
+        for finding in without_tests.findings
+        if finding.kind != "no-tests" and not is_acceptance_test(finding.test or "")
+    ]
+    affected += sorted(without_tests.passing_ids - verdict.passing_ids)
+    if affected:
+        return replace(verdict, violations=(Violation("swayed-test", f"The new tests change how {affected[0]} ends."),))
+    evidence = (
+        without_tests.evidence if without_tests.passed and without_tests.evidence != "ran-only" else "model-tests"
     )
-    if swayed := [
-        *(found.test or found.message for found in needs_them),
-        *sorted(alone.passing_ids - verdict.passing_ids),
-    ]:
-        return replace(verdict, violations=(Violation("swayed-test", f"The new tests change how {swayed[0]} ends."),))
-    evidence = alone.evidence if alone.passed and alone.evidence != "ran-only" else "model-tests"
     if evidence == "model-tests" and not meets_evidence(evidence, policy.settings.require_evidence):
         gap = Finding("no-tests", "only the agent's own tests show the work done, and --require-evidence asks for more")
         return replace(verdict, findings=(gap,), evidence=evidence)
-    return replace(verdict, violations=alone.violations, evidence=evidence)
+    return replace(verdict, violations=without_tests.violations, evidence=evidence)
 
 
 def _changed_outcomes(before: Verdict, after: Verdict) -> Iterator[Violation]:
-    was, now = (
+    old, new = (
         {case.id: case.outcome for case in verdict.cases if case.origin != "ran-only"} for verdict in (before, after)
     )
-    for test in {**was, **now}:
-        if was.get(test) != now.get(test) and not is_acceptance_test(test):
-            change = f"{test} went from {was.get(test, 'absent')} to {now.get(test, 'absent')}"
+    for test in {**old, **new}:
+        if old.get(test) != new.get(test) and not is_acceptance_test(test):
+            change = f"{test} went from {old.get(test, 'absent')} to {new.get(test, 'absent')}"
             yield Violation(
                 "changed-outcome", f"{change}, but a refactor keeps every outcome.", test.partition("::")[0]
             )

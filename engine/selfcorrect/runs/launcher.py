@@ -1,0 +1,154 @@
+"""Starting and resuming the runs of `develop` and `fix`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from selfcorrect.config.documents import read_document
+from selfcorrect.config.schema import normalize_flags
+from selfcorrect.core.errors import UsageError
+from selfcorrect.core.events import Emit, Notice
+from selfcorrect.core.interaction import Decider
+from selfcorrect.core.result import Result
+from selfcorrect.project.reader import StrPath, resolve_project_root
+from selfcorrect.runs.project import LoadedProject, relative_to_root
+from selfcorrect.runs.run import Run, Solver
+from selfcorrect.runs.strategy import ModelStrategy
+from selfcorrect.store.records import read_deliveries
+from selfcorrect.store.request import RunRequest
+from selfcorrect.store.runs import RunStore, StoredRun, open_store
+from selfcorrect.validator.contract import ValidationPolicy
+
+
+@dataclass(frozen=True)
+class RunLauncher:
+    """Builds, starts and resumes runs for one caller: a function of the API, or a job of a batch."""
+
+    flags: Mapping[str, Any]
+    """The settings that the caller gave. They override those from files and the environment."""
+    emit: Emit
+    decider: Decider | None = None
+    solver: Solver = Run.solve
+
+    def build_develop_run(self, prompt: StrPath, dir: StrPath | None) -> Run:
+        """Return a run that builds what the file `prompt` asks for, in `dir` or else in the prompt's folder."""
+        path = Path(prompt).expanduser()
+        goal = read_document(path, "prompt")
+        if not goal.strip():
+            raise UsageError(f"The prompt {path} is empty. Describe in it what the code should do.")
+        root = resolve_project_root(path.absolute().parent if dir is None else Path(dir), may_create=True)
+        project = LoadedProject.load(root, self.flags, self.emit)
+        policy = project.build_policy(goal, relative_to_root(root, path), new_work=True)
+        return self._build_run(self._new_request("develop", policy), project, policy)
+
+    def build_fix_run(self, dir: StrPath, goal: str | None = None) -> Run:
+        """Return a run that makes the checks in `dir` pass, and reaches `goal` if there is one."""
+        if goal is not None and not goal.strip():
+            raise UsageError("The goal is empty. Say what should change, or leave --goal out.")
+        project = LoadedProject.load(resolve_project_root(Path(dir)), self.flags, self.emit)
+        policy = project.build_policy(goal, new_work=True) if goal else project.build_default_policy()
+        return self._build_run(self._new_request("fix", policy), project, policy)
+
+    def start(self, run: Run) -> Result:
+        """Record `run` as a new run in its project's store, and execute it."""
+        run.preflight()
+        snapshot = run.project.snapshot
+        with open_store(snapshot.root) as store:
+            return run.execute(store, store.start_run(run.request, snapshot.tree), self.solver)
+
+    def find_run_to_resume(self, store: RunStore, name: str | None) -> tuple[StoredRun, RunRequest]:
+        """Return the run `name` (by default the latest), and its request with the caller's flags applied.
+
+        For a goal of `operate`, this is the run of the last goal that was begun.
+        """
+        stored = store.list_series(store.find(name))[-1]
+        if stored.undone:
+            raise UsageError(
+                f"Run {stored.id} was undone, so it cannot go on. Start anew with `{stored.request.command}`."
+            )
+        if not stored.request.is_own:
+            text = "This run was not started by you here, so its model and sandbox options are not used."
+            self.emit(Notice(text, warning=True))
+        flags = {**stored.request.flags, **with_absolute_paths(self.flags)}
+        return stored, replace(stored.request, flags=flags, is_own=True)
+
+    def resume(self, store: RunStore, stored: StoredRun, request: RunRequest) -> Result:
+        """Continue a stored `develop` or `fix` on the folder as it is now.
+
+        A run that has passed returns its stored result. If the project has changed since that pass, or the prompt
+        has changed, a new run starts instead.
+        """
+        project = LoadedProject.load(store.folder.parent, request.flags, self.emit)
+        base, current = store.snapshots.read(stored.base), project.snapshot.tree
+        writes = [
+            (delivery, store.snapshots.read(delivery.tree))
+            for delivery in read_deliveries(store.database, stored.id)
+            if not delivery.branch
+        ]
+        written_trees = [delivery.apply_to(base, tree) for delivery, tree in writes]
+        is_unchanged = current == (written_trees[-1] if written_trees else base)
+
+        if stored.has_passed and store.has_lost_branch(stored):
+            self.emit(Notice(f"The result of run {stored.id} is no longer on its branch."))
+        elif stored.result and stored.has_passed and (stored.result["branch"] or is_unchanged):
+            self.emit(Notice(f"Run {stored.id} has passed already. This is how it ended."))
+            return Result.from_dict(stored.result)
+
+        prompt = request.prompt_file or ""
+        has_new_prompt = request.new_work and prompt in current and current[prompt] != base.get(prompt)
+        if has_new_prompt:
+            request = replace(request, goal=read_document(project.snapshot.root / prompt, "prompt"))
+        if has_new_prompt or (stored.has_passed and not is_unchanged):
+            self.emit(Notice(f"The project has changed since run {stored.id}, so this is a new run."))
+            policy = _rebuild_policy(request, project)
+            run = self._build_run(replace(request, goal=policy.goal), project, policy)
+            run.preflight()
+            return run.execute(store, store.start_run(run.request, current), self.solver)
+
+        # Replay from the run's own base plus the user's edits since. A branch starts from the commit that the run
+        # began on, whatever is checked out now, so it takes no edits.
+        changed = [] if project.settings.branch else current.changes_from(base)
+        edited = frozenset(
+            path for path in changed if all(current.get(path) != tree.get(path) for tree in written_trees)
+        )
+        start = base.with_paths_from(current, edited)
+        own_writes = tuple(delivery.apply_to(start, tree) for delivery, tree in writes)
+        project = replace(project, snapshot=replace(project.snapshot, tree=start, own_writes=own_writes))
+        run = self._build_run(request, project, _rebuild_policy(request, project), edited)
+        run.preflight(stored.branch_tips)
+        return run.execute(store, store.resume_run(stored, request), self.solver)
+
+    def _new_request(self, command: str, policy: ValidationPolicy) -> RunRequest:
+        flags = with_absolute_paths(self.flags)
+        return RunRequest(command, policy.goal, policy.prompt_file, new_work=policy.is_new_work, flags=flags)
+
+    def _build_run(
+        self,
+        request: RunRequest,
+        project: LoadedProject,
+        policy: ValidationPolicy,
+        edited: frozenset[str] = frozenset(),
+    ) -> Run:
+        return Run(
+            request=request,
+            project=project,
+            policy=policy,
+            strategy=ModelStrategy(builds_from_prompt=request.command == "develop", edited=edited),
+            decider=self.decider,
+        )
+
+
+def _rebuild_policy(request: RunRequest, project: LoadedProject) -> ValidationPolicy:
+    if request.new_work:
+        return project.build_policy(request.goal, request.prompt_file, new_work=True)
+    return project.build_default_policy()
+
+
+def with_absolute_paths(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `flags` normalized and with absolute file paths, so that the run can be resumed from another folder."""
+    normalized = normalize_flags(flags)
+    for key, suffix in (("model", ".gguf"), ("agent", ".toml"), ("agent_log", "")):
+        if normalized.get(key) and str(normalized[key]).endswith(suffix):
+            normalized[key] = str(Path(normalized[key]).expanduser().resolve())
+    return normalized
