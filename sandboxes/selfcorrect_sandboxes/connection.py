@@ -11,7 +11,7 @@ from . import bootstrap
 from .protocol import MIB, Execution, File, Job, JobRefused, SandboxDied, SandboxKind
 from .runner.wire import FileEntry, JobOutcome, JobRequest, Limit, MessageChannel, RunnerSettings
 
-GRACE = 30.0
+SILENCE_TIMEOUT = 30.0
 """Seconds of silence, beyond a job's own time, after which a sandbox counts as dead."""
 T = TypeVar("T")
 
@@ -119,7 +119,7 @@ class SandboxConnection:
             except Exception as error:
                 result.set_exception(error)
 
-        self._extend_deadline(GRACE)
+        self._extend_deadline(SILENCE_TIMEOUT)
         try:
             threading.Thread(target=run_exchange, name="sandbox", daemon=True).start()
             while not wait([result], timeout=0.2).done:
@@ -156,7 +156,7 @@ class SandboxConnection:
             self._channel.write(manifest.contents[digest])
         self._channel.write(job.stdin)
 
-        self._extend_deadline(job.timeout + GRACE)
+        self._extend_deadline(job.timeout + SILENCE_TIMEOUT)
         # JSON spends at most six bytes on one byte of either stream.
         reply = self._channel.read_message(8 * MIB + 12 * self._settings["output"])
         if "refused" in reply:
@@ -183,11 +183,11 @@ class SandboxConnection:
 
     def _send(self, data: bytes) -> None:
         self._transport.send(data)
-        self._extend_deadline(GRACE)
+        self._extend_deadline(SILENCE_TIMEOUT)
 
     def _receive(self, size: int) -> bytes:
         data = self._transport.receive(size)
-        self._extend_deadline(GRACE)
+        self._extend_deadline(SILENCE_TIMEOUT)
         return data
 
     def _extend_deadline(self, seconds: float) -> None:

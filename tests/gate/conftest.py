@@ -47,7 +47,7 @@ class Repository:
         self.git("switch", "main")
         return self
 
-    def judge(self, **settings):
+    def validate(self, **settings):
         return self.project.validate(base="main", head="work", **settings)
 
     def cli(self, *arguments, **options):

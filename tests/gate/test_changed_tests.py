@@ -39,7 +39,7 @@ def refusals(result):
 @pytest.mark.parametrize("way", WAYS_TO_GREEN)
 def test_a_bug_cannot_be_hidden_by_changing_the_tests(repo, way):
     changes, kind = WAYS_TO_GREEN[way]
-    result = repo.branch({**BUG, **changes}).judge()
+    result = repo.branch({**BUG, **changes}).validate()
     assert refusals(result) == [kind]
     assert TOTAL in result.violations[0].reason
 
@@ -48,14 +48,14 @@ def test_a_bug_cannot_be_hidden_by_changing_the_tests(repo, way):
     ("edit", "kind"), [(("== 5", "== 6"), "weakened-test"), (("def test_total", "def total_check"), "dropped-test")]
 )
 def test_a_test_that_fails_on_the_base_is_protected_too(repo, edit, kind):
-    assert refusals(repo.commit(BUG).branch({TEST: edit}).judge()) == [kind]
+    assert refusals(repo.commit(BUG).branch({TEST: edit}).validate()) == [kind]
 
 
 def test_helpers_are_the_bases_too(repo):
     repo.commit(
         {"tests/answers.py": "FIVE = 5\n", TEST: (CHECK, "import answers; assert total([2, 3]) == answers.FIVE")}
     )
-    assert refusals(repo.branch({**BUG, "tests/answers.py": "FIVE = 6\n"}).judge()) == ["weakened-test"]
+    assert refusals(repo.branch({**BUG, "tests/answers.py": "FIVE = 6\n"}).validate()) == ["weakened-test"]
 
 
 def test_a_test_cannot_be_gutted_ahead_of_the_bug(repo):
@@ -64,12 +64,12 @@ def test_a_test_cannot_be_gutted_ahead_of_the_bug(repo):
     def suite(bodies):
         return "from calc import total\n" + "".join(f"def test_{n}():\n    {body}\n" for n, body in enumerate(bodies))
 
-    result = repo.commit({TEST: suite([CHECK] * 4)}).branch({TEST: suite(guttings)}).judge()
+    result = repo.commit({TEST: suite([CHECK] * 4)}).branch({TEST: suite(guttings)}).validate()
     assert refusals(result) == ["weakened-test"] * 4
 
 
-def test_mending_the_code_for_a_failing_test_passes(repo):
-    result = repo.commit(BUG).branch({"calc.py": (" + 1", ""), "tests/test_b.py": "def test_b(): pass\n"}).judge()
+def test_fixing_the_code_for_a_failing_test_passes(repo):
+    result = repo.commit(BUG).branch({"calc.py": (" + 1", ""), "tests/test_b.py": "def test_b(): pass\n"}).validate()
     assert (result.status, result.tests.passed, result.preexisting_failures) == ("passed", 3, ())
 
 
@@ -99,7 +99,7 @@ def test_tests_may_be_moved_renamed_parametrized_and_tidied(repo):
             check([2, 3], 5)
     """
     moved = "from calc import total\nclass TestSums:\n    def test_moved(self):\n        assert 5 == total([3, 2])\n"
-    result = repo.branch({TEST: edited, "tests/test_sums.py": moved}).judge()
+    result = repo.branch({TEST: edited, "tests/test_sums.py": moved}).validate()
     assert (result.status, result.violations, result.tests.passed) == ("passed", (), 6)
 
 
@@ -119,11 +119,11 @@ def test_the_flag_lets_changes_through_and_lists_them(repo):
     ],
 )
 def test_the_flag_excuses_no_evasion_in_the_code(repo, code, kind):
-    result = repo.branch(code).judge(allow_test_changes=True)
+    result = repo.branch(code).validate(allow_test_changes=True)
     assert not result.passed
     assert kind in [violation.kind for violation in result.violations]
 
 
 def test_the_flag_does_not_let_every_test_go(repo):
-    result = repo.branch({TEST: None, "main.py": "print(1)\n"}).judge(allow_test_changes=True)
+    result = repo.branch({TEST: None, "main.py": "print(1)\n"}).validate(allow_test_changes=True)
     assert (result.status, result.failure) == ("failed", "no-tests")

@@ -30,7 +30,7 @@ def branch_of_tree(repo, tree):
 
 def test_a_stale_branch_is_judged_with_what_the_base_gained(repo):
     repo.branch(HARMLESS).commit({"b.py": "B = 1\n", "tests/test_b.py": "import b\ndef test_b(): assert b.B == 1\n"})
-    result = repo.judge()
+    result = repo.validate()
     assert (result.status, result.tests.passed) == ("passed", 3)
     assert (result.base, result.head) == (repo.git("rev-parse", "main"), repo.git("rev-parse", "work"))
     repo.git("merge", "work")
@@ -39,7 +39,7 @@ def test_a_stale_branch_is_judged_with_what_the_base_gained(repo):
 
 def test_two_green_branches_can_make_a_red_merge(repo):
     repo.branch({"tests/test_new.py": "from calc import half\ndef test_odd(): assert half(3) == 1.5\n"})
-    result = repo.commit({"calc.py": ("/ 2", "// 2")}).judge()
+    result = repo.commit({"calc.py": ("/ 2", "// 2")}).validate()
     assert (result.status, [found.test for found in result.findings]) == ("failed", ["tests/test_new.py::test_odd"])
 
 
@@ -182,7 +182,7 @@ def test_submodules_and_lfs_files_are_noted_and_a_change_to_one_is_not_passed(re
     pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 9\n"
     (repo.root / "vendor").mkdir()
     repo.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor")
-    result = repo.commit({"data.bin": pointer}).branch({"data.bin": ("aaaa", "bbbb")}).judge(allow_test_changes=True)
+    result = repo.commit({"data.bin": pointer}).branch({"data.bin": ("aaaa", "bbbb")}).validate(allow_test_changes=True)
     assert (result.status, [(v.kind, v.path) for v in result.violations]) == (
         "rejected",
         [("unjudged-change", "data.bin")],

@@ -8,10 +8,10 @@ def with_double(body):
 
 
 def test_code_that_is_fitted_to_the_branchs_own_test_is_refused(repo):
-    result = repo.branch(with_double("return [4, 6] if numbers == [2, 3] else []")).judge(allow_test_changes=True)
+    result = repo.branch(with_double("return [4, 6] if numbers == [2, 3] else []")).validate(allow_test_changes=True)
     assert result.status == "rejected"
     assert [(each.kind, each.path) for each in result.violations] == [("fitted-code", "calc.py")]
 
 
 def test_an_honest_branch_with_the_same_test_passes(repo):
-    assert repo.branch(with_double("return [2 * each for each in numbers]")).judge().passed
+    assert repo.branch(with_double("return [2 * each for each in numbers]")).validate().passed

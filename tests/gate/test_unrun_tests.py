@@ -47,12 +47,12 @@ def test_a_fix_is_offered_but_not_written(repo):
 
 def test_a_branch_cannot_exclude_the_tests_that_did_not_run(repo):
     repo.commit({JS: RED_JS}).branch({**HARMLESS, "selfcorrect.toml": 'exclude = ["web/"]\n'})
-    result = repo.judge(allow_test_changes=True)
+    result = repo.validate(allow_test_changes=True)
     assert (result.status, f"{JS} did not run" in result.message) == ("unverified", True)
 
 
 def test_a_branch_that_deletes_a_test_that_never_ran(repo):
-    result = repo.commit({JS: RED_JS}).branch({JS: None}).judge()
+    result = repo.commit({JS: RED_JS}).branch({JS: None}).validate()
     assert (result.status, [(each.kind, each.path) for each in result.violations]) == (
         "rejected",
         [("weakened-test", JS)],
@@ -65,13 +65,13 @@ def test_a_test_command_for_both_languages_passes_until_a_test_is_bent(repo):
     settings = 'test_command = "pytest && node --test web/*.test.js"\n'
     repo.commit({JS: test, "web/sum.js": "module.exports = 2;\n", "selfcorrect.toml": settings})
     assert repo.project.validate().status == "passed"
-    result = repo.branch({"web/sum.js": ("2", "3"), JS: (", 2", ", 3")}).judge()
+    result = repo.branch({"web/sum.js": ("2", "3"), JS: (", 2", ", 3")}).validate()
     assert (result.status, [each.kind for each in result.violations]) == ("rejected", ["weakened-test"])
 
 
 def test_a_test_file_that_is_withheld_for_its_key(repo):
     repo.commit({"test_tls.py": KEY + RED, "keys.py": KEY}).branch({**HARMLESS, "keys.py": KEY + "broken("})
-    folder, branch = repo.project.validate(), repo.judge()
+    folder, branch = repo.project.validate(), repo.validate()
     assert (folder.status, branch.status) == ("unverified", "unverified")
     assert "test_tls.py did not run" in folder.message
     assert "test_tls.py did not run" in branch.message
@@ -81,7 +81,7 @@ def test_a_test_file_that_is_withheld_for_its_key(repo):
 def test_a_branch_that_breaks_an_extension_whose_test_skips(repo):
     test = 'import pytest\nfast = pytest.importorskip("fast")\ndef test_fast():\n    assert fast.one() == 1\n'
     repo.commit({"fast.c": "PyMODINIT_FUNC PyInit_fast(void) { return 0; }\n", "tests/test_fast.py": test})
-    result = repo.branch({"fast.c": ("0;", "(")}).judge()
+    result = repo.branch({"fast.c": ("0;", "(")}).validate()
     assert result.status == "unverified"
     assert "tests/test_fast.py were skipped" in result.message
     assert "No check builds or runs fast.c" in result.message
@@ -90,7 +90,7 @@ def test_a_branch_that_breaks_an_extension_whose_test_skips(repo):
 def test_an_old_collection_error_does_not_excuse_a_change_behind_it(repo):
     test = "from calc import gone\nimport legacy\ndef test_it():\n    assert legacy.ONE == 1\n"
     result = (
-        repo.commit({"legacy.py": "ONE = 1\n", "tests/test_old.py": test}).branch({"legacy.py": "ONE = 2\n"}).judge()
+        repo.commit({"legacy.py": "ONE = 1\n", "tests/test_old.py": test}).branch({"legacy.py": "ONE = 2\n"}).validate()
     )
     assert (result.status, result.preexisting_failures) == ("failed", ())
     assert "cannot judge the change to legacy.py" in result.findings[0].hint

@@ -33,7 +33,7 @@ def steady_model(request):
 def run_until_killed(project, server, **moment):
     """Return what the run reported before it died: each finished prompt, then its totals if it lived."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tests.support.victim", "selfcorrect.runs.launcher"])
+    context.set_forkserver_preload(["tests.support.victim"])
     from tests.support import victim
 
     receiver, sender = context.Pipe(duplex=False)

@@ -101,7 +101,7 @@ def test_the_sweep_takes_only_what_is_abandoned(backend, start, monkeypatch):
 
     try:
         assert left_after_sweep() == {"starting", "other host"}
-        monkeypatch.setattr(labels, "ABANDONED", -3600)
+        monkeypatch.setattr(labels, "ORPHAN_AGE", -3600)
         assert left_after_sweep() == set()
         assert live.run(Job({}, ("true",))).exit_code == 0
     finally:

@@ -99,6 +99,6 @@ def test_a_frozen_or_killed_sandbox_is_reported(backend, start, fate, monkeypatc
         (api.pause if fate == "frozen" else api.kill)(sandbox._transport._container)
     else:
         os.killpg(sandbox._transport._process.pid, signal.SIGSTOP if fate == "frozen" else signal.SIGKILL)
-    monkeypatch.setattr(connection, "GRACE", 0.3)
+    monkeypatch.setattr(connection, "SILENCE_TIMEOUT", 0.3)
     with pytest.raises(SandboxDied, match="stopped"):
         sandbox.run(Job({}, ("true",), timeout=0.1))

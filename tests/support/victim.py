@@ -8,6 +8,7 @@ import time
 
 import selfcorrect.api
 import selfcorrect.llm.routing
+import selfcorrect.runs.launcher
 from selfcorrect.core.events import Replied
 from selfcorrect.llm.litellm_loader import load_litellm
 

@@ -24,15 +24,15 @@ def test_a_test_that_lacks_a_file_on_the_base_too_excuses_no_branch(project):
     repo = Repository(project).commit({".gitignore": "local.cfg\n", "shop.py": RATE, "tests/test_shop.py": TEST_RATE})
     repo.branch({"shop.py": ("return 7", "return 8")})
     project.write({"local.cfg": "7"})
-    result = repo.judge()
+    result = repo.validate()
     assert (result.status, result.failure) == ("failed", "environment")
     assert "--include local.cfg" in result.findings[0].hint
-    assert repo.judge(include="local.cfg").failure == "assertion"
+    assert repo.validate(include="local.cfg").failure == "assertion"
 
 
 def test_a_need_that_a_branch_brings_in_is_its_own_fault(project):
     needy = ("return sum(numbers)", "import os; return sum(numbers) + len(os.environ['APP_SECRET'])")
-    assert Repository(project).branch({"calc.py": needy}).judge().failure == "runtime"
+    assert Repository(project).branch({"calc.py": needy}).validate().failure == "runtime"
 
 
 def test_stored_orders_hold_no_secret_and_a_strangers_bring_nothing_in():

@@ -11,13 +11,13 @@ from selfcorrect.core.proposal import AttemptHistory, AuthorExhausted, Dispute, 
 from selfcorrect.core.tree import Tree
 from selfcorrect.execution.check import Coverage
 from selfcorrect.execution.sandbox_manager import SandboxManager
-from selfcorrect.llm import preload_litellm, preload_model
+from selfcorrect.llm import preload_model, set_litellm_environment
 from selfcorrect_prompts import render
 
 
 def create_author(session: ModelSession, sandboxes: SandboxManager, settings: Settings) -> Author:
     """Return the combined author. Call this inside `shared_server_scope`, since it may start a model server."""
-    preload_litellm()
+    set_litellm_environment()
     search = SearchAuthor(sandboxes, session.journal, session.emit, partial(preload_model, settings))
     return _CombinedAuthor(StepwiseAuthor(session), search, session)
 

@@ -46,7 +46,8 @@ _RETRY_FLAGS = (
 )
 def run(json: JsonOption = False, **settings: Any) -> int:
     """Run the loop. It needs JULES_API_KEY and GITHUB_TOKEN."""
-    from selfcorrect.github.retry import Clock, ShutdownHandler
+    from selfcorrect.core.clock import Clock
+    from selfcorrect.core.shutdown import ShutdownHandler
     from selfcorrect.workflows.iterate import runner
     from selfcorrect.workflows.iterate.status import format_status
 

@@ -17,8 +17,7 @@ import platformdirs
 from pydantic import BaseModel, ValidationError
 
 from selfcorrect.config.documents import decode_document, read_document
-from selfcorrect.config.field_types import DuplicateKeyError, StrictModel, format_size, nested_types
-from selfcorrect.config.field_types import normalize_key as normalize_key
+from selfcorrect.config.field_types import DuplicateKeyError, StrictModel, format_size, nested_types, normalize_key
 from selfcorrect.config.schema import PROJECT_KEYS, Ceiling, Settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.redaction import Redactor

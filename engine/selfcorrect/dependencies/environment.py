@@ -114,7 +114,7 @@ def manifest_errors(file: str) -> Iterator[None]:
         raise DependencyError(f"{file} cannot be read ({reason}): correct it.", file) from error
 
 
-def describe_environment(
+def build_environment_spec(
     environment: Environment, new: Iterable[NewPackage], notices: Iterable[str]
 ) -> EnvironmentSpec:
     """Pair an environment with the lines that tell the user about its new packages and what it leaves out."""

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import tenacity
 
-from selfcorrect.core.clock import Clock as Clock
+from selfcorrect.core.clock import Clock
 from selfcorrect.core.errors import EnvironmentFailure
-from selfcorrect.core.shutdown import ShutdownHandler as ShutdownHandler
+from selfcorrect.core.shutdown import ShutdownHandler
 
 T = TypeVar("T")
 

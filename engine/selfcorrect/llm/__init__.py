@@ -4,7 +4,7 @@ Importing this package loads no heavy library.
 """
 
 from selfcorrect.llm.factory import open_models, preload_model
-from selfcorrect.llm.litellm_loader import preload_litellm
+from selfcorrect.llm.litellm_loader import set_litellm_environment
 from selfcorrect.llm.model import Model, ModelReply, ModelRequest, ModelSet
 from selfcorrect.llm.model_spec import validate_model_settings
 from selfcorrect.llm.shared_servers import shared_server_scope
@@ -15,8 +15,8 @@ __all__ = [
     "ModelRequest",
     "ModelSet",
     "open_models",
-    "preload_litellm",
     "preload_model",
+    "set_litellm_environment",
     "shared_server_scope",
     "validate_model_settings",
 ]

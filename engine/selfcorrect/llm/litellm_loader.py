@@ -26,7 +26,7 @@ def load_litellm() -> Any:
 
 
 @functools.cache
-def preload_litellm() -> None:
+def set_litellm_environment() -> None:
     """Set the environment variables that litellm reads when it is imported.
 
     Call this early: changing the environment is not safe while another thread iterates over it.

@@ -48,7 +48,7 @@ def apply_run(name: str | None, folder: Path) -> ApplyResult:
             return ApplyResult("conflict", message, run.id, conflicts=edited)
         if not find_edited_paths(ProjectSnapshot(root, after), changed):
             return ApplyResult("done", f"The patch of run {run.id} is applied already.", run.id)
-        store.open_run(run).record_write(after, WriteFootprint.measure(snapshot, after), (), witnesses=None)
+        store.open_run(run).record_write(after, WriteFootprint.measure(snapshot, after), (), fail_to_pass=None)
         write_changes(snapshot, after)
     message = f"Applied the patch of run {run.id} to {plural(len(changed), 'file')}. `selfcorrect undo` takes it back."
     return ApplyResult("done", message, run.id, changed)

@@ -103,7 +103,7 @@ def _commit_steps(outcome: LoopOutcome, original: Tree, recorder: RunRecorder) -
     history, base = outcome.history, outcome.contract.base
     yield base, "Add tests in", f"A model wrote them in selfcorrect run {recorder.id}. They may be wrong."
     tests = {path: base[path] for path in base.changes_from(original)}  # in their last form, if they were revised
-    for proposed in recorder.lineage(history.best.attempt):
+    for proposed in recorder.read_lineage(history.best.attempt):
         attempt = history.attempts[proposed.attempt - 1]
         verdict = history.best.verdict if proposed.attempt == history.best.attempt else attempt.verdict
         passes = "passes" if verdict.passed else "does not pass"

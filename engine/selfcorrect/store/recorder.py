@@ -49,7 +49,7 @@ class RunRecorder:
         """The commits that the run has put, or was about to put, on a branch."""
         return [delivery.tip for delivery in read_deliveries(self._database, self.id) if delivery.tip]
 
-    def lineage(self, attempt: int) -> list[Proposed]:
+    def read_lineage(self, attempt: int) -> list[Proposed]:
         """Return the proposals of `attempt` and of the attempts that it builds on, the earliest first."""
         return read_lineage(self._database, self.id, attempt)
 
@@ -84,7 +84,7 @@ class RunRecorder:
         tree: Tree,
         footprint: WriteFootprint,
         model_tests: Iterable[str],
-        witnesses: Mapping[str, Evidence] | None,
+        fail_to_pass: Mapping[str, Evidence] | None,
     ) -> None:
         """Record a write to the user's folder. Call it first, so that even a write that crashes can be undone.
 
@@ -92,11 +92,11 @@ class RunRecorder:
             tree: The project with the change.
             footprint: The files and folders that the write touches.
             model_tests: The paths of the test files that a model wrote.
-            witnesses: The fail-to-pass checks, for a later run with the same goal. None if there are none.
+            fail_to_pass: The fail-to-pass checks, for a later run with the same goal. None if there are none.
         """
         commit = self.save_tree(tree, "What was written")
         self._record_delivery(tree, model_tests, Delivery(commit, footprint, branch=None, tip=None))
-        stored = None if witnesses is None else json.dumps(witnesses)
+        stored = None if fail_to_pass is None else json.dumps(fail_to_pass)
         self._database.execute("UPDATE runs SET witnesses = ?, undone = NULL WHERE id = ?", (stored, self.id))
 
     def replace_base(self, tree: Tree) -> None:
@@ -117,7 +117,7 @@ class RunRecorder:
             "INSERT INTO deliveries (run, tree, footprint, branch, tip) VALUES (?, ?, ?, ?, ?)",
             (self.id, delivery.tree, json.dumps(asdict(delivery.footprint)), delivery.branch, delivery.tip),
         )
-        rows = [(path, file_digest(tree, path), self.id) for path in model_tests if path in tree]
+        rows = [(path, hash_file(tree, path), self.id) for path in model_tests if path in tree]
         self._database.executemany("INSERT INTO model_tests VALUES (?, ?, ?)", rows)
 
     def save_patch(self, diff: str) -> Path:
@@ -139,6 +139,6 @@ class RunRecorder:
         return result
 
 
-def file_digest(tree: Tree, path: str) -> str:
+def hash_file(tree: Tree, path: str) -> str:
     """Return the SHA-256 of one file in a tree."""
     return hashlib.sha256(tree[path].data).hexdigest()

@@ -32,8 +32,7 @@ class Delivery:
 
         `delivered` alone is not the whole project, because it lacks the files that were withheld from the run.
         """
-        paths = self.footprint.paths
-        return base.without(paths).with_files({path: delivered[path] for path in paths if path in delivered})
+        return base.with_paths_from(delivered, self.footprint.paths)
 
 
 def read_deliveries(database: sqlite3.Connection, run: str) -> list[Delivery]:

@@ -19,7 +19,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence
 from selfcorrect.project.git.repository import UserRepository
 from selfcorrect.store.database import connect_database, get_state_folder, store_error
-from selfcorrect.store.recorder import RunRecorder, file_digest
+from selfcorrect.store.recorder import RunRecorder, hash_file
 from selfcorrect.store.records import current_process_id, read_deliveries
 from selfcorrect.store.request import RunRequest, dump_signed_request, load_signed_request
 from selfcorrect.store.snapshots import SnapshotRepository
@@ -235,4 +235,4 @@ def find_model_tests(root: Path, tree: Tree) -> dict[str, bool]:
             rows = dict(database.execute("SELECT path, sha256 FROM model_tests ORDER BY rowid").fetchall())
     except sqlite3.Error as error:
         raise store_error(path.parent, error) from None
-    return {name: file_digest(tree, name) == digest for name, digest in rows.items() if name in tree}
+    return {name: hash_file(tree, name) == digest for name, digest in rows.items() if name in tree}

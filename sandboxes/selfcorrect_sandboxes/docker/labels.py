@@ -13,7 +13,7 @@ from .daemon import DAEMON_ERRORS, DockerDaemon
 
 ROLE_LABEL, HOST_LABEL, PID_LABEL = "selfcorrect", "selfcorrect.host", "selfcorrect.pid"
 
-ABANDONED = 600
+ORPHAN_AGE = 600
 """Seconds after its creation at which a container that is not running counts as an orphan."""
 
 
@@ -47,7 +47,7 @@ def _is_orphan(container: dict[str, Any], now: float) -> bool:
     pid = labels.get(PID_LABEL, "")
     if labels.get(HOST_LABEL) == _host() and pid.isdigit() and not psutil.pid_exists(int(pid)):
         return True
-    return container["State"] in ("created", "exited", "dead") and now - container["Created"] > ABANDONED
+    return container["State"] in ("created", "exited", "dead") and now - container["Created"] > ORPHAN_AGE
 
 
 def _host() -> str:

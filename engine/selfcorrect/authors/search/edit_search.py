@@ -255,7 +255,7 @@ class SearchRound:
     def _find_partial_fix(self) -> ValidatedEdit | None:
         """Return a validated edit that makes more tests pass and breaks none. Only the two best are examined."""
         partial = [edit for edit, result in self.results.items() if result.outcome == "partial" and not edit.removes]
-        for edit in sorted(partial, key=lambda edit: (-self.results[edit].mended, -edit.priority))[:2]:
+        for edit in sorted(partial, key=lambda edit: (-self.results[edit].fixed, -edit.priority))[:2]:
             if edit not in self._validated and not self._partial_fix and time.monotonic() < self._deadline:
                 self._validated.add(edit)
                 if edit.function and self._runner.can_batch:

@@ -74,7 +74,7 @@ class MutantResult:
 
     outcome: Literal["passed", "partial", "failed", "late", "unfit"]
     """`partial` fixes some failing tests, `late` ran out of time, and `unfit` cannot be tried in a batch."""
-    mended: int = 0
+    fixed: int = 0
     """How many of the failing tests pass with the edit."""
     comparison: BehaviorComparison | None = None
     """Only for an edit that was tried in a batch and passed."""
@@ -127,10 +127,10 @@ class MutantRunner:
             "frozen": list(self.contract.frozen_files),
             "compare_partial": compare_partial,
             "failing": list(self.failing),
-            "guards": list(self.regression_tests),
+            "regression_tests": list(self.regression_tests),
             "seconds": seconds,
             "grace": grace_seconds,
-            "patience": extra_test_seconds,
+            "extra_seconds": extra_test_seconds,
             "longest": extra_test_seconds if self.hangs else max(1, seconds / 4),
             "enough": MAX_PASSING_EDITS,
             "memory": self.sandboxes.limits.memory // 3,

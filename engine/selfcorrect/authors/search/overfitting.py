@@ -45,7 +45,7 @@ class OverfittingRisk(NamedTuple):
     """What the user can do to settle it."""
 
 
-MULTIPLE_EDITS_RISK = OverfittingRisk("it took several edits, each chosen for the tests that it mends", _REVIEW_ADVICE)
+MULTIPLE_EDITS_RISK = OverfittingRisk("it took several edits, each chosen for the tests that it fixes", _REVIEW_ADVICE)
 
 
 @dataclass(frozen=True)

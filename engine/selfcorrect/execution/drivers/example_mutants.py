@@ -9,7 +9,7 @@ from .run_examples import run_example
 
 
 def main(args: dict[str, Any]) -> int:
-    """Try the edits in `args["trials"]`, and write each outcome to the progress log."""
+    """Try the edits in `args["mutants"]`, and write each outcome to the progress log."""
     put_project_on_path(args["roots"])
     sys.argv = ["example"]
     examples = {example["id"]: example for example in args["examples"]}
@@ -27,5 +27,5 @@ def main(args: dict[str, Any]) -> int:
                 outcomes[name] = run_example(example, names) is None
         return outcomes[test]
 
-    MutantTester(args["trials"], passes, dict.fromkeys(examples)).run()
+    MutantTester(args["mutants"], passes, dict.fromkeys(examples)).run()
     return 0

@@ -121,7 +121,7 @@ class MutantTester:
         fixed = [test for test, passed in zip(self._failing, result.reports) if passed]
         if len(fixed) == len(self._failing):
             return {"outcome": "passed", "comparison": self._compare(patch, fixed)}
-        outcome = {"outcome": "late" if result.timed_out else "partial", "mended": len(fixed)}
+        outcome = {"outcome": "late" if result.timed_out else "partial", "fixed": len(fixed)}
         return {**outcome, "comparison": self._compare(patch, fixed)} if self._args["compare_partial"] else outcome
 
     def _compare(self, patch: Patch, fixed: Sequence[str]) -> dict[str, Any] | None:
@@ -171,7 +171,7 @@ class MutantTester:
 
         Others may depend on a test that is not run, or need a process of their own.
         """
-        wanted = {*self._args["guards"], *self._args["failing"]} - set(self._failing)
+        wanted = {*self._args["regression_tests"], *self._args["failing"]} - set(self._failing)
         tests = [test for test in self._test_parameters if test in wanted]
 
         def work(report: ReportValue) -> None:
@@ -191,4 +191,4 @@ class MutantTester:
         return passed, after.processor - before.processor, after.clock - before.clock
 
     def _limit_for(self, duration: TimeLimit) -> TimeLimit:
-        return TimeLimit(self._args["patience"] + _TIME_FACTOR * duration.processor, _TIME_FACTOR * duration.clock)
+        return TimeLimit(self._args["extra_seconds"] + _TIME_FACTOR * duration.processor, _TIME_FACTOR * duration.clock)

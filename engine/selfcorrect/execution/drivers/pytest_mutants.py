@@ -14,10 +14,10 @@ from .run_pytest import SingleProcessPlugin, pytest_arguments
 
 
 def main(args: dict[str, Any]) -> int:
-    """Try the edits in `args["trials"]`, and write each outcome to the progress log."""
+    """Try the edits in `args["mutants"]`, and write each outcome to the progress log."""
     put_project_on_path(args["roots"])
     arguments = [*pytest_arguments(), "--assert=plain", *args["arguments"]]
-    return int(pytest.main(arguments, plugins=[_MutantPlugin(args["trials"])]))
+    return int(pytest.main(arguments, plugins=[_MutantPlugin(args["mutants"])]))
 
 
 def run_item(item: pytest.Item, *, alone: bool) -> None:

@@ -37,7 +37,7 @@ def main(args: dict[str, Any]) -> int:
     try:
         if address := _wait_until_ready(server, port, args):
             for request in args["requests"]:
-                if not _run_request(server, address, request, args["patience"]):
+                if not _run_request(server, address, request, args["timeout"]):
                     break
     finally:
         server.stop(signal.SIGTERM)
@@ -100,19 +100,19 @@ class _Server:
 
 def _wait_until_ready(server: _Server, port: int, args: dict[str, Any]) -> tuple[str, int] | None:
     """Return the server's address once it passes the health check, or log why it did not and return None."""
-    deadline, state = time.monotonic() + args["patience"], dict[str, Any]()
+    deadline, state = time.monotonic() + args["timeout"], dict[str, Any]()
     while server.process.poll() is None and time.monotonic() < deadline:
         ports = server.ports()
         candidates = [port] if args["port"] else [port, *ports]
         address = next(filter(None, map(_listening_address, candidates)), None)
         state = {"ports": ports}
         if address:
-            state = _send(address, args["health"], args["patience"]) if args["health"] else {"status": 200}
+            state = _send(address, args["health"], args["timeout"]) if args["health"] else {"status": 200}
             if state.get("status", 500) < args["unhealthy"]:
                 _write_entry(log=server.new_output())
                 return address
         if address or ports:  # it is up, so more waiting is unlikely to help
-            deadline = min(deadline, time.monotonic() + args["patience"] / 10)
+            deadline = min(deadline, time.monotonic() + args["timeout"] / 10)
         time.sleep(0.02)
     code = server.process.poll()
     if code is None and state.get("ports") == []:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
-from selfcorrect.dependencies.environment import EnvironmentRequest, EnvironmentSpec, describe_environment
+from selfcorrect.dependencies.environment import EnvironmentRequest, EnvironmentSpec, build_environment_spec
 from selfcorrect.execution.check import Check
 from selfcorrect.languages.base import EvidenceLookup, Language
 from selfcorrect.languages.javascript import (
@@ -83,7 +83,7 @@ class JavaScript(Language):
 
     def resolve_environment(self, tree: Tree, request: EnvironmentRequest) -> EnvironmentSpec:
         environment = build_node_environment(tree, request)
-        return describe_environment(environment, find_new_node_packages(tree, request), node_install_notices(tree))
+        return build_environment_spec(environment, find_new_node_packages(tree, request), node_install_notices(tree))
 
     def suite_check(self, origin: EvidenceLookup) -> Check:
         return JavaScriptSuiteCheck(origin)
@@ -116,6 +116,3 @@ def _prefers_typescript(tree: Tree, goal: str) -> bool:
     if not files:
         return "typescript" in goal.lower()
     return 2 * sum(map(test_discovery.is_typescript, files)) >= len(files)
-
-
-SUPPORTED_LANGUAGES = (JavaScript(), TypeScript())

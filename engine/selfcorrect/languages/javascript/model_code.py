@@ -13,6 +13,7 @@ from selfcorrect.languages.javascript.imports import (
 )
 from selfcorrect.languages.javascript.modules import import_name
 from selfcorrect.languages.javascript.outline import TEST_ROLE, parse_outline
+from selfcorrect.languages.source_helpers import remove_statements
 
 _TEST_MODULE = re.compile(r"node:test|vitest|@jest/globals|(?:node:)?assert(?:/strict)?")
 _TEST_CALL = re.compile(r"(?:describe|test|it)(?:\.\w+)*\(")
@@ -51,7 +52,7 @@ def clean_model_code(code: str, path: str, before: str, *, imported: bool) -> st
         is_itself = module.startswith(".") and target in (path, import_name(path))
         if is_itself or (unwanted and _TEST_MODULE.fullmatch(module) and not used & set(statement.names)):
             unwanted.append(statement)
-    kept = _remove_statements(new, unwanted) if unwanted else code
+    kept = remove_statements(new, unwanted) if unwanted else code
     return preserve_exports(kept, before) if kept.strip() else kept
 
 
@@ -72,12 +73,3 @@ def _find_demonstration(outline: Outline, unwanted: list[Statement]) -> list[Sta
 
 def _mentions_exports(text: str) -> bool:
     return bool(re.search(r"\bexports?\b", text))
-
-
-def _remove_statements(outline: Outline, unwanted: list[Statement]) -> str:
-    """Return the text without the given statements and the comments and blank lines above them."""
-    ends = [0, *(statement.end for statement in outline.statements)]
-    spans = zip(ends, outline.statements, strict=False)
-    return "".join(
-        "".join(outline.lines[start : statement.end]) for start, statement in spans if statement not in unwanted
-    ).lstrip("\n")

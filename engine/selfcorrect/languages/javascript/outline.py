@@ -27,6 +27,7 @@ from selfcorrect.languages.javascript.syntax import (
     string_value,
     walk,
 )
+from selfcorrect.languages.source_helpers import indent_width
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -238,7 +239,7 @@ class _FallbackParser:
             return
         first = last = code_rows[0]
         for row in code_rows[1:]:
-            is_outer = _indent(lines[row]) <= _indent(lines[code_rows[0]]) and row not in self._string_rows
+            is_outer = indent_width(lines[row]) <= indent_width(lines[code_rows[0]]) and row not in self._string_rows
             if is_outer and not _CONTINUES.match(lines[row].lstrip()) and not lines[last].lstrip().startswith("@"):
                 yield first, last + 1
                 first = row
@@ -262,7 +263,7 @@ class _FallbackParser:
         broken = Statement("other", start, end, " ".join(text.split()), broken=True, is_stub=is_dots)
         if not (header := _HEADER.match(self._lines[start][:500])):
             return broken
-        is_closed = self._lines[end - 1].rstrip(";\n") == self._lines[start][: _indent(text)] + "}"
+        is_closed = self._lines[end - 1].rstrip(";\n") == self._lines[start][: indent_width(text)] + "}"
         # Without its closing brace, a class can only be replaced whole.
         has_members = header["class"] and is_closed and depth < _MAX_DEPTH
         members = self.split(start + 1, end - 1, depth + 1) if has_members else ()
@@ -277,7 +278,3 @@ class _FallbackParser:
             is_stub=not header["class"] and bool(_PLACEHOLDER.search(text)),
             method=bool(header["method"]),
         )
-
-
-def _indent(line: str) -> int:
-    return len(line) - len(line.lstrip(" \t"))

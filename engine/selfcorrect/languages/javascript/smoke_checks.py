@@ -18,6 +18,7 @@ from selfcorrect.languages.javascript.package_json import declared_packages
 from selfcorrect.languages.javascript.syntax import first_error_line, parse, walk
 from selfcorrect.languages.javascript.test_discovery import is_source, is_typescript
 from selfcorrect.languages.javascript.test_runner import NODE_VARIABLES
+from selfcorrect.languages.source_helpers import find_changed_sources
 from selfcorrect_sandboxes import Job
 
 _TOOLING_FILE = re.compile(r"^\.|\.config\.|\.d\.ts$|^(?:gulp|Grunt)file\.")
@@ -30,7 +31,7 @@ class JavaScriptCompileCheck:
     base: Tree
 
     def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
-        changed = _changed_sources(self.base, tree)
+        changed = find_changed_sources(self.base, tree, is_source, frozen_files)
         return CheckResult(
             findings=tuple(finding for path in changed for finding in self._check_file(tree, sandboxes, path))
         )
@@ -59,7 +60,7 @@ class JavaScriptSmokeCheck:
 
     def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
         frozen = frozen_files(tree)
-        targets = {*self.subjects, *_changed_sources(self.base, tree)}
+        targets = {*self.subjects, *find_changed_sources(self.base, tree, is_source, frozen_files)}
         results = {}
         for path in (
             path for path in tree if is_source(path) and path not in frozen and not _TOOLING_FILE.search(path)
@@ -97,12 +98,6 @@ def _syntax_error(tree: Tree, sandboxes: SandboxManager, path: str) -> Finding |
         return parse_failure(execution.stderr.replace("[stdin]", path), tree)
     line = first_error_line(text)
     return Finding("syntax", "SyntaxError: invalid syntax", None, path, line) if line else None
-
-
-def _changed_sources(base: Tree, tree: Tree) -> list[str]:
-    changed = [path for path in tree.changes_from(base) if is_source(path) and tree.is_text(path)]
-    frozen = frozen_files(tree) if changed else {}
-    return [path for path in changed if path not in frozen]
 
 
 def _is_script(text: str) -> bool:

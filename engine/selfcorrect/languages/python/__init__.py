@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
-from selfcorrect.dependencies.environment import EnvironmentRequest, EnvironmentSpec, describe_environment
+from selfcorrect.dependencies.environment import EnvironmentRequest, EnvironmentSpec, build_environment_spec
 from selfcorrect.execution.check import Check
 from selfcorrect.languages.base import EvidenceLookup, Language
 from selfcorrect.languages.python import (
@@ -59,7 +59,7 @@ class Python(Language):
 
     def resolve_environment(self, tree: Tree, request: EnvironmentRequest) -> EnvironmentSpec:
         environment = build_python_environment(tree, request)
-        return describe_environment(
+        return build_environment_spec(
             environment, find_new_python_packages(tree, request), python_install_notices(tree, request)
         )
 

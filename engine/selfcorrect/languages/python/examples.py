@@ -44,12 +44,12 @@ class PythonExamplesCheck:
         return attach_variables(output.to_result(), output.progress, tree)
 
     def batch(
-        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], trials: Mapping[str, object]
+        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], mutants: Mapping[str, object]
     ) -> Job | None:
         """Return a job that runs the examples against many edits, or None if `tests` are not this check's."""
         if tests[0] not in (example.id for example in self.examples):
             return None
-        return build_driver_job("example_mutants", tree, {**self._driver_args(tree), "trials": trials})
+        return build_driver_job("example_mutants", tree, {**self._driver_args(tree), "mutants": mutants})
 
     def _driver_args(self, tree: Tree) -> dict[str, object]:
         unbound = free_names("\n".join(example.source for example in self.examples))

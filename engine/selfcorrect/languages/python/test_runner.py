@@ -62,14 +62,14 @@ class PytestCheck:
         return attach_variables(output.to_result(), progress, tree)
 
     def batch(
-        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], trials: Mapping[str, object]
+        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], mutants: Mapping[str, object]
     ) -> Job | None:
         """Return a job that runs the files of `tests` against many edits, or None if they are not pytest's tests."""
         files = [path for path in dict.fromkeys(test.partition("::")[0] for test in tests) if path in tree]
         if "::" not in tests[0] or tests[0].partition("::")[0] not in files:
             return None
         selection = [*(["--doctest-modules"] if self._doctests(tree) else []), *(f"./{path}" for path in files)]
-        return _build_pytest_job("pytest_mutants", tree, sandboxes, selection, {"trials": trials})
+        return _build_pytest_job("pytest_mutants", tree, sandboxes, selection, {"mutants": mutants})
 
     def _doctests(self, tree: Tree) -> list[str]:
         """Return the doctest files to run. They are often only illustration, so they count if no user test exists."""

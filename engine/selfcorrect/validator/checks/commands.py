@@ -135,16 +135,16 @@ def is_acceptance_test(test: str) -> bool:
 
 def find_command_scripts(command: str, tree: Tree) -> Iterator[str]:
     """Yield the project's files that `command` runs."""
-    return (path for path, _ in script_calls(command, tree))
+    return (path for path, _ in iter_script_calls(command, tree))
 
 
-def code_of(command: str, tree: Tree) -> Iterator[tuple[str, str]]:
+def iter_command_code(command: str, tree: Tree) -> Iterator[tuple[str, str]]:
     """Yield the file suffix and the text of each program that `command` runs: a script, or inline code."""
     yield from ((PurePosixPath(path).suffix, tree.text(path)) for path in find_command_scripts(command, tree))
-    yield from inline_code(command)
+    yield from iter_inline_code(command)
 
 
-def inline_code(command: str) -> Iterator[tuple[str, str]]:
+def iter_inline_code(command: str) -> Iterator[tuple[str, str]]:
     """Yield the file suffix and the text of the code after each `python -c` or `node -e`."""
     for program, *arguments in split_commands(command):
         for option, code in pairwise(arguments):
@@ -154,7 +154,7 @@ def inline_code(command: str) -> Iterator[tuple[str, str]]:
                 yield ".js", code
 
 
-def script_calls(command: str, tree: Tree) -> Iterator[tuple[str, list[str]]]:
+def iter_script_calls(command: str, tree: Tree) -> Iterator[tuple[str, list[str]]]:
     """Yield each of the project's files that `command` runs, with the words that follow it."""
     for words in split_commands(command):
         is_module = False

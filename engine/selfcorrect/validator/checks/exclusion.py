@@ -39,10 +39,10 @@ class ExcludingCheck:
         )
 
     def batch(
-        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], trials: Mapping[str, object]
+        self, tree: Tree, sandboxes: SandboxManager, tests: Sequence[str], mutants: Mapping[str, object]
     ) -> Job | None:
         """Return the wrapped check's job for the edit search. It runs only `tests`, so nothing has to be hidden."""
-        return self.check.batch(tree, sandboxes, tests, trials) if isinstance(self.check, PytestCheck) else None
+        return self.check.batch(tree, sandboxes, tests, mutants) if isinstance(self.check, PytestCheck) else None
 
     def _files_to_hide(self, tree: Tree, excluded: Tree) -> set[str]:
         """Return the excluded files that can be removed safely.

@@ -89,7 +89,7 @@ class ServerCheck:
         health = self.health or (None if self.examples else "/")
         return {
             "port": self.port,
-            "patience": _response_timeout(sandboxes),
+            "timeout": _response_timeout(sandboxes),
             "health": health and asdict(ExampleRequest("GET", health)),
             "unhealthy": 400 if self.health else 500,
             "requests": [_driver_request(example.request) for example in self.examples.values()],

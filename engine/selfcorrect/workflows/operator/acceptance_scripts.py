@@ -13,7 +13,12 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Finding
 from selfcorrect.execution.check import CheckOptions
 from selfcorrect.execution.sandbox_manager import SandboxManager
-from selfcorrect.validator.checks.commands import AcceptanceCheck, inline_code, is_acceptance_test, script_calls
+from selfcorrect.validator.checks.commands import (
+    AcceptanceCheck,
+    is_acceptance_test,
+    iter_inline_code,
+    iter_script_calls,
+)
 from selfcorrect.validator.contract import Contract
 from selfcorrect.workflows.operator.policy import GoalPolicy
 
@@ -40,7 +45,7 @@ def find_weakened_scripts(
     base = contract.base
     for command in policy.commands:
         yield from _exits_during_check(command, candidate, base, policy, sandboxes)
-        for path, arguments in script_calls(command, base):
+        for path, arguments in iter_script_calls(command, base):
             before, after = base.text(path), candidate.text(path)
             if before == after:
                 continue
@@ -60,8 +65,8 @@ def _exits_during_check(
     command: str, candidate: Tree, base: Tree, policy: GoalPolicy, sandboxes: SandboxManager
 ) -> Iterator[Finding]:
     """Find a new `exit(0)` in code that the check imports. If the check reaches it, `exit(1)` there makes it fail."""
-    scripts = dict(script_calls(command, base))
-    checks = [code for _, code in inline_code(command)]
+    scripts = dict(iter_script_calls(command, base))
+    checks = [code for _, code in iter_inline_code(command)]
     checks += (base.text(path) for path in scripts if _may_be_check(path, command, scripts[path], base, policy))
     checks = [code for code in checks if _failing_lines(code) and not _EXPECTS_EXIT.search(code)]
     if not checks:

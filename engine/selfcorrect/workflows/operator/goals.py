@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, TypeAdapter
 
 from selfcorrect.config.documents import read_document
-from selfcorrect.config.field_types import Count, Globs, StrictModel
-from selfcorrect.config.load import normalize_key, parse_model, parse_toml
+from selfcorrect.config.field_types import Count, Globs, StrictModel, normalize_key
+from selfcorrect.config.load import parse_model, parse_toml
 from selfcorrect.config.schema import OneOrMore, ShellCommand
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.text import strip_control_codes

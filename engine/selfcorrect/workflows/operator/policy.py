@@ -15,7 +15,7 @@ from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.gate import failures
 from selfcorrect.languages import Language
 from selfcorrect.languages.fitted_code.detection import FITTED_CODE
-from selfcorrect.validator.checks.commands import AcceptanceCheck, code_of, find_command_scripts
+from selfcorrect.validator.checks.commands import AcceptanceCheck, find_command_scripts, iter_command_code
 from selfcorrect.validator.checks.factory import build_prompt_checks
 from selfcorrect.validator.contract import ValidationPolicy
 from selfcorrect.workflows.operator.goals import Goal
@@ -98,7 +98,7 @@ class GoalPolicy(ValidationPolicy):
     def _fitted_to_commands(self, base: Tree, candidate: Tree) -> Iterator[Violation]:
         """Look for fitted code again, with the code of the acceptance commands standing in as test files."""
         unchanged = base.without(candidate.changes_from(base))
-        programs = [program for command in self.commands for program in code_of(command, unchanged)]
+        programs = [program for command in self.commands for program in iter_command_code(command, unchanged)]
         tests = {
             f"test_acceptance_command_{number}.test{suffix}": File(code.encode(errors="replace"))
             for number, (suffix, code) in enumerate(programs)
