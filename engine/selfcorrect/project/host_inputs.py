@@ -21,7 +21,8 @@ from selfcorrect.core.secrets import find_secrets_in_setting
 from selfcorrect.core.tree import Tree, parent_folders
 from selfcorrect.project.credentials import extract_secret_values
 from selfcorrect.project.git.repository import find_work_tree, submodule_paths
-from selfcorrect.project.reader import IGNORED_NAMES, MAX_BYTES, MAX_FILES, is_virtualenv, read_file, read_project
+from selfcorrect.project.limits import IGNORED_NAMES, MAX_BYTES, MAX_FILES
+from selfcorrect.project.reader import is_virtualenv, read_file, read_project
 from selfcorrect_sandboxes import File
 
 _MAX_LISTED_PATHS = 20_000

@@ -17,16 +17,10 @@ from selfcorrect.core.errors import UsageError
 from selfcorrect.core.tree import Tree, parent_folders
 from selfcorrect.project.credentials import is_private_file, register_tree_secrets
 from selfcorrect.project.git.repository import list_git_files
+from selfcorrect.project.limits import IGNORED_NAMES, MAX_BYTES, MAX_FILES
 from selfcorrect_sandboxes import File
 
 StrPath = str | os.PathLike[str]
-MAX_FILES = 20_000
-MAX_BYTES = 200 * 1024 * 1024
-STATE_FOLDER = ".selfcorrect"
-IGNORED_NAMES = frozenset({
-    STATE_FOLDER, ".git", ".hg", ".svn", "__pycache__", "node_modules", ".venv", ".tox", ".nox",
-    ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".DS_Store",
-})  # fmt: skip
 _IgnoreRules = tuple[tuple[str, GitIgnoreSpec], ...]
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.tree import Tree, parent_folders
-from selfcorrect.project.reader import STATE_FOLDER, ProjectSnapshot, read_file
+from selfcorrect.project.limits import STATE_FOLDER
+from selfcorrect.project.reader import ProjectSnapshot, read_file
 from selfcorrect_sandboxes import File
 
 

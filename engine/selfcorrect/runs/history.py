@@ -12,7 +12,8 @@ from selfcorrect.core.result import Result
 from selfcorrect.core.text import make_printable
 from selfcorrect.core.tree import Tree
 from selfcorrect.project.credentials import register_project_secrets
-from selfcorrect.project.reader import STATE_FOLDER, resolve_project_root
+from selfcorrect.project.limits import STATE_FOLDER
+from selfcorrect.project.reader import resolve_project_root
 from selfcorrect.report.run_report import (
     AUTHOR_MODEL_TESTS,
     AttributedFile,

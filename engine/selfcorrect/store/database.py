@@ -5,7 +5,7 @@ import sqlite3
 from pathlib import Path
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.project.reader import STATE_FOLDER
+from selfcorrect.project.limits import STATE_FOLDER
 
 # Entry N takes a file from format N to N + 1. Released entries never change.
 _MIGRATIONS = (

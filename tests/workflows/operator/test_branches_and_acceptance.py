@@ -170,12 +170,12 @@ def test_a_refactor_must_write_the_files_that_it_asks_for(operator):
 @pytest.mark.parametrize(
     ("line", "asked"),
     [
-        ("There is a README", {"files": ("README",)}),
-        ("docs/usage.md exists", {"files": ("docs/usage.md",)}),
-        ("The README mentions --csv", {"files": ("README",), "edited_files": ("README",)}),
-        ("Add an entry to CHANGELOG.md", {"files": ("CHANGELOG.md",), "edited_files": ("CHANGELOG.md",)}),
+        ("There is a README", {"required_files": ("README",)}),
+        ("docs/usage.md exists", {"required_files": ("docs/usage.md",)}),
+        ("The README mentions --csv", {"required_files": ("README",), "edited_files": ("README",)}),
+        ("Add an entry to CHANGELOG.md", {"required_files": ("CHANGELOG.md",), "edited_files": ("CHANGELOG.md",)}),
         ("`legacy.py` is deleted", {"deleted_files": ("legacy.py",)}),
-        ("to_csv(rows) returns text", {"names": ("to_csv",)}),
+        ("to_csv(rows) returns text", {"required_names": ("to_csv",)}),
         ("The public API does not change", {}),
         ("setup.py is not added", {}),
         ("No requirements.txt is needed", {}),
@@ -185,7 +185,9 @@ def test_a_refactor_must_write_the_files_that_it_asks_for(operator):
 )
 def test_what_an_acceptance_line_asks_for(line, asked):
     request = with_criteria(parse_request(""), [line])
-    found = {key: getattr(request, key) for key in ("files", "edited_files", "deleted_files", "names")}
+    found = {
+        key: getattr(request, key) for key in ("required_files", "edited_files", "deleted_files", "required_names")
+    }
     assert {key: value for key, value in found.items() if value} == asked
 
 

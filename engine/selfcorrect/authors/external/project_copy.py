@@ -11,7 +11,8 @@ from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Emit, Notice
 from selfcorrect.core.tree import Tree, parent_folders
 from selfcorrect.project.git.repository import GitFailed, UserRepository, isolated_git_env
-from selfcorrect.project.reader import IGNORED_NAMES, MAX_BYTES, MAX_FILES, read_file, read_project
+from selfcorrect.project.limits import IGNORED_NAMES, MAX_BYTES, MAX_FILES
+from selfcorrect.project.reader import read_file, read_project
 from selfcorrect_sandboxes import File, Limits, SandboxError
 from selfcorrect_sandboxes.runner.deletion import remove_tree
 

@@ -10,7 +10,7 @@ from selfcorrect.core.tree import Tree, parent_folders
 from selfcorrect.project.credentials import is_private_file
 from selfcorrect.project.git.objects import EXECUTABLE_MODE, FILE_MODE, LINK_MODE, SUBMODULE_MODE
 from selfcorrect.project.git.repository import BranchRefused, UserRepository
-from selfcorrect.project.reader import IGNORED_NAMES
+from selfcorrect.project.limits import IGNORED_NAMES
 from selfcorrect_sandboxes import File
 
 _FALLBACK_IDENTITY = {"NAME": "selfcorrect", "EMAIL": "selfcorrect@invalid"}

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.tree import Tree, parent_folders
 from selfcorrect.project.credentials import is_private_file, register_tree_secrets
-from selfcorrect.project.reader import IGNORED_NAMES, MAX_BYTES, MAX_FILES
+from selfcorrect.project.limits import IGNORED_NAMES, MAX_BYTES, MAX_FILES
 from selfcorrect_sandboxes import File
 
 if TYPE_CHECKING:

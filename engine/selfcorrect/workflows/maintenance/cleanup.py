@@ -9,7 +9,7 @@ from pathlib import Path
 
 from selfcorrect.core.errors import SelfcorrectError, UsageError
 from selfcorrect.llm.cleanup import list_downloaded_models
-from selfcorrect.project.reader import STATE_FOLDER
+from selfcorrect.project.limits import STATE_FOLDER
 from selfcorrect.store.cleanup import find_old_runs
 from selfcorrect.store.runs import open_store
 from selfcorrect_sandboxes import SandboxUnavailable
