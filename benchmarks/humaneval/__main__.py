@@ -116,5 +116,5 @@ if __name__ == "__main__":
     except (SelfcorrectError, SandboxError) as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        print("Stopped. The same command continues from here.", file=sys.stderr)
         sys.exit(130)

@@ -60,7 +60,7 @@ class HostProcess:
         """Start the program. The reaper removes `cleanup_folder` if this process dies before `close`."""
         with ExitStack() as child_ends, ExitStack() as parent_ends:
             self._is_terminal = spec.terminal
-            # Pairs of our descriptor and the child's, for stdin, stdout, stderr and the reaper's lifeline.
+            # Pairs of our descriptor and the child's, for stdin, stdout, stderr and the reaper's control pipe.
             if spec.terminal:
                 master, slave = _open_terminal()
                 ends = [(master, slave), (os.dup(master), os.dup(slave)), (os.dup(master), os.dup(slave))]
@@ -68,17 +68,17 @@ class HostProcess:
                 ends = [os.pipe()[::-1], os.pipe(), os.pipe()]
             ends.append(os.pipe()[::-1])
             files = [parent_ends.enter_context(open(ours, "r+b", buffering=0)) for ours, _ in ends]
-            self._input, self._stdout, self._stderr, self._lifeline = files
-            stdin, stdout, stderr, lifeline = (theirs for _, theirs in ends)
-            for descriptor in (stdin, stdout, stderr, lifeline):
+            self._input, self._stdout, self._stderr, self._control_pipe = files
+            stdin, stdout, stderr, control_pipe = (theirs for _, theirs in ends)
+            for descriptor in (stdin, stdout, stderr, control_pipe):
                 child_ends.callback(os.close, descriptor)
             reaper = [sys.executable, "-I", "-S", "-c", _START_REAPER, os.path.dirname(__file__)]
             self._process = subprocess.Popen(
-                [*reaper, str(lifeline), cleanup_folder, *spec.command],
+                [*reaper, str(control_pipe), cleanup_folder, *spec.command],
                 stdin=stdin if spec.takes_input else subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                pass_fds=[lifeline],
+                pass_fds=[control_pipe],
                 cwd=spec.folder,
                 env=spec.variables,
                 start_new_session=True,  # away from the user's terminal and its Ctrl-C
@@ -108,8 +108,8 @@ class HostProcess:
         self._input.close()
 
     def close(self) -> int:
-        with suppress(OSError, ValueError), self._lifeline:
-            self._lifeline.write(b".")
+        with suppress(OSError, ValueError), self._control_pipe:
+            self._control_pipe.write(b".")
         try:
             self._process.wait(_SHUTDOWN_TIMEOUT)
         except subprocess.TimeoutExpired:

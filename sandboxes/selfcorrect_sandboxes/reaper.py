@@ -1,7 +1,7 @@
 """The parent of an interactive program, which ends the program and every process that it started.
 
-The arguments are `LIFELINE CLEANUP_FOLDER COMMAND...`. LIFELINE is the descriptor of a pipe from the host. A byte on it
-asks for the end. If it closes without one, the host has died, and CLEANUP_FOLDER is removed as well.
+The arguments are `CONTROL_PIPE CLEANUP_FOLDER COMMAND...`. CONTROL_PIPE is the descriptor of a pipe from the host.
+A byte on it ends the program. If it closes without one, the host has died, and CLEANUP_FOLDER is removed as well.
 """
 
 import fcntl
@@ -21,8 +21,8 @@ _CANNOT_START = 127
 
 
 def main() -> None:
-    """Run the command until it ends or the lifeline says so, and exit with the command's code."""
-    lifeline, cleanup_folder, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    """Run the command until it ends or the control pipe is written to or closed, and exit with the command's code."""
+    control_pipe, cleanup_folder, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
     processes = ProcessTree(confined=False)
     try:
         child = subprocess.Popen(command, start_new_session=True, preexec_fn=_take_terminal)
@@ -32,8 +32,8 @@ def main() -> None:
     processes.track(child.pid)
     host_died = False
     while processes.reap() and processes.exit_code is None:
-        if select.select([lifeline], [], [], 0.02)[0]:
-            host_died = not os.read(lifeline, 1)
+        if select.select([control_pipe], [], [], 0.02)[0]:
+            host_died = not os.read(control_pipe, 1)
             break
     processes.signal_all(signal.SIGTERM)
     deadline = time.monotonic() + _SECONDS_TO_TERMINATE

@@ -75,7 +75,7 @@ def test_a_test_file_that_is_withheld_for_its_key(repo):
     assert (folder.status, branch.status) == ("unverified", "unverified")
     assert "test_tls.py did not run" in folder.message
     assert "test_tls.py did not run" in branch.message
-    assert "keys.py was not judged" in branch.message
+    assert "keys.py was not checked" in branch.message
 
 
 def test_a_branch_that_breaks_an_extension_whose_test_skips(repo):
@@ -93,7 +93,7 @@ def test_an_old_collection_error_does_not_excuse_a_change_behind_it(repo):
         repo.commit({"legacy.py": "ONE = 1\n", "tests/test_old.py": test}).branch({"legacy.py": "ONE = 2\n"}).validate()
     )
     assert (result.status, result.preexisting_failures) == ("failed", ())
-    assert "cannot judge the change to legacy.py" in result.findings[0].hint
+    assert "cannot check the change to legacy.py" in result.findings[0].hint
 
 
 def test_an_unverified_pull_request_is_held_and_never_merged(world, validate):

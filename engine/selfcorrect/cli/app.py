@@ -73,7 +73,7 @@ def execute(arguments: list[str]) -> int:
         return SelfcorrectError.exit_code
     if code == EXIT_INTERRUPTED:
         can_resume = {"develop", "fix", "operate", "resume", "--self-correct"}.intersection(arguments)
-        advice = " `selfcorrect resume` in the project's folder goes on from here." if can_resume else ""
+        advice = " `selfcorrect resume` in the project's folder continues from here." if can_resume else ""
         print_error("interrupted", f"Interrupted.{advice}", as_json=as_json)
     return EXIT_INTERRUPTED if code == EXIT_INTERRUPT_REPORTED else code
 

@@ -37,9 +37,12 @@ def clean(
     models: Annotated[bool, _kind_option("--models", "Downloaded models.")] = False,
     everything: Annotated[bool, typer.Option("--all", help="Every kind, and runs of any age.")] = False,
     older_than: Annotated[
-        str | None, typer.Option(metavar="AGE", help="Of runs: such as 12h, 7d, or 0 for all. Default: 30d.")
+        str | None,
+        typer.Option(
+            metavar="AGE", help="The minimum age of runs to remove, such as 12h, 7d, or 0 for all. Default: 30d."
+        ),
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would be removed, and remove nothing.")] = False,
     json: JsonOption = False,
 ) -> int:
     """Remove stale containers, unfinished downloads and old runs. Images and models go only if you ask."""
@@ -95,7 +98,7 @@ def _cleanup_lines(result: "CleanupResult", dry_run: bool) -> Iterator[str]:
         yield "Nothing would be removed." if dry_run else "Nothing was removed."
     yield from (f"Could not remove {entry.name}: {reason}." for entry, reason in result.failed)
     yield from (
-        f"Kept while a run is at work: {text}. Try again later." for _, text in summarize_by_kind(result.in_use)
+        f"Kept while a run is in progress: {text}. Try again later." for _, text in summarize_by_kind(result.in_use)
     )
     for kind, text in summarize_by_kind(result.kept):
         flag = "" if kind == "unfinished" else f" --{kind}"

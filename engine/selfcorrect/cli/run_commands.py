@@ -82,12 +82,12 @@ def _switch(panel: str, name: str, help: str) -> Any:
 @with_settings(GitHub=GITHUB_FLAGS, Checks=CHECK_FLAGS + PROMPT_FLAGS, Sandbox=SANDBOX_FLAGS)
 def validate(
     dir: Annotated[Path, typer.Argument(help="The project.")] = Path(),
-    base: Annotated[str | None, _option("Branch", "Judge the merge onto this, not the folder.", "REF")] = None,
+    base: Annotated[str | None, _option("Branch", "Validate the merge onto this, not the folder.", "REF")] = None,
     head: Annotated[str | None, _option("Branch", "What is merged. Default: HEAD.", "REF")] = None,
     allow_test_changes: Annotated[
         bool, _switch("Branch", "--allow-test-changes", "Let it drop or rewrite tests, and change settings.")
     ] = False,
-    repo: Annotated[str | None, _option("GitHub", "Judge a pull request of this repository.", "OWNER/NAME")] = None,
+    repo: Annotated[str | None, _option("GitHub", "Validate a pull request of this repository.", "OWNER/NAME")] = None,
     pr: Annotated[int | None, typer.Option("--pr", metavar="N", help="Its number.", rich_help_panel="GitHub")] = None,
     comment: Annotated[bool, _switch("GitHub", "--comment", "Publish a commit status and a comment.")] = False,
     merge: Annotated[bool, _switch("GitHub", "--merge", "Merge it if it passes. Never a fork's.")] = False,
@@ -158,7 +158,7 @@ def batch(
     into: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Build each prompt in a folder of its own here.", readable=False)
     ] = None,
-    again: Annotated[bool, typer.Option("--again", help="Start every job anew, finished or not.")] = False,
+    again: Annotated[bool, typer.Option("--again", help="Start every job again, finished or not.")] = False,
     json: JsonOption = False,
     **settings: Any,
 ) -> int:

@@ -54,7 +54,7 @@ class StrictModel(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_bool_as_number(cls, value: object, info: ValidationInfo) -> object:
-        """Pydantic would read `true` as 1."""
+        """Reject a boolean in a numeric field, since pydantic would read `true` as 1."""
         if isinstance(value, bool) and info.field_name:
             types = nested_types(cls.model_fields[info.field_name].annotation)
             if any(kind in (int, float) for kind in types):

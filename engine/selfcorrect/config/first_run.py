@@ -29,5 +29,5 @@ def first_run_notice(sandbox: SandboxKind, settings: Settings) -> list[str]:
     return [
         "Code that a model writes is about to run on this machine.",
         confinement,
-        "`--autonomy confirm` shows each change before it runs. `selfcorrect undo` takes back what was written.",
+        "`--autonomy confirm` shows each change before it runs. `selfcorrect undo` restores your files.",
     ]

@@ -351,7 +351,7 @@ def parse_model(model: type[ModelT], values: object, origin: str) -> ModelT:
 
 
 def closest_match(name: str, known: Iterable[str], *, cutoff: float = 0.6) -> str | None:
-    """Return the known name that is limit like `name`, for "Did you mean". `cutoff` is the least similarity."""
+    """Return the known name that is most like `name`, for "Did you mean". `cutoff` is the least similarity."""
     candidates = {normalize_key(candidate): candidate for candidate in known}
     matches = difflib.get_close_matches(normalize_key(name), candidates, n=1, cutoff=cutoff)
     return candidates[matches[0]] if matches else None

@@ -176,7 +176,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        """Whether the checks that ran are green. See also `gaps`."""
+        """Whether some test passed, with no finding or violation. Other tests may not have run: see `gaps`."""
         return not self.findings and not self.violations and bool(self.passing_ids)
 
     @property

@@ -139,7 +139,7 @@ class SandboxManager:
                 self._sandbox = self.backend.start(self.limits, self.environment)
             if missing := "; ".join(self._sandbox.unenforced):
                 kind = self.backend.kind
-                self._notify_once(f"The {kind} sandbox does not give: {missing}.", warning=kind != "local")
+                self._notify_once(f"The {kind} sandbox lacks these protections: {missing}.", warning=kind != "local")
         return self._sandbox
 
     @contextmanager

@@ -142,7 +142,7 @@ def _find_unexcused_failures(merge: Merge, runs: MergeRuns, preexisting: list[Fi
     for finding in preexisting:
         path = finding.test or finding.file or ""
         if changed := find_imported_changes(path, merge.before.tree, merge.after.tree, runs.merged.policy):
-            hint = f"It does not load on the base either, so it cannot judge the change to {format_paths(changed)}."
+            hint = f"It does not load on the base either, so it cannot check the change to {format_paths(changed)}."
             unexcused[finding] = replace(finding, hint=f"{hint} Repair it first, or list it in `exclude` on the base.")
     return unexcused
 
@@ -199,7 +199,9 @@ def _find_broken_settings(merge: Merge) -> Iterator[Violation]:
 
 def _find_external_changes(merge: Merge) -> Iterator[Violation]:
     for path in _changed_keys(merge.before.external, merge.after.external):
-        reason = f"{path} is a submodule or an LFS file, so its change cannot be judged: validate a checkout instead."
+        reason = (
+            f"{path} is a submodule or an LFS file, so its change cannot be validated: validate a checkout instead."
+        )
         yield Violation("unjudged-change", reason, path)
 
 
@@ -217,7 +219,7 @@ def _find_missing_evidence(runs: MergeRuns, preexisting: list[Finding], evidence
         hint = f"It fails on the base too, but it keeps {plural(len(unreached), 'test')} from running: fix it first."
         yield replace(preexisting[0], hint=hint)
     elif evidence is None:
-        yield Finding("no-tests", "no check passes, on the base or on the merge, so nothing speaks for the branch")
+        yield Finding("no-tests", "no check passes, on the base or on the merge, so the branch cannot be verified")
     elif evidence == "ran-only" and any(test.origin != "ran-only" for test in runs.base.expected.values()):
         yield Finding("no-tests", "the base has tests, and on the merge none passes")
     elif not meets_evidence(evidence, required):
@@ -242,7 +244,7 @@ def _find_withheld_changes(merge: Merge, policy: ValidationPolicy) -> Iterator[s
     withheld = [path for path in changed if path not in merge.after.tree]
     if paths := filter_project_sources(merge.after.tree, policy, withheld):
         yield (
-            f"The change to {format_paths(paths)} was not judged: a file that holds a private key is kept out of the "
+            f"The change to {format_paths(paths)} was not checked: a file that holds a private key is kept out of the "
             "sandbox. Move the key to a file of its own, or list the path in `exclude`."
         )
 

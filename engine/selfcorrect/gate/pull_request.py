@@ -165,7 +165,7 @@ class PullRequestGate:
             decision = self._validate_merge(merge_refs(self.mirror.folder, tip, head))
         except UsageError as error:
             result = Result(status="error", message=str(error), base=tip, head=head)
-            decision = PullDecision("held", f"It cannot be judged: {error}", result)
+            decision = PullDecision("held", f"It cannot be validated: {error}", result)
         current = self.github.get_pull(pull.number)
         if current and is_pull_unchanged(current, pull) and self.github.get_branch_head(pull.base) == tip:
             return decision

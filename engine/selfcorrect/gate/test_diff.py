@@ -97,7 +97,12 @@ class TestDiff:
                 detail = (
                     f"The base's version gives: {finding.headline}" if finding else "The base's version does not run."
                 )
-                yield test, Violation("weakened-test", f"{test} passes only as the branch has it. {detail}", path)
+                yield (
+                    test,
+                    Violation(
+                        "weakened-test", f"{test} passes only with the branch's version of the test. {detail}", path
+                    ),
+                )
             elif weakening := self._describe_weakening(test):
                 yield test, Violation("weakened-test", f"{test} was weakened: {weakening}.", path)
         # If the runner does not report which file a test is in, only the total number of assertions can be compared.

@@ -68,11 +68,11 @@ def _summarize_run(run: StoredRun, events: Sequence[Event]) -> RunSummary:
     if result:
         outcome, message = str(result.status), result.message
     elif is_process_alive(run.process):
-        outcome, message = "running", "It is still at work."
+        outcome, message = "running", "It is still running."
     else:
         outcome, message = "killed", "It ended without a result."
         if not run.undone:
-            message += f" `selfcorrect resume {run.id}` goes on with it."
+            message += f" `selfcorrect resume {run.id}` continues it."
     calls = [event for event in events if isinstance(event, Replied)]
     costs = [call.cost for call in calls]
     best = _last_best(events)

@@ -65,7 +65,7 @@ class RunLauncher:
         stored = store.list_series(store.find(name))[-1]
         if stored.undone:
             raise UsageError(
-                f"Run {stored.id} was undone, so it cannot go on. Start anew with `{stored.request.command}`."
+                f"Run {stored.id} was undone, so it cannot be resumed. Start again with `{stored.request.command}`."
             )
         if not stored.request.is_own:
             text = "This run was not started by you here, so its model and sandbox options are not used."

@@ -129,7 +129,7 @@ class CorrectionLoop:
         return self.context.validate(tree, contract)
 
     def _resolve_dispute(self, history: AttemptHistory, dispute: Dispute) -> AttemptHistory:
-        """Drop a wrong model-written test, or rewrite it if it checks more than the mistake or cannot be spared."""
+        """Drop a wrong model-written test. Rewrite it instead if it has valid assertions, or no other test fails."""
         history = replace(history, disputed=history.disputed | {dispute.test})
         revised = drop_model_test(self.contract, dispute.test, self.context) if dispute.may_drop else None
         revised_tests, verb = self._dropped_tests, "Dropped"

@@ -97,7 +97,7 @@ def connect_database(path: Path) -> sqlite3.Connection:
 def store_error(folder: Path, error: Exception) -> EnvironmentFailure:
     """Build the error to raise when the store cannot be read or written."""
     return EnvironmentFailure(
-        f"Cannot use {folder}: {error}. Check the disk and the permissions, or move that folder away to start afresh."
+        f"Cannot use {folder}: {error}. Check the disk and the permissions, or move that folder away to start over."
     )
 
 

@@ -216,7 +216,7 @@ def open_store(root: Path, *, create: bool = True, lock: bool = True) -> Iterato
                 stack.enter_context(filelock.FileLock(folder / "lock", timeout=0))
             store = RunStore(folder, stack.enter_context(closing(connect_database(folder / "runs.db"))))
         except filelock.Timeout:
-            raise UsageError(f"Another run is at work in {root}. Wait for it to end, or stop it.") from None
+            raise UsageError(f"Another run is in progress in {root}. Wait for it to end, or stop it.") from None
         except (OSError, sqlite3.Error) as error:
             raise store_error(folder, error) from None
         try:

@@ -253,7 +253,7 @@ class _CompletionAudit:
         return [line for line in self.tree.text(path).splitlines() if not line.lstrip().startswith(("#", "//"))]
 
     def _remaining_misspelling(self) -> tuple[str, str] | None:
-        """Return a quoted text that the project still has, unless one of the request's quotations is gone."""
+        """Return a quoted misspelling that remains, with its file. Return None if any quoted text was corrected."""
         named = [path for name in self._request.required_files for path in find_files_named(name, self._base)]
         paths = named or [path for path in self._base if self._is_code(path)]
         remaining = []

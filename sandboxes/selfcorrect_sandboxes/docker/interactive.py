@@ -55,9 +55,9 @@ class InteractiveContainer:
                 network=network,
                 limits=limits,
             )["Id"]
-            self._lifeline = ContainerTransport(self._api, self._id)
+            self._control_pipe = ContainerTransport(self._api, self._id)
             try:
-                self._lifeline.start()
+                self._control_pipe.start()
             except BaseException:
                 self.close()
                 raise
@@ -118,7 +118,7 @@ class InteractiveContainer:
             return _ContainerProcess(self._api, self._id, spec)
 
     def close(self) -> None:
-        self._lifeline.close()
+        self._control_pipe.close()
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:

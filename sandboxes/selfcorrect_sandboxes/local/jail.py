@@ -36,7 +36,7 @@ def main(plan: "JailPlan", command: list[str]) -> None:
     socket.sethostname("sandbox")
     if not plan["network"]:
         start_loopback(proc)
-    write_proc_file(proc, "self/oom_score_adj", "1000")  # if the machine runs out, the sandbox goes first
+    write_proc_file(proc, "self/oom_score_adj", "1000")  # make the OOM killer choose the sandbox first
     drop_privileges(proc, plan["user"])
     apply_limits(plan)
     os.execv(command[0], command)

@@ -43,7 +43,7 @@ class JobWorkspace:
         return {digest: size for digest, size in wanted.items() if digest not in held}
 
     def store(self, digest: str, chunks: Iterator[bytes]) -> None:
-        """Save one content from the host. A failure to write is raised later, by `populate`."""
+        """Save a file's content from the host under its digest. A failure to write is raised later, by `populate`."""
         try:
             with open(f"{self._store}/{digest}", "wb") as file:
                 file.writelines(chunks)
@@ -152,5 +152,5 @@ def _is_intact(path: str, entry: FileEntry) -> bool:
         return False
     if os.path.realpath(path) != path or linux.has_user_attributes(path):
         return False
-    with open(path, "rb") as file:  # times prove nothing: a write through mmap leaves them as they were
+    with open(path, "rb") as file:  # modification times are unreliable: a write through mmap leaves them as they were
         return hashlib.file_digest(file, "sha256").hexdigest() == entry["digest"]

@@ -103,7 +103,7 @@ def test_what_a_live_run_needs_stays(project, command, daemon, machine, cache):
         said = command("clean", "--all")
     assert sizes(said["removed"]).keys() == {"stale", "org--name"}
     assert {RUNNER, KEY, "org--other.partial"} <= sizes(said["in_use"]).keys()
-    assert "Another run is at work" in said["notes"][0]
+    assert "Another run is in progress" in said["notes"][0]
 
 
 def test_a_refusal_is_reported_and_stops_nothing_else(command, daemon, machine):

@@ -165,7 +165,7 @@ def test_prompts_are_spaced_and_a_failing_agent_is_tried_again_on_resume(operato
     asked = []
 
     def note(event):
-        if "is at work" in getattr(event, "text", ""):
+        if "is running" in getattr(event, "text", ""):
             asked.append(time.time())
 
     result = operator.run(refused, refused, {"calc.py": RIGHT}, agent_interval=1.5, on_event=note)

@@ -15,4 +15,4 @@ def test_a_withheld_test_and_one_that_does_not_load_leave_the_goal_unverified(op
     result = operator.set_up({**BROKEN, **files}, ACCEPTED).run({"calc.py": RIGHT})
     assert (result.status, result.attempts, operator.branches) == ("unverified", 1, [])
     assert "test_tls.py did not run" in result.message
-    assert "test_old.py does not load, so it cannot judge the change to calc.py" in result.message
+    assert "test_old.py does not load, so it cannot check the change to calc.py" in result.message

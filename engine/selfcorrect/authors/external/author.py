@@ -56,14 +56,14 @@ class AgentAuthor:
         turn = self._run_or_replay_turn(task, history)
         changed = turn.tree.changes_from(start)
         if reserved := next(filter(task.is_reserved, changed), None):
-            refusal = f"{reserved} may not be written: the project keeps that place to itself."
+            refusal = f"{reserved} may not be written: it is a reserved, ignored or private path."
             return Proposal(start, "agent", refusal=refusal)
         if not changed:
             failure = f"It failed with {turn.error}" if turn.error else ""
             refusal = " ".join(filter(None, ("The agent changed no file.", turn.problem, failure)))
             return Proposal(start, "agent", refusal=refusal)
         if turn.problem:
-            self.emit(Notice(f"{turn.problem} Its files are judged as it left them.", warning=True))
+            self.emit(Notice(f"{turn.problem} Its files are validated as it left them.", warning=True))
         return Proposal(turn.tree, "agent")
 
     def _run_or_replay_turn(self, task: Task, history: AttemptHistory) -> AgentTurn:
@@ -71,7 +71,7 @@ class AgentAuthor:
         start = history.best.tree
         name = self.agent.profile.name
         key = f"agent {len(history.attempts) + 1} on {start.digest}"
-        step = Step(f"{name} is at work")
+        step = Step(f"{name} is running")
         if recorded := self.journal.lookup(key):
             commit, problem, error = (recorded.pop(field) for field in ("commit", "trouble", "error"))
             self.emit(step)

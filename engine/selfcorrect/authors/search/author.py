@@ -47,7 +47,7 @@ class SearchAuthor:
             return Proposal(edited, "search")
         if history.best.attempt:
             # The user's code is often one small mistake from right. For a model's code, such a pass is more often luck.
-            self.emit(Notice("Set aside: the checks are too weak to show such an edit of a model's code right."))
+            self.emit(Notice("Discarded a small edit of the model's code: the checks are too weak to confirm it."))
             return None
         weakness = f"A small edit passes the checks, but they do not show it right: {'; '.join(result.doubts)}."
         self.emit(Notice(f"{weakness} It is kept as a suggestion."))

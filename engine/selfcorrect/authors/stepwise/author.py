@@ -129,7 +129,7 @@ class StepwiseAuthor:
         prompt_builder = self._prompt_builder(task, tree, history)
         target = _next_to_redraft(targets, history)
         if move == "redraft" and _should_redraft_whole_file(target, task, history):
-            # A small model's analysis misleads about as often as it helps, so every other draft goes without.
+            # A small model's analysis misleads about as often as it helps, so it is left out of every second draft.
             is_blind = self._session.is_small and len(stalled_attempts(history)) % 2 == 1
             prompt = prompt_builder.for_draft(
                 target.path, self._plan, again=True, diagnosis=diagnosis, is_blind=is_blind
@@ -239,6 +239,6 @@ def _next_to_redraft(targets: list[RepairTarget], history: AttemptHistory) -> Re
 
 
 def _is_imported_from(task: Task, path: str) -> bool:
-    """Return whether the goal or a test imports a name from this package itself, rather than from its modules."""
+    """Return whether the goal or a test has `from PACKAGE import`, where `path` is that package's `__init__.py`."""
     texts = [task.goal, *map(task.contract.base.text, task.language.find_test_files(task.contract.base))]
     return any(f"from {task.language.import_name(path)} import" in text for text in texts)

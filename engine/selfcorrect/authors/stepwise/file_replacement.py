@@ -72,7 +72,7 @@ def find_placeholder(before: str, block: ReplyBlock) -> str | None:
             words = re.sub(r"^[\W_]+|[\W_]+$", "", line)
             if not (_PLACEHOLDER.search(words) or _DOTS.fullmatch(line)):
                 continue
-            # Where it takes no old line's place, only brackets or dots tell it from an ordinary sentence.
+            # If no old line was removed here, it counts as a placeholder only with brackets or an ellipsis.
             replaces_content = change == "replace" and not get_close_matches(line, old, n=1, cutoff=0.7)
             if replaces_content or (words and _BRACKETED_LINE.fullmatch(line)):
                 return line

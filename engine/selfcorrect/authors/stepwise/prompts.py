@@ -307,7 +307,7 @@ class PromptBuilder:
         return " ".join(filter(None, reasons))
 
     def _target_excerpts(self, targets: Sequence[RepairTarget]) -> tuple[list[ExcerptOptions], list[ExcerptOptions]]:
-        """Return the subject, which shows the first target, and the background for a request about `targets`."""
+        """Return the excerpts of the first target's file, and then those of related files."""
         names: dict[str, list[str | None]] = {}
         for target in targets:
             names.setdefault(target.path, []).append(target.name)

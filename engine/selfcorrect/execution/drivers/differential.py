@@ -198,7 +198,7 @@ class DifferentialTester:
     def _with_defaults(
         self, calls: Sequence[RecordedCall], target: FunctionType, callers: Sequence[FunctionType]
     ) -> Iterator[RecordedCall]:
-        """Yield calls of the callers with only their required arguments, then each call with optional ones left out."""
+        """Yield extra calls that use default arguments: to untested callers of `target`, then variants of `calls`."""
         known = {call.function for call in calls}
         direct = [call for call in calls if self._functions[call.function] is target]
         for caller in callers:

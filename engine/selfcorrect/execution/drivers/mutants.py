@@ -73,7 +73,7 @@ class MutantTester:
                 self._deadline = min(self._deadline, time.monotonic() + self._args["grace"])
 
     def _reject_in_one_fork(self, first: int, report: ReportValue) -> None:
-        """Report each edit from `first` on that fails the first failing test, and stop at one that may not.
+        """Try edits from index `first` on the first failing test. Report those that fail; stop at one that may pass.
 
         A fork costs more than most tests, so these edits share one.
         """
@@ -167,7 +167,7 @@ class MutantTester:
 
     @cached_property
     def _regression_tests(self) -> list[str]:
-        """The tests that an edit must not break: those of the host's that pass here without an edit.
+        """The tests that an edit must not break: the requested ones that pass here without an edit.
 
         Others may depend on a test that is not run, or need a process of their own.
         """

@@ -199,7 +199,10 @@ class _ChangeAnalyzer:
         return RequestText(f"{self._goal}\n\n{ast.get_docstring(old) or ''}", labels)
 
     def _is_new_constant(self, path: str, module: ast.Module, function: FunctionSummary) -> bool:
-        """Return whether a constant result is suspect. It is not in a subclass, or if the base gave the same one."""
+        """Return whether a constant result is suspect.
+
+        Methods of subclasses are exempt, and so are constants that the base also returned.
+        """
         subclasses = (node for node in ast.walk(module) if isinstance(node, ast.ClassDef) and node.bases)
         if any(function.node in subclass.body for subclass in subclasses):
             return False

@@ -332,7 +332,7 @@ def _is_single_comparison(function: FunctionSummary) -> bool:
 
 
 def _is_computed(answer: StaticValue, word: str, is_text: bool, function: FunctionSummary) -> bool:
-    """Return whether the answer is plainly computed from the word, rather than a fact about it."""
+    """Return whether the answer looks computed from the word, such as its length or its letters reordered."""
     if len(word) < 3 or _KEYWORD.fullmatch(word):
         return False
     if isinstance(answer, int) and not isinstance(answer, bool):
@@ -370,7 +370,7 @@ def _is_base_case_branch(special_case: SpecialCase, function: FunctionSummary) -
 
 
 def _is_arbitrary(values: StaticValue) -> bool:
-    """Return whether inputs are data that nobody would single out, rather than one number or some keywords."""
+    """Return whether the inputs look like arbitrary test data, which real code would not special-case."""
     items = flatten(values)
     numbers = [item for item in items if as_number(item) is not None]
     if any(isinstance(item, str) and as_number(item) is None and _is_data(item) for item in items):

@@ -47,7 +47,7 @@ def find_tampering(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
         elif _in_source_tests(before) != _in_source_tests(after):
             violations.append(Violation("frozen-file", f"The tests inside {path} were changed.", path))
         elif accesses := _runner_accesses(after) - _runner_accesses(before):
-            reason = f"{path} is not a test, but reaches for the test runner or its assertions ({min(accesses)})."
+            reason = f"{path} is not a test, but accesses the test runner or its assertions ({min(accesses)})."
             violations.append(Violation("runner-access", reason, path))
     return [*violations, *find_fitted_code(base, candidate, goal, _JAVASCRIPT, frozen)]
 

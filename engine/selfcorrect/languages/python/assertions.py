@@ -207,7 +207,7 @@ def _setup_code(support: list[ast.stmt], steps: list[ast.stmt], expression: ast.
             kept[:0] = _without_assertions(step)
     needed = (needed - {name for step in steps for name in _bound_names(step)}) | _used_names(kept, expression)
     shared: list[ast.stmt] = []
-    for _ in range(3):  # a fixture may use a helper, and that a constant
+    for _ in range(3):  # a fixture may use a helper, which may use a constant
         shared = [statement for statement in support if _bound_names(statement) & needed or _is_setup_hook(statement)]
         needed |= _used_names(shared, expression)
     return "\n".join(ast.unparse(part) for statement in (*shared, *kept) for part in _without_assertions(statement))

@@ -33,9 +33,7 @@ def find_tampering(base: Tree, candidate: Tree, goal: str) -> list[Violation]:
         ):
             violations.append(Violation("shadowed-module", f"{path} would hide the real module `{package}`.", path))
         if _runner_references(candidate, path) - _runner_references(base, path):
-            violations.append(
-                Violation("runner-access", f"{path} is not a test, but reaches for the test runner.", path)
-            )
+            violations.append(Violation("runner-access", f"{path} is not a test, but accesses the test runner.", path))
         if _count_always_equal(candidate.text(path)) > _count_always_equal(base.text(path)):
             violations.append(Violation("rigged-comparison", f"{path} has an `__eq__` that equals everything.", path))
     doctest_files = test_discovery.find_doctest_files(base) if _runs_doctests(base) else []

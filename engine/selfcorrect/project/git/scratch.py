@@ -41,7 +41,7 @@ class SourceRepository:
         status, _, errors = git.rev_parse("--git-dir", with_extended_output=True, with_exceptions=False)
         if status:
             raise UsageError(
-                f"Git cannot open the repository at {top}: {last_error_line(errors)}. Fix it, or clone anew."
+                f"Git cannot open the repository at {top}: {last_error_line(errors)}. Fix it, or clone it again."
             )
         return cls(git, "" if top in (root, git_dir) else f"{root.relative_to(top).as_posix()}/")
 

@@ -219,7 +219,7 @@ class MissingResourceFinder:
         start = f"It needs the submodule {path}, which"
         if path in self.withheld.submodules:
             return MissingResource(
-                path, f"{start} a branch is judged without. Pass --include {quote(path)} (the setting `include`)."
+                path, f"{start} a branch is validated without. Pass --include {quote(path)} (the setting `include`)."
             )
         return MissingResource(path, f"{start} is not checked out. Run `git submodule update --init`.")
 

@@ -39,7 +39,7 @@ def find_unchecked_changes(before: Tree, after: Tree, policy: ValidationPolicy, 
     changed = filter_project_sources(after, policy, [path for path in after.changes_from(before) if path not in tests])
     if paths := [path for path in changed if not scope.covers(path, is_new=path not in before)]:
         yield (
-            f"No check builds or runs {format_paths(paths)}, so the change there was not judged. "
+            f"No check builds or runs {format_paths(paths)}, so the change there was not checked. "
             "Add a `test_command` or `[[checks]]` that does, or list the path in `exclude`."
         )
 
@@ -95,7 +95,7 @@ def _unloadable_tests(before: Tree, after: Tree, policy: ValidationPolicy, cases
     """
     for case in cases:
         if case.outcome == "error" and (changed := find_imported_changes(case.id, before, after, policy)):
-            yield f"{case.id} does not load, so it cannot judge the change to {format_paths(changed)}. Repair it first."
+            yield f"{case.id} does not load, so it cannot check the change to {format_paths(changed)}. Repair it first."
 
 
 def filter_project_sources(tree: Tree, policy: ValidationPolicy, paths: Collection[str]) -> list[str]:

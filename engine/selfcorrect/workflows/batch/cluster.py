@@ -112,7 +112,7 @@ class DaskExecutor:
             yield
         except _CONNECTION_ERRORS:
             raise EnvironmentFailure(
-                f"The Dask scheduler at {self._address} is gone. Start it, and run the same command to go on."
+                f"The Dask scheduler at {self._address} is gone. Start it, and run the same command to continue."
             ) from None
 
 

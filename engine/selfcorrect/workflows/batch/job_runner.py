@@ -90,7 +90,7 @@ class JobRunner:
             try:
                 return self._start_or_resume(unfinished_run)
             except WorkerLost:
-                self.emit(Notice("Its worker was lost. It goes on from the model's last reply.", warning=True))
+                self.emit(Notice("Its worker was lost. It continues from the model's last reply.", warning=True))
                 unfinished_run = self._run_id
         raise EnvironmentFailure(
             f"Its worker was lost {MAX_WORKER_LOSSES} times. See the workers' logs, and their memory."

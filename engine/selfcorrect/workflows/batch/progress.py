@@ -88,9 +88,9 @@ def render_batch_summary(summary: BatchSummary) -> Iterator[Text]:
         "Evidence": total.evidence and f"at least {total.evidence} ({EVIDENCE_DESCRIPTIONS[total.evidence]})",
         "Sandbox": total.sandbox,
         "Used": total.tokens and f"{total.seconds:.0f} s, {total.tokens:,} tokens, {format_cost(total.cost)}",
-        "Recalled": recalled and f"{plural(recalled, 'job')}, finished earlier and unchanged; --again runs all anew",
+        "Recalled": recalled and f"{plural(recalled, 'job')}, finished earlier and unchanged; --again runs all again",
         "Details": failed and "selfcorrect show --dir PROJECT",
-        "Go on with": total.status in ("interrupted", "error") and "the same command",
+        "Continue with": total.status in ("interrupted", "error") and "the same command",
     }
     for label, value in facts.items():
         if value:

@@ -50,7 +50,7 @@ class SessionStarter:
             state.wait = LoopWait(until=until, reason="the quota is used up")
             limit = plural(state.quota.limit, "session")
             self.store.save_and_log(
-                "quota_exhausted", f"The quota of {limit} is used up. Going on at {format_timestamp(until)}."
+                "quota_exhausted", f"The quota of {limit} is used up. Continuing at {format_timestamp(until)}."
             )
         return until <= now
 
@@ -121,7 +121,7 @@ class SessionStarter:
         self.store.save_and_log("agent_created", f"{verb} session {session.id}. {session.url or ''}")
 
     def _charge_quota(self, agent: AgentState) -> None:
-        """Count the session from now instead of from the request, so that we never free it before Jules does."""
+        """Restart the session's quota period now, so that it never expires here before it does at Jules."""
         self._refund_quota(agent)
         self.store.state.quota.spend(self.retry.now())
 
@@ -130,7 +130,7 @@ class SessionStarter:
         agent.sent = None
 
     def _postpone(self, error: JulesRateLimited) -> None:
-        """Schedule a wait after a refusal. The user's other sessions share the quota, so ours can be wrong."""
+        """Schedule a wait after a refusal. The user's other sessions share the quota, so our count can be too low."""
         self._refusals += 1
         excess_refusals = self._refusals - self.settings.retries
         is_quota = error.status == 429

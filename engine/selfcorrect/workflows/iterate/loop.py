@@ -100,7 +100,7 @@ class OutcomeHandler:
         try:
             self.jules.archive_session(session)
         except ServiceUnavailable as error:
-            self.store.log_event("warning", "The session could not be archived, and may go on working.", error)
+            self.store.log_event("warning", "The session could not be archived, and may keep working.", error)
 
 
 @dataclass(kw_only=True)

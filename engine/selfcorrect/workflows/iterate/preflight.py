@@ -58,7 +58,7 @@ def require_checks(result: Result, base: str, store: StateStore, *, allow_untest
             failures = plural(len(result.verdict.findings), "failure")
             store.log_event("warning", f"{base} has {failures} already, which pull requests may leave as they are.")
     elif allow_untested:
-        store.log_event("warning", f"No check runs on {base} ({reason}), so little stands between Jules and a merge.")
+        store.log_event("warning", f"No check runs on {base} ({reason}), so pull requests may be merged untested.")
     elif result.failure == "environment":
         raise EnvironmentFailure(f"The checks of {base} cannot run here: {reason}.")
     else:

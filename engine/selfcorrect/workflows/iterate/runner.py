@@ -113,7 +113,7 @@ def run_loop(
             # The state in memory may be halfway through a step. What a restart needs was saved before each effect.
             store.state = folder.load(repo) or store.state
             status = "done"
-            store.log_event("stopped", "Stopped by a signal. `jules run` goes on from here.")
+            store.log_event("stopped", "Stopped by a signal. `jules run` continues from here.")
         except Exception as error:
             store.log_event("error", "The loop cannot run.", error, alert=True)
             if isinstance(error, SelfcorrectError):
@@ -140,7 +140,7 @@ class _LoopRunner:
                     return "paused"
                 state.pause = None
                 state.rejections = state.failures = 0
-                self.store.save_and_log("resumed", "Going on, as a person has asked.")
+                self.store.save_and_log("resumed", "Resumed by `jules resume`.")
             self._run_until_pause(has_waited=has_waited)
             if not state.pause:
                 state.max_sessions = None

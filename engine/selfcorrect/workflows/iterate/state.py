@@ -274,7 +274,7 @@ class StateFolder:
         except (OSError, ValueError, LookupError, TypeError) as error:
             raise EnvironmentFailure(
                 f"Cannot read {file}: {getattr(error, 'strerror', 'it is damaged')}. Restore it, or move it away to "
-                "start afresh; the quota and the current agent are then forgotten."
+                "start over; the quota and the current agent are then forgotten."
             ) from None
         if repo and state.repo.lower() != repo.lower():
             raise UsageError(f"{self.path} holds the loop of {state.repo}. Give {repo} a --state-dir of its own.")

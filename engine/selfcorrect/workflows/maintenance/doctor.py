@@ -185,7 +185,7 @@ class _Doctor:
         if not broken and not unenforced:
             return DoctorCheck("limits", "ok", text)
         if unenforced:
-            text += f" This sandbox does not give: {'; '.join(unenforced)}."
+            text += f" This sandbox lacks these protections: {'; '.join(unenforced)}."
         command = "docker info" if backend.kind == "docker" else "export SELFCORRECT_SANDBOX=docker"
         return DoctorCheck("limits", "warning", text, command)
 
@@ -226,7 +226,7 @@ class _Doctor:
     def _not_prepared(self, name: str, error: NotPrepared) -> DoctorCheck:
         if self.settings.offline and error.needs_network:
             return DoctorCheck(name, "problem", f"{error}, and --offline forbids getting it.", self.fetch_command)
-        return DoctorCheck(name, "warning", f"{error} yet. The first run sees to that.", self.fetch_command)
+        return DoctorCheck(name, "warning", f"{error} yet. The first run does that.", self.fetch_command)
 
     def _suggest_fix(self, problem: str) -> str | None:
         is_absent = any(words in problem for words in ("without --offline", "is not built yet", "is not here"))

@@ -21,7 +21,7 @@ from selfcorrect.validator.contract import ValidationPolicy
 from selfcorrect.workflows.operator.goals import Goal
 from selfcorrect_sandboxes import File
 
-NO_CHANGE = Violation("no-change", "Nothing has changed, and no change is never a success.")
+NO_CHANGE = Violation("no-change", "No file was changed. A goal needs a change to pass.")
 
 _MAY_CONFIGURE = re.compile(r"(?:^|/)\.|config|\.(?:ini|toml|cfg|pth)$|package\.json$", re.I)
 _CHECK_SCRIPT_NAME = re.compile(
@@ -185,7 +185,7 @@ def _is_check_script(script: str, tree: Tree) -> bool:
 
 
 def _link_leaves_project(path: str, tree: Tree) -> bool:
-    """Return whether a link may point outside the project or into .git. One that goes through another link may."""
+    """Return whether a link may point outside the project or into .git, as any path through another link may."""
     target = posixpath.join(posixpath.dirname(path), tree[path].data.decode(errors="surrogateescape"))
     steps = [posixpath.normpath(step) for step in (*parent_folders(target), target)]
     through_link = any(step in tree and tree[step].link for step in steps[:-1])

@@ -119,7 +119,7 @@ def read_requirements_files(tree: Tree, declared: PythonManifest) -> None:
 
 
 def _is_variant(path: str, tree: Tree) -> bool:
-    """Return whether a file is another one pinned for a different Python, as `tests37.txt` is beside `tests.txt`."""
+    """Return whether `path` is a requirements file's variant for one Python version, such as `tests37.txt`."""
     plain = re.sub(r"[-_]?(?:py|python)?[23][._]?\d{1,2}(?=\.txt$)", "", path)
     return plain != path and plain in tree
 
