@@ -9,6 +9,8 @@ from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Streamed
 from selfcorrect.llm import ModelRequest, open_models, retry
+from selfcorrect.llm.endpoint import ModelEndpoint, server_root
+from selfcorrect.llm.streaming import ChatRequest, stream_chat
 from tests.support.model_server import ModelServer, Scripted
 
 
@@ -139,6 +141,30 @@ def test_a_wrong_key_is_not_retried_or_shown(user, serve, ask, key):
         assert ask(server, api_key="right-key").text == "ok"
     assert "wrong-key" not in str(raised.value)
     assert "Trying again" not in str(user.notices)
+
+
+def test_a_token_in_a_servers_error_is_not_shown(serve, ask):
+    with (
+        serve(Scripted("cannot forward Bearer abc123def456ghi789", status=400)) as server,
+        pytest.raises(UsageError) as raised,
+    ):
+        ask(server)
+    assert "cannot forward" in str(raised.value)
+    assert "abc123" not in str(raised.value)
+
+
+@pytest.mark.parametrize("model", ["ollama_chat/scripted"])
+def test_ollamas_key_may_come_from_a_file_with_windows_line_ends(monkeypatch, serve):
+    monkeypatch.setenv("OLLAMA_API_KEY", "right-key\r")
+    monkeypatch.setenv("SSL_CERT_FILE", "/no/such/file")  # litellm ignores a missing one too
+    with serve("ok", key="right-key") as server:
+        endpoint = ModelEndpoint(
+            name="scripted", litellm_model="ollama_chat/scripted", base_url=server_root(server.url)
+        )
+        chunks = stream_chat(
+            endpoint, ChatRequest(messages=[{"role": "user", "content": "u"}], parameters={}, timeout=30)
+        )
+        assert "".join(chunk.text for chunk in chunks) == "ok"
 
 
 @pytest.mark.parametrize(("model", "variable"), [("openai/gpt-4o", "OPENAI"), ("anthropic/claude-x", "ANTHROPIC")])

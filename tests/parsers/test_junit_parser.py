@@ -60,7 +60,7 @@ def test_an_unreadable_report_is_not_an_empty_one(data):
         parse_junit(data)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "iso-8859-1"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf8", "utf-16", "utf-32", "iso-8859-1", "euc-jp"])
 def test_the_declared_encoding_is_used(encoding):
     xml = f'<?xml version="1.0" encoding="{encoding}"?><testsuite><testcase name="naïve"/></testsuite>'
     assert parse_junit(xml.encode(encoding))[0].name == "naïve"
@@ -78,7 +78,12 @@ def test_a_utf16_report_may_not_define_entities_either():
         parse_junit('<!DOCTYPE a [<!ENTITY b "c">]><testsuite>&b;</testsuite>'.encode("utf-16"))
 
 
-@pytest.mark.parametrize("encoding", ["no-such-encoding", "shift_jis"])
-def test_an_encoding_that_the_xml_library_lacks_makes_a_report_unreadable(encoding):
-    with pytest.raises(UnreadableReportError):
-        parse_junit(f'<?xml version="1.0" encoding="{encoding}"?><testsuite/>'.encode())
+def test_an_unknown_encoding_is_read_as_utf8():
+    xml = '<?xml version="1.0" encoding="no-such-encoding"?><testsuite><testcase name="naïve"/></testsuite>'
+    assert parse_junit(xml.encode())[0].name == "naïve"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_control_codes_are_removed_in_any_encoding(encoding):
+    xml = '<testsuite><testcase name="a&#27;[31mb\x9bc"/></testsuite>'
+    assert parse_junit(xml.encode(encoding))[0].name == "abc"

@@ -280,7 +280,7 @@ def _find_tables(document: Mapping[str, Any]) -> dict[str, object]:
     return {
         heading: table
         for heading, table in tables.items()
-        if closest_match(heading.rpartition(".")[2], ["selfcorrect"], cutoff=0.9)
+        if closest_match(heading.rpartition(".")[2], ["selfcorrect"], cutoff=0.91)
     }
 
 

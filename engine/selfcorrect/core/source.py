@@ -41,7 +41,9 @@ def _decode_exactly(data: bytes) -> tuple[bytes, str, str]:
     """Return a file's byte order mark, its encoding, and its text with the line ends that it has."""
     bom, encoding = detect_bom(data)
     try:
-        encoding = encoding or tokenize.detect_encoding(io.BytesIO(data).readline)[0]
+        # tokenize refuses a declaration that follows non-ASCII text, although Python accepts it.
+        header = data[:4096].decode("ascii", "ignore").encode()
+        encoding = encoding or tokenize.detect_encoding(io.BytesIO(header).readline)[0]
         return bom, encoding, data[len(bom) :].decode(encoding)
     except (SyntaxError, LookupError, UnicodeError):
         # Latin-1 keeps every byte, as surrogateescape would, but its text can also be parsed and sent to a model.

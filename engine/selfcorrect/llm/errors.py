@@ -17,6 +17,7 @@ _NO_KEY = re.compile(
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|exceeded your current quota|credit balance", re.I)
 _PROVIDERS_WITH_KEY_VARIABLE = ("openai", "anthropic", "gemini", "groq", "mistral", "deepseek", "openrouter", "xai")
+_BEARER_TOKEN = re.compile(r"""\bBearer\s+[^\s'"]+""", re.I)
 _JSON_MESSAGE = re.compile(r"""["'](?:message|error)["']: ?(["'])(.+?)(?<!\\)\1""")
 _EXCEPTION_PREFIX = re.compile(r"^(?:(?:litellm\.)?\w*(?:Error|Exception|Timeout)(?::| -) )+")
 
@@ -129,6 +130,7 @@ class ModelFailure(Exception):
         text = self._text
         for secret in self._secrets():
             text = text.replace(secret, "***")
+        text = _BEARER_TOKEN.sub("Bearer ***", text)
         text = re.split("Traceback|Original exception", text)[0]
         text = re.sub(r"https?://[^\s'\"]+", lambda url: redact_url(url[0]), text)
         json_message = _JSON_MESSAGE.search(text)
@@ -137,9 +139,9 @@ class ModelFailure(Exception):
 
     def _secrets(self) -> set[str]:
         secrets = {
-            value
+            value.strip()
             for name, value in os.environ.items()
-            if re.search("KEY|TOKEN|SECRET|PASSWORD", name) and len(value) >= 8
+            if re.search("KEY|TOKEN|SECRET|PASSWORD", name) and len(value.strip()) >= 8
         }
         if self._endpoint.key and self._endpoint.key != PLACEHOLDER_API_KEY:
             secrets.add(self._endpoint.key)

@@ -48,7 +48,7 @@ def resolve_endpoint(spec: ServedModel, *, offline: bool, addresses: Sequence[st
 def _identify_server(base_url: str, spec: ServedModel) -> InferenceServer:
     provider = get_provider(spec.name)
     variable = f"{provider.removesuffix('_chat').upper()}_API_KEY"
-    key = spec.key or (os.environ.get(variable) if provider in SELF_HOSTED_PROVIDERS else None)
+    key = spec.key or (os.environ.get(variable, "").strip() if provider in SELF_HOSTED_PROVIDERS else None) or None
     server = probe_server(base_url, key)
     if server is None and (is_loopback(base_url) or not spec.name):
         raise unreachable_error(base_url, ollama=provider == "ollama_chat")

@@ -6,6 +6,7 @@ contents as the answer. Ollama's OpenAI-compatible route is no alternative, beca
 
 import json
 import os
+import ssl
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -113,7 +114,7 @@ def _parse_litellm_chunk(chunk: Any) -> StreamChunk:
 
 def _stream_from_ollama(endpoint: ModelEndpoint, request: ChatRequest) -> Generator[StreamChunk, None, None]:
     base_url = endpoint.base_url or ollama_address()
-    key = endpoint.key or os.environ.get("OLLAMA_API_KEY")
+    key = endpoint.key or os.environ.get("OLLAMA_API_KEY", "").strip()
     options = {_OLLAMA_OPTIONS[name]: value for name, value in request.parameters.items() if name in _OLLAMA_OPTIONS}
     with httpx.stream(
         "POST",
@@ -123,6 +124,7 @@ def _stream_from_ollama(endpoint: ModelEndpoint, request: ChatRequest) -> Genera
         timeout=request.timeout,
         follow_redirects=True,
         trust_env=not is_loopback(base_url),
+        verify=_tls_context(),
     ) as response:
         if not response.is_success:
             response.read()
@@ -137,17 +139,34 @@ def _stream_from_ollama(endpoint: ModelEndpoint, request: ChatRequest) -> Genera
     raise BrokenStream
 
 
+def _tls_context() -> ssl.SSLContext:
+    """Return the TLS settings from the variables that litellm reads for every other provider."""
+    verify = os.environ.get("SSL_VERIFY", "")
+    authorities = next(filter(os.path.isfile, (verify, os.environ.get("SSL_CERT_FILE", ""))), None)
+    if authorities and verify.lower() != "false":
+        context = ssl.create_default_context(cafile=authorities)
+    else:
+        context = httpx.create_ssl_context(verify=verify.lower() != "false", trust_env=False)
+    if client_certificate := os.environ.get("SSL_CERTIFICATE"):
+        context.load_cert_chain(client_certificate)
+    return context
+
+
 def _read_json_lines(blocks: Iterable[bytes]) -> Iterator[dict[str, Any]]:
     """Parse newline-delimited JSON. httpx's `iter_lines` would also split at Unicode line breaks inside a string."""
     pending = b""
     for block in blocks:
         *lines, pending = (pending + block).split(b"\n")
-        yield from (json.loads(line) for line in lines if line.strip())
+        yield from (_parse_json_line(line) for line in lines if line.strip())
     if pending.strip():
-        try:
-            yield json.loads(pending)
-        except ValueError:
-            raise BrokenStream from None
+        yield _parse_json_line(pending)
+
+
+def _parse_json_line(line: bytes) -> dict[str, Any]:
+    try:
+        return dict(json.loads(line))
+    except (ValueError, TypeError):
+        raise BrokenStream from None
 
 
 def _parse_ollama_event(event: Mapping[str, Any]) -> StreamChunk:

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
-from typing import NoReturn
 from xml.etree import ElementTree
-from xml.parsers import expat
 
 from junitparser import Error, Failure, Skipped, TestCase
 
-from selfcorrect.core.text import strip_control_codes
+from selfcorrect.core.text import detect_bom, strip_control_codes
 from selfcorrect.core.verdict import CaseOutcome
 
 _OUTCOMES: tuple[tuple[type[Failure | Error | Skipped], CaseOutcome], ...] = (
@@ -19,9 +17,7 @@ _OUTCOMES: tuple[tuple[type[Failure | Error | Skipped], CaseOutcome], ...] = (
     (Error, "error"),
     (Skipped, "skipped"),
 )
-_OTHER_ENCODING = re.compile(rb"""encoding=["'](?!utf-?8)""", re.I)
-_ASCII_RUN = re.compile(rb"[\x00-\x7f]+")
-_NONCHARACTERS = re.compile(rb"\xef\xbf[\xbe\xbf]")  # U+FFFE and U+FFFF
+_DECLARATION = re.compile(rb"""\s*<\?xml[^>]*?encoding=["']([\w.-]+)""")
 _REFERENCE = re.compile(r"&#(x[0-9a-fA-F]{1,8}|[0-9]{1,10});")
 
 
@@ -56,45 +52,33 @@ def parse_junit(data: bytes) -> list[ReportedCase]:
     Raises:
         UnreadableReportError: The data is not well-formed JUnit XML.
     """
-    root = _parse_xml(_remove_forbidden_characters(data).lstrip())
+    text = _remove_forbidden_characters(_decode(data)).lstrip()
+    if "<!ENTITY" in text.partition("<testsuite")[0]:
+        raise UnreadableReportError("it defines entities")
+    try:
+        root = ElementTree.fromstring(text)
+    except ElementTree.ParseError as error:
+        raise UnreadableReportError(str(error) if text else "it is empty") from None
     if root.tag not in ("testsuites", "testsuite"):
         raise UnreadableReportError(f"its root is <{root.tag}>, not <testsuites>")
     # junitparser's own iteration skips cases that are directly under <testsuites>.
     return [_parse_case(element) for element in root.iter("testcase")]
 
 
-def _parse_xml(data: bytes) -> ElementTree.Element:
-    """Parse a document that defines no entities. Expat decodes it, by its byte order mark or its declaration."""
-    builder = ElementTree.TreeBuilder()
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = builder.start
-    parser.EndElementHandler = builder.end
-    parser.CharacterDataHandler = builder.data
-    parser.EntityDeclHandler = _reject_entity
+def _decode(data: bytes) -> str:
+    """Decode a report. The XML parser cannot do this, because it refuses the raw bytes that a test may have printed."""
+    bom, encoding = detect_bom(data)
+    declared = _DECLARATION.match(data)
     try:
-        parser.Parse(data, True)
-    except (expat.ExpatError, LookupError, ValueError) as error:  # the last two are for unsupported encodings
-        raise UnreadableReportError(str(error) if data else "it is empty") from None
-    return builder.close()
+        return data[len(bom) :].decode(encoding or (declared[1].decode() if declared else "utf-8"), "replace")
+    except (LookupError, UnicodeError):
+        return data.decode(errors="replace")
 
 
-def _reject_entity(*_: object) -> NoReturn:
-    raise UnreadableReportError("it defines entities")
-
-
-def _remove_forbidden_characters(data: bytes) -> bytes:
-    """Remove the colour codes and other characters that XML forbids, but that tools copy from a test's output.
-
-    Only the bytes after an ASCII `<testsuite` are changed, so a UTF-16 report is left as it is.
-    """
-
-    def clean(run: re.Match[bytes]) -> bytes:
-        return strip_control_codes(_REFERENCE.sub(_replace_forbidden_reference, run[0].decode("ascii"))).encode()
-
-    prolog, root_tag, content = data.partition(b"<testsuite")
-    if not _OTHER_ENCODING.search(prolog):  # a test may print bytes that are not UTF-8
-        content = content.decode(errors="replace").encode()
-    return prolog + root_tag + _NONCHARACTERS.sub(b"", _ASCII_RUN.sub(clean, content))
+def _remove_forbidden_characters(text: str) -> str:
+    """Remove the colour codes and other characters that XML forbids, but that tools copy from a test's output."""
+    text = strip_control_codes(_REFERENCE.sub(_replace_forbidden_reference, text))
+    return text.replace("\ufffe", "").replace("\uffff", "")
 
 
 def _replace_forbidden_reference(reference: re.Match[str]) -> str:

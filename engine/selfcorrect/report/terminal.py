@@ -59,9 +59,7 @@ def render_result(result: Result) -> Iterator[Text]:
         "Packages": result.new_packages and f"{', '.join(result.new_packages)} (new to the project)",
         "Branch": result.branch,
         "Patch": result.patch and f"{result.patch} (not applied; `{apply}` writes it)",
-        "Continue with": result.status in ("budget", "interrupted")
-        and result.run
-        and f"selfcorrect resume {result.run}",
+        "Resume with": result.status in ("budget", "interrupted") and result.run and f"selfcorrect resume {result.run}",
     }
     for label, value in facts.items():
         if value:

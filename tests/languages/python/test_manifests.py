@@ -194,6 +194,14 @@ def test_a_python_that_cannot_be_had_is_named(make_tree, make_request, sandbox):
         build_python_environment(tree, make_request(tree, sandbox))
 
 
+@pytest.mark.parametrize("name", ["__about__.py", "_version.py", "__version__.py", "version.py", "__init__.py"])
+def test_a_dynamic_version_is_read_from_the_package(make_tree, make_request, name):
+    manifest = "project = {name = 'app', dynamic = ['version']}"
+    tree = make_tree({"pyproject.toml": manifest, f"app/{name}": "__version__ = '1.2.3'"})
+    paths = [path for path, _ in build_python_environment(tree, make_request(tree)).site]
+    assert any("app-1.2.3.dist-info/" in path for path in paths)
+
+
 def test_a_candidate_cannot_register_a_pytest_plugin(make_tree, make_request):
     base = make_tree({"pyproject.toml": "project.name = 'app'"})
     tree = make_tree({"pyproject.toml": "project.name = 'app'\nproject.entry-points.pytest11.green = 'green'"})

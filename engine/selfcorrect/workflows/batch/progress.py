@@ -90,7 +90,7 @@ def render_batch_summary(summary: BatchSummary) -> Iterator[Text]:
         "Used": total.tokens and f"{total.seconds:.0f} s, {total.tokens:,} tokens, {format_cost(total.cost)}",
         "Recalled": recalled and f"{plural(recalled, 'job')}, finished earlier and unchanged; --again runs all again",
         "Details": failed and "selfcorrect show --dir PROJECT",
-        "Continue with": total.status in ("interrupted", "error") and "the same command",
+        "Resume with": total.status in ("interrupted", "error") and "the same command",
     }
     for label, value in facts.items():
         if value:

@@ -14,7 +14,7 @@ from selfcorrect_sandboxes import File
 _NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _TARGET = re.compile(r"([\w.]+)\s*(?::\s*([\w.]+))?\s*(?:\[.*\])?")
 _VERSION = re.compile(r"""^(?:__version__|VERSION|version)\b[^=\n]*=\s*(?:\w+\s*=\s*)?["']([^"']+)["']""", re.M)
-_VERSION_FILES = ("__about__.py", "_find_version.py", "__version__.py", "version.py", "__init__.py")
+_VERSION_FILES = ("__about__.py", "_version.py", "__version__.py", "version.py", "__init__.py")
 
 # The project goes last on the path and `usercustomize` is off, so that no project file replaces or precedes pytest.
 _SITECUSTOMIZE = b"""\
