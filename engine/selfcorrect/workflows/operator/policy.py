@@ -67,7 +67,7 @@ class GoalPolicy(ValidationPolicy):
         check_scripts = {path: tree[path] for path in scripts if _is_check_script(path, tree) and path not in self.goal}
         return {**self._command_policy.frozen_files(tree), **check_scripts}
 
-    def allowed_new_tests(self, base: Tree, candidate: Tree) -> list[str]:
+    def allowed_new_files(self, base: Tree, candidate: Tree) -> list[str]:
         """Return the new test files and test data that a feature may add.
 
         Files that could change how the other tests run are not among them.

@@ -59,7 +59,7 @@ class GoalStrategy:
     def deliver(self, outcome: LoopOutcome, context: RunContext, recorder: RunRecorder) -> Result:
         contract, best = outcome.contract, outcome.history.best
         # Tests that the agent added are recorded as model-written, so that later runs do not take them for the user's.
-        added_tests = dict.fromkeys(self.policy.allowed_new_tests(contract.base, best.tree), True)
+        added_tests = dict.fromkeys(self.policy.allowed_new_files(contract.base, best.tree), True)
         policy = replace(contract.policy, model_tests={**self.policy.model_tests, **added_tests})
         outcome = replace(outcome, contract=replace(contract, policy=policy))
         outcome = recheck_on_branch(outcome, context, recorder)

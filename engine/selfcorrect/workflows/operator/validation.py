@@ -56,7 +56,7 @@ def validate_goal(candidate: Tree, contract: Contract, sandboxes: SandboxManager
 
 def _validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
     policy = _goal_policy(contract)
-    if added := policy.allowed_new_tests(contract.base, candidate):
+    if added := policy.allowed_new_files(contract.base, candidate):
         return _validate_with_added_tests(candidate, added, contract, sandboxes)
     verdict = validate(candidate, contract, sandboxes)
     if policy.current_goal.type == "refactor" and verdict.passed:
