@@ -43,7 +43,7 @@ def run_ours(arena: Arena, checkout: Path, words: Sequence[str], jobs: int) -> A
     def run(*arguments: str) -> Any:
         return _command([*arguments, *flags], folder, environment)
 
-    if (source / "engine/selfcorrect/cli/batch.py").exists():
+    if any(source.glob("engine/selfcorrect/**/batch/__init__.py")):
         if not (laid_out := folder / "laid-out").exists():
             for task in arena.tasks:
                 task.lay_out(folder / task.name)
