@@ -8,13 +8,14 @@ from itertools import combinations
 
 from selfcorrect.authors.search.edit import Edit
 from selfcorrect.authors.search.mutations.python.precedence import ATOM, SIGN, SUM
-from selfcorrect.authors.search.mutations.python.source import FunctionNode, SourceEditor
+from selfcorrect.authors.search.mutations.python.source import SourceEditor
 from selfcorrect.authors.search.mutations.replacements import (
     number_replacements,
     quote_string,
     related_names,
     string_replacements,
 )
+from selfcorrect.languages.source_helpers import FunctionNode
 
 _EMPTY_VALUES = ("None", "0", "False", '""', "[]", "()")
 

@@ -10,8 +10,8 @@ from typing import Any
 from selfcorrect.authors.search.edit import Edit, FailureHints, FunctionSpan
 from selfcorrect.authors.search.mutations.python.precedence import precedence, required_precedence
 from selfcorrect.core.text import split_lines_keepends
+from selfcorrect.languages.source_helpers import FunctionNode
 
-FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef
 EditableNode = ast.expr | ast.stmt | ast.keyword
 
 _SKIPPED_FIELDS = frozenset({"annotation", "returns", "type_params", "decorator_list", "bases", "pattern"})

@@ -8,7 +8,8 @@ from itertools import combinations
 
 from selfcorrect.authors.search.edit import Edit
 from selfcorrect.authors.search.mutations.python.precedence import precedence
-from selfcorrect.authors.search.mutations.python.source import FunctionNode, SourceEditor
+from selfcorrect.authors.search.mutations.python.source import SourceEditor
+from selfcorrect.languages.source_helpers import FunctionNode
 
 _SIMPLE_STATEMENT = (
     ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr | ast.Return | ast.Break | ast.Continue | ast.Delete
