@@ -1,6 +1,11 @@
+import json
+from dataclasses import asdict
+
 import pytest
 
+from selfcorrect.core.verdict import Counts
 from selfcorrect.parsers.junit import UnreadableReportError, parse_junit
+from tests.support.shared import shared_data
 
 
 def outcomes(xml):
@@ -87,3 +92,20 @@ def test_an_unknown_encoding_is_read_as_utf8():
 def test_control_codes_are_removed_in_any_encoding(encoding):
     xml = '<testsuite><testcase name="a&#27;[31mb\x9bc"/></testsuite>'
     assert parse_junit(xml.encode(encoding))[0].name == "abc"
+
+
+def test_reports_of_real_tools_are_counted_right():
+    folder = shared_data("junit")
+    expected = {
+        name: counts
+        for name, counts in json.loads((folder / "expected.json").read_text()).items()
+        if name.endswith(".xml")
+    }
+    found = {
+        name: asdict(Counts.from_outcomes(case.outcome for case in parse_junit((folder / name).read_bytes())))
+        for name in expected
+    }
+    assert found == expected
+    assert {path.name for path in folder.glob("*.xml")} - expected.keys() == {"truncated.xml"}
+    with pytest.raises(UnreadableReportError):
+        parse_junit((folder / "truncated.xml").read_bytes())

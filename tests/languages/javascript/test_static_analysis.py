@@ -1,6 +1,7 @@
 """What is read from a JavaScript project without running it."""
 
 import json
+from dataclasses import asdict
 
 import pytest
 
@@ -13,6 +14,7 @@ from selfcorrect.languages.javascript.reports import parse_jest_report
 from selfcorrect.languages.javascript.test_script import detect_test_runner
 from selfcorrect.parsers.junit import UnreadableReportError
 from selfcorrect_sandboxes import File
+from tests.support.shared import shared_data
 
 JS = JavaScript()
 BASE = {
@@ -193,3 +195,12 @@ assert.equal(add(1, 2), 3);
         'const { add } = require("../a.js");\n\n'
         'test("assert.equal(add(1, 2), 3)", () => {\n  assert.equal(add(1, 2), 3);\n});\n'
     )
+
+
+@pytest.mark.parametrize(("name", "unloaded"), [("jest-json.json", 0), ("jest-json-load-error.json", 1)])
+def test_real_jest_reports_are_counted_right(name, unloaded):
+    expected = json.loads(shared_data("junit/expected.json").read_text())[name]
+
+    results = parse_jest_report(shared_data(f"junit/{name}").read_bytes())
+
+    assert asdict(Counts.from_outcomes(result.outcome for result in results)) == {**expected, "errors": unloaded}
