@@ -9,6 +9,7 @@ from selfcorrect.execution.check import CheckOptions
 from selfcorrect.languages.components import detect_components
 from selfcorrect.languages.javascript import JavaScript
 from selfcorrect.languages.javascript.dependencies.manifests import NpmManifests
+from selfcorrect.languages.javascript.runner_options import kept_arguments
 from selfcorrect.languages.javascript.test_job import select_steps, suite_variables
 from selfcorrect.languages.javascript.test_runner import JavaScriptSuiteRun
 from selfcorrect.languages.javascript.test_script import plan_test_steps
@@ -246,3 +247,27 @@ def test_a_step_that_fails_without_the_repository_is_a_gap(step, output, needs_g
     gap = f"`{step}` in the test script did not run: it needs the project's git repository"
     assert [each.startswith(gap) for each in result.gaps] == ([True] if needs_git else [])
     assert len(result.findings) == (0 if needs_git else 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "kept"),
+    [
+        ("vitest -w src/a", "src/a"),
+        ("vitest -u src/a --bail 1 --reporter dot --outputFile.json out.json src/b", "src/a src/b"),
+        ("vitest --update all --watch false --max-workers 2 src/a", "src/a"),
+        ("vitest --watch run src/a", "src/a"),
+        ("vitest related --coverage --run src/a", "related src/a --coverage"),
+        ("jest -w 2 src/a", "src/a"),
+        ("jest -w2 --max-workers=50% --run-in-band -iu src/a", "src/a"),
+        ("jest --bail src/a -b 3 --watchAll false", "src/a"),
+        ("jest src/a --reporters default jest-junit -t name", "src/a -t name"),
+        ("jest --testPathIgnorePatterns e2e --ci src/a", "src/a --testPathIgnorePatterns e2e"),
+        ("node --test --test-reporter spec --watch-path lib --import tsx --watch a.js", "--import tsx a.js"),
+        ("mocha -w test/a -b true -R dot -u tdd -i -g slow", "test/a -u tdd -i -g slow"),
+        ("ava -w test/a -t test/b --fail-fast false", "test/a test/b"),
+        ("tap run -Rdot -j 4 -b test/a -t 60", "test/a -t 60"),
+    ],
+)
+def test_a_dropped_option_takes_its_own_value_along_and_no_other_word(script, kept):
+    (step,) = plan_test_steps(project(script))
+    assert " ".join(kept_arguments(step)) == kept

@@ -13,7 +13,8 @@ from selfcorrect.core.tree import Tree, is_inside
 from selfcorrect.core.verdict import MODEL_TESTS_HEADER
 from selfcorrect.execution.check import CheckOptions
 from selfcorrect.languages.javascript.package_json import PACKAGE_JSON, read_package_json
-from selfcorrect.languages.javascript.script_expansion import ShellWords, quote_paths, strip_quotes
+from selfcorrect.languages.javascript.runner_options import kept_arguments
+from selfcorrect.languages.javascript.script_expansion import ShellWords, quote_paths
 from selfcorrect.languages.javascript.test_discovery import find_files_with_tests, find_test_files
 from selfcorrect.languages.javascript.test_script import ScriptStep, find_path_arguments, plan_test_steps
 from selfcorrect.languages.javascript.workspaces import workspace_members
@@ -25,19 +26,6 @@ _COMMON_VARIABLES = {"CI": "true", "NODE_NO_WARNINGS": "1"}
 NODE_VARIABLES = _COMMON_VARIABLES | {"NO_COLOR": "1", "FORCE_COLOR": "0"}
 _COLOR_VARIABLE = re.compile(rb"\b(?:NO_COLOR|FORCE_COLOR|CLICOLOR(?:_FORCE)?)\b")
 
-# Options that would wait for ever, stop early, rewrite what is expected, or send the results elsewhere: those that
-# stand alone, and those that take a value.
-_JEST_LIKE_OPTIONS = (
-    "--watch --watchAll --ui -u --update --updateSnapshot --test-update-snapshots --ci --no-ci --json --runInBand -i "
-    "--passWithNoTests --onlyChanged -o --run --allowOnly --forceExit",
-    "--reporter --reporters --outputFile --test-reporter --test-reporter-destination --maxWorkers -w --bail -b",
-)
-_DROPPED_OPTIONS = {
-    "mocha": ("--watch -w --bail -b", "--reporter -R --reporter-option --reporter-options -O"),
-    "ava": ("--watch -w --fail-fast --update-snapshots -u --tap -t", ""),
-    "tap": ("--watch -w --bail -b --snapshot --changed -n", "--reporter -R --reporter-file -f --jobs -j"),
-    "tape": ("", ""),
-}
 _LINTERS = frozenset({"eslint", "prettier", "standard", "xo", "biome", "oxlint", "stylelint", "tsd"})
 _TRACED_RUNNERS = frozenset({"jest", "vitest", "node", "mocha", "tape"})
 _PRELOADED_RUNNERS = frozenset({"ava", "tap", "tape"})
@@ -137,7 +125,7 @@ def suite_variables(tree: Tree) -> dict[str, str]:
 
 def build_listing_job(step: ScriptStep, tree: Tree) -> Job:
     """Return a job in which Jest prints the test files that it would run."""
-    command = " ".join((*step.variables, *step.program, *_kept_arguments(step), "--listTests"))
+    command = " ".join((*step.variables, *step.program, *kept_arguments(step), "--listTests"))
     return Job(tree, ("sh", "-c", f"{_PREAMBLE}\n{_enter(step.folder, tree)}\n{command}"), env=NODE_VARIABLES)
 
 
@@ -198,7 +186,7 @@ def _runner_command(step: ScriptStep, number: int, tree: Tree, check_options: Ch
 
     Parallelism is limited because a runner sizes its pool by the host, not by the sandbox's limits.
     """
-    arguments, files = _select_files(replace(step, arguments=_kept_arguments(step)), tree, check_options)
+    arguments, files = _select_files(replace(step, arguments=kept_arguments(step)), tree, check_options)
     if step.runner == "jest":
         reporters = ("--reporters=default", f'--reporters="{TOOLS}/jest_reporter.cjs"')
         results = ("--json", f'--outputFile="{OUT}/jest-{number:04}.json"')
@@ -221,29 +209,6 @@ def _runner_command(step: ScriptStep, number: int, tree: Tree, check_options: Ch
     else:
         words = (*arguments, *files)
     return " ".join((*step.program, *words))
-
-
-def _kept_arguments(step: ScriptStep) -> ShellWords:
-    """Return a runner's arguments without the options that would interfere with the run."""
-    flags, with_value = (names.split() for names in _DROPPED_OPTIONS.get(step.runner or "", _JEST_LIKE_OPTIONS))
-    words = list(step.arguments)
-    if step.runner == "vitest" and words[:1] in (["run"], ["watch"], ["dev"]):
-        words.pop(0)
-    if step.runner == "tap":
-        words = [word for index, word in enumerate(words) if (index or word != "run") and not re.match(r"-[Rj].", word)]
-    kept = []
-    while words:
-        word = words.pop(0)
-        option, has_value, _ = strip_quotes(word).partition("=")
-        name = option.partition(".")[0]
-        if name not in (*flags, *with_value):
-            kept.append(word)
-        elif name in with_value and not has_value and words and not words[0].startswith("-"):
-            # `--bail` may stand alone, in front of a path.
-            is_bare_bail = name in ("--bail", "-b") and not words[0].isdigit()
-            if not is_bare_bail:
-                words.pop(0)
-    return tuple(kept)
 
 
 def _select_files(step: ScriptStep, tree: Tree, check_options: CheckOptions) -> tuple[ShellWords, ShellWords]:
