@@ -64,7 +64,13 @@ class InstallManager:
         spec = InstallSpec(
             install_dir=install_dir,
             steps=[
-                StepSpec(command=list(step.command), files=dict(step.files), folder=step.folder, optional=step.optional)
+                StepSpec(
+                    command=list(step.command),
+                    files=dict(step.files),
+                    folder=step.folder,
+                    optional=step.optional,
+                    offline=step.offline,
+                )
                 for step in install.steps
             ],
             variables=dict(install.access.variables + install.variables),

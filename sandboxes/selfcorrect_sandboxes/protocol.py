@@ -133,6 +133,8 @@ class InstallStep:
     """The working directory, relative to the install folder."""
     optional: bool = False
     """Whether the install goes on if the command fails, as for a step that only fills a cache."""
+    offline: bool = False
+    """Whether this step and all that follow lose the network, because they may run a candidate's code."""
 
 
 class FailureCause(NamedTuple):

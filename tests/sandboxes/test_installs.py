@@ -37,6 +37,18 @@ def making(script, **options):
     return Environment(install=Install("things", (step,), overlays=("out",), path=("out",), **options))
 
 
+def test_an_offline_step_and_those_after_it_cannot_reach_the_index(backend):
+    with closing(Index()) as index:
+        steps = tuple(
+            InstallStep((PYTHON, "-c", FETCH, f"{index.url}/{name}"), optional=True, offline=name == "offline")
+            for name in ("before", "offline", "after")
+        )
+        last = InstallStep(("sh", "-c", "echo ran > out"))
+        environment = Environment(install=Install("things", (*steps, last), overlays=("out",)))
+        assert shell(backend, environment, "cat out") == "ran\n"
+        assert index.requests == ["/before"]
+
+
 def test_runs_at_the_same_time_share_one_install_which_then_serves_offline(backend):
     environment = making("od -An -N8 -x /dev/urandom > stamp")
     offline = choose_backend(backend.kind, offline=True, notify=lambda line: None)

@@ -9,6 +9,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from .network import disable_network
 from .relay import CredentialRelays
 from .spec import InstallSpec, StepSpec
 
@@ -43,6 +44,8 @@ def main() -> None:
     relays.write_auth_files(home)
 
     for step in spec["steps"]:
+        if step["offline"]:
+            disable_network()
         for name, text in step["files"].items():
             (install_dir / name).parent.mkdir(parents=True, exist_ok=True)
             (install_dir / name).write_text(relays.reroute(text), encoding="utf-8")

@@ -10,6 +10,7 @@ class StepSpec(TypedDict):
     files: dict[str, str]
     folder: str
     optional: bool
+    offline: bool
 
 
 class InstallSpec(TypedDict):

@@ -32,6 +32,7 @@ from selfcorrect.languages.javascript.dependencies.package_managers import (
     choose_package_manager,
     detect_package_manager,
 )
+from selfcorrect.languages.javascript.dependencies.patches import find_patch_package_files
 from selfcorrect.languages.javascript.dependencies.registries import Registries
 from selfcorrect.languages.javascript.package_json import DEPENDENCY_SECTIONS
 from selfcorrect_sandboxes import DEPS, WORK, FailureCause, File, IndexAccess, Install, InstallStep
@@ -99,39 +100,41 @@ class WorkspaceInstall:
         name = self.manager.lock_file(self.manifests)
         return name and self.manifests.path(name)
 
-    def steps(self, *, locked: bool) -> Iterator[InstallStep]:
-        """Yield the package manager's steps. With `locked`, they fail if the lock does not match the manifests."""
+    def steps(self, *, locked: bool) -> tuple[list[InstallStep], list[InstallStep]]:
+        """Return the package manager's steps: those for the user's own packages, and those for a candidate's changes.
+
+        With `locked`, they fail if the lock does not match the manifests.
+        """
         if not self._has_packages and self.manager.tool is not YARN_BERRY:  # it runs no script without an install
-            return
+            return [], []
         # Yarn Berry locks the content of a `file:` folder, of which the install has only the manifest.
         locks_folders = self.manager.tool is YARN_BERRY and "@file:" in self._lock.text
         locked = locked and bool(self.lock_path) and not (self.has_extra_packages or locks_folders)
         files = self._files(self.manifests, self._lock.text)
+        without_scripts = list(self._install(files, locked=False, scripts=False))
         if not self.trusted.packages or detect_package_manager(self.trusted) != self.manager:
-            yield from self._install(files, locked=False, scripts=False)
-            return
+            return [], without_scripts
         trusted_lock = self.trusted.text(self.manager.lock_file(self.trusted))
         try:
             is_unchanged = self.manifests is self.trusted or files == self._files(self.trusted, trusted_lock)
         except DependencyError:  # the candidate is the fix for a broken lock
             is_unchanged, trusted_lock = False, ""
         if is_unchanged and not self.new_packages:
-            yield from self._install(files, locked=locked, scripts=True)
-            return
+            return list(self._install(files, locked=locked, scripts=True)), []
         # Optional, because the candidate may be the fix for an install that fails.
         first = self._install(self._files(self._still_required(), trusted_lock), locked=False, scripts=True)
-        yield from (replace(step, optional=True) for step in first)
-        if self.new_packages:
-            yield from self._patch_package_steps(self.trusted)
-        yield from self._install(files, locked=False, scripts=False)
+        return [replace(step, optional=True) for step in first], without_scripts
 
-    def final_steps(self) -> Iterator[InstallStep]:
-        """Yield the step that applies the candidate's patches for patch-package. No code may run after it."""
-        if not self.new_packages:
-            yield from self._patch_package_steps(self.manifests)
-        elif _patch_package_files(self.manifests) != _patch_package_files(self.trusted) and self._uses_patch_package:
-            folder = self.manifests.path("patches")
-            raise DependencyError(f"{folder} cannot change together with the packages: make two changes of it.", folder)
+    def patch_package_steps(self, *, follows_changes: bool) -> Iterator[InstallStep]:
+        """Yield the step that runs patch-package, if the project uses it.
+
+        It is one of the installed packages, and loads files of those that it patches. So it gets no network if a
+        candidate has changed its patches, or if it `follows_changes` to the packages.
+        """
+        if self._uses_patch_package and (patches := find_patch_package_files(self.manifests)):
+            offline = follows_changes or patches != find_patch_package_files(self.trusted)
+            command = ("node_modules/.bin/patch-package", "--error-on-fail")
+            yield InstallStep(command, tuple(patches.items()), self.manifests.root, offline=offline)
 
     def inputs(self) -> dict[str, File]:
         """Return the user's own files that the package manager needs as they are: plugins, hooks and tarballs."""
@@ -204,11 +207,6 @@ class WorkspaceInstall:
         allowed = (spec for spec, is_allowed in rules.items() if is_allowed is True and not spec.startswith("-"))
         return [spec for spec in allowed if split_name_and_spec(spec)[0] not in denied]
 
-    def _patch_package_steps(self, manifests: NpmManifests) -> Iterator[InstallStep]:
-        if self._uses_patch_package and (patches := _patch_package_files(manifests)):
-            command = ("node_modules/.bin/patch-package", "--error-on-fail")
-            yield InstallStep(command, tuple(patches.items()), manifests.root)
-
 
 def plan_install(workspaces: Sequence[WorkspaceInstall], *, locked: bool, has_commands: bool) -> Install:
     """Return the install of one or more workspaces. The first one's tools come first on PATH.
@@ -222,11 +220,16 @@ def plan_install(workspaces: Sequence[WorkspaceInstall], *, locked: bool, has_co
     tools = [manager.tool for manager in managers.values()]
     folders = [folder for each in workspaces for folder in each.manifests.packages]
     steps = [step for manager in managers.values() if manager.version for step in _manager_steps(manager)]
-    steps += (step for each in workspaces for step in each.steps(locked=locked))
+    planned = {each.manifests.root: each.steps(locked=locked) for each in workspaces}
+    # Scripts and tools can load the packages in the folders above their own. So all scripts run before anything of a
+    # candidate is installed, and a workspace changes after those below it.
+    steps += (step for own, _ in planned.values() for step in own)
+    changes = [step for root in sorted(planned, key=len, reverse=True) for step in planned[root][1]]
+    steps += changes
     steps.append(InstallStep(("node", f"{_OWN}/link_project.cjs", *folders)))
     if has_commands and any(name == "vitest" for each in workspaces for (name, _), _ in each.manifests.requirements):
         steps.append(_DISCARD_VITEST_BUILD_INFO)
-    steps += (step for each in workspaces for step in each.final_steps())
+    steps += (step for each in workspaces for step in each.patch_package_steps(follows_changes=bool(changes)))
 
     variables = {f"npm_config_{name}": url for name, url in workspaces[0].registries.urls.items()}
     variables |= {"CI": "true", "NO_COLOR": "1", "XDG_CACHE_HOME": f"{SCRATCH}/cache"}
@@ -288,11 +291,6 @@ def _with_packages(manifests: NpmManifests, packages: Sequence[str]) -> NpmManif
         return manifests
     root = root | {"devDependencies": root.get("devDependencies", {}) | extra}
     return replace(manifests, packages=manifests.packages | {manifests.root: root})
-
-
-def _patch_package_files(manifests: NpmManifests) -> dict[str, str]:
-    folder, tree = manifests.path("patches"), manifests.tree
-    return {path: tree.text(path) for path in tree if is_inside(path, folder) and path.endswith(".patch")}
 
 
 @cache

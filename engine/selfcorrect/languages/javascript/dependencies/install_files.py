@@ -10,7 +10,6 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from selfcorrect.core.tree import is_inside
 from selfcorrect.dependencies.environment import manifest_errors
 from selfcorrect.dependencies.indexes import strip_url_credentials
 from selfcorrect.languages.javascript.dependencies.manifests import (
@@ -30,6 +29,7 @@ from selfcorrect.languages.javascript.dependencies.package_managers import (
     YARN_CLASSIC,
     PackageManager,
 )
+from selfcorrect.languages.javascript.dependencies.patches import check_changed_patches, find_named_patches, is_patch
 from selfcorrect.languages.javascript.dependencies.registries import DEFAULT_REGISTRY, YARN_REGISTRY, Registries
 from selfcorrect.languages.javascript.dependencies.semver import satisfies, versions_in
 from selfcorrect.languages.javascript.package_json import DEPENDENCY_SECTIONS
@@ -80,7 +80,9 @@ def install_files(
         settings = _merge_settings(manifests.settings(YARN_SETTINGS), trusted.settings(YARN_SETTINGS))
         documents[manifests.path(YARN_SETTINGS)] = settings | registries.yarn_settings() | {"enableGlobalCache": True}
     files = {path: json.dumps(document, default=str) for path, document in documents.items()}
-    files |= _patches(manifests, "".join(files.values()))
+    patches = find_named_patches(manifests, "".join(files.values()))
+    check_changed_patches(patches, manifests.tree, trusted.tree)
+    files |= patches
 
     if npm_lock is not None:
         lock = json.dumps(_with_versions(npm_lock, manifests, versions), sort_keys=True)
@@ -96,7 +98,7 @@ def install_files(
         files[manifests.path(".yarnrc")] = f'registry "{registries.url_for("")}"\n'
     if tool is BUN and (linker := re.search(r"^linker *=.*", trusted.text("bunfig.toml"), re.M)):
         files[manifests.path("bunfig.toml")] = f"[install]\n{linker[0]}\n"
-    return {path: text if _is_patch(path) else strip_url_credentials(text) for path, text in sorted(files.items())}
+    return {path: text if is_patch(path) else strip_url_credentials(text) for path, text in sorted(files.items())}
 
 
 def _reduce(package: PackageJson, trusted: PackageJson) -> PackageJson:
@@ -119,19 +121,6 @@ def _merge_settings(candidate: dict[str, Any], trusted: dict[str, Any]) -> dict[
         if (key, value) != ("nodeLinker", "pnp")
     }
     return settings | {key: candidate[key] for key in _REQUIREMENT_KEYS if candidate.get(key)}
-
-
-def _is_patch(path: str) -> bool:
-    return path.endswith((".patch", ".diff"))
-
-
-def _patches(manifests: NpmManifests, mentions: str) -> dict[str, str]:
-    """Return the patch files whose names occur in `mentions`."""
-    if ".patch" not in mentions and ".diff" not in mentions:
-        return {}
-    tree = manifests.tree
-    paths = (path for path in tree if _is_patch(path) and is_inside(path, manifests.root))
-    return {path: tree[path].data.decode(errors="replace") for path in paths if posixpath.basename(path) in mentions}
 
 
 def _required_by_others(lock: PackageJson) -> set[str]:
