@@ -36,6 +36,8 @@ class Result:
     tests: Counts = field(default_factory=Counts)
     components: tuple[ComponentCounts, ...] = ()
     """The tests of each part of the project."""
+    unbuilt_tests: tuple[str, ...] = ()
+    """The tests that did not run because a build tag, a feature or another condition leaves them out."""
     findings: tuple[Finding, ...] = ()
     violations: tuple[Violation, ...] = ()
     attempts: int = 0
@@ -96,6 +98,7 @@ class Result:
             failure=verdict.failure,
             tests=verdict.counts,
             components=verdict.components,
+            unbuilt_tests=verdict.unbuilt_tests,
             findings=verdict.findings[:_MAX_FINDINGS],
             violations=verdict.violations[:_MAX_FINDINGS],
             verdict=verdict,

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, get_args
 
+from selfcorrect.core.text import plural
+
 Evidence = Literal["user-tests", "prompt-examples", "model-tests", "ran-only"]
 CaseOutcome = Literal["passed", "failed", "error", "skipped"]
 # Ordered from the furthest from working to the nearest: the first kind present names a verdict's failure.
@@ -197,6 +199,20 @@ class Case:
 
 
 @dataclass(frozen=True)
+class UnbuiltCode:
+    """A file, or a part of one, that a build tag, a feature or another condition keeps out of every test run."""
+
+    path: str
+    lines: tuple[int, int] | None = None
+    """Its first and its last line, or None for the whole file."""
+    command: str | None = None
+    """A command that is likely to build it."""
+    tests: tuple[str, ...] = ()
+    is_compiled: bool = False
+    """Whether a command that runs no tests compiles it all the same."""
+
+
+@dataclass(frozen=True)
 class Verdict:
     """The result of validating one tree."""
 
@@ -216,6 +232,7 @@ class Verdict:
     """The test files and changed source files that were not checked because the setting `exclude` names them."""
     behavior_changes: tuple[str, ...] = ()
     """For a pass that updates the user's tests: a sentence for each, with its old and its new expected value."""
+    unbuilt: tuple[UnbuiltCode, ...] = ()
 
     @property
     def passed(self) -> bool:
@@ -229,6 +246,11 @@ class Verdict:
     @property
     def counts(self) -> Counts:
         return Counts.from_outcomes(case.outcome for case in self.cases)
+
+    @property
+    def unbuilt_tests(self) -> tuple[str, ...]:
+        """The tests that did not run because the build leaves them out."""
+        return tuple(dict.fromkeys(test for code in self.unbuilt for test in code.tests))
 
     @property
     def components(self) -> tuple[ComponentCounts, ...]:
@@ -254,12 +276,15 @@ class Verdict:
 
     @property
     def summary(self) -> str:
-        """The verdict in one sentence. More follow if tests were excluded, or if tests exist but none ran."""
-        excluded = f" Left out by `exclude`: {format_paths(self.excluded)}." if self.excluded else ""
+        """The verdict in one sentence. More follow if tests were left out, or if tests exist but none ran."""
+        left_out = f" Left out by `exclude`: {format_paths(self.excluded)}." if self.excluded else ""
+        if files := list(dict.fromkeys(code.path for code in self.unbuilt if code.tests)):
+            tests = plural(len(self.unbuilt_tests), "test")
+            left_out += f" Not built, and so not run: {tests} in {format_paths(files)}."
         if self.passed:
-            return f"{self.counts}.{excluded}"
+            return f"{self.counts}.{left_out}"
         if self.failure == "no-tests":
-            return " ".join((self.findings[0].sentence, *self.gaps)) + excluded
+            return " ".join((self.findings[0].sentence, *self.gaps)) + left_out
         if not self.cases and self.violations:
             return self.violations[0].reason
         return f"{self.counts} ({self.failure})." if self.failure else f"{self.counts}."

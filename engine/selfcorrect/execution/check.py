@@ -10,7 +10,7 @@ from typing import Protocol, runtime_checkable
 from selfcorrect.config.field_types import format_size
 from selfcorrect.core.text import strip_control_codes, truncate
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Case, FailureKind, Finding, Violation
+from selfcorrect.core.verdict import Case, FailureKind, Finding, UnbuiltCode, Violation
 from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.execution.services import PreparationFailed
 from selfcorrect.execution.stable_ids import find_stable_ids, to_selectable_id
@@ -47,6 +47,7 @@ class CheckResult:
     """Whether the run reached its end. If so, a test that is not listed is missing rather than unreached."""
     gaps: tuple[str, ...] = ()
     """What the check knows that it left out, as sentences for `Verdict.gaps`."""
+    unbuilt: tuple[UnbuiltCode, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class CheckOptions:
     """Files that an earlier check has imported, so that a warm run need not import them again."""
     is_baseline: bool = False
     """Whether nothing is known yet of how long the check takes."""
+    commands: str = ""
+    """The text of the user's commands, which may build code that this check leaves out."""
 
 
 class Check(Protocol):

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile, groupby
 
@@ -53,6 +53,33 @@ def build_shell_driver_job(
     job = build_driver_job(driver, tree, {**args, "script": _SCRIPT})
     tools = {**job.tools, **build_shell_job(tree, script, launchers).tools}
     return replace(job, command=(PYTHON, *job.command[1:]), tools=tools, warm=False)
+
+
+def find_invocations(text: str, programs: Collection[str]) -> Iterator[tuple[dict[str, str], list[str]]]:
+    """Yield each call of one of `programs` in shell text: the variables that are set for it, and its words."""
+    exported: dict[str, str] = {}
+    for command in re.split(r"[\n;&|]", text.replace("\\\n", " ")):
+        try:
+            words = shlex.split(command.strip("() \t"))
+        except ValueError:  # a part of a quoted script
+            words = command.replace('"', " ").replace("'", " ").split()
+        names = [word.rpartition("/")[2] for word in words]
+        start = next((index for index, name in enumerate(names) if name in programs), len(words))
+        variables = {match[1]: match[2] for word in words[:start] if (match := re.fullmatch(r"(\w+)=(.*)", word))}
+        if start < len(words):
+            yield exported | variables, [names[start], *words[start + 1 :]]
+        elif words[:1] == ["export"]:
+            exported |= variables
+
+
+def option_values(words: Sequence[str], *names: str) -> list[str]:
+    """Return the values of an option, whether it is written `NAME VALUE` or `NAME=VALUE`."""
+    values = []
+    for word, following in zip(words, (*words[1:], ""), strict=False):
+        name, is_joined, value = word.partition("=")
+        if name in names:
+            values.append(value if is_joined else following)
+    return values
 
 
 def split_commands(command: str) -> list[list[str]]:

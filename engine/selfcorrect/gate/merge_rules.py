@@ -42,6 +42,7 @@ from selfcorrect.validator.gaps.detection import (
     find_unchecked_changes,
 )
 from selfcorrect.validator.gaps.import_graph import find_imported_changes
+from selfcorrect.validator.gaps.unbuilt_code import find_unbuilt_changes
 from selfcorrect.validator.guards import find_guard_violations
 from selfcorrect.validator.new_packages.policy import NewPackagePolicy
 
@@ -124,6 +125,7 @@ def apply_merge_rules(merge: Merge, diff: TestDiff, runs: MergeRuns, options: Ga
         unmet=merged_verdict.unmet,
         gaps=_find_gaps(merge, runs),
         excluded=find_excluded_files(merge.before.tree, merge.after.tree, runs.merged.policy),
+        unbuilt=merged_verdict.unbuilt,
     )
     return MergeRulesOutcome(
         verdict=verdict, preexisting=preexisting, test_changes=test_changes, allowed=allowed, needing_flag=refused
@@ -270,6 +272,7 @@ def _find_gaps(merge: Merge, runs: MergeRuns) -> tuple[str, ...]:
     gaps = (
         *verdict.gaps,
         *find_unchecked_changes(merge.before.tree, merge.after.tree, policy, verdict.cases),
+        *find_unbuilt_changes(merge.before.tree, merge.after.tree, policy, runs.base.baseline.unbuilt, verdict.unbuilt),
         *_find_withheld_changes(merge, policy),
     )
     return tuple(dict.fromkeys(gaps))

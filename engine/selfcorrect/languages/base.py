@@ -142,6 +142,10 @@ class Language:
         """Return a check that every file changed since `base` compiles, whether or not a test covers it."""
         return None
 
+    def unbuilt_code_check(self) -> Check | None:
+        """Return a check that lists the code which a `test_command` does not compile, as `suite_check` does."""
+        return None
+
     def smoke_check(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check | None:
         """Return the check of last resort, which runs or imports files to see that they do not crash.
 

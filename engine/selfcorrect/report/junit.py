@@ -54,6 +54,8 @@ def _build_cases(result: Result) -> Iterator[TestCase]:
         yield _build_case(f"{_OWN_GROUP}.unverified", f"gap {number}", Failure(_xml_text(gap), "unverified"))
     for path in verdict.excluded:
         yield _build_case(f"{_OWN_GROUP}.excluded", path, Skipped("The setting `exclude` names it.", "excluded"))
+    for test in verdict.unbuilt_tests:
+        yield _build_case(f"{_OWN_GROUP}.unbuilt", test, Skipped("The build leaves it out.", "unbuilt"))
     for path in result.conflicts:
         yield _build_case(
             f"{_OWN_GROUP}.conflicts", path, Failure("The branch and its base conflict here.", "conflict")

@@ -162,10 +162,13 @@ class ValidationPolicy:
         if command := factory.build_command_suite(self.settings, self.language, origin):
             at_top = ComponentCheck(command, replace(components[0], root=""), MAIN_SANDBOX, is_suite=True)
             yield self._excluding(at_top, self.settings.test_command)
+            yield wrap_in_component(components[0].language.unbuilt_code_check(), components, components[0])
             components = components[1:]
         for component in components:
             suite = wrap_in_component(build_suite(component, origin), self.components, component, is_suite=True)
             yield self._excluding(suite, component.test_command)
+            if component.test_command:
+                yield wrap_in_component(component.language.unbuilt_code_check(), self.components, component)
 
     def _smoke_check(self, base: Tree) -> Check | None:
         main = self.components[0]

@@ -18,7 +18,9 @@ from selfcorrect.validator.components import sandbox_name
 from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect.validator.environment.diagnosis import classify_environment_error, diagnose_environment
 from selfcorrect.validator.flaky_tests import run_with_reruns
+from selfcorrect.validator.gaps.check_scope import CheckScope
 from selfcorrect.validator.gaps.detection import add_gaps, add_migration_gap
+from selfcorrect.validator.gaps.unbuilt_code import find_unbuilt_changes
 from selfcorrect.validator.test_selection import (
     fails_like_baseline,
     find_unmet_tests,
@@ -59,7 +61,7 @@ def validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> 
         return verdict
     with sandboxes.fresh_copy() as fresh:
         result = _run_checks(contract.checks, candidate, fresh, contract.policy, CheckOptions(), reruns=1)
-        return _build_verdict(result, candidate, contract)
+        return _judge_candidate(result, candidate, contract)
 
 
 def quick_validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
@@ -74,7 +76,7 @@ def quick_validate(candidate: Tree, contract: Contract, sandboxes: SandboxManage
         result = _run_failing_tests_first(candidate, contract, sandboxes)
         if result is None:
             result = _run_checks_warm(candidate, contract, sandboxes)
-    return _build_verdict(result, candidate, contract)
+    return _judge_candidate(result, candidate, contract)
 
 
 def measure_coverage(tree: Tree, contract: Contract, sandboxes: SandboxManager) -> Coverage:
@@ -117,8 +119,9 @@ def _run_checks(
     options: CheckOptions,
     reruns: int,
 ) -> CheckResult:
-    results = []
+    results: list[CheckResult] = []
     for check in checks:
+        options = replace(options, commands=_command_text(tree, policy, results))
         result = run_with_reruns(check, tree, sandboxes, options, reruns=reruns)
         results.append(diagnose_environment(result, check, tree, sandboxes, policy))
     return add_migration_gap(_merge_results(results), sandboxes)
@@ -140,10 +143,18 @@ def _run_checks_warm(candidate: Tree, contract: Contract, sandboxes: SandboxMana
     known_failures = {finding.test for finding in contract.baseline.code_findings}
     results: list[CheckResult] = []
     for check in contract.checks:
-        options = CheckOptions(imported_files=frozenset(path for earlier in results for path in earlier.imported_files))
+        options = CheckOptions(
+            imported_files=frozenset(path for earlier in results for path in earlier.imported_files),
+            commands=_command_text(candidate, contract.policy, results),
+        )
         result = run_with_reruns(check, candidate, sandboxes, options, reruns=1, known_failures=known_failures)
         results.append(diagnose_environment(result, check, candidate, sandboxes, contract.policy, contract.baseline))
     return _merge_results(results)
+
+
+def _command_text(tree: Tree, policy: ValidationPolicy, earlier: Sequence[CheckResult]) -> str:
+    """Return the text of the user's commands. The acceptance commands, which run first, are known by their cases."""
+    return CheckScope(tree, policy, [case for result in earlier for case in result.cases]).command_text
 
 
 def _merge_results(results: Sequence[CheckResult]) -> CheckResult:
@@ -163,7 +174,15 @@ def _merge_results(results: Sequence[CheckResult]) -> CheckResult:
         coverage={test: lines for result in results for test, lines in result.coverage.items()},
         complete=all(result.complete for result in results),
         gaps=tuple(gap for result in results for gap in result.gaps),
+        unbuilt=tuple(code for result in results for code in result.unbuilt),
     )
+
+
+def _judge_candidate(result: CheckResult, tree: Tree, contract: Contract) -> Verdict:
+    """Return the verdict on a candidate, with a gap if it changes code that is not built."""
+    verdict = _build_verdict(result, tree, contract)
+    gaps = find_unbuilt_changes(contract.base, tree, contract.policy, contract.baseline.unbuilt, verdict.unbuilt)
+    return replace(verdict, gaps=(*verdict.gaps, *gaps))
 
 
 def _build_verdict(result: CheckResult, tree: Tree, contract: Contract) -> Verdict:

@@ -122,6 +122,47 @@ def test_fix_replaces_one_function_and_the_gate_judges_branches(go):
     assert (tagged.status, "The build leaves out calc_windows.go" in tagged.message) == ("unverified", True)
 
 
+def test_tagged_tests_are_named_and_a_change_behind_a_tag_is_not_a_pass(go):
+    tagged = '//go:build integration\n\npackage {}\n\nimport "testing"\n\nfunc TestDB(t *testing.T) {{}}\n'
+    go.write({
+        "go.mod": NEW_GO_MOD,
+        **package("calc", "func One() int { return 1 }\n"),
+        "calc/db.go": "//go:build integration\n\npackage calc\n",
+        "calc/db_test.go": tagged.format("calc"),
+        "calc/os_windows.go": "package calc\n",
+        "e2e/all_test.go": tagged.format("e2e"),
+    })  # fmt: skip
+    go.git("init")
+    go.git("add", "-A")
+    go.git("commit", "-m", "Start")
+
+    plain = go.validate()
+    assert (plain.status, plain.unbuilt_tests) == ("passed", ("calc/db_test.go::TestDB", "e2e/all_test.go::TestDB"))
+    assert plain.message == "1 passed. Not built, and so not run: 2 tests in calc/db_test.go, e2e/all_test.go."
+    assert go.validate(test_command="go test -tags integration ./calc").unbuilt_tests == ("e2e/all_test.go::TestDB",)
+
+    go.git("switch", "-c", "work")
+    go.git("rm", "calc/os_windows.go")
+    go.write(
+        {
+            "calc/db.go": go.read("calc/db.go") + "\nvar DB int\n",
+            "e2e/new_test.go": tagged.format("e2e").replace("DB", "New"),
+        }
+    )
+    go.git("add", "-A")
+    go.git("commit", "-m", "Change")
+    changed = go.validate(base="main", head="work")
+    assert (changed.status, *changed.verdict.gaps) == (
+        "unverified",
+        "The build leaves out calc/db.go, e2e/new_test.go, calc/os_windows.go, so the change there was not checked. "
+        "Add a `[[checks]]` command that builds it, such as `go test -tags integration ./...` and "
+        "`GOOS=windows go vet ./...`, or list the path in `exclude`.",
+    )
+    checks = [{"command": "go test -tags integration ./..."}]
+    settled = go.validate(base="main", head="work", checks=checks, exclude=["*_windows.go"])
+    assert (settled.status, settled.unbuilt_tests) == ("passed", ()), settled.message
+
+
 def test_develop_writes_tests_a_program_and_its_go_mod(go):
     tests = 'package slug\n\nimport "slug"\n\nfunc TestSlug(t *testing.T) {\n\tif slug.Slug("A") != "a" { t.Fail() }\n}'
     main = 'package main\n\nimport "os"\n\nfunc main() {}\n\nfunc Slug(s string) string {\n\t%s\n}\n'

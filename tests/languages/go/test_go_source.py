@@ -221,15 +221,6 @@ def test_a_helper_with_assertions_is_frozen_unless_it_is_the_code_under_test():
     assert GO.frozen_files(tree).keys() == {*helpers, "httptest/a_test.go"}
 
 
-@pytest.mark.parametrize(
-    ("command", "is_built"),
-    [("GOOS=windows go vet ./...", True), ("go vet -tags 'a,slow' ./...", True), ("go vet -tags other ./...", False)],
-)
-def test_a_command_builds_a_file_if_it_sets_one_of_its_tags(command, is_built):
-    tree = tree_of({"a_windows.go": "//go:build slow\n\npackage a\n"})
-    assert modules.is_built_by(command, tree, "a_windows.go") is is_built
-
-
 def test_a_models_tests_join_the_package_and_lose_their_copy_of_the_code():
     tree = tree_of({"go.mod": "module x.io/a\n", "a.go": "package a\n", "a_test.go": TEST})
     path = GO.new_test_path(tree, ["a.go"])

@@ -1,11 +1,6 @@
 """Whole Cargo projects, run with the real cargo."""
 
-from types import SimpleNamespace
-
 from selfcorrect.core.events import Judged, Notice
-from selfcorrect.execution.check import CheckOptions
-from selfcorrect.languages.rust import Rust
-from selfcorrect_sandboxes import Execution
 from tests.support.project import Script, block
 
 
@@ -136,20 +131,57 @@ def test_the_gate_compiles_optional_features_and_reports_what_nothing_compiles(r
 
     assert (broken.status, [finding.location for finding in broken.findings]) == ("failed", ["src/extra.rs:1"])
     assert unchecked.status == "unverified"
-    assert "src/windows.rs" in unchecked.message
-    assert "src/extra.rs" not in unchecked.message
+    assert unchecked.verdict.gaps == (
+        "The build leaves out src/extra.rs, src/windows.rs, so the change there was not checked. "
+        "Add a `[[checks]]` command that builds it, such as `cargo test --features extra` and "
+        "`cargo check --all-targets --target TARGET`, or list the path in `exclude`.",
+    )
 
 
-def test_changed_code_behind_a_feature_that_cannot_be_built_is_not_checked(make_tree):
-    library = '#[cfg(feature = "extra")]\nfn one() -> u8 { 1 }\n'
-    base = make_tree({"Cargo.toml": manifest("calc", "[features]\nextra = []\n"), "src/lib.rs": library})
-    failed = Execution(101, "", "", 1, "/w", artifacts={"cargo-0.log": b"error: failed to run custom build command"})
-    sandboxes = SimpleNamespace(environment=SimpleNamespace(keeps_cache=True), run=lambda job: failed)
-    changed = base.with_text("src/lib.rs", library.replace("1", "true"))
+def test_tests_under_a_condition_that_is_off_are_named(rust):
+    features = '[features]\ndefault = ["std"]\nstd = []\nextra = []\n'
+    targets = '[workspace]\nmembers = ["member"]\n[lib]\ndoctest = false\n'
+    targets += '[[test]]\nname = "needs"\nrequired-features = ["extra"]\n'
+    conditions = {
+        "std": 'feature = "std"',
+        "extra": 'feature = "extra"',
+        "script": "script",
+        "flag": "flag",
+        "no": "no",
+    }
+    rust.write({
+        "Cargo.toml": manifest("calc", features + targets),
+        ".cargo/config.toml": '[build]\nrustflags = ["--cfg", "flag"]\n',
+        "build.rs": 'fn main() { println!("cargo:rustc-cfg=script") }',
+        "src/lib.rs": "".join(f"#[cfg({when})]\n#[test]\nfn {name}() {{}}\n" for name, when in conditions.items()),
+        "tests/needs.rs": "#[test]\nfn it() {}\n",
+        "member/Cargo.toml": manifest("member", "[lib]\ndoctest = false\n"),
+        "member/src/lib.rs": "#![cfg(windows)]\n#[test]\nfn it() {}\n",
+    })  # fmt: skip
+    always = {"src/lib.rs::no", "member/src/lib.rs::it"}
 
-    result = Rust().compile_check(base).run(changed, sandboxes, CheckOptions(imported_files=frozenset(base)))
+    plain = rust.validate()
+    other = rust.validate(test_command="cargo test --workspace --no-default-features -F extra")
 
-    assert result.deselected == {"src/lib.rs"}
+    assert (plain.status, plain.tests.passed) == ("passed", 3), plain.message
+    assert set(plain.unbuilt_tests) == {*always, "src/lib.rs::extra", "tests/needs.rs::it"}
+    assert (other.status, set(other.unbuilt_tests)) == ("passed", {*always, "src/lib.rs::std"})
+
+
+def test_a_fix_that_also_changes_an_item_behind_a_feature_needs_a_command_that_builds_it(rust):
+    extra = '#[cfg(feature = "extra")]\npub fn one() -> u8 {\n    2\n}\n\n'
+    other = "#[cfg(windows)]\npub fn untouched() {}\n\n"
+    library = extra + other + ADD.replace("+", "-") + TESTS
+    rust.write(
+        {"Cargo.toml": manifest("calc", "[lib]\ndoctest = false\n[features]\nextra = []\n"), "src/lib.rs": library}
+    )
+    change = reply(extra.replace("2", "1") + other + ADD + TESTS, "src/lib.rs")
+
+    unchecked = rust.fix(Script(change))
+    assert (unchecked.status, rust.read("src/lib.rs")) == ("unverified", library)
+    assert "The build leaves out src/lib.rs:1, so" in unchecked.message
+
+    assert rust.fix(Script(change), checks=[{"command": "cargo test --features extra"}]).status == "passed"
 
 
 def test_crates_come_from_the_users_mirror_and_only_trusted_ones_are_built_in_the_install(rust, registry):

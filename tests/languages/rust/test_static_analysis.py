@@ -1,6 +1,7 @@
 """What is known of a Cargo project without running cargo."""
 
 import json
+import re
 import subprocess
 import sys
 from importlib import resources
@@ -13,9 +14,8 @@ from selfcorrect.core.verdict import Finding, Verdict
 from selfcorrect.gate import TestDiff
 from selfcorrect.languages.components import detect_components
 from selfcorrect.languages.inline_tests import find_altered_inline_tests, restore_inline_tests
-from selfcorrect.languages.rust import Rust
+from selfcorrect.languages.rust import Rust, conditions
 from selfcorrect.languages.rust.exits import find_exits
-from selfcorrect.languages.rust.smoke_checks import is_built_by
 from selfcorrect.languages.rust.test_ids import plan_selected_commands
 from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect.validator.guards import find_guard_violations
@@ -200,17 +200,25 @@ def test_an_exit_that_may_claim_success_is_found_by_any_name(code, uses):
 
 
 @pytest.mark.parametrize(
-    ("command", "built"),
+    ("code", "off"),
     [
-        ("cargo test --features 'fast extra'", ["src/extra.rs"]),
-        ("cargo check --all-features", ["src/extra.rs"]),
-        ("cargo check --target x86_64-pc-windows-gnu", ["src/win.rs"]),
-        ("cargo test --features fast && grep -F extra log", []),
+        ('#[cfg(all(unix, not(feature = "on")))] #[inline] fn f() { OFF } fn g() { ON }', 1),
+        ('#[cfg(any(windows, /* or */ feature = "on",))] fn f() { ON } // #[cfg(windows)]\nfn g() { ON }', 0),
+        ("fn f() { #[cfg(windows)] { OFF } match x { #[cfg(windows)] 1 => OFF, _ => ON } }", 2),
+        ("struct S { #[cfg(windows)] pub a: OFF, b: ON } mod m { #![cfg(false)] fn f() { OFF } }", 2),
+        ("#![cfg(windows)]\nfn f() { OFF }", 1),
+        ("cfg_if! { if #[cfg(a)] { OFF } else if #[cfg(unix)] { ON } else if #[cfg(unix)] { OFF } else { OFF } }", 3),
+        ("m! { #[cfg(windows)] fn f<A, B>() { OFF } fn g() { ON } } fn h() { quote! { #[cfg(a)] ON } }", 1),
+        ("macro_rules! win { ($($i:item)*) => { $( #[cfg(windows)] $i )* } } win! { fn f() { OFF } } m! { ON }", 1),
     ],
 )
-def test_a_command_builds_a_file_if_it_sets_its_feature_or_a_target(crate, command, built):
-    tree = crate.with_text("src/lib.rs", f"{LIBRARY}#[cfg(windows)]\nmod win;\n").with_text("src/win.rs", "")
-    assert [path for path in ("src/extra.rs", "src/win.rs", "src/lost.rs") if is_built_by(command, tree, path)] == built
+def test_code_under_a_condition_that_is_off_is_found(code, off):
+    regions = conditions.find_regions(code, tuple(conditions.find_wrapper_macros(code).items()))
+    unbuilt = [each for each in regions if not conditions.holds(each.condition, {"unix", 'feature="on"'})]
+    words = re.finditer("ON|OFF", code)
+    assert [word[0] for word in words if any(each.start <= word.start() < each.end for each in unbuilt)] == [
+        "OFF"
+    ] * off
 
 
 def test_altered_and_removed_inline_tests_are_restored_around_the_new_code(crate):

@@ -14,6 +14,7 @@ from selfcorrect.languages.go import assertions, failures, imports, model_code, 
 from selfcorrect.languages.go.environment import resolve_go_environment
 from selfcorrect.languages.go.grammar import GRAMMAR
 from selfcorrect.languages.go.test_runner import GoSuiteCheck
+from selfcorrect.languages.go.unbuilt_code import GoUnbuiltCodeCheck
 from selfcorrect.languages.treesitter import TreeSitterLanguage
 from selfcorrect.languages.treesitter_ast import find_fitted_code
 
@@ -52,6 +53,9 @@ class Go(TreeSitterLanguage):
 
     def compile_check(self, base: Tree) -> Check:
         return smoke_checks.GoCompileCheck(base)
+
+    def unbuilt_code_check(self) -> Check:
+        return GoUnbuiltCodeCheck(self)
 
     def smoke_check(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check:
         return smoke_checks.GoSmokeCheck(base, tuple(subjects), settings.stdin)

@@ -9,6 +9,7 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
+from selfcorrect.core.secrets import register_index_urls
 from selfcorrect.core.tree import Tree, is_inside
 from selfcorrect.dependencies.environment import DefaultLimits, EnvironmentRequest, EnvironmentSpec
 from selfcorrect.dependencies.indexes import IndexConfig, is_http_url, strip_url_credentials
@@ -118,6 +119,7 @@ def read_download_settings() -> dict[str, str]:
     with suppress(OSError):
         text = Path(os.environ.get("GOENV") or Path(folder, "go/env")).read_text(encoding="utf-8", errors="replace")
         saved = dict(re.findall(r"^(\w+)=(.*)", text, re.M))
+    register_index_urls(saved.values())
     return {name: value for name in _DOWNLOAD_SETTINGS if (value := os.environ.get(name) or saved.get(name))}
 
 

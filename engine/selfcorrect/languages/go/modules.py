@@ -96,6 +96,13 @@ def folder_of_import(tree: Tree, import_path: str) -> str | None:
     return None if module is None else join_folder(modules[module], import_path[len(module) + 1 :])
 
 
+def own_files(tree: Tree) -> list[str]:
+    """Return the Go files of a component's own modules, whatever their build constraints."""
+    own = {"", *workspace_members(tree, "")}
+    sources = (path for path in tree if path.endswith(".go") and not _IGNORED_BY_GO.search(path))
+    return [path for path in sources if module_of(tree, path) in own]
+
+
 def is_test_file(path: str) -> bool:
     """Return whether `go test` would take the file for a test, whatever its build constraints."""
     return path.endswith("_test.go") and not _IGNORED_BY_GO.search(path)
@@ -204,12 +211,6 @@ def find_missing_files(tree: Tree, goal: str) -> list[str]:
 
 
 def is_built_by(commands: str, tree: Tree, path: str) -> bool:
-    """Return whether commands build a file that the default build leaves out: by its name, its module or its tags."""
+    """Return whether commands build a file outside the component's packages, by its name or in its module."""
     module = module_of(tree, path)
-    if path in commands or (module and re.search(rf"(?:\bcd|-C)[ =]+(?:\./)?{re.escape(module)}\b", commands)):
-        return True
-    settings = re.findall(r"""(?:\bGOOS|\bGOARCH|-tags)[= ]+("[^"]*"|'[^']*'|\S+)""", commands)
-    tags = set(re.findall(r"[\w.]+", " ".join(settings))) | ({"cgo"} if "CGO_ENABLED=" in commands else set())
-    constraint = " ".join(re.findall(r"^//go:build (.*)", tree.text(path), re.M))
-    suffixes = posixpath.basename(path).removesuffix(".go").split("_")[1:]
-    return not tags.isdisjoint((*re.findall(r"[\w.]+", constraint), *suffixes))
+    return path in commands or bool(module and re.search(rf"(?:\bcd|-C)[ =]+(?:\./)?{re.escape(module)}\b", commands))

@@ -26,7 +26,8 @@ _MAIN_FUNCTION = re.compile(r"^func main\(\)", re.M)
 # A package has no export file if it or one of its imports does not compile.
 _COMPILED_FORMAT = (
     "{{if not .Standard}}{{if .Export}}{{range .GoFiles}}{{$.Dir}}/{{.}}\n{{end}}"
-    "{{range .CgoFiles}}{{$.Dir}}/{{.}}\n{{end}}{{end}}{{with .Error}}{{.}}\n{{end}}{{end}}"
+    "{{range .CgoFiles}}{{$.Dir}}/{{.}}\n{{end}}{{else}}{{range .GoFiles}}failed {{$.Dir}}/{{.}}\n{{end}}{{end}}"
+    "{{with .Error}}{{.}}\n{{end}}{{end}}"
 )
 
 
@@ -39,7 +40,7 @@ def run_command(path: str) -> tuple[str, ...]:
 class GoCompileCheck:
     """A check that the packages with files changed since `base` compile, and that the change breaks no other package.
 
-    A changed file that the build leaves out, for example by a build tag, is listed as deselected, which makes it a gap.
+    A changed file that is not reached, as in a nested module, is listed as deselected, which makes it a gap.
     """
 
     base: Tree
@@ -62,7 +63,9 @@ class GoCompileCheck:
         if elsewhere := [error for error in errors if error.file and posixpath.dirname(error.file) not in folders]:
             known = {(error.file, error.message) for error in _compile(self.base, sandboxes)[1]}
             errors = [error for error in errors if error not in elsewhere or (error.file, error.message) not in known]
-        left_out = frozenset(() if errors else set(changed) - set(compiled))
+        # `unbuilt_code` reports the component's own files that a build constraint leaves out.
+        own = (path for path in modules.own_files(tree) if f"failed {path}" not in compiled)
+        left_out = frozenset(() if errors else set(changed).difference(compiled, own))
         return CheckResult(findings=tuple(errors), deselected=left_out)
 
 
@@ -78,7 +81,7 @@ def _compile(tree: Tree, sandboxes: SandboxManager) -> tuple[Collection[str], li
         errors.append(Finding("syntax", truncate(problem[0], 500)))
     if execution.exceeded or (execution.exit_code and not errors):
         errors.append(explain_exit(execution, tree, sandboxes, failures.parse_failure))
-    return output.split("\n"), errors
+    return set(output.split("\n")), errors
 
 
 @dataclass(frozen=True)

@@ -16,13 +16,13 @@ from selfcorrect.execution.driver_client import worst_outcome
 from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.languages.base import EvidenceLookup
 from selfcorrect.languages.go import cgo, failures, modules
+from selfcorrect.languages.go.unbuilt_code import find_unbuilt_files, listing_command, read_listing
 from selfcorrect.languages.treesitter import TreeSitterLanguage
 from selfcorrect_sandboxes import OUT, Execution, Job
 
 EVENTS, PACKAGES = "events.jsonl", "packages.tsv"
 CGO_PACKAGES = "cgo-packages.tsv"
 """The packages as they would be with cgo. It is written only if Go turned cgo off for lack of a C compiler."""
-_PACKAGE_FORMAT = '{{.ImportPath}}\t{{.Dir}}\t{{join .IgnoredGoFiles "/"}}'
 _OUTCOMES: dict[str, CaseOutcome] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
 _EARLY_EXIT = "the process exited with code 0 before the tests ended"
 
@@ -39,8 +39,10 @@ class GoSuiteCheck:
         if check_options.only is not None:
             selected = [test for test in check_options.only if split_test_id(test)[0] in modules.find_test_files(tree)]
         # Go can measure coverage only for a whole package, which would not tell the tests apart.
-        if check_options.trace or selected == [] or not modules.find_test_files(tree):
+        if check_options.trace or selected == []:
             return CheckResult()
+        if not modules.find_test_files(tree):
+            return CheckResult(unbuilt=find_unbuilt_files(self.language, tree, sandboxes, check_options.commands))
         # Go's own timeout prints where a test hangs. A first run has none, as it may go on while it makes progress.
         timeout = 0 if check_options.is_baseline else max(1, int(0.9 * sandboxes.timeout) - 1)
         options = (f"-timeout={timeout}s", f"-p={math.ceil(sandboxes.limits.cpus)}", *_selection(tree, selected))
@@ -50,12 +52,20 @@ class GoSuiteCheck:
         def explain(test: str | None) -> Finding:
             return explain_exit(execution, tree, sandboxes, failures.parse_failure, test)
 
-        return GoSuiteRun(self.language, self.origin, tree, execution, explain, bool(is_filtered)).to_result()
+        result = GoSuiteRun(self.language, self.origin, tree, execution, explain, bool(is_filtered)).to_result()
+        if selected is not None:
+            return result
+        compiled = {path for _, _, files in read_listing(tree, execution, PACKAGES) for path in files}
+        # If `go` has failed and lists nothing, build constraints are not the reason.
+        if execution.exit_code and not compiled and "matched no packages" not in execution.stderr:
+            return result
+        unbuilt = find_unbuilt_files(self.language, tree, sandboxes, check_options.commands, compiled)
+        return replace(result, unbuilt=unbuilt)
 
 
 def _suite_job(tree: Tree, options: Collection[str], patterns: Collection[str]) -> Job:
     """Return the job that lists the packages and tests them. The events go to a file, since stdout is cut short."""
-    listing = shlex.join(("go", "list", "-e", "-find", "-f", _PACKAGE_FORMAT, *patterns))
+    listing = listing_command(patterns)
     test = shlex.join(("go", "test", "-json", "-count=1", *options, *patterns))
     script = (
         f'{listing} >"{OUT}/{PACKAGES}" 2>/dev/null\n'
@@ -159,11 +169,12 @@ class GoSuiteRun:
         execution = self._execution
         packages, build_output = self._read_events()
         compiled: list[str] = []
-        for import_path, folder, files in self._read_listing(PACKAGES):
+        for import_path, folder, files in read_listing(self._tree, execution, PACKAGES):
             compiled += files
             tests = list(filter(modules.is_test_file, files))
             self._add_package(packages.get(import_path, _Package()), folder, tests)
-        omitted = {path for _, _, files in self._read_listing(CGO_PACKAGES) for path in files}.difference(compiled)
+        with_cgo = read_listing(self._tree, execution, CGO_PACKAGES)
+        omitted = {path for _, _, files in with_cgo for path in files}.difference(compiled)
         self._add_build_errors(relativize_paths(f"{build_output}\n{execution.stderr}", execution), omitted)
         if execution.exceeded or (not self._findings and (execution.exit_code or self._not_run)):
             self._findings.insert(0, self._explain(next(iter(self._interrupted), None)))
@@ -177,15 +188,6 @@ class GoSuiteRun:
             imported_files=frozenset(() if execution.exit_code else compiled),
             complete=not self._not_run and not self._interrupted and bool(self._cases or not execution.exit_code),
         )
-
-    def _read_listing(self, name: str) -> Iterator[tuple[str, str, list[str]]]:
-        """Yield the import path and the folder of each package, and its files that are part of the build."""
-        listing = self._execution.artifacts.get(name, b"").decode(errors="replace")
-        for import_path, directory, ignored in re.findall(r"^(.+)\t(.+)\t(.*)$", listing, re.M):
-            folder = f"{directory}/".removeprefix(f"{self._execution.workdir}/").rstrip("/")
-            paths = {posixpath.basename(path): path for path in modules.files_by_folder(self._tree).get(folder, ())}
-            built = (name for name in paths if not name.startswith(("_", ".")) and name not in ignored.split("/"))
-            yield import_path, folder, [paths[name] for name in built]
 
     def _read_events(self) -> tuple[dict[str, _Package], str]:
         """Return the events by import path, and the output of the builds."""

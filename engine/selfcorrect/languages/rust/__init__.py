@@ -16,6 +16,7 @@ from selfcorrect.languages.rust.grammar import GRAMMAR
 from selfcorrect.languages.rust.manifests import MANIFEST, component_roots
 from selfcorrect.languages.rust.new_project import starter_files
 from selfcorrect.languages.rust.test_runner import CargoSuiteCheck
+from selfcorrect.languages.rust.unbuilt_code import CargoUnbuiltCodeCheck
 from selfcorrect.languages.treesitter import TreeSitterLanguage
 from selfcorrect.languages.treesitter_ast import find_fitted_code
 
@@ -57,6 +58,9 @@ class Rust(TreeSitterLanguage):
 
     def compile_check(self, base: Tree) -> Check:
         return smoke_checks.CargoCompileCheck(base)
+
+    def unbuilt_code_check(self) -> Check:
+        return CargoUnbuiltCodeCheck()
 
     def smoke_check(self, base: Tree, subjects: Sequence[str], settings: Settings) -> Check:
         return smoke_checks.CargoSmokeCheck(tuple(subjects), settings.stdin)

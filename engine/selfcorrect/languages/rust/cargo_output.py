@@ -79,6 +79,8 @@ class CargoOutput:
     programs: tuple[TestProgram, ...]
     has_run_all: bool
     """Whether every test executable that was built was started."""
+    script_options: Mapping[str, list[str]]
+    """The `cfg` options that each build script set, by its source file."""
 
 
 def parse_cargo_output(text: str) -> CargoOutput:
@@ -100,6 +102,11 @@ def parse_cargo_output(text: str) -> CargoOutput:
         for each in sorted(artifacts, key=lambda each: "path+file:" in each["package_id"])
         if each["target"].get("doctest")
     }
+    scripts = {
+        each["package_id"]: each["target"]["src_path"]
+        for each in artifacts
+        if "custom-build" in each["target"].get("kind", ())
+    }
     starts = []
     for heading in _HEADING.finditer(rest):  # a test that runs cargo prints headings too
         known = executables if heading["program"] else libraries
@@ -116,17 +123,22 @@ def parse_cargo_output(text: str) -> CargoOutput:
             for (heading, root_file), stop in zip(starts, ends, strict=False)
         ),
         has_run_all=not executables,
+        script_options={
+            scripts[each["package_id"]]: each.get("cfgs", [])
+            for each in messages
+            if each["reason"] == "build-script-executed" and each["package_id"] in scripts
+        },
     )
 
 
 def _messages(text: str) -> Iterator[Message]:
     for line in text.split("\n"):
-        if line.startswith('{"reason":"compiler-'):
+        if line.startswith(('{"reason":"compiler-', '{"reason":"build-script-executed"')):
             try:
                 message = json.loads(line)
             except (ValueError, RecursionError):  # cut short by a limit, or printed by a macro
                 continue
-            if "target" in message:
+            if "target" in message or {"cfgs", "package_id"} <= message.keys():
                 yield message
 
 

@@ -198,8 +198,7 @@ def _target_files(tree: Tree, folder: str) -> Iterator[str]:
     if not manifest:
         yield from (join(folder, path) for path in tree.subtree(folder) if path.endswith(".rs"))
     yield from (target.path for target in targets)
-    build = table(manifest, "package").get("build")
-    if (script := join(folder, build if isinstance(build, str) else "build.rs")) in tree:
+    if script := manifests.build_script(tree, folder):
         yield script
     if not any(target.kind in ("lib", "bin") for target in targets):  # it is not written yet
         yield join(folder, "src/lib.rs")

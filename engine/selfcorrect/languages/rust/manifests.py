@@ -39,6 +39,7 @@ class Target:
     """Whether `cargo test` always runs it."""
     has_harness: bool
     has_doctests: bool
+    required_features: tuple[str, ...]
 
     @property
     def selector(self) -> tuple[str, ...]:
@@ -160,10 +161,10 @@ def package_targets(tree: Tree, folder: str) -> tuple[Target, ...]:
     if manifest and "package" not in manifest:
         return ()
     package = table(manifest, "package")
-    package_name = str(package.get("name", ""))
-    entries = [("lib", {"name": package_name, "path": "src/lib.rs", **table(manifest, "lib")})]
+    own_name = package_name(tree, folder)
+    entries = [("lib", {"name": own_name, "path": "src/lib.rs", **table(manifest, "lib")})]
     for kind in TARGET_FOLDERS:
-        found = _discover_targets(tree, folder, kind, package_name)
+        found = _discover_targets(tree, folder, kind, own_name)
         declared = [{"path": found.get(str(entry.get("name")), ""), **entry} for entry in tables(manifest.get(kind))]
         entries += ((kind, entry) for entry in declared)
         if package.get("autobenches" if kind == "bench" else f"auto{kind}s", True):
@@ -173,6 +174,18 @@ def package_targets(tree: Tree, folder: str) -> tuple[Target, ...]:
             )
     targets = (_target(kind, entry, folder) for kind, entry in entries)
     return tuple(target for target in targets if target.path in tree)
+
+
+def package_name(tree: Tree, folder: str) -> str:
+    """Return the name of the package in a folder."""
+    return str(table(read_manifest(tree, folder), "package").get("name", ""))
+
+
+def build_script(tree: Tree, folder: str) -> str | None:
+    """Return the path of a package's build script, if it has one."""
+    build = table(read_manifest(tree, folder), "package").get("build")
+    path = join(folder, build if isinstance(build, str) else "build.rs")
+    return path if path in tree else None
 
 
 def library_name(tree: Tree, folder: str) -> str:
@@ -201,6 +214,7 @@ def _target(kind: str, entry: Table, folder: str) -> Target:
         is_tested=bool(entry.get("test", kind in ("lib", "bin", "test"))) and not entry.get("required-features"),
         has_harness=bool(entry.get("harness", True)),
         has_doctests=kind == "lib" and is_linkable and bool(entry.get("doctest", True)),
+        required_features=tuple(strings(entry.get("required-features"))),
     )
 
 

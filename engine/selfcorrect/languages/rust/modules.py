@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from selfcorrect.core.tree import Tree, cache_per_tree
 from selfcorrect.languages.base import DefinedTest
@@ -27,6 +27,9 @@ class Module:
     is_test_only: bool = False
     owns_folder: bool = True
     """Whether its submodules lie beside it, as for `mod.rs`, and not in a folder with its name."""
+    parent: "Module | None" = field(default=None, compare=False, repr=False)
+    declared_at: tuple[int, ...] = field(default=(), compare=False)
+    """The byte offsets of its `mod` declarations in the parent's file. A macro may hold several."""
 
 
 @cache_per_tree
@@ -145,4 +148,6 @@ def _submodules(tree: Tree, module: Module) -> Iterator[Module]:
                 is_conditional=module.is_conditional or item.is_conditional or not is_declaration,
                 is_test_only=module.is_test_only or item.is_test_only,
                 owns_folder=bool(explicit) or path.endswith("/mod.rs"),
+                parent=module,
+                declared_at=syntax.find_declarations(item, name),
             )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from selfcorrect.core.errors import UsageError
+from selfcorrect.core.secrets import register_index_urls
 from selfcorrect.dependencies.indexes import IndexConfig, strip_url_credentials
 from selfcorrect.languages.rust.manifests import Table, table
 from selfcorrect_sandboxes import IndexAccess
@@ -39,6 +40,7 @@ def read_user_registries(indexes: IndexConfig) -> Registries:
         for name, entry in table(config, "source").items()
         if table(entry)
     }
+    register_index_urls((*addresses.values(), *(entry.get("registry", "") for entry in sources.values())))
     credentials = {}
     for name, address in addresses.items():
         from_files = (table(each, "registries", name).get("token") for each in (secrets, config))

@@ -1,6 +1,5 @@
 """Checks that need no tests: that changed files are compiled, and that programs run without an error."""
 
-import re
 from dataclasses import dataclass, replace
 
 from selfcorrect.core.tree import Tree
@@ -14,6 +13,7 @@ from selfcorrect.languages.rust.cargo import cargo_command, run_cargo
 from selfcorrect.languages.rust.environment import DRIVER
 from selfcorrect.languages.rust.failures import compile_error, parse_failure
 from selfcorrect.languages.rust.new_project import with_manifest
+from selfcorrect.languages.rust.unbuilt_code import find_conditional_files
 from selfcorrect.languages.treesitter import node_text
 from selfcorrect_sandboxes import Job
 
@@ -22,7 +22,8 @@ from selfcorrect_sandboxes import Job
 class CargoCompileCheck:
     """A check that the files changed since `base` compile, with all features if the default ones leave them out.
 
-    A changed file that nothing compiles is reported as deselected, which the validator shows as a gap.
+    A changed file that no crate includes is reported as deselected, which the validator shows as a gap. For code
+    whose condition is off, `unbuilt_code` gives the gap, and this check only adds the errors that can be found.
     """
 
     base: Tree
@@ -49,7 +50,7 @@ class CargoCompileCheck:
         hint = "It shows with `cargo check --all-features --all-targets`."
         return CheckResult(
             findings=tuple(replace(error, hint=hint) for error in errors),
-            deselected=frozenset(() if errors else {*left_out, *gated} - compiled),
+            deselected=frozenset(() if errors else set(left_out) - compiled - find_conditional_files(tree)),
         )
 
     def _changed_files(self, tree: Tree) -> list[str]:
@@ -93,30 +94,6 @@ class CargoSmokeCheck:
 def run_command(path: str) -> tuple[str, ...]:
     """Return the command that builds and runs the program whose root is `path`. It also works without a manifest."""
     return DRIVER, "run", path
-
-
-def is_built_by(commands: str, tree: Tree, path: str) -> bool:
-    """Return whether commands build a file that the default build leaves out, by its feature or for another target."""
-    users = modules.modules_by_file(tree).get(path, ())
-    declaring = (
-        each.path
-        for user in users
-        for each in modules.crate_modules(tree, user.target)
-        if user.names[: len(each.names)] == each.names
-    )
-    items = (
-        item
-        for file in dict.fromkeys(declaring)
-        for item in syntax.find_items(tree.text(file))
-        if file == path or any(item.names[-1] in user.names for user in users if item.names)
-    )
-    conditions = " ".join(each for item in items for each in item.attributes if each.startswith("cfg("))
-    features = set(re.findall(r'feature="([^"]+)"', conditions + "".join(tree.text(path).split())))
-    options = " ".join(re.findall(r"\bcargo\b[^\n;&|]*", commands))
-    lists = re.findall(r"""(?:--features|-F)[= ]+("[^"]*"|'[^']*'|\S+)""", options)
-    has_target = re.search(r"--target[= ]", options) and re.search(r"\b(?:target_\w+|windows|unix)\b", conditions)
-    has_all = features and "--all-features" in options
-    return bool(has_target or has_all) or not features.isdisjoint(re.findall(r"[\w-]+", " ".join(lists)))
 
 
 def _check_everything(tree: Tree, sandboxes: SandboxManager) -> tuple[list[Finding], frozenset[str]]:

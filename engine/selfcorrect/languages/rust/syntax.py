@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tree_sitter import Node
 
 _TEST_ATTRIBUTE = r"(?:\w+::)*(?:test|rstest|test_case|quickcheck|proptest)\b"
+_TEST_IN_MACRO = re.compile(rf"#\[\s*{_TEST_ATTRIBUTE}[^{{;]*?\bfn\s+(\w+)".encode())
 _PLAIN_TEST = re.compile(r"(?:(?:tokio|async_std|actix_rt|actix_web)::)?test\b")
 _TEST_ONLY = re.compile(r"cfg\((?:all\((?:(?:[^()]|\((?:[^()]|\([^()]*\))*\))*,)?)?test[,)]")
 _CONDITIONAL = re.compile(r"cfg\((?!test\))|cfg_attr\(.*\b(?:ignore|path)\b")
@@ -160,6 +161,28 @@ def find_code_blocks(lines: Sequence[str]) -> Iterator[tuple[int, int, str]]:
 def find_modules_in_macro(item: Item) -> list[str]:
     """Return the names in the `mod NAME;` declarations inside a macro call, such as `cfg_if!`."""
     return re.findall(r"\bmod\s+(?:r#)?(\w+)\s*;", code_only(item.node)) if _is_macro_call(item) else []
+
+
+def find_declarations(item: Item, module: str) -> tuple[int, ...]:
+    """Return the byte offsets at which an item, which may be a macro call, declares a module."""
+    matches = re.finditer(rb"\bmod\s+(?:r#)?%s\s*;" % re.escape(module.encode()), item.node.text or b"")
+    return tuple(item.node.start_byte + match.start() for match in matches) or (item.node.start_byte,)
+
+
+def find_test_places(text: str, *, with_doctests: bool) -> list[tuple[str, int]]:
+    """Return the path within the file and the byte offset of each test, whatever it depends on."""
+    places = []
+    for item in find_items(text):
+        start = item.node.start_byte
+        if item.is_test:
+            places.append(("::".join(item.names), start))
+        elif _is_macro_call(item):
+            tests = _TEST_IN_MACRO.finditer(item.node.text or b"")
+            places += (("::".join((*item.names[:-1], each[1].decode())), start + each.start(1)) for each in tests)
+        if with_doctests and not item.is_test_only:
+            numbers = (number for number, _ in enumerate(_doctests(item), 1))
+            places += (("::".join((*item.names, f"doctest[{number}]")), start) for number in numbers)
+    return places
 
 
 def _items(block: Node, parent: Item) -> Iterator[Item]:

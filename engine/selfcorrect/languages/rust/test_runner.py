@@ -17,6 +17,7 @@ from selfcorrect.languages.rust.failures import compile_error, parse_failure
 from selfcorrect.languages.rust.manifests import Target
 from selfcorrect.languages.rust.new_project import with_manifest
 from selfcorrect.languages.rust.test_ids import find_target, ids_by_name, plan_selected_commands
+from selfcorrect.languages.rust.unbuilt_code import find_unbuilt_code
 
 _MAX_BUILDS = 4
 _OVERFLOW = re.compile(r"thread '(.+?)'(?: \(\d+\))? has overflowed its stack")
@@ -45,7 +46,8 @@ class CargoSuiteCheck:
             run = run_cargo(_with_empty_crates(run.tree, broken), sandboxes, commands)
         results.add_run(run)
         results.find_early_exits(run)
-        return results.to_result(self.origin, only)
+        unbuilt = find_unbuilt_code(tree, sandboxes, check_options.commands, run) if only is None else ()
+        return replace(results.to_result(self.origin, only), unbuilt=unbuilt)
 
 
 @dataclass

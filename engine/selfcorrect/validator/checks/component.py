@@ -10,6 +10,7 @@ from selfcorrect.core.verdict import Case
 from selfcorrect.execution.check import BatchableCheck, Check, CheckOptions, CheckResult
 from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.languages.components import Component
+from selfcorrect.validator.checks.command_text import expand_commands
 from selfcorrect_sandboxes import Job
 
 _PROMPT_EXAMPLE = "prompt::"
@@ -30,6 +31,9 @@ class ComponentCheck:
     def run(self, tree: Tree, sandboxes: SandboxManager, check_options: CheckOptions) -> CheckResult:
         component = self.component
         options = self._own_options(check_options)
+        if component.test_command:
+            command = expand_commands([component.test_command], tree.subtree(component.root))
+            options = replace(options, commands=f"{options.commands}\n{command}")
         if component.root and options.only is not None and not options.only:
             return CheckResult()
         own_files = self._without_nested_tests(tree).subtree(component.root)
@@ -89,6 +93,10 @@ class ComponentCheck:
             ),
             violations=tuple(replace(each, path=each.path and project_path(each.path)) for each in result.violations),
             deselected=frozenset(map(project_id, result.deselected)),
+            unbuilt=tuple(
+                replace(code, path=project_path(code.path), tests=tuple(map(project_id, code.tests)))
+                for code in result.unbuilt
+            ),
             coverage={
                 project_id(test): {project_path(path): lines for path, lines in files.items()}
                 for test, files in result.coverage.items()

@@ -7,13 +7,12 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import Case, Verdict, format_paths, split_test_id
+from selfcorrect.core.verdict import Case, UnbuiltCode, Verdict, format_paths, id_aliases, split_test_id
 from selfcorrect.execution.check import CheckResult
 from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.languages.conventions import conventions_for, find_files_with_tests, find_test_named_files
 from selfcorrect.languages.first_party import is_first_party
 from selfcorrect.languages.go import modules as go
-from selfcorrect.languages.rust import smoke_checks as rust
 from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect.validator.gaps import unbuilt_extensions
 from selfcorrect.validator.gaps.check_scope import CheckScope
@@ -21,9 +20,10 @@ from selfcorrect.validator.gaps.import_graph import find_imported_changes
 
 
 def add_gaps(verdict: Verdict, result: CheckResult, tree: Tree, contract: Contract) -> Verdict:
-    """Return the verdict with its gaps, and with the files that the setting `exclude` left out."""
+    """Return the verdict with its gaps, and with what the setting `exclude` and the build left out."""
     policy, base = contract.policy, contract.base
-    collected = (*(case.id for case in (*result.cases, *result.not_run)), *result.deselected)
+    unbuilt_tests = (test for code in result.unbuilt for test in code.tests)
+    collected = (*(case.id for case in (*result.cases, *result.not_run)), *result.deselected, *unbuilt_tests)
     scope = CheckScope(tree, policy, result.cases, collected, result.imported_files)
     gaps = (
         *result.gaps,
@@ -34,7 +34,8 @@ def add_gaps(verdict: Verdict, result: CheckResult, tree: Tree, contract: Contra
         *find_unchecked_changes(base, tree, policy, result.cases),
         *_changes_left_out_of_build(scope, result.deselected),
     )
-    return replace(verdict, gaps=gaps, excluded=find_excluded_files(base, tree, policy))
+    unbuilt = tuple(_own_unbuilt_code(result, tree, policy))
+    return replace(verdict, gaps=gaps, excluded=find_excluded_files(base, tree, policy), unbuilt=unbuilt)
 
 
 def add_migration_gap(result: CheckResult, sandboxes: SandboxManager) -> CheckResult:
@@ -70,16 +71,24 @@ def find_excluded_files(before: Tree, after: Tree, policy: ValidationPolicy) -> 
 
 
 def _changes_left_out_of_build(scope: CheckScope, deselected: Collection[str]) -> Iterator[str]:
-    """Yield a message about the changed files that a compile check lists as deselected, as build tags make it do."""
+    """Yield a message about the changed files that a compile check lists as deselected, being outside its build."""
     tree = scope.tree
     files = sorted(path for path in deselected if path in tree and path not in find_test_named_files(tree))
     files = [path for path in files if not go.is_built_by(scope.command_text, tree, path)]
-    files = [path for path in files if not rust.is_built_by(scope.command_text, tree, path)]
     if paths := filter_project_sources(tree, scope.policy, files):
         yield (
             f"The build leaves out {format_paths(paths)}, so the change there was not checked. "
             "Add a `[[checks]]` command that builds it, or list the path in `exclude`."
         )
+
+
+def _own_unbuilt_code(result: CheckResult, tree: Tree, policy: ValidationPolicy) -> Iterator[UnbuiltCode]:
+    """Yield the project's unbuilt code, without the tests that ran all the same, as a twin for this platform does."""
+    if result.unbuilt:
+        own = set(filter_project_sources(tree, policy, {code.path for code in result.unbuilt}))
+        ran = {alias for case in result.cases for alias in id_aliases(case.id)}
+        for code in (code for code in result.unbuilt if code.path in own):
+            yield replace(code, tests=tuple(test for test in code.tests if test not in ran))
 
 
 def _unrun_tests(scope: CheckScope) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 run_cargo.py log COMMANDS    run each list of arguments in the JSON array, with its output in OUT/cargo-N.log
 run_cargo.py run FILE ARG... build and run the program whose root is FILE
+run_cargo.py describe BUILDS write the `cfg` options of each build in the JSON array to OUT/cfg-N and OUT/features-N
 run_cargo.py seed            prepare the workspace for a `cargo` command of the user's
 """
 
@@ -162,6 +163,28 @@ def compiled_files(artifacts: list[dict[str, Any]], root: Path) -> set[str]:
     return files
 
 
+def describe_builds(builds: list[tuple[list[str], list[str], str | None]]) -> int:
+    """Ask cargo for the options of each build, given its selection, its target and its RUSTFLAGS. Nothing is built."""
+    workspace_root()
+    for number, (selection, target, rustflags) in enumerate(builds):
+        env = cargo_environment(Path(os.environ["TMPDIR"], "cargo-describe"))
+        if rustflags is not None:
+            env["RUSTFLAGS"] = rustflags
+        # Cargo's own command also applies the flags in its configuration files, but is not stable yet.
+        options = output_of(
+            ["cargo", "rustc", "-Zunstable-options", "--print", "cfg", *target], {**env, "RUSTC_BOOTSTRAP": "1"}
+        ) or output_of(["rustc", "--print", "cfg", *target, *env.get("RUSTFLAGS", "").split()], env)
+        features = output_of(["cargo", "tree", "--prefix=none", "--format={p}|{f}", *selection, *target], env)
+        (OUT / f"cfg-{number}").write_bytes(options)
+        (OUT / f"features-{number}").write_bytes(features)
+    return 0
+
+
+def output_of(command: list[str], env: dict[str, str]) -> bytes:
+    result = subprocess.run(command, env=env, stdin=subprocess.DEVNULL, capture_output=True)
+    return b"" if result.returncode else result.stdout
+
+
 def run_program(file: Path, arguments: list[str]) -> NoReturn:
     """Build a program without showing warnings, and replace this process with it."""
     file = file.resolve()
@@ -194,6 +217,8 @@ def run_program(file: Path, arguments: list[str]) -> NoReturn:
 def main(mode: str, arguments: list[str]) -> int:
     if mode == "log":
         return log_commands(json.loads(arguments[0]))
+    if mode == "describe":
+        return describe_builds(json.loads(arguments[0]))
     if mode == "run":
         run_program(Path(arguments[0]), arguments[1:])
     # A command may change sources between two builds, so it does not share the cache.
