@@ -1,1 +1,1 @@
-from tests.support.dependency_fixtures import make_tree  # noqa: F401
+from tests.support.dependency_fixtures import make_request, make_tree  # noqa: F401

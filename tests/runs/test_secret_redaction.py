@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from contextlib import closing
 
 import pytest
 
@@ -17,6 +18,7 @@ from selfcorrect.store.runs import open_store
 from tests.support.coding_agents import Operator, goal
 from tests.support.made_up import leaked, made_up
 from tests.support.model_server import ModelServer
+from tests.support.packages import Index
 from tests.support.project import Script, block, prompt_of
 from tests.support.samples import BROKEN, RIGHT, TESTS, returning
 
@@ -149,3 +151,17 @@ def test_show_masks_a_dotenv_that_only_a_resumed_runs_attempts_hold(workdir):
         recorder.record_event(Judged(1, Verdict(), best=True))
     report = str(load_run_report(None, workdir.root))
     assert ("DB_PASSWORD=[redacted" in report, leaked(password, report)) == (True, [])
+
+
+def test_a_token_in_an_indexs_path_is_masked_in_a_failed_install(project, tmp_path, capsys, monkeypatch):
+    token, log = made_up(), tmp_path / "events"
+    with closing(Index()) as index:
+        monkeypatch.setenv("npm_config_registry", f"{index.url}/{token}/npm/")
+        monkeypatch.setenv("SELFCORRECT_SANDBOX", project.sandbox)
+        manifest = {"scripts": {"test": "node --test"}, "dependencies": {"absent": "1"}}
+        project.write({"package.json": json.dumps(manifest), "a.test.js": "require('node:test')('a', () => {});"})
+        monkeypatch.chdir(project.root)
+        assert execute(["validate", "--json", "--events", str(log)]) == 1
+    shown = "".join(capsys.readouterr()) + log.read_text() + database(project)
+    assert "/[redacted]/npm/absent" in shown
+    assert not leaked(token, shown)

@@ -11,8 +11,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from urllib.parse import quote, unquote
 
-from selfcorrect.core.process_environment import read_variables
-
 Span = tuple[int, int]
 
 _MIN_LENGTH = 8  # a shorter value would match ordinary text, unless it mixes letters with other characters
@@ -56,6 +54,15 @@ _TOKEN = re.compile(
     re.X | re.A,
 )
 _URL_PASSWORD = re.compile(r"://[^\s/:@'\"]{0,200}:([^\s/'\"]{1,200})(?=@)")
+# The places where well-known package hosts take a token in the path.
+_PATH_TOKEN = re.compile(
+    r"""(?:dl\.cloudsmith\.io | [\w-]{1,20}\.fury\.io | packagecloud\.io/priv | conda[\w.-]{0,60}/t | prefix\.dev/t
+    | myget\.org/F/[\w.-]{1,100}/auth) / (?![a-z_.-]+/)([\w-]{16,200})(?=/)""",
+    re.X | re.A,
+)
+_INDEX_VARIABLE = re.compile(r"INDEX|REGISTR|PROXY|MIRROR|REPOSITOR|FIND_LINKS|CHANNEL|DIST_SERVER|GOSUMDB", re.I)
+_URL_PATH = re.compile(r"https?://[^/\s,|]*(/[^\s,|]*)")
+_HEX_TOKEN = re.compile(r"(?=[\d-]*[a-f])(?:[\da-f]{16,}|(?:\w\w-)?[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})", re.I)
 # A labelled value counts only if it looks random, so that `token = get_token()` stays readable.
 _LABELLED = re.compile(
     r"""(?:(?:secret|token|passw(?:or)?d|(?:api|access|secret|private|account)[_-]?key|[?&]sig(?:nature)?)
@@ -86,22 +93,29 @@ def register_secret_variables(variables: Mapping[str, str]) -> None:
     register_secrets(secret for name, value in variables.items() for secret in find_secrets_in_setting(name, value))
 
 
+def register_index_urls(texts: Iterable[str]) -> None:
+    """Register the tokens in the paths of package indexes' addresses. A text may list several addresses."""
+    register_secrets(token for text in texts for token in _path_tokens(text))
+
+
 def known_secrets() -> frozenset[str]:
     """Return the registered secrets, and the values of this process's secret-looking environment variables."""
-    return _registered | _host_secrets(tuple(read_variables().items()))
+    return _registered | _host_secrets(tuple(os.environ.items()))
 
 
 @lru_cache(maxsize=1)
 def _host_secrets(variables: tuple[tuple[str, str], ...]) -> frozenset[str]:
     # A random look is not enough here: CI systems keep commit hashes and run ids in variables.
     named = [value for name, value in variables if is_secret_name(name) and _could_be_secret(value)]
-    return encoded_forms([*named, *(password for _, value in variables for password in _url_passwords(value))])
+    tokens = (token for name, value in variables if _INDEX_VARIABLE.search(name) for token in _path_tokens(value))
+    return encoded_forms([*named, *tokens, *(password for _, value in variables for password in _url_passwords(value))])
 
 
 def find_secrets_in_setting(name: str, value: str) -> list[str]:
     """Return the secrets in one environment variable or one entry of a credential file."""
     is_secret = (is_secret_name(name) and _could_be_secret(value)) or looks_random(value)
-    return [value] if is_secret else [*_url_passwords(value), *find_secrets_by_pattern(value)]
+    tokens = _path_tokens(value) if _INDEX_VARIABLE.search(name) else []
+    return [value] if is_secret else [*_url_passwords(value), *tokens, *find_secrets_by_pattern(value)]
 
 
 def is_secret_name(name: str) -> bool:
@@ -133,6 +147,20 @@ def _is_path(value: str) -> bool:
 def _url_passwords(value: str) -> list[str]:
     passwords = map(unquote, _URL_PASSWORD.findall(value))
     return [password for password in passwords if not is_placeholder(password)]
+
+
+def _path_tokens(text: str) -> list[str]:
+    """Return the generated parts of the paths and queries of the URLs in a text."""
+    parts = [part for path in _URL_PATH.findall(text) for part in re.split(r"[/?&=;#]", path)]
+    tokens = [part for part in parts if _is_generated(unquote(part))]
+    return [*tokens, *map(unquote, tokens), *_PATH_TOKEN.findall(text)]
+
+
+def _is_generated(part: str) -> bool:
+    """Return whether a part of a path is a token. Unlike `looks_random`, it takes `rocm6.2-py3.11-x86_64` for words."""
+    changes = len(_CLASS_CHANGE.findall(part))
+    is_dense = len(part) >= 12 and changes >= max(4, len(part) / 5)
+    return is_dense or bool(_HEX_TOKEN.fullmatch(part)) or (part.isalnum() and looks_random(part))
 
 
 def encoded_forms(secrets: Iterable[str]) -> frozenset[str]:
@@ -178,6 +206,7 @@ def find_secrets(text: str, known: Iterable[str]) -> list[Span]:
 def _pattern_spans(text: str) -> Iterator[Span]:
     yield from (match.span() for match in _TOKEN.finditer(text))
     yield from (match.span(1) for match in _URL_PASSWORD.finditer(text) if not is_placeholder(match[1]))
+    yield from (match.span(1) for match in _PATH_TOKEN.finditer(text))
     for match in _LABELLED.finditer(text):
         yield from (match.span(group) for group in (1, 2) if looks_random(match[group] or ""))
     for block in _KEY_BLOCK.finditer(text):

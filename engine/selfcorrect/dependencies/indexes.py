@@ -1,6 +1,6 @@
 """Package index settings: the user's index URLs, proxies, certificates and credentials.
 
-They are read from the places where pip, uv and npm look for them.
+They are read from the places where pip, uv and the Node package managers look for them.
 """
 
 import base64
@@ -18,8 +18,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
+from selfcorrect.core.secrets import register_index_urls
 from selfcorrect.core.tree import Tree
-from selfcorrect_sandboxes import IndexAccess
+from selfcorrect_sandboxes import File, IndexAccess
 
 OptionPairs = tuple[tuple[str, str], ...]
 
@@ -42,11 +43,15 @@ class IndexConfig:
     """The variables in which uv and Poetry find the user name and password of an index with a given name."""
     project_files: Tree = field(default_factory=Tree, repr=False, compare=False)
     """The project's files with registry settings that its tree lacks, because they are ignored or private."""
+    home_files: Tree = field(default_factory=Tree, repr=False, compare=False)
+    """The user's own settings files of Yarn and Bun, under the names that they have in a project."""
+    yarn_variables: OptionPairs = field(default=(), repr=False)
 
     @classmethod
     def from_user_config(cls) -> "IndexConfig":
         """Read the settings from the user's configuration files and environment variables."""
         pip, npm = _pip_options() | _uv_options(), _npm_options()
+        register_index_urls((*pip.values(), *npm.values()))
         names = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
         proxies = {name: value for name in names if (value := os.environ.get(name) or os.environ.get(name.upper()))}
         bundles = [*map(os.environ.get, _CA_BUNDLE_VARIABLES), pip.get("cert"), npm.get("cafile")]
@@ -61,6 +66,8 @@ class IndexConfig:
             netrc_headers=tuple(_netrc_headers()),
             certificates=certificates,
             index_logins=tuple(item for item in os.environ.items() if _LOGIN_VARIABLE.fullmatch(item[0])),
+            home_files=_yarn_and_bun_files(),
+            yarn_variables=tuple(item for item in os.environ.items() if item[0].startswith("YARN_") and item[1]),
         )
 
     def network_access(self, credentials: dict[str, str], variables: dict[str, str], proxy: str | None) -> IndexAccess:
@@ -97,7 +104,8 @@ def basic_auth_header(user: str, password: str) -> str:
 
 def strip_url_credentials(text: str) -> str:
     """Remove the user name and password from every HTTP URL in `text`."""
-    return re.sub(r"(https?://)[^/\s\"]*@", r"\1", text)
+    # A password may hold an apostrophe. One that closes a string ends the URL: `url='https://a.b',mail='c@d'`.
+    return re.sub(r"""(https?://)(?:[^/\s"']|'(?![,;)\]}]))*@""", r"\1", text)
 
 
 def is_http_url(url: str) -> bool:
@@ -183,10 +191,22 @@ def _npm_options() -> dict[str, str]:
     prefix = Path(node).resolve().parent.parent if node else Path("/usr/local")
     files = (
         from_environment.get("globalconfig", prefix / "etc/npmrc"),
+        *(folder / "pnpm" / name for folder in _pnpm_config_folders() for name in ("rc", "auth.ini")),
         from_environment.get("userconfig", Path.home() / ".npmrc"),
     )
     text = "\n".join(_read(Path(path)) for path in files)
     return parse_npmrc(re.sub(r"\$\{(\w+)\??\}", lambda match: os.environ.get(match[1], ""), text)) | from_environment
+
+
+def _pnpm_config_folders() -> tuple[Path, ...]:
+    return Path.home() / "Library/Preferences", _config_home()
+
+
+def _yarn_and_bun_files() -> Tree:
+    home = Path.home()
+    texts = {name: _read(home / name) for name in (".yarnrc", ".yarnrc.yml")}
+    texts["bunfig.toml"] = _read(_config_home() / ".bunfig.toml") or _read(home / ".bunfig.toml")
+    return Tree({name: File(text.encode()) for name, text in texts.items() if text})
 
 
 def _netrc_headers() -> Iterator[tuple[str, str]]:

@@ -16,6 +16,7 @@ from importlib import resources
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
+from selfcorrect.core.secrets import register_index_urls
 from selfcorrect.core.tree import Tree
 from selfcorrect.dependencies.environment import (
     DefaultLimits,
@@ -228,6 +229,7 @@ def _trusted_build(request: EnvironmentRequest) -> tuple[Tree, dict[str, Element
     """Return the tree to build while there is a network, and its poms. Without a readable pom, that is the default."""
     try:
         if poms := pom.read_build(request.trusted, request.root):
+            register_index_urls(url for each in poms.values() for url in pom.repository_urls(each))
             return request.trusted, poms
     except DependencyError:
         pass  # the candidate may be its repair

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element, SubElement
 
 from selfcorrect.core import source
 from selfcorrect.core.errors import UsageError
+from selfcorrect.core.secrets import register_index_urls
 from selfcorrect.dependencies.indexes import IndexConfig, basic_auth_header, is_http_url, strip_url_credentials
 from selfcorrect.languages.java.pom import parse_xml, text_of
 from selfcorrect_sandboxes import IndexAccess
@@ -50,6 +51,7 @@ def read_user_settings(indexes: IndexConfig) -> MavenSettings:
         sources += repositories.values()
 
     urls = [(text_of(each, "id"), text_of(each, "url")) for each in sources if is_http_url(text_of(each, "url"))]
+    register_index_urls(url for _, url in urls)
     credentials, notices = indexes.credentials(url for _, url in urls), []
     servers = {text_of(server, "id"): server for server in settings.iterfind("servers/server")}
     for name, url in urls:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
+from selfcorrect.core.secrets import register_index_urls
 from selfcorrect.core.tree import Tree
 from selfcorrect.dependencies.environment import (
     DefaultLimits,
@@ -39,6 +40,7 @@ def resolve_python_environment(project: Tree, request: EnvironmentRequest) -> En
     """
     selection = select_requirements(project, request)
     changes = ManifestChanges.between(selection, selection if project is request.trusted else select_trusted(request))
+    register_index_urls(option.value for option in changes.trusted.options)
     built = build.projects_to_build(selection)
     new = changes.new_packages(request, [each for package in built for each in package.build_requirements])
     enforce_package_policy(new, request, canonicalize_name)
