@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from selfcorrect.core.errors import UsageError
 from selfcorrect.dependencies.environment import DependencyError, EnvironmentRequest
 from selfcorrect.dependencies.indexes import IndexConfig
 from selfcorrect.languages.javascript.dependencies.environment import resolve_node_environment
@@ -147,3 +148,80 @@ def test_only_the_users_npmrc_reads_variables_and_a_candidates_is_ignored(tmp_pa
     assert {name: url for name, url in install.variables if "registry" in name} == registries
     assert "script-shell" not in str(install.steps)
     assert dict(install.access.credentials) == {"https://a.invalid/npm/": "Bearer hunter2"}
+
+
+@pytest.fixture
+def install_with_home(tmp_path, monkeypatch, make_tree):
+    """Returns the registries and the credentials of a project's install, given the files in the user's home."""
+    for name in [name for name in os.environ if name.upper().startswith(("NPM_", "YARN_", "XDG_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TOKEN", "hunter2")
+
+    def install(home, files=None):
+        for name, text in home.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(text.encode())
+        tree = make_tree({"package.json": {"dependencies": {"@my/x": "1"}}, **(files or {})})
+        made = build_node_environment(tree, EnvironmentRequest(tree, "docker")).install
+        assert "hunter2" not in str((made.steps, made.variables))
+        urls = {name.removeprefix("npm_config_"): url for name, url in made.variables if "registry" in name}
+        return urls, dict(made.access.credentials)
+
+    return install
+
+
+MY_SCOPE = "npmScopes:\n  my:\n    npmRegistryServer: https://a.invalid/npm\n"
+
+
+@pytest.mark.parametrize(
+    ("home", "header"),
+    [
+        ({".yarnrc.yml": f"{MY_SCOPE}    npmAuthToken: ${{TOKEN}}"}, "Bearer hunter2"),
+        (
+            {".yarnrc.yml": f"\ufeff{MY_SCOPE}    npmAuthToken: ${{UNSET:-hunter2}}".replace("\n", "\r\n")},
+            "Bearer hunter2",
+        ),
+        ({".yarnrc.yml": f"{MY_SCOPE}npmRegistries:\n  //a.invalid/npm: {{npmAuthIdent: 'me:x'}}"}, "Basic bWU6eA=="),
+        ({".yarnrc": '"@my:registry" "https://a.invalid/npm"', ".npmrc": "//a.invalid/npm/:_auth=eA=="}, "Basic eA=="),
+        ({".bunfig.toml": "install.scopes.my = {url = 'https://a.invalid/npm', token = '$TOKEN'}"}, "Bearer hunter2"),
+        (
+            {".config/pnpm/rc": "@my:registry=https://a.invalid/npm\n//a.invalid/npm/:_authToken=${TOKEN}"},
+            "Bearer hunter2",
+        ),
+    ],
+)
+def test_a_scope_in_the_users_settings_of_any_tool_stays_private(install_with_home, home, header):
+    assert install_with_home(home) == ({"@my:registry": "https://a.invalid/npm"}, {"https://a.invalid/npm/": header})
+
+
+def test_the_users_settings_for_the_projects_own_tool_come_first(install_with_home, monkeypatch):
+    home = {".npmrc": "registry=https://npm.invalid", ".yarnrc.yml": "npmRegistryServer: https://yarn.invalid"}
+    assert install_with_home(home)[0] == {"registry": "https://npm.invalid"}
+    assert install_with_home(home, {".yarnrc.yml": "{}"})[0] == {"registry": "https://yarn.invalid"}
+    monkeypatch.setenv("YARN_NPM_REGISTRY_SERVER", "https://set.invalid")
+    monkeypatch.setenv("YARN_NPM_AUTH_TOKEN", "hunter2")
+    expected = {"registry": "https://set.invalid"}, {"https://set.invalid/": "Bearer hunter2"}
+    assert install_with_home(home, {".yarnrc.yml": "{}"}) == expected
+
+
+def test_the_users_yarn_token_goes_only_where_their_own_settings_send_it(install_with_home):
+    home = {".yarnrc.yml": "npmScopes: {my: {npmAuthToken: hunter2}}"}
+    assert install_with_home(home, {".yarnrc.yml": MY_SCOPE})[1] == {}
+    assert install_with_home(home)[1] == {"https://registry.npmjs.org/": "Bearer hunter2"}
+    home = {".yarnrc.yml": "npmRegistries: {'https://a.invalid/npm/': {npmAuthToken: hunter2}}"}
+    assert install_with_home(home, {".yarnrc.yml": MY_SCOPE})[1] == {"https://a.invalid/npm/": "Bearer hunter2"}
+
+
+def test_scopes_on_one_registry_keep_their_own_tokens(install_with_home):
+    other = "  other: {npmRegistryServer: 'https://a.invalid/npm', npmAuthToken: two}"
+    _, credentials = install_with_home({".yarnrc.yml": f"{MY_SCOPE}    npmAuthToken: one\n{other}"})
+    assert credentials == {"https://a.invalid/npm/": "Bearer one", "https://a.invalid/npm/@other": "Bearer two"}
+
+
+def test_unusable_yarn_settings_never_lead_to_the_public_registry(install_with_home):
+    urls, _ = install_with_home({".yarnrc.yml": "npmScopes: {my: {npmRegistryServer: '${UNSET}'}}"})
+    assert urls == {"@my:registry": "https://registry-is-not-set.invalid/"}
+    with pytest.raises(UsageError, match=r"\.yarnrc\.yml cannot be read") as error:
+        install_with_home({".yarnrc.yml": "npmAuthToken: [hunter2"})
+    assert "hunter2" not in str(error.value)

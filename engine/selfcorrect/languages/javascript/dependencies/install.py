@@ -79,7 +79,7 @@ class WorkspaceInstall:
 
     @cached_property
     def registries(self) -> Registries:
-        return Registries.read(self.trusted, self.indexes)
+        return Registries.read(self.trusted, self.indexes, self.manager.tool.command)
 
     @cached_property
     def new_packages(self) -> list[NewPackage]:
