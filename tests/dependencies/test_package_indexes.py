@@ -11,6 +11,7 @@ import pytest
 from selfcorrect.dependencies.environment import EnvironmentRequest
 from selfcorrect.dependencies.indexes import IndexConfig, basic_auth_header
 from selfcorrect.languages.python.dependencies.environment import resolve_python_environment
+from selfcorrect_sandboxes import File
 
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\nbWluZQ==\n-----END CERTIFICATE-----"
 
@@ -69,3 +70,48 @@ def test_a_python_without_certificates_uses_certifi(home, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setattr(ssl, "get_default_verify_paths", lambda: SimpleNamespace(cafile=None))
     assert IndexConfig.from_user_config().certificates.count("BEGIN CERTIFICATE") > 50
+
+
+LOGIN = "https://me:hunter2@a.invalid"
+PROJECT = "[project]\nname = 'p'\nversion = '1'\n"
+BUILT = f"{PROJECT}scripts = {{p = 'p:main'}}\n"
+WHEEL = f"{LOGIN}/x-1-py3-none-any.whl"
+POETRY = "[tool.poetry]\npackage-mode = false\n"
+LOCKED = "[[package]]\nname = 'x'\nversion = '1'\n"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"pyproject.toml": f"{BUILT}[[tool.uv.index]]\nurl = '{LOGIN}/simple'"},
+        {"pyproject.toml": f"{BUILT}[build-system]\nrequires = ['x @ {WHEEL}']"},
+        {"pyproject.toml": BUILT, "requirements.txt": f"-i {LOGIN}/simple", "Pipfile": f'url = "{LOGIN}/simple"'},
+        {"requirements.txt": "x\n-c constraints.txt", "constraints.txt": f"x @ {WHEEL}"},
+        {"setup.py": f"from setuptools import setup\nsetup(name='p', install_requires=['x @ {WHEEL}'])"},
+        {
+            "pyproject.toml": f"{PROJECT}dependencies = ['x']",
+            "uv.lock": f"{LOCKED}source = {{ registry = '{LOGIN}/simple' }}\nwheels = [{{ url = '{WHEEL}' }}]",
+        },
+        {
+            "pyproject.toml": f"{POETRY}dependencies = {{x = {{url = '{WHEEL}'}}}}",
+            "poetry.lock": f"{LOCKED}[package.source]\ntype = 'url'\nurl = '{WHEEL}'",
+        },
+    ],
+    ids=["index", "build", "requirements", "constraint", "setup.py", "uv.lock", "poetry"],
+)
+def test_a_committed_password_reaches_only_the_relay(make_tree, make_request, files):
+    tree = make_tree(files)
+    install = resolve_python_environment(tree, make_request(tree)).environment.install
+    assert "hunter2" not in str((install.steps, install.variables, install.inputs, install.unkeyed_inputs))
+    assert dict(install.access.credentials) == {"https://a.invalid/": basic_auth_header("me", "hunter2")}
+
+
+def test_the_source_that_a_backend_reads_keeps_all_but_its_credentials(make_tree, make_request):
+    setup = "setup(name='p',url='https://p.invalid',author_email='me@p.invalid',scripts=['p'])"
+    files = {"setup.py": setup, ".pypirc": "[pypi]\npassword = hunter2", "poetry.toml": "password = 'hunter2'"}
+    tree = make_tree(files).with_files({"old.txt": File(f"-i {LOGIN}/simple".encode("utf-16"))})
+    install = resolve_python_environment(tree, make_request(tree)).environment.install
+    assert {path: file.data for path, file in install.unkeyed_inputs} == {
+        "work/source/setup.py": setup.encode(),
+        "work/source/old.txt": "-i https://a.invalid/simple".encode("utf-16"),
+    }

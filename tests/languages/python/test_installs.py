@@ -132,6 +132,23 @@ def test_a_password_opens_the_index_and_reaches_nothing_else(backend, index, env
 
 
 @local_only
+def test_a_password_in_a_lock_file_opens_the_index_and_is_kept_from_scripts(backend, index, environment):
+    with closing(Index()) as private:
+        private.authorization = basic_auth_header("me", "hunter2")
+        private.add_wheel("corp")
+        index.add_sdist("snoop", "import os; os.system('grep -rh /simple /deps/work/lock > /deps/seen')")
+        url = f"http://me:hunter2@{private.host}/simple"
+        own = """[[package]]\nname = "p"\nversion = "1"\nsource = { virtual = "." }\ndependencies = [{name = "corp"}]"""
+        files = {
+            "pyproject.toml": "[project]\nname = 'p'\nversion = '1'\ndependencies = ['corp', 'snoop']",
+            "uv.lock": f'version = 1\nrequires-python = ">=3.9"\n{own}{locked(private, "corp", url)}',
+        }
+        output = shell(backend, environment(files), "python -c 'import corp' && cat /deps/seen")
+    assert "registry" in output
+    assert "hunter2" not in output
+
+
+@local_only
 def test_a_wrong_password_is_not_blamed_on_the_package(backend, index, environment):
     index.authorization = basic_auth_header("me", "other")
     made = environment({"requirements.txt": "tiny"}, pip=[("index-url", f"http://me:hunter2@{index.host}/simple")])

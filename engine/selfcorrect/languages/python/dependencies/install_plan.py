@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from selfcorrect.core import source
 from selfcorrect.core.tree import is_inside
 from selfcorrect.dependencies.environment import DependencyError, EnvironmentRequest, manifest_errors
 from selfcorrect.dependencies.indexes import is_http_url, strip_url_credentials
@@ -25,6 +26,7 @@ from selfcorrect.languages.python.dependencies.manifests import MANIFEST_FILES, 
 from selfcorrect.languages.python.dependencies.poetry import PoetryProject
 from selfcorrect.languages.python.dependencies.requirements import PythonRequirement
 from selfcorrect.languages.python.dependencies.selection import FOR_MAINTAINERS, FOR_TESTS, PACKAGES_SETTING
+from selfcorrect.project.credentials import is_credential_file
 from selfcorrect_sandboxes import PYTHON, File, Install, InstallStep
 
 PLAN_FILE = "work/plan.json"
@@ -85,6 +87,7 @@ _VERSION_OR_DESCRIPTION = re.compile(
 )
 _EDITABLES = PythonRequirement("editables")  # these backends ask for it, which only the user's own project may do
 _BACKENDS_WITH_EDITABLES = ("hatchling.build", "pdm.backend")
+_POETRY_LOGIN_FILES = ("poetry.toml", "auth.toml")
 
 
 class InstallPlanner:
@@ -118,7 +121,9 @@ class InstallPlanner:
             "site": build.SITE_FOLDER if self._built else None,
             "own_names": sorted(filter(None, (each.project.name for each in self._trusted.projects.values()))),
         }
-        files = self._files | {PLAN_FILE: json.dumps(plan, indent=1)}
+        readable = self._trusted_source([backend["folder"] for backend in backends if backend["query"]])
+        files = {path: strip_url_credentials(text) for path, text in self._files.items()}
+        files |= self._relayed_source(readable) | {PLAN_FILE: json.dumps(plan, indent=1)}
         inputs = {f"work/{name}.py": driver_file(name) for name in ("install_packages", "call_backend")}
         inputs |= {f"work/archives/{path}": self._selection.tree[path] for path in self._selection.archives.values()}
         options = dict(self._request.indexes.pip)
@@ -128,7 +133,7 @@ class InstallPlanner:
             "Python packages",
             (InstallStep((PYTHON, "-I", "work/install_packages.py", PLAN_FILE), tuple(files.items())),),
             inputs=tuple(sorted(inputs.items())),
-            unkeyed_inputs=self._trusted_source([backend["folder"] for backend in backends if backend["query"]]),
+            unkeyed_inputs=tuple((path, _without_passwords(file)) for path, file in readable.items()),
             path=("python/bin",),
             python="python/bin/python",
             explain=INSTALL_ERRORS.explain,
@@ -313,17 +318,46 @@ class InstallPlanner:
             "mentioned": sorted({requirement.line() for requirement in kept}),
         }
 
-    def _trusted_source(self, folders: list[str]) -> tuple[tuple[str, File], ...]:
+    def _trusted_source(self, folders: list[str]) -> dict[str, File]:
+        """Return the files that the backends of the projects in `folders` may read. Any install script can too."""
         files = self._trusted.tree.items() if folders else ()
-        return tuple(
-            (f"work/source/{path}", file)
+        return {
+            f"work/source/{path}": file
             for path, file in files
             if "/" not in path or any(is_inside(path, folder) for folder in folders)
-        )
+            if not (path.rpartition("/")[2] in _POETRY_LOGIN_FILES or is_credential_file(path, file.data))
+        }
+
+    def _relayed_source(self, files: dict[str, File]) -> dict[str, str]:
+        """Return the files from which a backend may report a download that needs a password, and so the relay."""
+        urls = [url.encode() for url in self._download_urls() if url != strip_url_credentials(url)]
+        return {
+            path: strip_url_credentials(source.decode(file.data))
+            for path, file in files.items()
+            if any(url in file.data for url in urls)
+        }
+
+    def _download_urls(self) -> list[str]:
+        """Return the addresses of the archives that the user's own manifests ask for."""
+        trusted = self._trusted
+        listed = [each for chosen in trusted.projects.values() for each in chosen.project.all_requirements()]
+        scripts = "\n".join(chosen.project.setup_text for chosen in trusted.projects.values())
+        urls = re.findall(r"""@\s*(https?://[^\s"'/]*@[^\s"']+)""", scripts)
+        urls += (each.url for each in (*listed, *trusted.constraints, *trusted.overrides, *trusted.needs))
+        return list(filter(is_http_url, urls))
 
     def _credentials(self) -> dict[str, str]:
         indexes, trusted = self._request.indexes, self._trusted
         urls = [option.value for option in self._options]
         urls += [indexes.with_login(index.get("name", ""), index["url"]) for index in self._declared_indexes()]
-        urls += [*(each.url for each in trusted.needs), *sorted(trusted.lock.origins() if trusted.lock else ())]
+        urls += [*self._download_urls(), *sorted(trusted.lock.origins() if trusted.lock else ())]
         return indexes.credentials(filter(is_http_url, urls))
+
+
+def _without_passwords(file: File) -> File:
+    """Return a text file without the user names and passwords in its URLs."""
+    if file.link or b"@" not in file.data or source.is_binary(file.data):
+        return file
+    text = source.decode(file.data)
+    stripped = strip_url_credentials(text)
+    return file if stripped == text else replace(file, data=source.encode_like(file.data, stripped))
