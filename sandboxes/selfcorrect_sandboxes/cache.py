@@ -5,6 +5,7 @@ import json
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from .cancellation import holding
 from .protocol import Install
 
 CACHE_FORMAT = 1
@@ -28,9 +29,12 @@ def cache_key(install: Install, *base: str) -> str:
 
 
 def cache_lock(name: str) -> AbstractContextManager[object]:
-    """Return a lock that excludes other threads and processes, and is released if its holder dies."""
+    """Return a lock that excludes other threads and processes, and is released if its holder dies.
+
+    The wait for it can be cancelled.
+    """
     from filelock import FileLock
 
     folder = environments_folder() / ".locks"
     folder.mkdir(parents=True, exist_ok=True)
-    return FileLock(folder / name)
+    return holding(FileLock(folder / name))

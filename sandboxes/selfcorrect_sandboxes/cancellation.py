@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from concurrent import futures
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 _POLL_INTERVAL = 0.1
 
@@ -18,6 +18,14 @@ _event: ContextVar[threading.Event | None] = ContextVar("cancel_event", default=
 
 class Cancelled(KeyboardInterrupt):
     """The caller has cancelled the work. As a `KeyboardInterrupt`, it gets the same clean-up as Ctrl-C."""
+
+
+class TimedLock(Protocol):
+    """A lock that can be waited for with a timeout: a `threading.Lock` or a `FileLock`."""
+
+    def acquire(self, *, timeout: float) -> object: ...
+
+    def release(self) -> None: ...
 
 
 @contextmanager
@@ -59,3 +67,21 @@ def wait_for(future: "futures.Future[Any]", seconds: float) -> bool:
         if future.done() or seconds_left <= 0:
             return future.done()
         futures.wait([future], min(seconds_left, _POLL_INTERVAL))
+
+
+@contextmanager
+def holding(lock: TimedLock) -> Iterator[None]:
+    """Like `with lock`, but raise `Cancelled` if the event is set during the wait for it."""
+    while not _try_acquire(lock):
+        raise_if_cancelled()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _try_acquire(lock: TimedLock) -> bool:
+    try:
+        return bool(lock.acquire(timeout=_POLL_INTERVAL))
+    except TimeoutError:  # a `FileLock` raises this, where a `threading.Lock` returns False
+        return False

@@ -1,6 +1,5 @@
 """Hardened containers, and the one that holds a runner."""
 
-import copy
 import io
 import posixpath
 import secrets
@@ -9,12 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from docker import APIClient
+
 from .. import bootstrap
 from ..connection import SandboxConnection
 from ..protocol import File, Limits
 from ..runner.wire import RunnerSetup
 from . import labels
 from .daemon import DockerDaemon
+from .long_requests import run_long_request
 from .transport import ContainerTransport
 
 NOBODY = 65534
@@ -84,11 +86,16 @@ class SandboxContainer:
 
     def commit(self, tag: str) -> None:
         """Save the container as the image `tag`, atomically. Nothing on a tmpfs, such as the home folder, is saved."""
-        api = copy.copy(self.daemon.api)
-        api.timeout = COMMIT_TIMEOUT
         image_labels = {labels.ROLE_LABEL: "environment", labels.HOST_LABEL: "", labels.PID_LABEL: ""}
+
+        def save(client: APIClient) -> str:
+            client.timeout = COMMIT_TIMEOUT
+            return str(client.commit(self.id, conf={"Labels": image_labels})["Id"])
+
+        # A cancelled run removes the container while the daemon may still copy it, so that image must get no tag.
+        image = run_long_request(self.daemon.api, save, discard=self.daemon.api.remove_image)
         repository, _, version = tag.partition(":")
-        api.commit(self.id, repository, version, conf={"Labels": image_labels})
+        self.daemon.api.tag(image, repository, version)
 
     def _host_options(self, limits: Limits, volumes: Iterable[str]) -> dict[str, Any]:
         """Return the file system and network options that only a runner's container has."""

@@ -1,6 +1,6 @@
 """Registry credentials for pulls and builds. A broken credential helper gives none, so public images still work."""
 
-import warnings
+import shutil
 from typing import Any
 
 from docker import APIClient, auth
@@ -12,8 +12,11 @@ def find_credentials(image: str) -> tuple[dict[str, Any], str | None]:
     """Return the user's credentials for the registry of `image`, and the error if they could not be read."""
     registry, _ = auth.resolve_repository_name(image)
     try:
-        with warnings.catch_warnings(action="ignore"):  # docker-py warns of a missing helper, and then fails on it
-            return dict(auth.load_config().resolve_authconfig(registry) or {}), None
+        config = auth.load_config()
+        helper = config.get_credential_store(registry)
+        if helper and not shutil.which(f"docker-credential-{helper}"):  # docker-py would print a warning
+            return {}, f"docker-credential-{helper} is not on PATH"
+        return dict(config.resolve_authconfig(registry) or {}), None
     except Exception as error:  # a helper is any program, and docker-py parses its output unchecked
         return {}, describe_error(error)
 

@@ -14,6 +14,7 @@ from . import image
 from .credentials import find_credentials
 from .daemon import describe_error
 from .labels import ROLE_LABEL
+from .long_requests import run_long_request
 
 PYTHON_HOME = "/.selfcorrect"
 PYTHON_BIN = f"{PYTHON_HOME}/bin"
@@ -68,9 +69,13 @@ def _pull(api: APIClient, name: str, installs: InstallManager) -> None:
         raise NotPrepared(f"The image {name} is not pulled")
     installs.notify(f"Pulling the image {name}.")
     credentials, helper_error = find_credentials(name)
+
+    def pull(client: APIClient) -> str | None:
+        events = client.pull(name, stream=True, decode=True, auth_config=credentials)
+        return next((" ".join(event["error"].split())[:300] for event in events if "error" in event), None)
+
     try:
-        events = api.pull(name, stream=True, decode=True, auth_config=credentials)
-        reason = next((" ".join(event["error"].split())[:300] for event in events if "error" in event), None)
+        reason = run_long_request(api, pull)
     except APIError as error:
         reason = describe_error(error)
     if reason:

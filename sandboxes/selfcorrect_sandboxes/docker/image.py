@@ -9,10 +9,12 @@ from pathlib import Path
 from docker import APIClient
 from docker.errors import ImageNotFound
 
+from ..cancellation import holding
 from ..protocol import NotPrepared
 from .credentials import use_hub_credentials
 from .daemon import DockerUnavailable
 from .labels import ROLE_LABEL
+from .long_requests import run_long_request
 
 BUILD_IDLE_TIMEOUT = 600
 RUNNER_PYTHON = "/usr/local/bin/python"
@@ -33,7 +35,7 @@ def ensure_runner_image(
     """Build the runner image if it is missing, and return its tag, which changes with the Dockerfile."""
     recipe = dockerfile()
     tag = f"selfcorrect-runner:{hashlib.sha256(recipe).hexdigest()[:12]}"
-    with _building:
+    with holding(_building):
         if image_exists(api, tag):
             return tag
         if offline:
@@ -60,6 +62,10 @@ def image_exists(api: APIClient, tag: str) -> bool:
 
 def build_image(api: APIClient, recipe: bytes, tag: str, role: str, network: str | None) -> str | None:
     """Build the Dockerfile `recipe` as `tag`. Return the reason if the build fails, and None otherwise."""
+    return run_long_request(api, lambda client: _build(client, recipe, tag, role, network))
+
+
+def _build(api: APIClient, recipe: bytes, tag: str, role: str, network: str | None) -> str | None:
     use_hub_credentials(api)
     last_error = ""
     for event in api.build(
