@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 from hypothesis import HealthCheck, settings
 
+from selfcorrect.llm import litellm_scope
 from selfcorrect_sandboxes import Limits, SandboxError, choose_backend
 from tests.support.docker import require_docker, require_namespaces
 from tests.support.project import Project
@@ -37,6 +38,13 @@ def _quickest_sandbox():
     except SandboxError:
         return "unconfined"
     return "local"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_litellm():
+    """Share litellm's process among the tests. Each run would otherwise start its own, which takes seconds."""
+    with litellm_scope():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -13,13 +13,14 @@ import pytest
 import selfcorrect
 from selfcorrect.core.diagnostics import log, log_error, log_event, log_options
 from selfcorrect.core.events import Step
-from selfcorrect.core.process_environment import temporary_variables
 from selfcorrect.runs.history import list_runs
+from tests.llm import tiny_llama
+from tests.llm.stand_in_hub import StandInHub
 from tests.support.coding_agents import Operator
 from tests.support.made_up import made_up
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import Script, block
-from tests.support.samples import BROKEN, RIGHT, WRONG
+from tests.support.samples import BROKEN, RIGHT, WORKING, WRONG
 
 
 @pytest.mark.no_search
@@ -68,47 +69,59 @@ def test_a_call_that_is_cancelled_beforehand_does_nothing(workdir):
 
 
 HOST = """
-import gc, json, logging, os, signal, sys
-import importlib.util
-if importlib.util.find_spec("importlib_metadata"):
-    import importlib_metadata  # litellm imports it, and it registers itself
+import gc, json, logging, os, signal, sys, warnings
+import psutil
 
 def state():
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     imports = [list(each) for each in (sys.path, sys.meta_path, sys.path_hooks)]
     collector = gc.isenabled(), gc.get_threshold()
-    return dict(os.environ), imports, handlers, os.getcwd(), collector, logging.root.handlers[:]
+    logs = logging.root.handlers[:], logging.root.manager.disable
+    libraries = {"litellm", "tiktoken", "huggingface_hub", "numpy", "mcp"} & sys.modules.keys()
+    return imports, handlers, os.getcwd(), collector, logs, warnings.filters[:], libraries, psutil.Process().children()
 
-before = state()
+before, changes = state(), []
+sys.addaudithook(lambda event, args: event in ("os.putenv", "os.unsetenv") and changes.append((event, args)))
 import selfcorrect
-result = selfcorrect.fix(".", **json.loads(sys.argv[1]))
-changes = [(old, new) for old, new in zip(before, state()) if old != new]
-from litellm.anthropic_beta_headers_manager import loaded_beta_headers_config  # or a request would download it
-print(result.status, bool(loaded_beta_headers_config()), "mcp" in sys.modules, changes)
+try:
+    print(selfcorrect.fix(".", **json.loads(sys.argv[1])).status)
+except selfcorrect.SelfcorrectError as error:
+    print(error)
+print(changes + [(old, new) for old, new in zip(before, state()) if old != new])
 """
 
 
+def fix_in_a_new_host(project, variables, **settings):
+    """Return how a fix ended, after checking that it changed nothing in its process and printed nothing."""
+    env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    command = [sys.executable, "-c", HOST, json.dumps({"sandbox": project.sandbox, **settings})]
+    done = subprocess.run(command, cwd=project.root, env=env | variables, capture_output=True, text=True)
+    assert (done.stdout.splitlines()[1:], done.stderr) == (["[]"], "")
+    return done.stdout.splitlines()[0]
+
+
 @pytest.mark.no_search
-def test_a_fix_leaves_the_hosts_process_as_it_was(project):
+def test_a_fix_through_litellm_leaves_the_hosts_process_as_it_was(project):
     project.write(BROKEN).git("init", "-q")
     with ModelServer(Script(block(RIGHT))) as model, ModelServer() as proxy:
-        settings = {"model": "openai/scripted", "api_base": model.url, "sandbox": project.sandbox}
-        env = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-        env = {name: value for name, value in env.items() if not name.startswith(("LITELLM_", "TIKTOKEN_"))}
-        env |= {"HTTP_PROXY": proxy.root, "LITELLM_MODE": "DEV"}
-        command = [sys.executable, "-c", HOST, json.dumps(settings)]
-        done = subprocess.run(command, cwd=project.root, env=env, capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("passed True False []\n", "")
+        status = fix_in_a_new_host(project, {"HTTP_PROXY": proxy.root}, model="openai/scripted", api_base=model.url)
+    assert status == "passed"
 
 
-def test_variables_are_restored_by_the_last_of_overlapping_blocks(monkeypatch):
-    monkeypatch.setenv("OLD_ONE", "mine")
-    first, second = (temporary_variables({"OLD_ONE": "x", "NEW_ONE": "x"}) for _ in range(2))
-    first.__enter__()
-    with second:
-        first.__exit__(None, None, None)
-        assert (os.environ["OLD_ONE"], os.environ["NEW_ONE"]) == ("x", "x")
-    assert (os.environ["OLD_ONE"], os.environ.get("NEW_ONE")) == ("mine", None)
+@pytest.mark.no_search
+def test_a_download_and_its_conversion_leave_the_hosts_process_as_it_was(project, tmp_path):
+    pytest.importorskip("xllamacpp")
+    with StandInHub() as hub:
+        hub.repos["org/name"] = tiny_llama.repository(model_type="bert")
+        variables = {"HF_ENDPOINT": hub.root, "HF_HOME": str(tmp_path / "hub"), "XDG_CACHE_HOME": str(tmp_path / "own")}
+        error = fix_in_a_new_host(project.write(BROKEN), variables | {"HF_HUB_OFFLINE": "0"}, model="hf:org/name")
+    assert "Cannot convert org/name" in error
+
+
+def test_a_fix_without_git_leaves_the_hosts_process_as_it_was(project):
+    project.write(WORKING).git("init", "-q")
+    no_git = {"GIT_PYTHON_GIT_EXECUTABLE": "no-such-git"}
+    assert fix_in_a_new_host(project, no_git, model="ollama/unused") == "passed"
 
 
 def test_the_diagnostic_log_masks_what_is_private(caplog, monkeypatch):

@@ -10,6 +10,7 @@ from huggingface_hub import constants
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Notice
 from selfcorrect.llm import ModelRequest, open_models, retry
+from selfcorrect.llm.embedded import cache
 from tests.llm.stand_in_hub import StandInHub
 
 
@@ -85,14 +86,43 @@ def store(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def hub(store, tmp_path, monkeypatch):
+def hub_for_child(store, tmp_path, monkeypatch):
+    """A stand-in for Hugging Face, which the download's child process finds through its variables."""
     with StandInHub() as hub:
-        for name, value in {
-            "ENDPOINT": hub.root,
-            "HUGGINGFACE_CO_URL_TEMPLATE": hub.root + "/{repo_id}/resolve/{revision}/{filename}",
-            "HF_HUB_CACHE": str(tmp_path / "users-cache"),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
-        }.items():
-            monkeypatch.setattr(constants, name, value)
+        monkeypatch.setenv("HF_ENDPOINT", hub.root)
+        monkeypatch.setenv("HF_HOME", str(tmp_path / "hub-home"))
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "users-cache"))
+        monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+        monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
         yield hub
+
+
+class InProcess:
+    """Does the work of a `ChildProcess` in this one."""
+
+    def call(self, function, *arguments):
+        return function(*arguments)
+
+    def stream(self, function, *arguments):
+        items = []
+        function(items.append, *arguments)
+        return items
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def hub(hub_for_child, tmp_path, monkeypatch):
+    """The same stand-in, with downloads in this process, where they are quicker and can be patched."""
+    monkeypatch.setattr(cache, "_start_hub_process", InProcess)
+    for name, value in {
+        "ENDPOINT": hub_for_child.root,
+        "HUGGINGFACE_CO_URL_TEMPLATE": hub_for_child.root + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "users-cache"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+        "HF_HUB_DISABLE_TELEMETRY": True,
+    }.items():
+        monkeypatch.setattr(constants, name, value)
+    return hub_for_child

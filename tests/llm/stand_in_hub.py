@@ -16,6 +16,8 @@ class StandInHub(LoopbackServer):
         """Name to files, or to the status that it answers with. Any other name is refused with 403."""
         self.paths = []
         self.downloads = []
+        self.stalls = False
+        """Whether a download stays silent after its headers."""
 
 
 class _Handler(QuietHandler):
@@ -34,6 +36,8 @@ class _Handler(QuietHandler):
             self.start(200, {"Content-Length": len(data), "X-Repo-Commit": COMMIT, "ETag": etag})
             if self.command == "GET":
                 hub.downloads.append(name)
+                if hub.stalls:
+                    hub.stopped.wait()
                 self.wfile.write(data)
 
     do_HEAD = do_GET

@@ -9,8 +9,9 @@ from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Streamed
 from selfcorrect.llm import ModelRequest, open_models, retry
+from selfcorrect.llm.chat import ChatRequest
 from selfcorrect.llm.endpoint import ModelEndpoint, server_root
-from selfcorrect.llm.streaming import ChatRequest, stream_chat
+from selfcorrect.llm.streaming import stream_chat
 from tests.support.model_server import ModelServer, Scripted
 
 

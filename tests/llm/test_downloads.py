@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import gguf
 import huggingface_hub
 import numpy as np
+import psutil
 import pytest
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
@@ -16,8 +17,11 @@ from selfcorrect.llm.embedded import selection
 from selfcorrect.llm.embedded.cache import ensure_downloaded
 from selfcorrect.llm.embedded.download import choose_gguf
 from selfcorrect.llm.embedded.selection import obtain_models
+from selfcorrect.llm.errors import ModelUnavailable
 from selfcorrect.llm.model_spec import AutoModel, HubModel
+from selfcorrect_sandboxes.cancellation import Cancelled
 from tests.llm import tiny_llama
+from tests.support.cancelling import cancelled_when
 
 MODEL = HubModel("org/name")
 SPLIT = ["Q4_K_M/m-Q4_K_M-00001-of-00002.gguf", "Q4_K_M/m-Q4_K_M-00002-of-00002.gguf"]
@@ -54,7 +58,8 @@ def test_choice_of_file(files, wanted, chosen):
 
 
 @pytest.mark.slow
-def test_a_split_model_is_downloaded_once_with_its_size_and_place_said(hub, store, get, user):
+def test_a_split_model_is_downloaded_once_with_its_size_and_place_said(hub_for_child, store, get, user):
+    hub = hub_for_child
     hub.repos["org/name"] = dict.fromkeys([*SPLIT, "m-Q8_0.gguf"], b"GGUF" + bytes(999_996))
     path = get()
     assert path.name == "m-Q4_K_M-00001-of-00002.gguf"
@@ -65,6 +70,21 @@ def test_a_split_model_is_downloaded_once_with_its_size_and_place_said(hub, stor
     hub.paths.clear()
     assert get() == get(offline=True) == path
     assert not hub.paths
+
+
+@pytest.mark.slow
+def test_a_refusal_reaches_the_user_from_the_child(hub_for_child, get):
+    with pytest.raises(ModelUnavailable, match=r"refuses org/name \(HTTP 403\)"):
+        get()
+
+
+@pytest.mark.slow
+def test_a_stalled_download_is_cancelled_and_leaves_nothing(hub_for_child, store, get):
+    hub_for_child.repos["org/name"], hub_for_child.stalls = {"m.gguf": b"GGUF"}, True
+    before = set(psutil.Process().children())
+    with cancelled_when(lambda: hub_for_child.downloads), pytest.raises(Cancelled):
+        get()
+    assert (kept(store), set(psutil.Process().children()) - before) == ([], set())
 
 
 def test_two_runs_share_one_download(hub, get):

@@ -135,45 +135,53 @@ def test_every_request_carries_the_same_window(user):
 
 @pytest.mark.slow
 def test_a_run_contacts_only_the_models_server(dead_url, tmp_path):
-    """In a fresh process, since litellm's import is what fetches things."""
-    code = """
-import atexit, os, sys
-from selfcorrect.config.schema import Settings
-from selfcorrect.llm import ModelRequest, open_models
+    """In a fresh process, since litellm's import is what fetches things. The watcher is in its child too."""
+    watcher = f"""
+import os, sys
 
-ports, strays = [int(port) for port in sys.argv[1:]], []
 def watch(event, args):
     if event in ("socket.connect", "socket.getaddrinfo"):
-        if (target := args[1] if event == "socket.connect" else args[:2]) != ("127.0.0.1", port):
-            strays.append(target)
+        host, port = (args[1] if event == "socket.connect" else args)[:2]
+        with open({str(tmp_path / "contacts")!r}, "a") as log:
+            print(host, port, os.environ.get("LEAKED"), "litellm" in sys.modules, file=log)
+        if host != "127.0.0.1" or str(port) not in os.environ["PORTS"].split():
             raise OSError("refused by the test")
 sys.addaudithook(watch)
-atexit.register(lambda: print(strays, os.environ.get("LEAKED")))
-
-for model in ("ollama/llama-3", "ollama/scripted", "openai/scripted", "hosted_vllm/scripted"):
-    port = ports[0] if model.startswith("ollama/") else ports[1]
-    with open_models(Settings(model=model, api_base=f"http://127.0.0.1:{port}"), lambda event: None) as models:
-        print(models.author.complete(ModelRequest("s", "u", 9)).text)
 """
+    code = """
+import os
+from selfcorrect.config.schema import Settings
+from selfcorrect.llm import ModelRequest, litellm_scope, open_models
+
+with litellm_scope():
+    for model in ("ollama/llama-3", "ollama/scripted", "openai/scripted", "hosted_vllm/scripted"):
+        port = os.environ["PORTS"].split()[not model.startswith("ollama/")]
+        with open_models(Settings(model=model, api_base=f"http://127.0.0.1:{port}"), lambda event: None) as models:
+            print(models.author.complete(ModelRequest("s", "u", 9)).text)
+"""
+    (tmp_path / "sitecustomize.py").write_text(watcher)
     (tmp_path / ".env").write_text("LEAKED=yes\n")
     env = os.environ | {"HTTP_PROXY": dead_url, "ALL_PROXY": dead_url, "LITELLM_MODE": "DEV", "LITELLM_LOG": "DEBUG"}
     with ModelServer(["one", "two"], kind="ollama") as ollama, ModelServer(["three", "four"]) as vllm:
-        command = [sys.executable, "-c", code, str(ollama.port), str(vllm.port)]
-        run = subprocess.run(command, env=env, cwd=tmp_path, capture_output=True, text=True)
-    assert (run.stdout, run.stderr) == ("one\ntwo\nthree\nfour\n[] None\n", "")
+        env |= {"PORTS": f"{ollama.port} {vllm.port}", "PYTHONPATH": str(tmp_path)}
+        run = subprocess.run([sys.executable, "-c", code], env=env, cwd=tmp_path, capture_output=True, text=True)
+    assert (run.stdout, run.stderr) == ("one\ntwo\nthree\nfour\n", "")
+    contacts = [(ollama.port, False), (vllm.port, False), (vllm.port, True)]
+    expected = {f"127.0.0.1 {port} None {from_litellm}" for port, from_litellm in contacts}
+    assert set((tmp_path / "contacts").read_text().splitlines()) == expected
 
 
 def test_ollama_needs_no_litellm():
     code = """
-import sys
+import psutil, sys
 from selfcorrect.config.schema import Settings
 from selfcorrect.llm import ModelRequest, open_models
 
 with open_models(Settings(model="ollama/scripted", api_base=sys.argv[1]), lambda event: None) as models:
-    print(models.author.complete(ModelRequest("s", "u", 9)).text, "litellm" in sys.modules)
+    print(models.author.complete(ModelRequest("s", "u", 9)).text, psutil.Process().children())
 """
     with ModelServer(["ok"], kind="ollama") as server:
-        assert subprocess.check_output([sys.executable, "-c", code, server.root], text=True) == "ok False\n"
+        assert subprocess.check_output([sys.executable, "-c", code, server.root], text=True) == "ok []\n"
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from selfcorrect import EnvironmentFailure
-from selfcorrect.llm.streaming import has_finish_reason
+from selfcorrect.llm.litellm_calls import has_finish_reason
 from tests.support import model_server
 from tests.support.model_server import ModelServer
 

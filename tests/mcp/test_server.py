@@ -131,8 +131,9 @@ def test_the_client_drives_every_tool(project):
 
             built, _ = await session.call("develop", prompt_file="new/prompt.md")
             assert (built["status"], project.read("new/calc.py")) == ("passed", RIGHT)
-            return psutil.Process().children(recursive=True)
+            return set(psutil.Process().children(recursive=True)) - earlier
 
+    earlier = set(psutil.Process().children(recursive=True))
     with model:
         started = asyncio.run(main())
     assert psutil.wait_procs(started, timeout=60)[1] == []

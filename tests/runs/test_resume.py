@@ -37,7 +37,8 @@ def run_until_killed(project, server, **moment):
     from tests.support import victim
 
     receiver, sender = context.Pipe(duplex=False)
-    settings = {"model": "openai/scripted", "api_base": server.url, "sandbox": project.sandbox}
+    # Ollama needs no litellm, in whose import most moments would fall.
+    settings = {"model": "ollama/scripted", "api_base": server.root, "sandbox": project.sandbox}
     child = context.Process(
         target=victim.develop, args=(project.root, settings, dict(os.environ), sender), kwargs=moment
     )
@@ -55,7 +56,7 @@ def run_until_killed(project, server, **moment):
 @pytest.mark.parametrize("fifth", range(5 if os.environ.get("ALL_KILL_MOMENTS") else 1))
 def test_a_run_killed_at_any_moment_resumes_to_the_same_result(project, tmp_path, fifth):
     before = project.write(FILES).files()
-    with ModelServer(steady_model) as server:
+    with ModelServer(steady_model, kind="ollama") as server:
         (*prompts, (seconds, operations)), _ = run_until_killed(project, server)
         expected, after = selfcorrect.resume(dir=project.root), project.files()
         assert (expected.status, expected.attempts, expected.changed) == ("passed", 2, ("calc.py", "cli.py"))

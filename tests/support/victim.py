@@ -10,9 +10,6 @@ import selfcorrect.api
 import selfcorrect.llm.routing
 import selfcorrect.runs.launcher
 from selfcorrect.core.events import Replied
-from selfcorrect.llm.litellm_loader import load_litellm
-
-load_litellm()
 
 _FILE_OPERATIONS = frozenset({"open", "os.rename", "os.link", "os.mkdir", "os.remove", "os.chmod", "sqlite3.connect"})
 

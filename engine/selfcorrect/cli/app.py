@@ -18,7 +18,6 @@ from selfcorrect.cli.options import add_command
 from selfcorrect.cli.output import EXIT_INTERRUPT_REPORTED, EXIT_INTERRUPTED, print_error
 from selfcorrect.cli.run_commands import batch, develop, fix, operate, resume, validate
 from selfcorrect.core.errors import SelfcorrectError, UsageError
-from selfcorrect.core.process_environment import keep_temporary_variables
 
 app = typer.Typer(context_settings={"help_option_names": ["-h", "--help"]})
 for _command in (develop, fix, validate, operate, batch, resume, runs, show, apply, undo, init, doctor, clean, mcp):
@@ -51,9 +50,8 @@ def main() -> NoReturn:
             stream.reconfigure(errors="backslashreplace")  # a code page lacks most of Unicode
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     gc.set_threshold(50_000)  # imports create many lasting objects and little garbage, so collect less often
-    keep_temporary_variables()
     code = execute(sys.argv[1:])
-    gc.freeze()  # otherwise Python spends a second at exit collecting litellm's objects
+    gc.freeze()  # otherwise Python collects every module's objects at exit
     exec("")  # after an interrupt inside any `exec`, as in a dataclass, Python would end by SIGINT; this resets that
     sys.exit(code)
 

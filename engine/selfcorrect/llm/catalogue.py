@@ -10,22 +10,19 @@ import httpx
 
 from selfcorrect.core.budget import TokenPrice
 from selfcorrect.core.urls import is_loopback
+from selfcorrect.llm import litellm_calls
 from selfcorrect.llm.endpoint import ModelEndpoint
-from selfcorrect.llm.litellm_loader import load_litellm
+from selfcorrect.llm.litellm_process import litellm_process
 
 _OPENROUTER_URL = "https://openrouter.ai/api/v1"
 
 
 def with_catalogue_values(endpoint: ModelEndpoint) -> ModelEndpoint:
-    """Return the endpoint with what is known of its model filled in.
-
-    litellm's table is read directly, because `get_model_info` uses the network for some providers.
-    """
-    table = load_litellm().model_cost
-    entry = table.get(endpoint.litellm_model)
+    """Return the endpoint with what is known of its model filled in."""
+    entry = _table_entry(endpoint.litellm_model)
     if not entry and endpoint.provider == "openrouter":  # the table has few of its models
         entry = _fetch_openrouter_entry(endpoint)
-    entry = entry or table.get(endpoint.model) or _declare_new_model(endpoint)
+    entry = entry or _table_entry(endpoint.model) or _declare_new_model(endpoint)
     prices = entry.get("input_cost_per_token"), entry.get("output_cost_per_token")
     return replace(
         endpoint,
@@ -39,6 +36,10 @@ def with_catalogue_values(endpoint: ModelEndpoint) -> ModelEndpoint:
     )
 
 
+def _table_entry(name: str) -> Mapping[str, Any]:
+    return litellm_process().call(litellm_calls.get_table_entry, name)
+
+
 def _declare_new_model(endpoint: ModelEndpoint) -> Mapping[str, Any]:
     """Return the entry for a model that is newer than litellm's table, or {} if nothing can be assumed of it.
 
@@ -47,7 +48,8 @@ def _declare_new_model(endpoint: ModelEndpoint) -> Mapping[str, Any]:
     if endpoint.server or not re.search("claude|gemini", endpoint.model):
         return {}
     entry = {"supports_reasoning": True, "supports_adaptive_thinking": "claude" in endpoint.model}
-    load_litellm().model_cost[endpoint.litellm_model] = {"litellm_provider": endpoint.provider, "mode": "chat", **entry}
+    whole_entry = {"litellm_provider": endpoint.provider, "mode": "chat", **entry}
+    litellm_process().call(litellm_calls.set_table_entry, endpoint.litellm_model, whole_entry)
     return entry
 
 

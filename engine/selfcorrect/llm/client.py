@@ -9,14 +9,15 @@ from typing import Any
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Emit, Notice, Streamed
+from selfcorrect.llm.chat import ChatRequest, StreamChunk
+from selfcorrect.llm.child_process import ChildEnded
 from selfcorrect.llm.endpoint import ModelEndpoint
 from selfcorrect.llm.errors import ModelFailure
-from selfcorrect.llm.litellm_loader import load_litellm
 from selfcorrect.llm.model import ModelReply, ModelRequest, ToolCall
 from selfcorrect.llm.reasoning import extract_answer, is_looping, looks_like_reasoning
 from selfcorrect.llm.request_builder import RequestBuilder
 from selfcorrect.llm.retry import send_with_retries
-from selfcorrect.llm.streaming import ChatRequest, StreamChunk, stream_chat
+from selfcorrect.llm.streaming import stream_chat
 from selfcorrect.llm.tokens import estimate_tokens, was_truncated
 from selfcorrect.llm.tool_parser import UNKNOWN_TOOL, read_call, split_tool_calls
 
@@ -73,9 +74,6 @@ class ModelClient:
         self._emit = emit
         self._new_ids = (f"call{number:05}" for number in itertools.count(1))  # Mistral demands 9 letters and digits
         self._starts_in_reasoning = False  # true once a reply has shown that the chat template opens the reasoning
-        if not endpoint.is_ollama:
-            # Requests may run on a daemon thread, and one that is inside an import at exit can abort the process.
-            load_litellm()
 
     def count_tokens(self, text: str) -> int:
         return estimate_tokens(text)
@@ -131,6 +129,8 @@ class ModelClient:
         """Yield the reply's chunks. Only the request's own errors become a `ModelFailure`, not those of listeners."""
         try:
             yield from stream_chat(self._builder.endpoint, chat)
+        except ChildEnded:
+            raise
         except Exception as error:
             raise ModelFailure(error, self._builder.endpoint, chat.timeout) from None
 

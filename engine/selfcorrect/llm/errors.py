@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
 from selfcorrect.core.errors import EnvironmentFailure, SelfcorrectError, UsageError
@@ -43,6 +44,26 @@ class StalledStream(Exception):
     """The server sent no part of the reply for too long, though it may have sent keep-alives."""
 
 
+@dataclass(frozen=True)
+class ErrorSummary:
+    """What `ModelFailure` needs to know of an exception and its causes, as values that can leave a process."""
+
+    text: str
+    cause_types: frozenset[str]
+    status: int | None
+    """The server's HTTP status."""
+    retry_after: str | None
+    """The server's `Retry-After` header."""
+
+
+class RequestFailed(Exception):
+    """A request failed in litellm's process."""
+
+    def __init__(self, summary: ErrorSummary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+
 class ModelUnavailable(UsageError):
     """A model cannot be downloaded, because Hugging Face refuses it or `--offline` forbids the download."""
 
@@ -65,10 +86,9 @@ class ModelFailure(Exception):
         super().__init__()
         self._endpoint = endpoint
         self._timeout = timeout
-        self._causes = list(_walk_causes(error))
-        self._text = str(error)
-        self._cause_types = {type(cause).__name__ for cause in self._causes}
-        self._status = self._http_status()
+        summary = error.summary if isinstance(error, RequestFailed) else summarize_error(error)
+        self._text, self._cause_types, self._status = summary.text, summary.cause_types, summary.status
+        self._retry_after = summary.retry_after
         self.error, self.is_transient = self._classify()
 
     def rejects(self, pattern: str) -> bool:
@@ -99,22 +119,14 @@ class ModelFailure(Exception):
     @property
     def retry_after(self) -> float | None:
         """The seconds to wait according to the server's `Retry-After` header or its message, if either says."""
-        for cause in self._causes:
-            headers = getattr(getattr(cause, "response", None), "headers", None) or {}
-            if value := headers.get("retry-after"):
-                with suppress(ValueError):
-                    return max(0.0, float(value))
-                with suppress(ValueError):
-                    return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
+        if value := self._retry_after:
+            with suppress(ValueError):
+                return max(0.0, float(value))
+            with suppress(ValueError):
+                return max(0.0, parsedate_to_datetime(value).timestamp() - time.time())
         if wait := _WAIT_IN_MESSAGE.search(self._text):
             return 60 * int(wait[1] or 0) + float(wait[2]) / (1000 if wait[3].lower() == "ms" else 1)
         return None
-
-    def _http_status(self) -> int | None:
-        """Return the server's HTTP status, from the innermost response: litellm changes some statuses."""
-        responses = (getattr(cause, "response", None) for cause in reversed(self._causes))
-        statuses = [getattr(holder, "status_code", None) for holder in (*responses, *self._causes)]
-        return next((status for status in statuses if isinstance(status, int) and status >= 400), None)
 
     def _classify(self) -> tuple[SelfcorrectError, bool]:
         """Return the error for the user, and whether the failure is transient."""
@@ -194,6 +206,21 @@ class ModelFailure(Exception):
         if self._endpoint.key and self._endpoint.key != PLACEHOLDER_API_KEY:
             secrets.add(self._endpoint.key)
         return secrets
+
+
+def summarize_error(error: Exception) -> ErrorSummary:
+    """Return the summary of an exception that litellm or httpx raised."""
+    causes = list(_walk_causes(error))
+    responses = [getattr(cause, "response", None) for cause in causes]
+    # The innermost response comes first, because litellm changes some statuses.
+    statuses = [getattr(holder, "status_code", None) for holder in (*reversed(responses), *causes)]
+    waits = [(getattr(response, "headers", None) or {}).get("retry-after") for response in responses]
+    return ErrorSummary(
+        text=str(error),
+        cause_types=frozenset(type(cause).__name__ for cause in causes),
+        status=next((int(status) for status in statuses if isinstance(status, int) and status >= 400), None),
+        retry_after=next(filter(None, waits), None),
+    )
 
 
 def _walk_causes(error: BaseException | None) -> Iterator[BaseException]:

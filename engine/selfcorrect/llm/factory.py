@@ -9,11 +9,12 @@ from functools import cache, partial
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Emit, Step, ignore_event
-from selfcorrect.core.process_environment import temporary_variables
-from selfcorrect.llm.endpoint import ModelEndpoint, proxy_bypass_variables
+from selfcorrect.llm import litellm_calls
+from selfcorrect.llm.endpoint import ModelEndpoint
+from selfcorrect.llm.litellm_process import litellm_process, litellm_scope
 from selfcorrect.llm.masking import mask_models
 from selfcorrect.llm.model import Model, ModelSet
-from selfcorrect.llm.model_spec import AutoModel, ModelSpec, ServedModel, parse_model_specs
+from selfcorrect.llm.model_spec import AutoModel, ModelSpec, ServedModel, get_provider, parse_model_specs
 from selfcorrect.project.masking import SecretMasks
 
 
@@ -31,11 +32,12 @@ def open_models(
 
     author_spec, analyzer_spec, escalation_spec = parse_model_specs(settings)
     with ExitStack() as stack:
+        stack.enter_context(litellm_scope())
 
         def connect(spec: ModelSpec) -> Model:
             endpoint = _open_endpoint(spec, settings, emit, addresses, stack)
-            if endpoint.base_url and not endpoint.is_ollama:
-                stack.enter_context(temporary_variables(proxy_bypass_variables(endpoint.base_url)))
+            if not endpoint.is_ollama:
+                litellm_process().call(litellm_calls.wait_until_loaded)  # or the first reply's time would include it
             return ModelClient(endpoint, settings, emit)
 
         emit(Step("Looking for the model"))
@@ -43,6 +45,21 @@ def open_models(
         analyzer = connect(analyzer_spec) if analyzer_spec else author
         open_escalation_model = cache(partial(connect, escalation_spec)) if escalation_spec else None
         yield mask_models(ModelSet(author, analyzer, open_escalation_model), masks or SecretMasks())
+
+
+def preload_litellm(settings: Settings) -> None:
+    """Start importing litellm, if the model's name shows that it needs litellm and there is a core to spare.
+
+    Call this inside `shared_server_scope`.
+    """
+    from selfcorrect.llm.hardware import usable_cores
+
+    spec = parse_model_specs(settings)[0]
+    may_be_ollama = isinstance(spec, AutoModel) or (
+        isinstance(spec, ServedModel) and get_provider(spec.name) in ("", "ollama_chat")
+    )
+    if not may_be_ollama and usable_cores() > 1:
+        litellm_process()
 
 
 def preload_model(settings: Settings) -> None:

@@ -7,17 +7,18 @@ from selfcorrect.config.schema import Settings
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.events import Emit, ignore_event
 from selfcorrect.core.urls import is_loopback
+from selfcorrect.llm import litellm_calls
+from selfcorrect.llm.embedded.cache import is_any_in_hub_cache
 from selfcorrect.llm.embedded.selection import candidate_models, find_cached_model, obtain_models
 from selfcorrect.llm.embedded.server import require_llama_cpp
 from selfcorrect.llm.endpoint import LLAMA_CPP, OLLAMA, PLACEHOLDER_API_KEY, ModelEndpoint, redact_url
 from selfcorrect.llm.errors import unreachable_error
-from selfcorrect.llm.litellm_loader import load_litellm
+from selfcorrect.llm.litellm_process import litellm_process, litellm_scope
 from selfcorrect.llm.local_servers import find_running_servers, pick_best_model, probe_server
 from selfcorrect.llm.model_spec import (
     SELF_HOSTED_PROVIDERS,
     AutoModel,
     GgufModel,
-    HubModel,
     ModelSpec,
     ServedModel,
     parse_model_specs,
@@ -52,8 +53,9 @@ def locate_models(settings: Settings, emit: Emit, *, fetch: bool) -> Iterator[Mo
         NotPrepared: A model has to be downloaded, and `fetch` is false.
         ModelNotReady: A key is missing, or a server does not have the model.
     """
-    for spec in filter(None, parse_model_specs(settings)):
-        yield _locate(spec, offline=settings.offline, emit=emit, fetch=fetch)
+    with litellm_scope():
+        for spec in filter(None, parse_model_specs(settings)):
+            yield _locate(spec, offline=settings.offline, emit=emit, fetch=fetch)
 
 
 def _locate(spec: ModelSpec, *, offline: bool, emit: Emit, fetch: bool) -> ModelLocation:
@@ -70,21 +72,15 @@ def _locate(spec: ModelSpec, *, offline: bool, emit: Emit, fetch: bool) -> Model
         model, path = next(obtain_models(spec, offline=False, emit=emit))
         return ModelLocation(f"{model}, on the built-in llama.cpp ({path.parent}).")
     candidates = candidate_models(spec)
-    needs_network = not any(map(_is_in_hub_cache, candidates))
+    needs_network = not is_any_in_hub_cache(candidates)
     raise NotPrepared(f"The model {candidates[0]} is not downloaded", needs_network=needs_network)
-
-
-def _is_in_hub_cache(model: HubModel) -> bool:
-    from selfcorrect.llm.embedded.hub import list_hub_cache  # huggingface_hub is slow to import
-
-    return any(name.endswith((".gguf", ".safetensors")) for name in list_hub_cache(model.repo))
 
 
 def _locate_endpoint(endpoint: ModelEndpoint) -> ModelLocation:
     if endpoint.base_url and endpoint.provider in SELF_HOSTED_PROVIDERS:
         return _locate_on_server(endpoint, endpoint.base_url)
     if not endpoint.key:
-        missing_keys = load_litellm().validate_environment(endpoint.litellm_model)["missing_keys"]
+        missing_keys = litellm_process().call(litellm_calls.find_missing_keys, endpoint.litellm_model)
         if missing_keys:
             raise ModelNotReady(f"{endpoint.name} has no key.", f"export {missing_keys[0]}=...")
     return ModelLocation(f"{endpoint.name}, hosted. No request was sent, so its key is untried.", is_local=False)

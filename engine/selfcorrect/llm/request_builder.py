@@ -6,11 +6,11 @@ from typing import Any
 
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Emit, Notice
+from selfcorrect.llm.chat import ChatRequest
 from selfcorrect.llm.conversation import native_messages, replace_surrogates, text_messages, tool_definitions
 from selfcorrect.llm.endpoint import LLAMA_CPP, ModelEndpoint
 from selfcorrect.llm.errors import ModelFailure
 from selfcorrect.llm.model import ModelRequest
-from selfcorrect.llm.streaming import ChatRequest
 from selfcorrect.llm.thinking import (
     choose_thinking_level,
     thinking_parameters,

@@ -7,10 +7,11 @@ from dataclasses import replace
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
 from selfcorrect.core.events import Emit
 from selfcorrect.core.urls import is_loopback
+from selfcorrect.llm import litellm_calls
 from selfcorrect.llm.catalogue import with_catalogue_values
 from selfcorrect.llm.endpoint import OLLAMA, PLACEHOLDER_API_KEY, UNKNOWN_SERVER, ModelEndpoint, redact_url, server_root
 from selfcorrect.llm.errors import unreachable_error
-from selfcorrect.llm.litellm_loader import load_litellm
+from selfcorrect.llm.litellm_process import litellm_process
 from selfcorrect.llm.local_servers import (
     InferenceServer,
     find_running_servers,
@@ -30,7 +31,7 @@ def resolve_endpoint(spec: ServedModel, *, offline: bool, addresses: Sequence[st
         addresses: Where to look for running servers, or None for the usual ports.
     """
     name, provider = spec.name, get_provider(spec.name)
-    if provider and provider not in SELF_HOSTED_PROVIDERS and provider in load_litellm().provider_list:
+    if provider and provider not in SELF_HOSTED_PROVIDERS and _is_litellm_provider(provider):
         return _hosted_endpoint(spec, name, offline)
     if spec.base_url:
         server = _identify_server(spec.base_url, spec)
@@ -91,12 +92,14 @@ def _hosted_endpoint(spec: ServedModel, litellm_model: str, offline: bool) -> Mo
     return with_catalogue_values(ModelEndpoint(spec.name, litellm_model, spec.base_url, spec.key, is_hosted=True))
 
 
+def _is_litellm_provider(name: str) -> bool:
+    return litellm_process().call(litellm_calls.is_provider, name)
+
+
 def _add_provider_prefix(name: str) -> str:
-    try:
-        model, provider, _, _ = load_litellm().get_llm_provider(name)
-    except Exception:
-        raise UsageError(
-            f"No running server has the model {name}, and litellm knows no provider for it. Write "
-            f"ollama_chat/{name} for Ollama, add --api-base for another server, or name a .gguf file or hf:ORG/NAME."
-        ) from None
-    return f"{provider}/{model}"
+    if prefixed := litellm_process().call(litellm_calls.add_provider_prefix, name):
+        return prefixed
+    raise UsageError(
+        f"No running server has the model {name}, and litellm knows no provider for it. Write "
+        f"ollama_chat/{name} for Ollama, add --api-base for another server, or name a .gguf file or hf:ORG/NAME."
+    )

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, TypeVar
 
+from selfcorrect.llm.litellm_process import litellm_scope
+
 T = TypeVar("T")
 
 _lock = threading.Lock()
@@ -15,12 +17,13 @@ _server_stack = ExitStack()
 
 @contextmanager
 def shared_server_scope() -> Iterator[None]:
-    """Keep shared servers running until the last open scope ends. Entering a scope starts no server."""
+    """Keep shared servers and litellm running until the last open scope ends. Entering a scope starts nothing."""
     scope = object()
     with _lock:
         _open_scopes.add(scope)
     try:
-        yield
+        with litellm_scope():
+            yield
     finally:
         with _lock:
             _open_scopes.remove(scope)

@@ -10,17 +10,17 @@ import ssl
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from typing import Any
 
 import httpx
 
 from selfcorrect.core.urls import is_loopback
+from selfcorrect.llm import litellm_calls
+from selfcorrect.llm.chat import ChatRequest, StreamChunk
 from selfcorrect.llm.endpoint import ModelEndpoint, ollama_address
 from selfcorrect.llm.errors import BrokenStream, StalledStream
-from selfcorrect.llm.litellm_loader import load_litellm
-from selfcorrect.llm.tokens import estimate_tokens
+from selfcorrect.llm.litellm_process import litellm_process
 
 # Ollama's option for each OpenAI-style parameter that it has one for.
 _OLLAMA_OPTIONS = {
@@ -30,47 +30,6 @@ _OLLAMA_OPTIONS = {
     "max_completion_tokens": "num_predict",
     "num_ctx": "num_ctx",
 }
-_REASONING_FIELDS = ("thinking_blocks", "reasoning_items", "reasoning_details")  # Anthropic, OpenAI, OpenRouter
-
-
-@dataclass(frozen=True, kw_only=True)
-class ChatRequest:
-    """A chat request in OpenAI's terms."""
-
-    messages: list[dict[str, Any]]
-    parameters: Mapping[str, Any]
-    timeout: float
-    """The longest wait for a part of the reply, in seconds."""
-    reading_time: float = 0
-    """How much longer the first part may take, if the server sends keep-alives meanwhile."""
-
-    @property
-    def max_tokens(self) -> int:
-        return int(self.parameters.get("max_tokens") or self.parameters["max_completion_tokens"])
-
-    def count_tokens(self) -> int:
-        """Estimate the number of tokens in the prompt."""
-        texts = [message.get(key, "") for message in self.messages for key in ("content", "reasoning_content")]
-        calls = [call["function"]["arguments"] for message in self.messages for call in message.get("tool_calls", ())]
-        return sum(map(estimate_tokens, [*texts, *calls, *map(json.dumps, self.parameters.get("tools", ()))]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class StreamChunk:
-    """One part of a streamed reply."""
-
-    text: str = ""
-    reasoning: str = ""
-    arguments: str = ""
-    """A part of a tool call's arguments, to show progress."""
-    calls: tuple[tuple[str, str, str], ...] = ()
-    """The id, name and JSON arguments of each tool call that is complete."""
-    reasoning_fields: Mapping[str, Any] = field(default_factory=dict)
-    """The reasoning behind the calls, in the form in which the provider wants it back."""
-    cut_off: bool = False
-    """The server stopped the reply at the output limit."""
-    usage: tuple[int, int] | None = None
-    """The server's counts of prompt tokens and of reply tokens, which include hidden reasoning."""
 
 
 _Chunks = Generator[StreamChunk, None, None]
@@ -83,26 +42,17 @@ class OllamaStreamError(Exception):
 def stream_chat(endpoint: ModelEndpoint, request: ChatRequest) -> _Chunks:
     """Send the request once and yield the reply's chunks. Closing the generator closes the connection.
 
-    Errors of httpx and litellm pass through; `ModelFailure` explains them.
+    Errors of httpx pass through, and those of litellm come as `RequestFailed`. `ModelFailure` explains them.
 
     Raises:
         BrokenStream: The stream ended before the server said that the reply was complete.
         StalledStream: No part of the reply came within the request's timeout.
     """
-    send = _stream_from_ollama if endpoint.is_ollama else _stream_from_litellm
-    return _until_stalled(send(endpoint, request), request)
-
-
-def has_finish_reason(stream: object) -> bool:
-    """Return whether the server itself ended an exhausted litellm stream.
-
-    For some providers, litellm makes up the finish reason "stop" when the connection merely closes. Only two
-    undocumented attributes of the stream show the difference. If a version of litellm has neither, the reply counts
-    as complete.
-    """
-    names = ("received_finish_reason", "intermittent_finish_reason")
-    reasons = [getattr(stream, name) for name in names if hasattr(stream, name)]
-    return not reasons or any(reasons)
+    if endpoint.is_ollama:
+        return _until_stalled(_stream_from_ollama(endpoint, request), request)
+    process = litellm_process()
+    process.call(litellm_calls.wait_until_loaded)  # the import does not count towards the request's timeout
+    return _until_stalled(process.stream(litellm_calls.send_chat, endpoint, request), request)
 
 
 def _until_stalled(chunks: _Chunks, request: ChatRequest) -> _Chunks:
@@ -141,86 +91,6 @@ def _until_stalled(chunks: _Chunks, request: ChatRequest) -> _Chunks:
     finally:
         is_closed.set()
         demand.release()
-
-
-def _stream_from_litellm(endpoint: ModelEndpoint, request: ChatRequest) -> _Chunks:
-    stream = load_litellm().completion(
-        model=endpoint.litellm_model,
-        api_base=endpoint.base_url,
-        api_key=endpoint.key,
-        messages=request.messages,
-        stream=True,
-        timeout=request.timeout,
-        max_retries=0,
-        drop_params=True,
-        # litellm would silently drop these for a model that it does not know.
-        allowed_openai_params=[name for name in _passed_on_parameters(endpoint) if name in request.parameters],
-        **request.parameters,
-    )
-    return _read_litellm_stream(stream)
-
-
-def _passed_on_parameters(endpoint: ModelEndpoint) -> tuple[str, ...]:
-    is_openai_format = endpoint.provider in ("openai", "azure", *load_litellm().openai_compatible_providers)
-    is_unknown = endpoint.server or endpoint.thinks is None or not endpoint.window
-    return ("tools", "reasoning_effort") if is_openai_format and is_unknown else ()
-
-
-def _read_litellm_stream(stream: Any) -> _Chunks:
-    """Yield the stream's chunks, and then one with the tool calls and the reasoning, which arrive in fragments."""
-    calls: dict[int, tuple[str, str, str]] = {}
-    reasoning_chunks = []
-    with closing(stream):
-        for chunk in stream:
-            counts = getattr(chunk, "usage", None)
-            usage = (counts.prompt_tokens, counts.completion_tokens) if counts and counts.prompt_tokens else None
-            if not chunk.choices:
-                yield StreamChunk(usage=usage)
-                continue
-            delta, arguments = chunk.choices[0].delta, ""
-            for part in delta.tool_calls or ():
-                call_id, name, earlier = calls.get(part.index, ("", "", ""))
-                arguments += (more := part.function.arguments or "")
-                calls[part.index] = (call_id or part.id or "", name or part.function.name or "", earlier + more)
-            if any(getattr(delta, name, None) for name in _REASONING_FIELDS):
-                reasoning_chunks.append(chunk)
-            yield StreamChunk(
-                text=delta.content or "",
-                reasoning=getattr(delta, "reasoning_content", None) or "",
-                arguments=arguments,
-                cut_off=chunk.choices[0].finish_reason == "length",
-                usage=usage,
-            )
-        if not has_finish_reason(stream):
-            raise BrokenStream
-    if calls:
-        yield StreamChunk(calls=tuple(calls.values()), reasoning_fields=_join_reasoning(reasoning_chunks))
-
-
-def _join_reasoning(chunks: list[Any]) -> dict[str, Any]:
-    """Return the signed or encrypted reasoning in the chunks, as fields of an assistant's message."""
-    fields = {
-        name: [part for chunk in chunks for part in getattr(chunk.choices[0].delta, name, None) or ()]
-        for name in _REASONING_FIELDS
-    }
-    if fields["thinking_blocks"]:
-        message = load_litellm().stream_chunk_builder(chunks).choices[0].message
-        fields["thinking_blocks"] = getattr(message, "thinking_blocks", None) or []
-    fields["reasoning_details"] = _join_reasoning_details(fields["reasoning_details"])
-    return {name: parts for name, parts in fields.items() if parts}
-
-
-def _join_reasoning_details(fragments: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Join the fragments of OpenRouter's reasoning. A signature comes last, and is valid only for the whole text."""
-    details: list[dict[str, Any]] = []
-    for fragment in fragments:
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(fragment.get("type", ""))
-        if key and details and details[-1].get("type") == fragment["type"] and not details[-1].get("signature"):
-            text = (details[-1].get(key) or "") + (fragment.get(key) or "")
-            details[-1] |= {name: value for name, value in fragment.items() if value} | {key: text}
-        else:
-            details.append(dict(fragment))
-    return details
 
 
 def _stream_from_ollama(endpoint: ModelEndpoint, request: ChatRequest) -> _Chunks:

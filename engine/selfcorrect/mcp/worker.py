@@ -16,6 +16,7 @@ from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.redaction import sanitize
 from selfcorrect.core.text import truncate
 from selfcorrect.execution.warm_sandboxes import WarmSandboxes
+from selfcorrect.llm import litellm_scope
 from selfcorrect_sandboxes.cancellation import Cancelled, cancel_scope
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ Work = Callable[[events.Emit, threading.Event], T]
 ReportProgress = Callable[[float, None, str], Awaitable[None]]
 
 IDLE_SECONDS = 600.0
-"""Sandboxes are stopped after this long without a call."""
+"""Sandboxes and litellm's process are stopped after this long without a call."""
 HEARTBEAT_SECONDS = 5.0
 """Progress is reported at least this often, since clients give up on a silent call."""
 _POLL_SECONDS = 0.05
@@ -73,15 +74,19 @@ class Worker:
 
     def run(self) -> None:
         """Run calls until `stop`. On the main thread, a signal interrupts a call just as it does a command."""
-        with closing(WarmSandboxes()) as sandboxes:
+        while self._run_until_idle():
+            pass
+
+    def _run_until_idle(self) -> bool:
+        """Run calls with sandboxes and litellm kept ready between them. Return False after `stop`."""
+        with closing(WarmSandboxes()) as sandboxes, litellm_scope():
             while True:
                 try:
                     call = self._calls.get(timeout=IDLE_SECONDS)
                 except queue.Empty:
-                    sandboxes.close()
-                    continue
+                    return True
                 if call is None:
-                    return
+                    return False
                 if not call.cancel.is_set():
                     _run_call(call, sandboxes)
                 if self._calls.empty():

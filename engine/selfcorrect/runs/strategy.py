@@ -7,7 +7,7 @@ from typing import Protocol
 from selfcorrect.authors import Author
 from selfcorrect.authors.team import create_author
 from selfcorrect.core.result import Result
-from selfcorrect.llm import validate_model_settings
+from selfcorrect.llm import preload_litellm, validate_model_settings
 from selfcorrect.runs.branch import check_branch
 from selfcorrect.runs.context import RunContext, Validator
 from selfcorrect.runs.contract import build_contract
@@ -68,6 +68,7 @@ class ModelStrategy:
             check_branch(project.snapshot, project.settings.branch, own_tips)
 
     def create_author(self, context: RunContext) -> Author:
+        preload_litellm(context.project.settings)  # it loads while the checks run on the base
         return create_author(context.model_session, context.sandboxes, context.project.settings)
 
     def build_contract(self, context: RunContext, author: Author) -> Contract:

@@ -10,7 +10,7 @@ from selfcorrect.llm.embedded.cache import find_cached_file
 from selfcorrect.llm.embedded.selection import find_cached_model, obtain_models
 from selfcorrect.llm.embedded.server import ModelNotLoadable, require_llama_cpp, start_server
 from selfcorrect.llm.endpoint import ModelEndpoint
-from selfcorrect.llm.litellm_loader import load_litellm
+from selfcorrect.llm.litellm_process import litellm_process
 from selfcorrect.llm.model_spec import AutoModel, GgufModel, HubModel
 from selfcorrect.llm.shared_servers import shared_server_scope
 
@@ -49,5 +49,5 @@ def _load_first_that_works(spec: AutoModel | HubModel, settings: Settings, emit:
 def _load(name: str, path: Path, settings: Settings, emit: Emit) -> ModelEndpoint:
     emit(Step(f"Loading {name}"))
     server = start_server(path, settings)
-    load_litellm()  # import it while the server loads the model
+    litellm_process()  # it imports litellm while the server loads the model
     return server.endpoint(name, settings.model_timeout)

@@ -1,9 +1,7 @@
 """Lists and downloads the files of a Hugging Face repository, reusing those in the user's Hugging Face cache."""
 
 import errno
-import logging
 import os
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -15,7 +13,6 @@ from tqdm import tqdm  # type: ignore[import-untyped]
 
 from selfcorrect.core.errors import EnvironmentFailure
 from selfcorrect.core.events import Emit, Progress
-from selfcorrect.core.process_environment import temporary_variables
 from selfcorrect.llm.errors import ModelUnavailable
 
 
@@ -26,7 +23,6 @@ class HubRepository:
         self.name = name
         self._downloads = downloads
         self._emit = emit
-        constants.HF_HUB_DISABLE_TELEMETRY = True
         cached = list_hub_cache(name)
         sizes = {file: path.stat().st_size for file, path in cached.items()}
         self.sizes = sizes if offline else self._list_file_sizes()
@@ -60,18 +56,11 @@ class HubRepository:
 
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
-        """Silence huggingface_hub's logs and warnings, and turn its errors into ours."""
-        logger = logging.getLogger("huggingface_hub")
-        level = logger.level
-        logger.setLevel(logging.CRITICAL)
+        """Turn huggingface_hub's errors into ours."""
         try:
-            # Its native extension reads only the variable.
-            with warnings.catch_warnings(action="ignore"), temporary_variables({"HF_HUB_DISABLE_TELEMETRY": "1"}):
-                yield
+            yield
         except Exception as error:  # huggingface_hub, its HTTP library and its native extension share no base class
             raise self._translate(error) from None
-        finally:
-            logger.setLevel(level)
 
     def _translate(self, error: Exception) -> Exception:
         if "No space left" in str(error):

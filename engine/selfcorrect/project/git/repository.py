@@ -5,8 +5,6 @@ Its working tree, index and current branch are never changed. The helpers that t
 
 import os
 import re
-import shutil
-import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +12,6 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 from selfcorrect.core.errors import EnvironmentFailure, UsageError
-from selfcorrect.core.process_environment import temporary_variables
 from selfcorrect.core.tree import Tree
 
 if TYPE_CHECKING:
@@ -154,10 +151,15 @@ class UserRepository:
 
 
 def open_git(folder: Path) -> "Git":
-    """Return a git command runner for `folder`, with hooks and the file system monitor switched off."""
-    # On a machine without git, the import fails unless this variable is set.
-    with temporary_variables({} if "git" in sys.modules or shutil.which("git") else {"GIT_PYTHON_REFRESH": "quiet"}):
+    """Return a git command runner for `folder`, with hooks and the file system monitor switched off.
+
+    Raises:
+        GitFailed: git is not installed.
+    """
+    try:
         from git import Git
+    except ImportError:  # GitPython runs git when it is imported
+        raise GitFailed("This needs git, and none runs here. Install git.") from None
 
     git = Git(folder)
     git.set_persistent_git_options(c=["core.fsmonitor=false", f"core.hooksPath={os.devnull}"])
@@ -176,7 +178,10 @@ def list_git_files(folder: Path) -> dict[str, bool] | None:
     """
     if find_work_tree(folder) is None:
         return None
-    git = open_git(folder)
+    try:
+        git = open_git(folder)
+    except GitFailed:
+        return None
     from git.exc import CommandError
 
     try:
@@ -192,7 +197,10 @@ def describe_commit(folder: Path) -> str | None:
     """Return HEAD's nearest version tag in the form `v1.2-3-gabcdef0`, or None if there is no such tag."""
     if find_work_tree(folder) is None:
         return None
-    git = open_git(folder)
+    try:
+        git = open_git(folder)
+    except GitFailed:
+        return None
     from git.exc import CommandError
 
     try:
