@@ -56,7 +56,7 @@ _TOKEN = re.compile(
 _URL_PASSWORD = re.compile(r"://[^\s/:@'\"]{0,200}:([^\s/'\"]{1,200})(?=@)")
 # The places where well-known package hosts take a token in the path.
 _PATH_TOKEN = re.compile(
-    r"""(?:dl\.cloudsmith\.io | [\w-]{1,20}\.fury\.io | packagecloud\.io/priv | conda[\w.-]{0,60}/t | prefix\.dev/t
+    r"""(?:dl\.cloudsmith\.io | \.fury\.io | packagecloud\.io/priv | conda[\w.-]{0,60}/t | prefix\.dev/t
     | myget\.org/F/[\w.-]{1,100}/auth) / (?![a-z_.-]+/)([\w-]{16,200})(?=/)""",
     re.X | re.A,
 )

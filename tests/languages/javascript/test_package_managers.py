@@ -241,6 +241,12 @@ def test_a_private_scope_stays_with_its_registry(resolve):
     assert "hunter2" not in str(spec.environment.install.steps)
 
 
+def test_yarn_takes_a_scope_from_a_folder_above(resolve):
+    settings = "npmScopes: {my: {npmRegistryServer: 'https://a.invalid'}}"
+    spec = resolve({"web/package.json": NEEDS_X, "web/yarn.lock": BERRY_LOCK, ".yarnrc.yml": settings}, root="web")
+    assert written(spec)["web/.npmrc"] == "@my:registry=https://a.invalid\n"
+
+
 def test_a_main_registry_that_is_a_variable_is_not_replaced_by_the_public_one(resolve):
     files = {"package.json": NEEDS_X, ".npmrc": "registry=${COMPANY_REGISTRY}"}
     assert written(resolve(files))[".npmrc"] == "registry=https://registry-is-not-set.invalid/\n"

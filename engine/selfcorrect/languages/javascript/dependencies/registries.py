@@ -19,7 +19,7 @@ from selfcorrect.dependencies.indexes import (
     parse_npmrc,
     strip_url_credentials,
 )
-from selfcorrect.languages.javascript.dependencies.manifests import YARN_SETTINGS, NpmManifests
+from selfcorrect.languages.javascript.dependencies.manifests import YARN_SETTINGS, NpmManifests, folder_and_parents
 
 DEFAULT_REGISTRY = "https://registry.npmjs.org/"
 YARN_REGISTRY = "https://registry.yarnpkg.com/"  # another name for the default registry
@@ -62,8 +62,11 @@ class Registries:
         trusted = replace(trusted, tree=trusted.tree.with_files(indexes.project_files))
         npmrc = trusted.text(".npmrc")
         with manifest_errors(trusted.path(".npmrc")):
-            project = parse_npmrc(npmrc) | dict(_yarn_classic_options(trusted))
-            project |= _yarn_options(trusted.settings(YARN_SETTINGS))
+            project: dict[str, str] = {}
+            for folder in reversed(folder_and_parents(trusted.root) if tool == "yarn" else [trusted.root]):
+                level = replace(trusted, root=folder)  # Yarn also reads its files in the folders above
+                project |= parse_npmrc(npmrc if folder == trusted.root else "") | dict(_yarn_classic_options(level))
+                project |= _yarn_options(level.settings(YARN_SETTINGS))
             project |= _bun_options(tomllib.loads(trusted.text("bunfig.toml")))
             user = _user_options(indexes, project, tool)
             # A project's file may not read the user's variables, which it could send to a registry of its choice.
