@@ -7,7 +7,8 @@ import pytest
 
 import selfcorrect
 from selfcorrect import UsageError
-from selfcorrect.authors.review import RequestReviewer, parse_review
+from selfcorrect.authors.review import RequestReviewer, Review, parse_review
+from selfcorrect.authors.stepwise.prompts import Prompt
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.budget import RunHalted
 from selfcorrect.core.interaction import Decision
@@ -55,7 +56,6 @@ def test_a_bug_is_fixed_from_an_issue_that_shows_the_wrong_output(project):
     script = Script(
         [fix + block("Done.", "issue.md", ""), fix],
         tests=block('from shop import label\ndef test_one():\n    assert label(1) == "1 item"'),
-        review=Scripted("the script has no reply left", status=400),
     )
     result = project.fix(script, goal_file=project.root / "issue.md")
     assert (result.status, result.evidence, result.attempts) == ("passed", "model-tests", 2)
@@ -77,6 +77,25 @@ def test_what_the_review_finds_missing_goes_back_to_the_author(project):
     assert (len(project.prompts("review")), "describe `mul`" in project.prompts("draft")[0]) == (1, True)
 
 
+def test_a_review_without_an_answer_is_not_a_pass_until_resume_gets_one(project):
+    goal = "Add mul(a, b) to calc.py, which multiplies.\n\n>>> mul(2, 3)\n6\n"
+    before = project.write(WORKING).files()
+    script = Script(block("def mul(a, b):\n    return a * b"), review=Scripted("it is down", status=400))
+    failed = project.fix(script, goal, max_attempts=1)
+    assert (failed.status, bool(failed.patch), project.files()) == ("unverified", True, before)
+    assert "Use `resume` once the model can answer" in failed.message
+
+    poor = project.resume(Script(review="Complete"), token_budget=failed.tokens + 20)
+    assert (poor.status, project.purposes, "larger budget" in poor.message) == ("unverified", [], True)
+
+    unclear = project.resume(Script(review="Perhaps."), token_budget=100_000)
+    assert (unclear.status, "no clear answer" in unclear.message) == ("unverified", True)
+    assert ["could not be used" in prompt for prompt in project.prompts()] == [False, True]
+
+    settled = project.resume(Script(review=["Hm.", "Complete"]))
+    assert (settled.status, settled.changed, project.purposes) == ("passed", ("calc.py",), ["review", "review"])
+
+
 def test_a_package_that_only_the_models_tests_import_is_left_to_the_author(project):
     tests = "import fastapi\nfrom web import app\ndef test_app():\n    assert isinstance(app, fastapi.FastAPI)"
     result = project.develop("Write web.py with FastAPI.", Script("No.", tests=block(tests)), max_attempts=1)
@@ -90,7 +109,7 @@ def shop_contract(goal="", **settings):
 
 @pytest.fixture
 def reviewer(monkeypatch):
-    monkeypatch.setattr(RequestReviewer, "_prompt", Mock())
+    monkeypatch.setattr(RequestReviewer, "_prompt", Mock(return_value=Prompt("review", "", {})))
     return RequestReviewer(Mock(is_small=False), shop_contract().base)
 
 
@@ -102,17 +121,19 @@ def review_of(reviewer, files):
 
 def test_a_small_model_does_not_review_of(reviewer):
     reviewer.session.is_small = True
-    assert (review_of(reviewer, {"shop.py": ""}), reviewer.session.ask.called) == ((), False)
+    assert (review_of(reviewer, {"shop.py": ""}), reviewer.session.ask.called) == (Review(), False)
 
 
-@pytest.mark.parametrize("answer", [Mock(text="Perhaps."), UsageError("no model"), RunHalted("budget", "no tokens")])
-def test_only_a_clear_review_settles_what_an_earlier_one_found(reviewer, answer):
-    reviewer.session.ask.side_effect = [Mock(text="Missing: zero items"), answer, answer, Mock(text="Complete")]
-    [found] = review_of(reviewer, {"shop.py": "a = 1"})
-    assert (found.file, review_of(reviewer, {"shop.py": "a = 1", "other.py": ""})) == ("shop.py", (found,))
-    [doubt] = review_of(reviewer, {"shop.py": "a = 2"})
-    assert ("zero items" in doubt.message, doubt.is_unfinished_work) == (True, False)
-    assert review_of(reviewer, {"shop.py": "a = 3"}) == ()
+@pytest.mark.parametrize(
+    "answers", [[Mock(text="Perhaps.", is_recalled=False)] * 2, [UsageError("no model")], [RunHalted("budget", "none")]]
+)
+def test_only_a_clear_review_settles_what_an_earlier_one_found(reviewer, answers):
+    reviewer.session.ask.side_effect = [Mock(text="Missing: zero items"), *answers, *answers, Mock(text="Complete")]
+    found = review_of(reviewer, {"shop.py": "a = 1"})
+    assert (found.missing[0].file, review_of(reviewer, {"shop.py": "a = 1", "other.py": ""})) == ("shop.py", found)
+    doubt = review_of(reviewer, {"shop.py": "a = 2"})
+    assert (doubt.missing, "zero items" in doubt.gaps[0]) == ((), True)
+    assert review_of(reviewer, {"shop.py": "a = 3"}) == Review()
 
 
 @pytest.mark.parametrize(

@@ -25,11 +25,22 @@ from selfcorrect_prompts import render
 
 _MAX_MISSING = 5
 _MAX_FILES = 60
+_MAX_TRIES = 2
+_RETRY_TEMPERATURE = 0.5
 _BULLET = r"\s*(?:[-*]|\d+[.)]) +"
 # The things that are missing follow on the same line, or as a list below it.
 _MISSING = re.compile(rf"^[\W\d]*missing[*_]*:[*_]*+ *(?:(\S.*)|((?:\n{_BULLET}.*)+))", re.I | re.M)
 _NOTHING = re.compile(r"\W*(?:(?:none|nothing(?: is missing)?|n/a|no)\s*(?:(?:[.,;:(*—–]|- ).*)?)?", re.I)
 _COMPLETE = re.compile(r"^\W*complete\W*$", re.I | re.M)
+
+
+@dataclass(frozen=True)
+class Review:
+    """What a review adds to a passing verdict."""
+
+    missing: tuple[Finding, ...] = ()
+    gaps: tuple[str, ...] = ()
+    """If a review was due and gave no answer: why, and what would settle it."""
 
 
 @dataclass
@@ -43,34 +54,51 @@ class RequestReviewer:
     """What the last clear review found."""
     _reviewed: Tree = field(default_factory=Tree, init=False)
 
-    def review(self, task: Task, tree: Tree) -> tuple[Finding, ...]:
-        """Return a finding for each thing that is missing.
-
-        A review that fails or is unclear finds nothing new, but only a clear one settles an earlier finding.
-        """
+    def review(self, task: Task, tree: Tree) -> Review:
+        """Return what is missing. Without a clear answer, earlier findings stand, and the change is never a pass."""
         if not _is_in_words(task.goal) or tree.digest == self.original.digest:
-            return ()
-        standing = self._unsettled_findings(tree)
-        try:
-            if not self._has_capable_model(task):
-                return standing
-            reply = self.session.ask(self._prompt(task, tree))
-        except (SelfcorrectError, RunHalted) as error:
-            self.session.emit(Notice(f"The change was not compared with the request. {error}", warning=True))
-            return standing
-        missing = parse_review(reply.text)
-        if missing is None:
-            self.session.emit(Notice("The review of the change gave no clear answer."))
-            return standing
-        self._missing, self._reviewed = tuple(self._finding(text, task, tree) for text in missing), tree
-        return self._missing
-
-    def _unsettled_findings(self, tree: Tree) -> tuple[Finding, ...]:
-        """Return the earlier findings. Once all their files have changed, they leave the author nothing to do."""
+            return Review()
         changed = tree.changes_from(self._reviewed)
         undone = tuple(finding for finding in self._missing if finding.file not in changed)
-        doubt = "No later review confirmed it done, so look for it in the patch"
-        return undone or tuple(Finding("no-tests", f"{finding.message}. {doubt}") for finding in self._missing)
+        try:
+            if not self._has_capable_model(task):
+                return self._unanswered(undone, "The model is small.", "Run again") if self._missing else Review()
+            missing = self._ask(task, tree, ends_run=not undone)
+        except RunHalted as halt:
+            return self._unanswered(undone, str(halt), "Use `resume` with a larger budget")
+        except SelfcorrectError as error:
+            return self._unanswered(undone, str(error), "Use `resume` once the model can answer")
+        if missing is None:
+            return self._unanswered(undone, "The model gave no clear answer.", "Use `resume` to ask again")
+        self._missing, self._reviewed = tuple(self._finding(text, task, tree) for text in missing), tree
+        return Review(self._missing)
+
+    def _ask(self, task: Task, tree: Tree, *, ends_run: bool) -> list[str] | None:
+        """Return what the model says is missing, or None if it gives no clear answer.
+
+        Args:
+            ends_run: Whether the run would end for lack of an answer. Unclear replies from the journal then use up no
+                try, or `resume` could never settle it.
+        """
+        prompt, tries = self._prompt(task, tree), 0
+        while tries < _MAX_TRIES:
+            reply = self.session.ask(prompt)
+            if (missing := parse_review(reply.text)) is not None:
+                return missing
+            tries += not (ends_run and reply.is_recalled)
+            prompt = replace(
+                prompt, variables={**prompt.variables, "was_unclear": True}, temperature=_RETRY_TEMPERATURE
+            )
+        return None
+
+    def _unanswered(self, undone: tuple[Finding, ...], cause: str, remedy: str) -> Review:
+        """Return the earlier findings that still give the author something to do, or else a gap."""
+        problem = f"The change was not compared with the request. {' '.join(cause.split()).rstrip('.')}."
+        if undone:
+            self.session.emit(Notice(problem, warning=True))
+            return Review(undone)
+        earlier = (f"Before the last edit, {finding.message}." for finding in self._missing)
+        return Review(gaps=(" ".join((problem, *earlier, f"{remedy}, or read the patch and `apply` it.")),))
 
     def _has_capable_model(self, task: Task) -> bool:
         """Return whether the run's model is not small. No model is looked for or downloaded only to review."""
@@ -86,6 +114,7 @@ class RequestReviewer:
             "language": task.language.name,
             "changed": changed,
             "earlier": [finding.message for finding in self._missing],
+            "was_unclear": False,
         }
         edited = [path for path in changed[:_MAX_FILES] if path in self.original and path in tree]
         return Prompt(

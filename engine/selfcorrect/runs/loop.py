@@ -153,9 +153,9 @@ class CorrectionLoop:
         has_request = contract.policy.is_new_work or "refactor" in contract.test_edits
         # The operator has no model of its own, and a proposal with doubts cannot pass anyway.
         if verdict.passed and has_request and proposal.author_kind != "agent" and not proposal.doubts:
-            missing = self._reviewer.review(self.context.build_task(contract), proposal.tree)
-            self._plan_files([finding.file for finding in missing if finding.file and finding.file in contract.base])
-            verdict = replace(verdict, findings=missing)
+            review = self._reviewer.review(self.context.build_task(contract), proposal.tree)
+            self._plan_files([each.file for each in review.missing if each.file and each.file in contract.base])
+            verdict = replace(verdict, findings=review.missing, gaps=(*verdict.gaps, *review.gaps))
         return approve_behavior_changes(verdict, contract, self.context.approvals, number)
 
     def _plan_files(self, paths: list[str]) -> None:
@@ -193,7 +193,7 @@ class CorrectionLoop:
             if tree.digest not in candidates:
                 verdict = self._judge(Proposal(tree, "repair"), number, revised)
                 candidates[tree.digest] = Candidate(tree, verdict, number)
-        best = max(candidates.values(), key=lambda candidate: candidate.verdict.score)
+        best = max(candidates.values(), key=lambda each: (each.verdict.score, -len(each.verdict.gaps)))
         self.context.emit(Judged(best.attempt, best.verdict, best=True))
         return replace(history, best=best, restart_index=len(history.attempts))
 

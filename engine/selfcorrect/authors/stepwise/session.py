@@ -31,6 +31,8 @@ class PromptReply(ModelReply):
     """A model's reply, with the excerpts that its prompt showed."""
 
     shown: tuple[Excerpt, ...] = ()
+    is_recalled: bool = False
+    """Whether it came from the journal."""
 
 
 @dataclass(frozen=True)
@@ -264,7 +266,9 @@ def _record_usage(call: Replied, budget: Budget, emit: Emit) -> None:
 
 def _to_reply(exchange: _Exchange, prompt: Prompt) -> PromptReply:
     shown = find_shown_excerpts(exchange.call.prompt, prompt)
-    return PromptReply(**vars(_without_unfinished_reasoning(exchange.reply)), shown=shown)
+    return PromptReply(
+        **vars(_without_unfinished_reasoning(exchange.reply)), shown=shown, is_recalled=exchange.call.recalled
+    )
 
 
 def _without_unfinished_reasoning(reply: ModelReply) -> ModelReply:
