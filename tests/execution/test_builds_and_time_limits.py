@@ -58,6 +58,17 @@ def test_a_build_runs_again_only_when_its_inputs_change(start, events):
         assert outputs(sandboxes, BASE) == ("onethe test", 3)
 
 
+def test_what_a_build_deletes_is_gone_unless_it_is_protected(start, events):
+    script = "rm in.txt test.txt notes.txt; mkdir notes.txt; touch notes.txt/new"
+    build = Build(("sh", "-c", script), BASE, "app", protected=frozenset({"app/test.txt"}))
+    for _ in range(2):  # the second run reads the cache on disk
+        with start() as sandboxes:
+            sandboxes.ensure_environment(BASE, lambda *_: EnvironmentSpec(Environment(), build=build))
+            assert sandboxes.ensure_built(BASE) == ()
+            assert shell(sandboxes, "find app -type f | sort").stdout.split() == ["app/notes.txt/new", "app/test.txt"]
+    assert events.count(Step("Building the project")) == 1
+
+
 def test_a_fallback_that_worked_is_used_at_once_the_next_time(start):
     def installing(script, **options):
         return EnvironmentSpec(Environment(install=Install("things", (InstallStep(("sh", "-c", script)),))), **options)

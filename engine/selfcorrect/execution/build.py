@@ -5,7 +5,8 @@ import io
 import tarfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
 from importlib import resources
 
 from selfcorrect.core.text import strip_control_codes, truncate
@@ -22,10 +23,11 @@ _KINDS: dict[str | None, FailureKind] = {None: "syntax", "time": "timeout", "mem
 
 @dataclass(frozen=True)
 class BuildResult:
-    """The files that a build wrote, with paths from the top of the project, or why it failed."""
+    """The files that a build wrote and deleted, with paths from the top of the project, or why it failed."""
 
-    outputs: Tree
+    outputs: Tree = field(default_factory=Tree)
     errors: tuple[Finding, ...] = ()
+    deleted: frozenset[str] = frozenset()
 
 
 class BuildCache:
@@ -42,7 +44,8 @@ class BuildCache:
             run: Runs a job in that environment.
             save: Whether to keep the outputs on disk, for later runs.
         """
-        parts = (context, build.command, build.folder, sorted(build.env.items()), Tree(build.tools).digest)
+        # The driver is among the tools, so an archive that another version of it packed is never read.
+        parts = (context, build.command, build.folder, sorted(build.env.items()), _tools(build).digest)
         key = hashlib.sha256(ascii((*parts, build.inputs.digest)).encode()).hexdigest()[:24]
         slot = (build.folder, build.command, build.fallback is None)
         known_key, result = self._latest.get(slot, (None, None))
@@ -51,23 +54,32 @@ class BuildCache:
             self._latest[slot] = key, result
         if result.errors and build.fallback:
             return self.result(build.fallback, context, run, save=save)
-        return replace(result, outputs=result.outputs.without(build.protected))
+        return replace(
+            result, outputs=result.outputs.without(build.protected), deleted=result.deleted - build.protected
+        )
+
+
+def _tools(build: Build) -> Tree:
+    return Tree({**build.tools, "run_build.py": _driver()})
+
+
+@cache
+def _driver() -> File:
+    return File(resources.files("selfcorrect.execution.drivers").joinpath("run_build.py").read_bytes())
 
 
 def _load_or_run(build: Build, key: str, run: Callable[[Job], Execution], *, save: bool) -> BuildResult:
     folder = environments_folder() / key
     if (folder / "ready").exists():
         with suppress(OSError, tarfile.TarError):
-            return BuildResult(unpack_archive((folder / _ARCHIVE).read_bytes()))
-    driver = File(resources.files("selfcorrect.execution.drivers").joinpath("run_build.py").read_bytes())
+            return _read_result((folder / _ARCHIVE).read_bytes())
     command = (PYTHON, "-I", f"{TOOLS}/run_build.py", *build.command)
-    tools = {**build.tools, "run_build.py": driver}
-    execution = run(Job(build.inputs, command, env=build.env, tools=tools, folder=build.folder))
+    execution = run(Job(build.inputs, command, env=build.env, tools=_tools(build), folder=build.folder))
     archive = execution.artifacts.get(_ARCHIVE)
     if execution.exit_code or execution.exceeded or archive is None:
         return BuildResult(Tree(), _explain_failure(build, execution))
     try:
-        outputs = unpack_archive(archive)
+        result = _read_result(archive)
     except tarfile.TarError as error:
         return BuildResult(Tree(), (Finding("runtime", f"the build's outputs cannot be read: {error}"),))
     if save:
@@ -77,7 +89,13 @@ def _load_or_run(build: Build, key: str, run: Callable[[Job], Execution], *, sav
             (folder / "partial").write_bytes(archive)
             (folder / "partial").replace(folder / _ARCHIVE)
             (folder / "ready").touch()
-    return BuildResult(outputs)
+    return result
+
+
+def _read_result(archive: bytes) -> BuildResult:
+    with tarfile.open(fileobj=io.BytesIO(archive), mode="r:") as tar:
+        deleted = frozenset(member.name for member in tar if member.ischr())
+    return BuildResult(unpack_archive(archive), deleted=deleted)
 
 
 def unpack_archive(archive: bytes) -> Tree:

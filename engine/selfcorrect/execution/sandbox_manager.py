@@ -50,7 +50,7 @@ class _ComponentState:
     """What the jobs of one component run with."""
 
     spec: EnvironmentSpec = field(default_factory=lambda: EnvironmentSpec(Environment()))
-    build_outputs: Tree = field(default_factory=Tree)
+    built: BuildResult = field(default_factory=BuildResult)
     suite_seconds: float = 0
     """The time that the first run of its suite took."""
     service_usage: ServiceUsage = field(default_factory=ServiceUsage)
@@ -167,13 +167,12 @@ class SandboxManager:
     def ensure_built(self, tree: Tree, component: str = "") -> tuple[Finding, ...]:
         """Build a component after `ensure_environment`, so that its jobs get the outputs. Return the build's errors."""
         state = self._components.setdefault(component, _ComponentState())
-        state.build_outputs = Tree()
+        state.built = BuildResult()
         if not state.spec.build:
             return ()
         with self._scoped(_Scope(component)):
-            result = self._build(state.spec.build, is_trusted=tree == self.trusted)
-        state.build_outputs = result.outputs
-        return result.errors
+            state.built = self._build(state.spec.build, is_trusted=tree == self.trusted)
+        return state.built.errors
 
     def run(self, job: Job) -> Execution:
         """Run a job with the host inputs, its services and the setup commands, within the timeout and the time budget.
@@ -280,7 +279,7 @@ class SandboxManager:
             host = replace(self.host, files=Tree(), variables=variables)
             self._for_commands = self._sibling(self._settings.model_copy(update={"network": False}), host)
             self._for_commands._components = {
-                name: replace(state, build_outputs=Tree()) for name, state in self._components.items()
+                name: replace(state, built=BuildResult()) for name, state in self._components.items()
             }
         return self._for_commands
 
@@ -351,7 +350,7 @@ class SandboxManager:
         return self._builds.result(build, ascii((context, host_digest)), run, save=is_trusted and is_repeatable)
 
     def _with_project_inputs(self, job: Job) -> Job:
-        """Place the job in its component, and add the build's outputs and what `include` and `env` name."""
+        """Place the job in its component, add what `include` and `env` name, and apply the build's changes."""
         scope, state = self._scope, self._state
         service_variables = state.spec.services.variables if job.runs_code else {}
         env = {**service_variables, **state.spec.variables, **self.host.variables, **job.env}
@@ -360,7 +359,9 @@ class SandboxManager:
         files = job.files
         if scope.folder:
             files = {**scope.outside, **Tree(files).moved_into(scope.folder)}
-        files = {**_without_clashes(self.host.files, files), **files, **_without_clashes(state.build_outputs, files)}
+        files = {**_without_clashes(self.host.files, files), **files}
+        files = {path: file for path, file in files.items() if path not in state.built.deleted}
+        files |= _without_clashes(state.built.outputs, files)
         return replace(job, env=env, files=files, folder="/".join(filter(None, (scope.folder, job.folder))))
 
     def _report_missing_protections(self, sandbox: Sandbox) -> None:

@@ -1,4 +1,7 @@
-"""Runs the project's build, and packs the files that it added or changed: `python run_build.py COMMAND...`."""
+"""Runs the project's build, and packs the files that it added or changed: `python run_build.py COMMAND...`.
+
+A file that it deleted is packed as a character device, which is how overlayfs marks one.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +41,10 @@ def main(command: list[str]) -> int:
             if before.get(path) != after[path]:
                 archive.inodes.clear()  # type: ignore[attr-defined]  # so that a hard link is packed as a file
                 archive.add(path, os.path.relpath(path, top), recursive=False)
+        for path in before.keys() - after.keys():
+            marker = tarfile.TarInfo(os.path.relpath(path, top))
+            marker.type = tarfile.CHRTYPE
+            archive.addfile(marker)
     return 0
 
 
