@@ -58,9 +58,12 @@ class SystemPrograms:
     def remember(self, environment: Environment) -> None:
         """Record the added packages for an environment that has started, so that later runs begin with them."""
         if self._packages and (record := _record_path(environment)):
+            text = " ".join(sorted(self._packages))
             with suppress(OSError):  # without the record, the next run only takes longer
+                if record.with_name("ready").exists() and record.read_text(encoding="utf-8") == text:
+                    return
                 record.parent.mkdir(parents=True, exist_ok=True)
-                record.write_text(" ".join(sorted(self._packages)), encoding="utf-8")
+                record.write_text(text, encoding="utf-8")
                 record.with_name("ready").touch()  # for `clean`, which lists it with the environments
 
 
