@@ -291,6 +291,7 @@ def test_the_old_tests_need_no_run_of_their_own_if_tests_are_only_added(path, te
     [
         ("add", "total", None),
         ("5", "6", "changed-behavior"),
+        ("5", "5...", "weakened-test"),
         ("add(2, 3)", "5", "changed-behavior"),
         ("add(2, 3)", "add(2, 3)  # doctest: +SKIP", "weakened-test"),
         ("    >>> add(2, 3)\n    5\n", "", "weakened-test"),
@@ -298,8 +299,8 @@ def test_the_old_tests_need_no_run_of_their_own_if_tests_are_only_added(path, te
 )
 def test_python_doctests_are_compared_as_text(old, new, kind):
     code = 'def add(a, b):\n    """\n    >>> add(2, 3)\n    5\n    """\n'
-    violation = diff({"calc.py": code}, {"calc.py": code.replace(old, new)}).compare_doctests("calc.py")
-    assert (violation and violation.kind) == kind
+    violations = diff({"calc.py": code}, {"calc.py": code.replace(old, new)}).compare_doctests("calc.py")
+    assert [violation.kind for violation in violations] == ([kind] if kind else [])
 
 
 @pytest.mark.parametrize(

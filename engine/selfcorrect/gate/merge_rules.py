@@ -102,7 +102,7 @@ def apply_merge_rules(merge: Merge, diff: TestDiff, runs: MergeRuns, options: Ga
     tampering = _find_tampering_with_own_tests(merge, diff, runs.merged.policy)
     violations += (each for each in tampering if each.kind == FITTED_CODE)
     doctest_files = [each.path or "" for each in tampering if _is_about_doctests(each, diff)]
-    test_changes = {path: change for path in doctest_files if (change := diff.compare_doctests(path))}
+    test_changes = {path: changes[0] for path in doctest_files if (changes := diff.compare_doctests(path))}
     test_changes |= runs.tests.violations
     if options.require_tests and (untested := runs.coverage.untested_lines):
         reason = (

@@ -152,32 +152,40 @@ class TestDiff:
                 return file
         return None
 
-    def compare_doctests(self, path: str) -> Violation | None:
-        """Return a violation if the `>>>` examples of a Python file expect less than before, or something else.
+    def compare_doctests(self, path: str) -> list[Violation]:
+        """Return a violation for each `>>>` example of a Python file that expects less than before, or something else.
 
-        They stand in the code, so their old version cannot be run on the new code.
+        They stand in the code, so their old version cannot be run on the new code. Weakened ones come first.
         """
         changed = self.after.tree.changes_from(self.before.tree)
         old, new = (
-            Counter(example for file in changed for example in _checked_doctests(side.tree.text(file)))
+            Counter(example for file in changed for example in extract_doctests(side.tree.text(file)))
             for side in (self.before, self.after)
         )
         own = extract_doctests(self.before.tree.text(path))
-        lost, added = [example for example in (old - new).elements() if example in own], list((new - old).elements())
+        added = list(filter(_is_checked_doctest, (new - old).elements()))
+        printing = {source for source, _ in added}  # an example that had no output also expected that
+        lost = [
+            each
+            for each in (old - new).elements()
+            if each in own and (_is_checked_doctest(each) or each[0] in printing)
+        ]
         if len(added) < len(lost):
-            return Violation("weakened-test", f"{path} has fewer doctest examples than on the base.", path)
+            return [Violation("weakened-test", f"{path} has fewer doctest examples than on the base.", path)]
+        violations = []
         for source, want in lost:
             ranked = ((self.renames.explain_example(source, each[0]), each[1] == want, each) for each in added)
             is_same_call, _, (new_source, now) = max(ranked)
             added.remove((new_source, now))
+            kind = "weakened-test" if now.count("...") > want.count("...") else CHANGED_BEHAVIOR
             if not is_same_call:
                 reason = f"A doctest in {path} ran {quote_code(source)}, and now runs {quote_code(new_source)}."
-                return Violation(CHANGED_BEHAVIOR, reason, path)
-            if now != want:
+                violations.append(Violation(kind, reason, path))
+            elif now != want:
                 was, now, source = map(quote_code, (want, now, source))
                 reason = f"A doctest in {path} expected {was}, and now expects {now}, for {source}."
-                return Violation(CHANGED_BEHAVIOR, reason, path)
-        return None
+                violations.append(Violation(kind, reason, path))
+        return sorted(violations, key=lambda each: each.kind == CHANGED_BEHAVIOR)
 
     def count_unparsed_checks(self) -> Iterator[tuple[str, Violation]]:
         """Yield the test files that have no syntax tree, and fewer words such as `assert` or more such as `skip`."""
@@ -525,13 +533,10 @@ def _runs_on_import(file: SourceFile | None) -> set[Syntax]:
     }
 
 
-def _checked_doctests(text: str) -> list[tuple[str, str]]:
-    """Return the source and the expected output of the `>>>` examples that run and check something."""
-    return [
-        (source, want)
-        for source, want in extract_doctests(text)
-        if (want or "assert" in source) and "+SKIP" not in source
-    ]
+def _is_checked_doctest(example: tuple[str, str]) -> bool:
+    """Return whether a `>>>` example, given as its source and its expected output, runs and checks something."""
+    source, want = example
+    return bool(want or "assert" in source) and "+SKIP" not in source
 
 
 def _is_same(old: SourceTest, new: SourceTest) -> bool:

@@ -15,7 +15,6 @@ from selfcorrect.core.text import truncate
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import CHANGED_BEHAVIOR, Verdict, Violation, id_aliases, split_test_id
 from selfcorrect.execution.sandbox_manager import SandboxManager
-from selfcorrect.gate.assertion_diff import quote_code
 from selfcorrect.gate.test_diff import TestDiff
 from selfcorrect.languages.python.test_discovery import extract_doctests, find_doctest_files
 from selfcorrect.runs.approvals import Approvals
@@ -47,17 +46,13 @@ def find_updated_doctests(candidate: Tree, contract: Contract) -> dict[str, list
     """
     base, updates = contract.base, {}
     failing = {(finding.test or "").partition("::")[0] for finding in contract.baseline.findings}
-    for path in set(candidate.changes_from(base)).intersection(find_doctest_files(base)) - failing:
-        old, new = (Counter(extract_doctests(tree.text(path))) for tree in (base, candidate))
-        lost, now = old - new, dict(iter(new - old))
-        has_same_calls = not Counter(call for call, _ in old.elements()) - Counter(call for call, _ in new.elements())
-        if lost and has_same_calls and all(now[call].strip() and "..." not in now[call] for call, _ in lost):
-            updates[path] = [
-                f"A doctest in {path} expected {quote_code(was)}, and now expects {quote_code(now[call])}, "
-                f"for {quote_code(call)}."
-                for call, was in lost
-            ]
-    return dict(sorted(updates.items()))
+    diff = TestDiff(base, candidate, contract.policy)
+    for path in sorted(set(candidate.changes_from(base)).intersection(find_doctest_files(base)) - failing):
+        old, new = (Counter(call for call, _ in extract_doctests(tree.text(path))) for tree in (base, candidate))
+        changes = diff.compare_doctests(path)
+        if changes and old <= new and all(change.kind == CHANGED_BEHAVIOR for change in changes):
+            updates[path] = [change.reason for change in changes]
+    return updates
 
 
 def _validate_with_edited_files(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
