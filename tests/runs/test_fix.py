@@ -236,3 +236,22 @@ def test_ids_that_show_a_memory_address_are_the_same_in_every_run(project):
     result = project.fix(Script(block("def add(a, b):\n    return a + b")), max_attempts=1)
     assert (result.status, result.evidence) == ("passed", "user-tests")
     assert result.verdict.passing_ids == {f"test_calc.py::test_add[<object object at 0x#{n}>]" for n in (1, 2)}
+
+
+def test_ids_that_hold_a_time_or_a_random_value_are_recognised_but_a_lost_case_is_not(project):
+    tests = """
+        import datetime, random, uuid, pytest
+        from calc import KINDS, add
+
+        @pytest.mark.parametrize("kind", KINDS)
+        @pytest.mark.parametrize("value", [datetime.datetime.now(), uuid.uuid4(), random.random()], ids=str)
+        def test_add(kind, value):
+            assert add(2, 3) == 5
+    """
+    code = "KINDS = {}\n\n\ndef add(a, b):\n    return {}\n"
+    project.write({"calc.py": code.format(["old", "new"], "0"), "test_calc.py": tests})
+    attempts = [block(code.format(kinds, "a + b"), "calc.py") for kinds in (["old", "other"], ["old", "new"])]
+    result = project.fix(Script(attempts), max_attempts=2)
+    assert (result.status, result.evidence, result.attempts, result.tests.passed) == ("passed", "user-tests", 2, 6)
+    lost = [event.verdict.violations for event in project.events if isinstance(event, Judged)][1]
+    assert [(each.kind, "-new]" in each.reason) for each in lost] == [("missing-test", True)] * 3

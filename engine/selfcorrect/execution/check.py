@@ -88,13 +88,14 @@ def run_check(check: Check, tree: Tree, sandboxes: SandboxManager, check_options
     if check_options.only:
         check_options = replace(check_options, only=set(map(to_selectable_id, check_options.only)))
     try:
-        return _with_stable_ids(check.run(tree, sandboxes, check_options))
+        result = check.run(tree, sandboxes, check_options)
     except PreparationFailed as error:
         return CheckResult(findings=(error.finding,), complete=False)
+    return rename_tests(result, find_stable_ids(case.id for case in (*result.cases, *result.not_run)))
 
 
-def _with_stable_ids(result: CheckResult) -> CheckResult:
-    stable = find_stable_ids(case.id for case in (*result.cases, *result.not_run))
+def rename_tests(result: CheckResult, stable: Mapping[str, str]) -> CheckResult:
+    """Return the result with each test id that is a key of `stable` replaced by its value."""
     if not stable:
         return result
     cases, not_run = (

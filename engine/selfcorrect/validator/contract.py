@@ -24,6 +24,7 @@ from selfcorrect.core.verdict import (
     strongest_evidence,
 )
 from selfcorrect.execution.check import Check
+from selfcorrect.execution.stable_ids import ChangingIds
 from selfcorrect.languages import Language
 from selfcorrect.languages.base import TEST_FOLDER
 from selfcorrect.languages.components import Component
@@ -219,6 +220,8 @@ class Contract:
     expected: Mapping[str, ExpectedTest]
     """The tests that must run and pass. An id without parameters stands for all of its cases."""
     baseline: Verdict
+    changing_ids: ChangingIds = field(default_factory=ChangingIds, compare=False, repr=False)
+    """What further runs of the base have shown about its test ids. It is filled only when a candidate's differ."""
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:

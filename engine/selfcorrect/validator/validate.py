@@ -8,9 +8,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from selfcorrect.core.tree import Tree
-from selfcorrect.core.verdict import CaseOutcome, Evidence, Finding, Verdict, Violation, id_aliases, meets_evidence
-from selfcorrect.execution.check import Check, CheckOptions, CheckResult, Coverage, run_check
+from selfcorrect.core.verdict import (
+    CaseOutcome,
+    Evidence,
+    Finding,
+    Verdict,
+    Violation,
+    id_aliases,
+    meets_evidence,
+    strip_parameters,
+)
+from selfcorrect.execution.check import Check, CheckOptions, CheckResult, Coverage, rename_tests, run_check
 from selfcorrect.execution.sandbox_manager import SandboxManager
+from selfcorrect.execution.stable_ids import find_replaced_ids
 from selfcorrect.validator import guards
 from selfcorrect.validator.checks.command_suite import is_whole_suite
 from selfcorrect.validator.completion import NO_FAILING_CHECK_MESSAGE, check_request_completed
@@ -28,6 +38,7 @@ from selfcorrect.validator.test_selection import (
     select_tests_to_run_first,
 )
 
+_MAX_ID_RERUNS = 3  # a random value may come up again by chance
 _SERVER_HINT = 'If it is a server, give selfcorrect.toml a `[server]` with its `command` and `health = "/"`.'
 
 
@@ -61,7 +72,7 @@ def validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> 
         return verdict
     with sandboxes.fresh_copy() as fresh:
         result = _run_checks(contract.checks, candidate, fresh, contract.policy, CheckOptions(), reruns=1)
-        return _judge_candidate(result, candidate, contract)
+    return _judge_candidate(_with_base_ids(result, contract, sandboxes), candidate, contract)
 
 
 def quick_validate(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> Verdict:
@@ -76,7 +87,7 @@ def quick_validate(candidate: Tree, contract: Contract, sandboxes: SandboxManage
         result = _run_failing_tests_first(candidate, contract, sandboxes)
         if result is None:
             result = _run_checks_warm(candidate, contract, sandboxes)
-    return _judge_candidate(result, candidate, contract)
+    return _judge_candidate(_with_base_ids(result, contract, sandboxes), candidate, contract)
 
 
 def measure_coverage(tree: Tree, contract: Contract, sandboxes: SandboxManager) -> Coverage:
@@ -88,7 +99,7 @@ def measure_coverage(tree: Tree, contract: Contract, sandboxes: SandboxManager) 
         return {}
     with sandboxes.warm_mode():
         results = [run_check(check, tree, sandboxes, CheckOptions(trace=True)) for check in contract.checks]
-    return _merge_results(results).coverage
+    return _with_base_ids(_merge_results(results), contract, sandboxes).coverage
 
 
 def install_components(tree: Tree, policy: ValidationPolicy, sandboxes: SandboxManager) -> Finding | None:
@@ -150,6 +161,38 @@ def _run_checks_warm(candidate: Tree, contract: Contract, sandboxes: SandboxMana
         result = run_with_reruns(check, candidate, sandboxes, options, reruns=1, known_failures=known_failures)
         results.append(diagnose_environment(result, check, candidate, sandboxes, contract.policy, contract.baseline))
     return _merge_results(results)
+
+
+def _with_base_ids(result: CheckResult, contract: Contract, sandboxes: SandboxManager) -> CheckResult:
+    """Give a case whose id changes from run to run, as with a time or a random value, the id that it had on the base.
+
+    Only the base can show that an id changes by itself. It runs after the candidate, so a clock has moved for it too.
+    """
+    first = [case.id for case in contract.baseline.cases]
+    first += (test for test in contract.expected if strip_parameters(test) != test)  # those that it did not reach
+    now = [case.id for case in (*result.cases, *result.not_run)]
+    matches = contract.changing_ids.match(first, now)
+    # A candidate that fails anyway is not worth another run. Coverage is measured on failing code, and needs the ids.
+    for _ in range(_MAX_ID_RERUNS if not result.findings or result.coverage else 0):
+        replaced = find_replaced_ids(first, [matches.get(test, test) for test in now])
+        if not (tests := [test for test in replaced if test in contract.expected and test not in result.deselected]):
+            break
+        contract.changing_ids.learn(first, _list_base_ids(tests, contract, sandboxes))
+        matches = contract.changing_ids.match(first, now)
+    return rename_tests(result, matches)
+
+
+def _list_base_ids(tests: Sequence[str], contract: Contract, sandboxes: SandboxManager) -> list[str]:
+    """Run at least the cases of `tests` on the base, in sandboxes that no candidate has used, and return the ids."""
+    base, policy = contract.base, contract.policy
+    functions = set(map(strip_parameters, tests))
+    can_select = functions.isdisjoint(tests) and not any(" " in name for name in functions)
+    options = CheckOptions(only=functions if can_select else None)
+    with sandboxes.fresh_copy() as fresh:
+        if install_components(base, policy, fresh) or _build_components(base, policy, fresh):
+            return []
+        result = _merge_results([run_check(check, base, fresh, options) for check in contract.checks])
+    return [case.id for case in (*result.cases, *result.not_run)]
 
 
 def _command_text(tree: Tree, policy: ValidationPolicy, earlier: Sequence[CheckResult]) -> str:

@@ -26,6 +26,12 @@ def main(args: dict[str, Any]) -> int:
     return int(pytest.main([*report, *pytest_arguments(), *args["arguments"]], plugins=[reporter]))
 
 
+def _selectors(test: str) -> set[str]:
+    """Return the ids that select a case: its own, its file's, and its test's without the parameters."""
+    path, separator, name = test.partition("::")
+    return {test, path, path + separator + name.partition("[")[0]}
+
+
 def pytest_arguments() -> list[str]:
     """Return the options that override the project's own in every pytest run."""
     return [
@@ -126,7 +132,7 @@ class ReporterPlugin(SingleProcessPlugin):
         # `from unittest import *` brings a class that pytest takes for a test, and unittest itself does not.
         items[:] = [item for item in items if getattr(item, "cls", None) is not unittest.FunctionTestCase]
         if self._only is not None:
-            items[:] = [item for item in items if self._only & {item.nodeid, item.nodeid.partition("::")[0]}]
+            items[:] = [item for item in items if self._only & _selectors(item.nodeid)]
         for item in items:
             self._progress.write("found", item.nodeid)
 
