@@ -15,11 +15,12 @@ from mcp import Client, StdioServerParameters
 
 from selfcorrect.config.load import user_state_dir
 from selfcorrect.config.schema import Settings
+from selfcorrect.core.events import Progress
 from selfcorrect.mcp import worker
 from selfcorrect.mcp.server import build_server
 from tests.support.made_up import made_up
 from tests.support.model_server import ModelServer, Scripted
-from tests.support.project import Script, block
+from tests.support.project import Project, Script, block
 from tests.support.samples import BROKEN, PROMPT, RIGHT, TESTS, WORKING, WRONG
 
 TOOLS = {"validate", "run_command", "fix", "develop", "list_runs", "show_run"}
@@ -230,6 +231,28 @@ def test_no_path_leads_out_of_the_folder(workdir, tmp_path):
     assert os.listdir(outside) == ["prompt.md"]
 
 
+def test_a_folder_below_may_not_be_another_repository_or_hold_credentials(workdir, tmp_path):
+    other = Project(tmp_path / "other", None)
+    for repository in (workdir, other):
+        repository.git("init", "-q")
+        repository.git("commit", "-qm", "Start", "--allow-empty")
+    root = workdir.write({"linked/a.py": "", "named/.git": f"gitdir: {other.root}/.git\n", ".kube/config": ""}).root
+    (root / "linked/.git").symlink_to(other.root / ".git")
+    other.git("worktree", "add", "-q", str(root / "theirs"))
+    workdir.git("worktree", "add", "-q", "ours")
+    workdir.git("init", "-q", "nested")
+
+    async def use(session):
+        for folder in ("linked", "named", "named/deeper", "theirs"):
+            assert "repository inside" in await session.refusal("validate", dir=folder, changes=True), folder
+        for folder in (".kube", ".aws/sso", ".envs"):
+            assert "holds credentials" in await session.refusal("run_command", dir=folder, command="ls"), folder
+        for folder in ("ours", "nested"):
+            assert (await session.call("list_runs", dir=folder))[0]["total"] == 0
+
+    in_process(root, use)
+
+
 def test_a_crash_is_an_error_without_secrets(workdir, monkeypatch):
     secret = made_up("ghp_")
     monkeypatch.setattr("selfcorrect.runs.history.list_runs", lambda folder: {}[secret])
@@ -251,3 +274,17 @@ def test_a_silent_call_still_reports_progress(monkeypatch):
     assert asyncio.run(calls.call(lambda emit, cancel: heard.wait(), report)) is True
     calls.stop()
     thread.join()
+
+
+def test_progress_that_says_nothing_new_is_not_sent(monkeypatch):
+    monkeypatch.setattr(worker, "HEARTBEAT_SECONDS", 3600)
+    calls, messages = worker.Worker(), []
+
+    async def report(number, total, message):
+        messages.append(message)
+
+    (thread := threading.Thread(target=calls.run, daemon=True)).start()
+    asyncio.run(calls.call(lambda emit, cancel: [emit(Progress("Getting", n, 1000)) for n in range(20)], report))
+    calls.stop()
+    thread.join()
+    assert messages == ["Reading the project", "Getting: 0%", "Getting: 1%"]

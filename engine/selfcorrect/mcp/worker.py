@@ -38,9 +38,12 @@ class _Call(Generic[T]):
     result: Future[T] = field(default_factory=Future)
     cancel: threading.Event = field(default_factory=threading.Event)
     messages: queue.SimpleQueue[str] = field(default_factory=queue.SimpleQueue)
+    last_message: str = ""
 
     def emit(self, event: events.Event) -> None:
-        if message := _describe(event):
+        # A download reports each block, and the result would wait until all those messages are sent.
+        if (message := _describe(event)) and message != self.last_message:
+            self.last_message = message
             self.messages.put(truncate(" ".join(sanitize(message).split()), 300))
 
 
