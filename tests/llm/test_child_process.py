@@ -14,7 +14,10 @@ from importlib import import_module
 import psutil
 import pytest
 
+from selfcorrect.config.schema import Settings
+from selfcorrect.llm import factory, hardware, litellm_calls
 from selfcorrect.llm.child_process import ChildEnded, ChildProcess
+from selfcorrect.llm.litellm_process import litellm_process
 from selfcorrect_sandboxes.cancellation import Cancelled, cancel_scope
 from tests.llm.test_embedded import has_ended
 
@@ -79,3 +82,21 @@ input()
         [child] = psutil.Process(host.pid).children()
         host.kill()
     assert any(has_ended(child) for _ in range(600))
+
+
+@pytest.mark.parametrize(
+    ("model", "is_idle", "starts"),
+    [("openai/x", True, True), ("openai/x", False, False), ("ollama/x", True, False), (None, True, False)],
+)
+def test_litellm_starts_early_only_if_it_is_needed_and_costs_nothing(monkeypatch, model, is_idle, starts):
+    started = []
+    monkeypatch.setattr(hardware, "has_idle_core", lambda: is_idle)
+    monkeypatch.setattr(factory, "litellm_process", lambda: started.append(True))
+    factory.preload_litellm(Settings(model=model))
+    assert bool(started) == starts
+
+
+def test_a_litellm_process_that_has_died_is_replaced():
+    with pytest.raises(ChildEnded):
+        litellm_process().call(os._exit, 1)
+    assert litellm_process().call(litellm_calls.is_provider, "openai")

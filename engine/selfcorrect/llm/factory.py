@@ -52,13 +52,13 @@ def preload_litellm(settings: Settings) -> None:
 
     Call this inside `shared_server_scope`.
     """
-    from selfcorrect.llm.hardware import usable_cores
+    from selfcorrect.llm.hardware import has_idle_core
 
     spec = parse_model_specs(settings)[0]
     may_be_ollama = isinstance(spec, AutoModel) or (
         isinstance(spec, ServedModel) and get_provider(spec.name) in ("", "ollama_chat")
     )
-    if not may_be_ollama and usable_cores() > 1:
+    if not may_be_ollama and has_idle_core():
         litellm_process()
 
 

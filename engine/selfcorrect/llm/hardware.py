@@ -1,6 +1,7 @@
 """The memory and CPU cores that are available to a local model, within any container limits."""
 
 import math
+import os
 from pathlib import Path
 
 import psutil
@@ -26,6 +27,12 @@ def usable_cores() -> int:
         quota, period = cpu_limit
         counts.append(math.ceil(quota / period))
     return min(counts)
+
+
+def has_idle_core() -> bool:
+    """Return whether another process could run without slowing this one."""
+    load = os.getloadavg()[0] if hasattr(os, "getloadavg") else 0
+    return usable_cores() > 1 and load < (os.cpu_count() or 1) - 1
 
 
 def _read_cgroup_limits(name: str) -> list[int]:
