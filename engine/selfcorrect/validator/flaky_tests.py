@@ -9,7 +9,7 @@ from selfcorrect.execution.check import Check, CheckOptions, CheckResult, run_ch
 from selfcorrect.execution.sandbox_manager import SandboxManager
 
 _FLAKY_HINT = "It failed, and passed when it was run again on the same code. Make it steady, or skip it."
-_ORDER_DEPENDENT_HINT = "It passes alone, so it depends on what the tests before it leave behind."
+_ORDER_DEPENDENT_HINT = "It passes alone, so it depends on the other tests: on what they leave behind, or on timing."
 
 
 def run_with_reruns(
