@@ -26,6 +26,7 @@ _VARIABLES = ("CI=true", "HOME=/tmp/home", "CARGO_HOME=/tmp/home/cargo", "GOPATH
 _COPY = "mkdir -p /tmp/home/project && cd /tmp/home/project && tar -x"
 _PYTHON = "python -m venv ../tools && ../tools/bin/pip install -q uv && export UV_NATIVE_TLS=1 && ../tools/bin/uv"
 _NODE = "npm install --silent --prefix ../tools {} && export PATH=$HOME/tools/node_modules/.bin:$PATH"
+_PINNED_PNPM = """$(node -p 'require("./package.json").packageManager?.split("+")[0] ?? "pnpm"')"""
 
 
 class NativeCommands(BaseModel, frozen=True, extra="forbid"):
@@ -45,7 +46,9 @@ _BY_MARKER_FILE = {
     ),
     "pom.xml": NativeCommands(image="maven:3-eclipse-temurin-21", install="mvn -B -q test", test="mvn -B -o test"),
     "pnpm-lock.yaml": NativeCommands(
-        image="node:22", install=f"{_NODE.format('pnpm')} && pnpm install", test="../tools/node_modules/.bin/pnpm test"
+        image="node:22",
+        install=f"{_NODE.format(_PINNED_PNPM)} && pnpm install",
+        test="PATH=$HOME/tools/node_modules/.bin:$PATH pnpm test",
     ),
     "yarn.lock": NativeCommands(
         image="node:22", install=f"{_NODE.format('yarn')} && yarn install", test="../tools/node_modules/.bin/yarn test"
