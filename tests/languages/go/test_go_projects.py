@@ -139,7 +139,8 @@ def test_tagged_tests_are_named_and_a_change_behind_a_tag_is_not_a_pass(go):
     plain = go.validate()
     assert (plain.status, plain.unbuilt_tests) == ("passed", ("calc/db_test.go::TestDB", "e2e/all_test.go::TestDB"))
     assert plain.message == "1 passed. Not built, and so not run: 2 tests in calc/db_test.go, e2e/all_test.go."
-    assert go.validate(test_command="go test -tags integration ./calc").unbuilt_tests == ("e2e/all_test.go::TestDB",)
+    part = go.validate(test_command="go test -tags integration ./calc")
+    assert (part.status, part.unbuilt_tests) == ("unverified", ("e2e/all_test.go::TestDB",))
 
     go.git("switch", "-c", "work")
     go.git("rm", "calc/os_windows.go")

@@ -10,6 +10,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Case, UnbuiltCode, Verdict, format_paths, id_aliases, split_test_id
 from selfcorrect.execution.check import CheckResult
 from selfcorrect.execution.sandbox_manager import SandboxManager
+from selfcorrect.languages.components import find_owner
 from selfcorrect.languages.conventions import conventions_for, find_files_with_tests, find_test_named_files
 from selfcorrect.languages.first_party import is_first_party
 from selfcorrect.languages.go import modules as go
@@ -22,7 +23,8 @@ from selfcorrect.validator.gaps.import_graph import find_imported_changes
 def add_gaps(verdict: Verdict, result: CheckResult, tree: Tree, contract: Contract) -> Verdict:
     """Return the verdict with its gaps, and with what the setting `exclude` and the build left out."""
     policy, base = contract.policy, contract.base
-    unbuilt_tests = (test for code in result.unbuilt for test in code.tests)
+    # A built-in runner covers its whole component, so it has seen these tests. A command may cover any part.
+    unbuilt_tests = (test for code in result.unbuilt if _has_built_in_runner(code.path, policy) for test in code.tests)
     collected = (*(case.id for case in (*result.cases, *result.not_run)), *result.deselected, *unbuilt_tests)
     scope = CheckScope(tree, policy, result.cases, collected, result.imported_files)
     gaps = (
@@ -80,6 +82,11 @@ def _changes_left_out_of_build(scope: CheckScope, deselected: Collection[str]) -
             f"The build leaves out {format_paths(paths)}, so the change there was not checked. "
             "Add a `[[checks]]` command that builds it, or list the path in `exclude`."
         )
+
+
+def _has_built_in_runner(path: str, policy: ValidationPolicy) -> bool:
+    owner = find_owner(policy.components[1:] if policy.settings.test_command else policy.components, path)
+    return bool(owner and not owner.test_command)
 
 
 def _own_unbuilt_code(result: CheckResult, tree: Tree, policy: ValidationPolicy) -> Iterator[UnbuiltCode]:
