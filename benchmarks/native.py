@@ -22,7 +22,13 @@ from selfcorrect.core.verdict import Counts
 
 _TIME_LIMIT = 1800
 _LIMITS = ("--cpus=2", "--memory=6g", "--pids-limit=4096", "--cap-drop=ALL", "--security-opt=no-new-privileges")
-_VARIABLES = ("CI=true", "HOME=/tmp/home", "CARGO_HOME=/tmp/home/cargo", "GOPATH=/tmp/home/go")
+_VARIABLES = (
+    "CI=true",
+    "HOME=/tmp/home",
+    "CARGO_HOME=/tmp/home/cargo",
+    "GOPATH=/tmp/home/go",
+    "MAVEN_OPTS=-Duser.home=/tmp/home",
+)
 _COPY = "mkdir -p /tmp/home/project && cd /tmp/home/project && tar -x"
 _PYTHON = "python -m venv ../tools && ../tools/bin/pip install -q uv && export UV_NATIVE_TLS=1 && ../tools/bin/uv"
 _NODE = "npm install --silent --prefix ../tools {} && export PATH=$HOME/tools/node_modules/.bin:$PATH"
