@@ -44,6 +44,7 @@ def test_a_token_in_a_variable_is_masked(monkeypatch, variable, token):
         "https://a.invalid/artifactory/api/pypi/python311-packages-x86_64/simple/",
         "https://a.invalid/MyCompanyNpmFeed/_packaging/rocm6.2-py3.11-manylinux2014/2024-01-15/",
         "https://a.invalid/api/v4/projects/123456789012/packages/pypi/simple",
+        "https://a.invalid/acme/log4j2-s3-appender/k8s-e2e-tests/b2b-i18n-core/AcmeB2BCoreLib",
         "https://dl.cloudsmith.io/public/organisation-name/repo/",
         "https://pypi.fury.io/organisation-name/package/",
         "https://forum.invalid/t/how-to-install-things/12",

@@ -159,7 +159,8 @@ def _path_tokens(text: str) -> list[str]:
 def _is_generated(part: str) -> bool:
     """Return whether a part of a path is a token. Unlike `looks_random`, it takes `rocm6.2-py3.11-x86_64` for words."""
     changes = len(_CLASS_CHANGE.findall(part))
-    is_dense = len(part) >= 12 and changes >= max(4, len(part) / 5)
+    is_name = re.fullmatch(r"[a-z\d]{1,10}(?:[-_.][a-z\d]{1,10})+|(?:[A-Z][a-z]{2,}|[A-Z]\d\d?[A-Z])+", part)
+    is_dense = not is_name and len(part) >= 12 and changes >= max(4, len(part) / 5)
     return is_dense or bool(_HEX_TOKEN.fullmatch(part)) or (part.isalnum() and looks_random(part))
 
 
