@@ -150,6 +150,15 @@ def test_only_a_clear_review_settles_what_an_earlier_one_found(reviewer, answers
         ("<think>\nMissing: docs\n</think>\nComplete", []),
         ("```yaml\nmissing: true\n```", None),
         ("It may be complete, or not.", None),
+        ("Complete. The change does all that was asked.", []),
+        ("**Complete** - everything requested is there", []),
+        ("Both flags are there.\n\nFinal verdict: Complete", []),
+        ("Nothing is missing.", []),
+        ("```\nComplete\n```", []),
+        ("Complete - except for the README", None),
+        ("Complete: no", None),
+        ("Complete the README first.", None),
+        ("Verdict: incomplete", None),
     ],
 )
 def test_a_review_is_read(reply, missing):

@@ -32,6 +32,9 @@ _BULLET = r"\s*(?:[-*]|\d+[.)]) +"
 _MISSING = re.compile(rf"^[\W\d]*missing[*_]*:[*_]*+ *(?:(\S.*)|((?:\n{_BULLET}.*)+))", re.I | re.M)
 _NOTHING = re.compile(r"\W*(?:(?:none|nothing(?: is missing)?|n/a|no)\s*(?:(?:[.,;:(*—–]|- ).*)?)?", re.I)
 _COMPLETE = re.compile(r"^\W*complete\W*$", re.I | re.M)
+# The same answer with a label before it or a remark after it.
+_APPROVAL = re.compile(r"\W*(?:(?:\w+ )?\w+\W*:\W*)?(?:complete|nothing is missing)[*_`]*(?: ?[.!:—–-].*)?", re.I)
+_RESERVATION = re.compile(r"\b(?:but|except|however|although|though|apart|unless|if|no|not|false|never)\b|n't|\?", re.I)
 
 
 @dataclass(frozen=True)
@@ -142,7 +145,14 @@ def parse_review(reply: str) -> list[str] | None:
         each for line, items in _MISSING.findall(text) for each in re.split(rf"\n{_BULLET}", line or items) if each
     ]
     missing = [line.strip() for line in lines if not _NOTHING.fullmatch(line.strip())]
-    return list(dict.fromkeys(missing))[:_MAX_MISSING] if lines or _COMPLETE.search(text) else None
+    is_clear = lines or _COMPLETE.search(text) or _is_approval(strip_reasoning(reply))
+    return list(dict.fromkeys(missing))[:_MAX_MISSING] if is_clear else None
+
+
+def _is_approval(reply: str) -> bool:
+    """Return whether the first or last line calls the change complete, and the reply makes no reservation."""
+    lines = [line.strip() for line in reply.split("\n") if line.strip() and not line.startswith("```")]
+    return any(map(_APPROVAL.fullmatch, lines[:1] + lines[-1:])) and not _RESERVATION.search(reply)
 
 
 def diff_passages(before: Tree, after: Tree) -> list[Passage]:
