@@ -1,12 +1,13 @@
 """Shell commands: building jobs for them, finding the programs that they run, and interpreting their exit."""
 
+import posixpath
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile, groupby
 
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, is_inside
 from selfcorrect.core.verdict import Finding
 from selfcorrect.execution.driver_client import build_driver_job
 from selfcorrect_sandboxes import PYTHON, TOOLS, Execution, File, Job
@@ -26,6 +27,15 @@ _NOT_FOUND = re.compile(
 )
 _NO_MODULE = re.compile(r"^\S*python[\d.]*: No module named (\w+)$", re.M)
 _MAX_COMMAND_LENGTH = 20_000
+_TOP = "/work"  # stands for the top of the project while folders are resolved
+_WORD_OR_SEPARATOR = re.compile(
+    r"""(?:\$\((?:[^()\n]|\([^()\n]*\))*\)|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|\\.|[^\s;&|()])+|[\n;&|()]"""
+)
+_ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.S)
+_REFERENCE = re.compile(r"\$\$?(?:(\w+)|\{(\w+)(?::?[-=]([^}]*))?\})")  # a Makefile doubles the `$`
+_SHELL = re.compile(r"(?:.*/)?(?:ba|da|z)?sh")
+_KEYWORDS = frozenset({"if", "then", "else", "do", "!", "{", "local", "readonly"})
+_TAKES_FOLDER = frozenset({"go", "cargo", "cross", "env"})
 # Stands in for installing the project, which is what its users would have done.
 _PROJECT_ON_PATH = """\
 export PATH="$SANDBOX_TOOLS/bin:$PATH"
@@ -55,21 +65,140 @@ def build_shell_driver_job(
     return replace(job, command=(PYTHON, *job.command[1:]), tools=tools, warm=False)
 
 
-def find_invocations(text: str, programs: Collection[str]) -> Iterator[tuple[dict[str, str], list[str]]]:
-    """Yield each call of one of `programs` in shell text: the variables that are set for it, and its words."""
-    exported: dict[str, str] = {}
-    for command in re.split(r"[\n;&|]", text.replace("\\\n", " ")):
-        try:
-            words = shlex.split(command.strip("() \t"))
-        except ValueError:  # a part of a quoted script
-            words = command.replace('"', " ").replace("'", " ").split()
-        names = [word.rpartition("/")[2] for word in words]
-        start = next((index for index, name in enumerate(names) if name in programs), len(words))
-        variables = {match[1]: match[2] for word in words[:start] if (match := re.fullmatch(r"(\w+)=(.*)", word))}
-        if start < len(words):
-            yield exported | variables, [names[start], *words[start + 1 :]]
-        elif words[:1] == ["export"]:
-            exported |= variables
+@dataclass(frozen=True)
+class Invocation:
+    """One simple command in shell text, with the variables in its words expanded where they are known."""
+
+    words: tuple[str, ...]
+    variables: Mapping[str, str]
+    """The environment variables that the text sets for it."""
+    folder: str | None
+    """Where it runs, after `cd`, `-C` and `--manifest-path`. "" is the top, and None is a folder that is computed."""
+
+
+def find_invocations(text: str, programs: Collection[str]) -> Iterator[Invocation]:
+    """Yield each call of one of `programs` in shell text. Its words start at the program's name."""
+    for call in _read_script(text, _Shell()):
+        names = [word.rpartition("/")[2] for word in call.words]
+        if (start := next((index for index, name in enumerate(names) if name in programs), None)) is not None:
+            variables = {**call.variables, **_assignments(call.words[:start])}
+            yield Invocation((names[start], *call.words[start + 1 :]), variables, call.folder)
+
+
+def commands_within(text: str, root: str) -> str:
+    """Return the commands of shell text that run in `root` or below it, as text that starts from `root`.
+
+    A command whose folder is computed is taken to run in `root`.
+    """
+    lines = []
+    for call in _read_script(text, _Shell()):
+        folder = root if call.folder is None else call.folder
+        if folder == root or is_inside(folder, root):
+            words = (*(f"{name}={value}" for name, value in call.variables.items()), *call.words)
+            lines.append(f"(cd {shlex.quote(folder.removeprefix(root).lstrip('/') or '.')}; {shlex.join(words)})")
+    return "\n".join(lines)
+
+
+@dataclass
+class _Shell:
+    """The state that one command of a script leaves for the next."""
+
+    folder: str | None = _TOP
+    earlier_folders: tuple[str | None, ...] = ()
+    values: Mapping[str, str] = field(default_factory=lambda: {"SANDBOX_WORK": _TOP})
+    exported: frozenset[str] = frozenset()
+    open_cases: int = 0
+
+    def expand(self, token: str) -> list[str]:
+        """Return the words that a token stands for. A variable that is not known stays as it is."""
+
+        def value(match: re.Match[str]) -> str:
+            return self.values.get(match[1] or match[2], match[0] if match[3] is None else match[3])
+
+        word = _REFERENCE.sub(value, _unquote(token))[:_MAX_COMMAND_LENGTH]
+        return word.split() if _REFERENCE.fullmatch(token) else [word]
+
+    def run(self, words: list[str]) -> Iterator[Invocation]:
+        """Apply a command that changes the state, or else yield it."""
+        if not (words := list(dropwhile(_KEYWORDS.__contains__, words))):
+            return
+        program, *arguments = words
+        if program == "export" or all(map(_ASSIGNMENT.fullmatch, words)):
+            self.values = {**self.values, **_assignments(words)}
+            self.exported |= {word.partition("=")[0] for word in arguments if program == "export"}
+        elif program in ("case", "esac"):
+            self.open_cases = max(0, self.open_cases + (1 if program == "case" else -1))
+        elif program == "popd" or words[:2] == ["cd", "-"]:
+            *rest, self.folder = self.earlier_folders or (self.folder,)
+            self.earlier_folders = tuple(rest)
+        elif program in ("cd", "pushd"):
+            self.earlier_folders += (self.folder,)
+            self.folder = _enter(self.folder, next((word for word in arguments if not word.startswith("-")), "~"))
+        elif (script := _inline_script(words)) is not None:
+            given = _assignments(words[:script])
+            inner = replace(self, values={**self.values, **given}, exported=self.exported.union(given))
+            yield from _read_script(words[script], inner)
+        else:
+            folder, words = _apply_folder_options(self.folder, words)
+            variables = {name: value for name, value in self.values.items() if name in self.exported}
+            if folder is None or f"{folder}/".startswith(f"{_TOP}/"):
+                yield Invocation(tuple(words), variables, folder and folder[len(_TOP) + 1 :])
+
+
+def _read_script(text: str, shell: _Shell) -> Iterator[Invocation]:
+    """Yield the simple commands that run inside the project. Branches and loops are read once, from top to bottom."""
+    outer, words = list[_Shell](), list[str]()
+    for token in _WORD_OR_SEPARATOR.findall(text.replace("\\\n", " ") + "\n"):
+        if token not in "\n;&|()":
+            words += shell.expand(token)
+            continue
+        yield from shell.run(words)
+        words = []
+        if token == "(":
+            outer.append(shell)
+            shell = replace(shell, open_cases=0)
+        elif token == ")" and outer and not shell.open_cases:  # in a `case`, it ends a pattern
+            shell = outer.pop()
+
+
+def _unquote(token: str) -> str:
+    try:
+        return " ".join(shlex.split(token))
+    except ValueError:  # the quote goes on in another line
+        return token.strip("\"'")
+
+
+def _assignments(words: Sequence[str]) -> dict[str, str]:
+    return {match[1]: match[2] for match in map(_ASSIGNMENT.fullmatch, words) if match}
+
+
+def _inline_script(words: Sequence[str]) -> int | None:
+    """Return the index of the script in a command such as `sh -c SCRIPT`, or None."""
+    for index in range(2, len(words)):
+        if re.fullmatch(r"-[a-z]*c", words[index - 1]) and any(map(_SHELL.fullmatch, words[: index - 1])):
+            return index
+    return None
+
+
+def _enter(folder: str | None, path: str) -> str | None:
+    if re.search(r"[$`*{]", path) or (folder is None and not path.startswith("/")):
+        return None
+    return posixpath.normpath(posixpath.join(folder or "", path.replace("~", "/home")))
+
+
+def _apply_folder_options(folder: str | None, words: list[str]) -> tuple[str | None, list[str]]:
+    """Return the folder that `-C` or `--manifest-path` leads to, and the words without those options."""
+    if _TAKES_FOLDER.isdisjoint(map(posixpath.basename, words)):
+        return folder, words
+    kept, rest = list[str](), iter(words)
+    for word in rest:
+        name, _, value = word.partition("=")
+        if name in ("-C", "--manifest-path") and "--" not in kept:
+            path = value or next(rest, "")
+            folder = _enter(folder, path if name == "-C" else path.removesuffix("Cargo.toml"))
+        else:
+            kept.append(word)
+    return folder, kept
 
 
 def option_values(words: Sequence[str], *names: str) -> list[str]:

@@ -164,6 +164,31 @@ def test_tagged_tests_are_named_and_a_change_behind_a_tag_is_not_a_pass(go):
     assert (settled.status, settled.unbuilt_tests) == ("passed", ()), settled.message
 
 
+def test_a_command_builds_only_the_tagged_files_that_it_reaches(go):
+    tagged = "//go:build integration\n\npackage {}\n"
+    go.write({
+        "go.mod": NEW_GO_MOD,
+        **package("a", ""),
+        **package("b", ""),
+        "a/x_test.go": tagged.format("a_test"),
+        "a/y_windows.go": "package a\n",
+        "b/x.go": tagged.format("b"),
+        "b/x_test.go": tagged.format("b"),
+        "b/y_windows.go": "package b\n",
+        "cmd/tool/main.go": 'package main\n\nimport _ "app/a"\n\nfunc main() {}\n',
+        "cmd/gen.go": "//go:build ignore\n\npackage main\n\nfunc main() {}\n",
+    })  # fmt: skip
+    commands = (
+        "cd a && go test -tags integration .",
+        "go build -tags integration ./...",
+        "GOOS=windows go list -deps ./cmd/tool || GOOS=windows go build ./cmd/tool",
+        "go vet cmd/gen.go",
+    )
+    rejected = "GOFLAGS=$(echo -v) go test ./..."
+    result = go.validate(test_command=rejected, checks=[{"command": command} for command in commands])
+    assert {code.path for code in result.verdict.unbuilt if not code.is_compiled} == {"b/x_test.go", "b/y_windows.go"}
+
+
 def test_develop_writes_tests_a_program_and_its_go_mod(go):
     tests = 'package slug\n\nimport "slug"\n\nfunc TestSlug(t *testing.T) {\n\tif slug.Slug("A") != "a" { t.Fail() }\n}'
     main = 'package main\n\nimport "os"\n\nfunc main() {}\n\nfunc Slug(s string) string {\n\t%s\n}\n'

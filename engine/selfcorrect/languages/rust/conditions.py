@@ -14,7 +14,8 @@ from selfcorrect.languages.treesitter import child_field, code_only, is_comment,
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-_ATTRIBUTE = re.compile(rb"#!?\[\s*cfg\s*\(")
+_ATTRIBUTE = re.compile(rb"#!?\[\s*cfg(?:_attr)?\s*\(")
+_LINT_OR_DOC = re.compile(r"(?:allow|warn|deny|forbid|expect|doc|rustfmt\w*|clippy)\b")
 _TOKEN = re.compile(r'\w+(?:="[^"]*")?\(?|\)')
 _HOLDS_ITS_ATTRIBUTES = ("match_arm", "field_initializer", "shorthand_field_initializer", "field_pattern")
 _ITEM_KEYWORDS = frozenset({"fn", "impl", "struct", "enum", "trait", "type", "const", "static", "let"})
@@ -35,6 +36,8 @@ class Region:
     condition: str
     """A predicate of `cfg`, without white space."""
     is_whole_file: bool = False
+    is_attribute: bool = False
+    """Whether it is a `#[cfg_attr]`, whose condition does not apply to the item below it."""
 
 
 def holds(condition: str, options: Container[str]) -> bool:
@@ -92,28 +95,66 @@ def _condition(attribute: Node) -> str:
     return "all" + "".join(code_only(attribute, keep_strings=True).split()).partition("cfg")[2].removesuffix("]")
 
 
+def _conditional_attribute(attribute: Node, start: int) -> Iterator[Region]:
+    """Yield the region of a `cfg_attr`, unless it only sets lints or documentation."""
+    text = "".join(code_only(attribute, keep_strings=True).split()).partition("(")[2].removesuffix(")]")
+    arguments, depth = [""], 0
+    for token in re.findall(r'"(?:\\.|[^"\\])*"|.', text):
+        depth += (token == "(") - (token == ")")
+        if token == "," and not depth:
+            arguments.append("")
+        else:
+            arguments[-1] += token
+    condition, *attributes = arguments
+    if "docsrs" not in named_options(condition) and not all(map(_LINT_OR_DOC.match, filter(None, attributes))):
+        yield Region(start, attribute.end_byte, f"all({condition})", is_attribute=True)
+
+
+def _is_cfg_attr(attribute: Node) -> bool:
+    return bool(re.match(r"#?!?\[\s*cfg_attr", node_text(attribute)))
+
+
+def _item_start(attribute: Node) -> int:
+    """Return the offset of the first attribute or doc comment of the item that an attribute belongs to."""
+    first, node = attribute, attribute.prev_sibling
+    while node:
+        if node.type == "token_tree" and node.prev_sibling and node.prev_sibling.type == "#":  # among a macro's tokens
+            first = node = node.prev_sibling
+        elif node.type == "attribute_item" or (is_comment(node) and child_field(node, "outer")):
+            first = node
+        elif not is_comment(node):
+            break
+        node = node.prev_sibling
+    return first.start_byte
+
+
 def _attribute_region(attribute: Node) -> Iterator[Region]:
     if not (parent := attribute.parent):
         return
     condition = _condition(attribute)
-    if attribute.type == "inner_attribute_item":
+    if _is_cfg_attr(attribute):
+        yield from _conditional_attribute(attribute, attribute.start_byte)
+    elif attribute.type == "inner_attribute_item":
         owner = parent.parent
         is_item = owner and owner.type in ("mod_item", "impl_item", "trait_item", "function_item")
         block = owner if owner and is_item else parent
         yield Region(block.start_byte if owner else 0, block.end_byte, condition, is_whole_file=not owner)
     elif parent.type in _HOLDS_ITS_ATTRIBUTES:
-        yield Region(attribute.start_byte, parent.end_byte, condition)
+        yield Region(_item_start(attribute), parent.end_byte, condition)
     else:
         subject = attribute.next_named_sibling
         while subject and (subject.type in ("attribute_item", "visibility_modifier") or is_comment(subject)):
             subject = subject.next_named_sibling
-        yield Region(attribute.start_byte, (subject or attribute).end_byte, condition)
+        yield Region(_item_start(attribute), (subject or attribute).end_byte, condition)
 
 
 def _regions_in_macro(mark: Node) -> Iterator[Region]:
     """Yield the regions for an attribute among a macro's tokens, which are not parsed. `mark` is its `#`."""
     attribute = mark.next_sibling
     if not attribute or not node_text(attribute).startswith("[") or "$" in node_text(attribute) or _is_quoted(mark):
+        return
+    if _is_cfg_attr(attribute):
+        yield from _conditional_attribute(attribute, mark.start_byte)
         return
     if node_text(mark.prev_sibling) == "if":
         yield from _branches(mark)
@@ -123,7 +164,7 @@ def _regions_in_macro(mark: Node) -> Iterator[Region]:
         last, is_item = token, is_item or node_text(token) in _ITEM_KEYWORDS
         if node_text(token).startswith(("{", ";")) or (token.type == "," and not is_item):
             break
-    yield Region(mark.start_byte, last.end_byte, _condition(attribute))
+    yield Region(_item_start(mark), last.end_byte, _condition(attribute))
 
 
 def _branches(mark: Node) -> Iterator[Region]:

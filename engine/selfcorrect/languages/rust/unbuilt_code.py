@@ -4,10 +4,11 @@ Cargo tells which features and options each build has. The conditions in the sou
 """
 
 import json
+import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from dataclasses import dataclass, replace
+from itertools import combinations, islice
 
 from selfcorrect.core.tree import Tree, cache_per_tree
 from selfcorrect.core.verdict import UnbuiltCode
@@ -21,8 +22,11 @@ from selfcorrect.languages.rust.environment import DRIVER
 from selfcorrect.languages.rust.modules import Module
 from selfcorrect_sandboxes import Job
 
-# One `cargo test` compiles a library as it is, with its unit tests, and for its doctests.
-_MODES = ((), ("test",), ("doctest", "doc"))
+# One `cargo test` compiles a library as it is, and with its unit tests.
+_MODES = ((), ("test",))
+# It also has rustdoc look for doctests, with these options. rustdoc does not check the bodies of functions.
+_RUSTDOC = frozenset({"doctest", "doc"})
+_MAX_FEATURE_SETS = 64
 _TEST_COMMANDS = frozenset({"test", "t", "nextest", "llvm-cov", "tarpaulin"})
 _BUILD_COMMANDS = frozenset({"build", "b", "check", "c", "clippy", "run", "r", "bench", *_TEST_COMMANDS})
 _SWITCHES = ("--all-features", "--no-default-features", "--workspace")
@@ -54,9 +58,20 @@ class _Build:
     """The files that rustc read, if the build has run. They also tell of modules that a macro leaves out."""
 
     def compiles(self, module: Module, conditions: Sequence[str]) -> bool:
+        if (options := self.options.get(module.target.package)) is None:
+            return False
+        return any(
+            all(holds(each, options.union(mode, _rustdoc_options(each))) for each in conditions) for mode in _MODES
+        )
+
+    def runs_doctests(self, module: Module, conditions: Sequence[str]) -> bool:
         options = self.options.get(module.target.package)
-        modes = () if options is None else (options.union(mode) for mode in _MODES)
-        return any(all(holds(condition, mode) for condition in conditions) for mode in modes)
+        return self.runs_tests and options is not None and all(holds(each, options | _RUSTDOC) for each in conditions)
+
+
+def _rustdoc_options(condition: str) -> Collection[str]:
+    """Return rustdoc's options if a condition names no others and holds with them. Only rustdoc reads such code."""
+    return _RUSTDOC if _RUSTDOC.issuperset(named_options(condition)) and holds(condition, _RUSTDOC) else ()
 
 
 @dataclass(frozen=True)
@@ -105,13 +120,15 @@ def find_unbuilt_code(
     """
     if not (parts := _conditional_parts(tree)):
         return ()
-    requests = list(dict.fromkeys(_find_requests(commands)))
-    if suite or not any(request.runs_tests for request in requests):
+    requests = list(dict.fromkeys(_find_requests(tree, commands, parts)))
+    run = suite or _run_build_scripts(tree, sandboxes, parts)
+    builds = list(_describe_builds(tree, sandboxes, requests, run)) if requests else []
+    if suite or not any(build.runs_tests for build in builds):  # cargo may have rejected the user's command
         selection = tuple(word for word in cargo_command(tree, "test") if word in _SWITCHES)
         is_whole = suite and suite.is_built and suite.tree == tree
-        requests.append(_Request(selection, read_files=suite.compiled_files if suite and is_whole else None))
-    builds = list(_describe_builds(tree, sandboxes, requests, suite or _run_build_scripts(tree, sandboxes, parts)))
-    if not suite and not builds:  # the command does not build with cargo
+        default = _Request(selection, read_files=suite.compiled_files if suite and is_whole else None)
+        builds += _describe_builds(tree, sandboxes, [default], run)
+    if not suite and not builds:  # the sandbox has no working cargo
         return ()
     unbuilt: list[tuple[_Part, bool]] = []
     for part in parts:
@@ -142,7 +159,7 @@ def _conditional_parts(tree: Tree) -> tuple[_Part, ...]:
     wrappers = tuple(pair for path in files for pair in find_wrapper_macros(tree.text(path)).items())
 
     def conditions_at(path: str, offset: int) -> tuple[str, ...]:
-        regions = find_regions(tree.text(path), wrappers)
+        regions = (each for each in find_regions(tree.text(path), wrappers) if not each.is_attribute)
         return tuple(each.condition for each in regions if each.is_whole_file or each.start <= offset < each.end)
 
     def conditions_of(module: Module) -> tuple[str, ...]:
@@ -158,6 +175,7 @@ def _conditional_parts(tree: Tree) -> tuple[_Part, ...]:
         outer = [(module, conditions_of(module)) for module in users]
         for region in (None, *(each for each in find_regions(tree.text(path), wrappers) if not each.is_whole_file)):
             own = conditions_at(path, region.start if region else -1)
+            own += (region.condition,) if region and region.is_attribute else ()
             parts.append(_Part(path, region, tuple((module, (*above, *own)) for module, above in outer), bool(own)))
     return tuple(
         part
@@ -173,23 +191,63 @@ def _settings_in(conditions: Collection[str]) -> list[str]:
     return [name for name in names if (name,) not in _MODES]
 
 
-def _find_requests(commands: str) -> Iterator[_Request]:
-    for variables, (_, *arguments) in find_invocations(commands, ("cargo", "cross")):
-        words = arguments[: arguments.index("--")] if "--" in arguments else arguments
+def _find_requests(tree: Tree, commands: str, parts: Collection[_Part]) -> Iterator[_Request]:
+    for call in find_invocations(commands, ("cargo", "cross", "cargo-hack")):
+        arguments = call.words[1 : call.words.index("--") if "--" in call.words else None]
+        words = [re.sub(r"^(-[Fp])(?=[^=])", r"\1=", word) for word in arguments]
+        words = [each for word in words for each in re.split(r"(?<=\w)-(?=all-features$)", word)]
         if _BUILD_COMMANDS.isdisjoint(words):
             continue
-        named = {"--features": ("-F",), "--package": ("-p",), "--exclude": (), "--manifest-path": ()}
+        named = {"--features": ("-F",), "--package": ("-p",), "--exclude": ()}
         selection = [
             *(switch for switch in _SWITCHES if switch in words or (switch == "--workspace" and "--all" in words)),
             *(f"{name}={value}" for name, short in named.items() for value in option_values(words, name, *short)),
         ]
-        yield _Request(
-            selection=tuple(selection),
+        if package := call.folder and manifests.package_of(tree, posixpath.join(call.folder, "Cargo.toml")):
+            selection.append(f"--manifest-path={package}/Cargo.toml")
+        elif "all-features" in words and not any(word.startswith(("--workspace", "--package")) for word in selection):
+            selection.append("--workspace")
+        request = _Request(
             target=tuple(f"--target={target}" for target in option_values(words, "--target")[:1]),
-            rustflags=variables.get("RUSTFLAGS"),
+            rustflags=call.variables.get("RUSTFLAGS"),
             is_release="--release" in words or "-r" in words,
             runs_tests=not _TEST_COMMANDS.isdisjoint(words) and "--no-run" not in words,
         )
+        for features in islice(_feature_sets(tree, words, parts), _MAX_FEATURE_SETS):
+            yield replace(request, selection=(*selection, *features))
+
+
+def _feature_sets(tree: Tree, words: Sequence[str], parts: Collection[_Part]) -> Iterator[tuple[str, ...]]:
+    """Yield the options that each build of a command adds. cargo-hack and cargo-all-features make several builds.
+
+    Of their combinations of features, only those are yielded that the conditions of one part name.
+    """
+    if {"--each-feature", "--feature-powerset", "all-features"}.isdisjoint(words):
+        yield ()
+        return
+    skipped = set(re.findall(r"[^\s,]+", " ".join(option_values(words, "--skip", "--exclude-features"))))
+    included = set(re.findall(r"[^\s,]+", " ".join(option_values(words, "--include-features"))))
+    for package in manifests.workspace_members(tree) if "all-features" in words else ():
+        settings = manifests.read_manifest(tree, package)
+        for key in ("package", "metadata", "cargo-all-features"):
+            settings = manifests.table(settings, key)
+        skipped.update(map(str, denied) if isinstance(denied := settings.get("denylist"), list) else ())
+    if "--exclude-no-default-features" not in words:
+        yield ("--no-default-features",)
+    if not included and "default" not in skipped:
+        yield ()
+    if not included and not skipped and "--exclude-all-features" not in words:
+        yield ("--all-features",)
+    groups = dict.fromkeys(
+        tuple(name.split('"')[1] for name in _settings_in(conditions) if name.startswith('feature="'))[:12]
+        for part in parts
+        for _, conditions in part.uses
+    )
+    depth = next((int(value) for value in option_values(words, "--depth") if value.isdigit()), 3)
+    for size in range(1, 2 if "--each-feature" in words else min(depth, 12) + 1):
+        for names in dict.fromkeys(each for group in groups for each in combinations(group, size)):
+            if skipped.isdisjoint(names) and (not included or included.issuperset(names)):
+                yield "--no-default-features", f"--features={','.join(names)}"
 
 
 def _run_build_scripts(tree: Tree, sandboxes: SandboxManager, parts: Collection[_Part]) -> CargoRun | None:
@@ -228,7 +286,8 @@ def _describe(tree: Tree, part: _Part, builds: Sequence[_Build], *, is_compiled:
     text, region = tree.text(part.path), part.region
     data = text.encode(errors="replace")
     targets = [module.target for module, _ in part.uses]
-    tests = syntax.find_test_places(text, with_doctests=any(target.has_doctests for target in targets))
+    doctests_ran = any(build.runs_doctests(*use) for build in builds for use in part.uses)
+    tests = syntax.find_test_places(text, with_doctests=not doctests_ran and any(each.has_doctests for each in targets))
     has_tests = any(target.kind not in ("example", "bench") for target in targets)
     return UnbuiltCode(
         part.path,

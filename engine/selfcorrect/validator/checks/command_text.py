@@ -2,7 +2,9 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.execution.shell import INTERPRETER, split_commands
@@ -15,6 +17,7 @@ _VARIABLE = re.compile(r"\$[({](\w+)[)}]")
 _RULE_FILES = {"make": ("GNUmakefile", "makefile", "Makefile"), "just": ("justfile", "Justfile")}
 _WHOLE_FILES = {"tox": "tox.ini", "nox": "noxfile.py", "ctest": "CMakeLists.txt", "rake": "Rakefile"}
 _MAX_COMMANDS = 200
+_OWN_FOLDER = re.compile(r"""\$\(dirname (?:-- )?"?\$\{?(?:0|BASH_SOURCE(?:\[0\])?)\}?"?\)""")
 
 
 def expand_commands(commands: Iterable[str], tree: Tree) -> str:
@@ -22,30 +25,54 @@ def expand_commands(commands: Iterable[str], tree: Tree) -> str:
 
     The text is only searched for tools and paths, and never run.
     """
-    texts = list(commands)
-    for text in texts:  # the list grows during the loop
-        called = (_COMMENT.sub("", script) for script in _called_scripts(text, tree))
-        texts += [script for script in dict.fromkeys(called) if script not in texts][: _MAX_COMMANDS - len(texts)]
-    return "\n".join(texts)
+    return "\n".join(script.text for script in _with_called_scripts(commands, tree))
 
 
-def _called_scripts(command: str, tree: Tree) -> Iterator[str]:
+def expand_as_script(commands: Iterable[str], tree: Tree) -> str:
+    """Like `expand_commands`, with each command in a subshell, and a `cd` to the folder in which each script starts."""
+    lines = []
+    for command in commands:
+        lines += ["(", command]
+        for text, folder, path in _with_called_scripts([command], tree)[1:]:
+            own_folder = f"$SANDBOX_WORK/{posixpath.dirname(path)}".replace("\\", "")
+            lines += [f"cd $SANDBOX_WORK/{shlex.quote(folder)}", _OWN_FOLDER.sub(own_folder, text)]
+        lines.append(")")
+    return "\n".join(lines)
+
+
+class _Script(NamedTuple):
+    text: str
+    folder: str = ""
+    """The folder in which it starts."""
+    path: str = ""
+
+
+def _with_called_scripts(commands: Iterable[str], tree: Tree) -> list[_Script]:
+    scripts = list(map(_Script, commands))
+    for script in scripts:  # the list grows during the loop
+        called = (each._replace(text=_COMMENT.sub("", each.text)) for each in _called_scripts(script.text, tree))
+        new = [each for each in dict.fromkeys(called) if each.text and each not in scripts]
+        scripts += new[: _MAX_COMMANDS - len(scripts)]
+    return scripts
+
+
+def _called_scripts(command: str, tree: Tree) -> Iterator[_Script]:
     calls = split_commands(command)
     folders = ["", *(word for words in calls for word in map(posixpath.normpath, words) if word in tree.folders)]
-    yield from (tree.text(_WHOLE_FILES[tool]) for tool in sorted(find_tools(command) & _WHOLE_FILES.keys()))
+    yield from (_Script(tree.text(_WHOLE_FILES[tool])) for tool in sorted(find_tools(command) & _WHOLE_FILES.keys()))
     for program, *arguments in calls:
         words = [word for word in arguments if not word.startswith("-")]
         script = words[0] if words and (INTERPRETER.fullmatch(program) or program in (".", "source")) else program
         for folder in folders:
             path = posixpath.normpath(posixpath.join(folder, script))
             if path.endswith(".sh") or re.match(r"#!.*sh\b", tree.text(path)):
-                yield tree.text(path)
+                yield _Script(tree.text(path), folder, path)
             for name in _RULE_FILES.get(program, ()):
                 goals = [word for word in words if word not in folders and "=" not in word and not word.isdigit()]
-                yield from _recipes(tree.text(posixpath.join(folder, name)), goals)
+                yield from (_Script(text, folder) for text in _recipes(tree.text(posixpath.join(folder, name)), goals))
             scripts = read_package_json(tree, posixpath.join(folder, "package.json")).get("scripts")
             if program in ("npm", "yarn", "pnpm", "bun", "run-s", "run-p") and isinstance(scripts, dict):
-                yield from (str(scripts[word]) for word in words if word in scripts)
+                yield from (_Script(str(scripts[word]), folder) for word in words if word in scripts)
 
 
 def _recipes(makefile: str, goals: list[str]) -> Iterator[str]:
@@ -57,4 +84,7 @@ def _recipes(makefile: str, goals: list[str]) -> Iterator[str]:
     for goal in wanted:  # the list grows during the loop
         for rule in (rule for rule in rules if goal in rule["targets"].split()):
             wanted += [name for name in rule["needs"].split() if name not in wanted]
-            yield re.sub(r"(?m)^\s+[@+-]*", "", rule["recipe"]) + f"\n: {rule['needs']}"
+            recipe = re.sub(r"(?m)^\s+[@+-]*", "", rule["recipe"])
+            if ".ONESHELL" not in makefile:  # each line has a shell of its own, so a `cd` ends with it
+                recipe = re.sub(r"(?m)^.*\bcd .*", r"(\g<0>\n)", recipe)
+            yield f"{recipe}\n: {rule['needs']}"

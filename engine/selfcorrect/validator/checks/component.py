@@ -9,8 +9,9 @@ from selfcorrect.core.tree import Tree, is_inside
 from selfcorrect.core.verdict import Case
 from selfcorrect.execution.check import BatchableCheck, Check, CheckOptions, CheckResult
 from selfcorrect.execution.sandbox_manager import SandboxManager
+from selfcorrect.execution.shell import commands_within
 from selfcorrect.languages.components import Component
-from selfcorrect.validator.checks.command_text import expand_commands
+from selfcorrect.validator.checks.command_text import expand_as_script
 from selfcorrect_sandboxes import Job
 
 _PROMPT_EXAMPLE = "prompt::"
@@ -32,7 +33,7 @@ class ComponentCheck:
         component = self.component
         options = self._own_options(check_options)
         if component.test_command:
-            command = expand_commands([component.test_command], tree.subtree(component.root))
+            command = expand_as_script([component.test_command], tree.subtree(component.root))
             options = replace(options, commands=f"{options.commands}\n{command}")
         if component.root and options.only is not None and not options.only:
             return CheckResult()
@@ -67,7 +68,8 @@ class ComponentCheck:
     def _own_options(self, options: CheckOptions) -> CheckOptions:
         component = self.component
         imported = (component.own_path(path) for path in options.imported_files if is_inside(path, component.root))
-        options = replace(options, imported_files=frozenset(imported))
+        commands = commands_within(options.commands, component.root)
+        options = replace(options, imported_files=frozenset(imported), commands=commands)
         if options.only is None:
             return options
         tests = (test for test in options.only if is_inside(test, component.root) or test.startswith(_PROMPT_EXAMPLE))

@@ -24,7 +24,7 @@ from selfcorrect.languages.javascript.syntax import first_error_line
 from selfcorrect.languages.javascript.test_script import plan_test_steps
 from selfcorrect.languages.python.dependencies.build import compiles_file
 from selfcorrect.parsers.shell_examples import parse_shell_examples
-from selfcorrect.validator.checks.command_text import expand_commands
+from selfcorrect.validator.checks.command_text import expand_as_script, expand_commands
 from selfcorrect.validator.checks.commands import is_acceptance_test
 from selfcorrect.validator.checks.shell_examples import plan_shell_steps
 from selfcorrect.validator.contract import ValidationPolicy
@@ -129,7 +129,7 @@ class CheckScope:
             if not component.test_command and conventions_for(component.language.default_file) is JAVASCRIPT:
                 # The other steps of the test script run as well.
                 commands += (str(step) for step in plan_test_steps(tree.subtree(component.root)) if not step.runner)
-        return expand_commands(filter(None, commands), tree)
+        return expand_as_script(filter(None, commands), tree)
 
     @cached_property
     def _main_conventions(self) -> LanguageConventions | None:

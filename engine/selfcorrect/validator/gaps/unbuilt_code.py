@@ -3,15 +3,13 @@
 A change to such code is a gap. Its tests are only named, since the project's own test command leaves them out too.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import UnbuiltCode, format_paths
 from selfcorrect.validator.contract import ValidationPolicy
+from selfcorrect.validator.gaps.code_tokens import Token, read_tokens
 from selfcorrect.validator.gaps.detection import filter_project_sources
-
-_LEADING_ATTRIBUTES = re.compile(r"^(?:#!?\[.*?\])+")
 
 
 def find_unbuilt_changes(
@@ -39,22 +37,26 @@ def find_unbuilt_changes(
 
 
 def _is_written(code: UnbuiltCode, before: Tree, after: Tree) -> bool:
-    return not code.lines or _is_more_frequent(_source(code, after), code.path, after, before)
+    old, new = (read_tokens(code.path, tree.text(code.path)) for tree in (before, after))
+    return _is_more_frequent(code.lines, new, old) if code.lines else _join(new) != _join(old)
 
 
 def _is_removed(code: UnbuiltCode, before: Tree, after: Tree) -> bool:
     """Return whether code is gone. If only its condition is, the code is now built."""
     if not code.lines:
         return code.path not in after
-    return _is_more_frequent(_LEADING_ATTRIBUTES.sub("", _source(code, before)), code.path, before, after)
+    old, new = (
+        [token for token in read_tokens(code.path, tree.text(code.path)) if not token.is_condition]
+        for tree in (before, after)
+    )
+    return _is_more_frequent(code.lines, old, new)
 
 
-def _source(code: UnbuiltCode, tree: Tree) -> str:
-    """Return the text of the code without white space, so that moving or indenting it is no change."""
-    first, last = code.lines or (1, None)
-    return "".join("".join(tree.text(code.path).split("\n")[first - 1 : last]).split())
+def _is_more_frequent(lines: tuple[int, int], tokens: Sequence[Token], other: Sequence[Token]) -> bool:
+    """Return whether the code on some lines of `tokens` occurs more often there than in `other`."""
+    source = _join([token for token in tokens if lines[0] <= token.line <= lines[1]]).removesuffix("\0,\0")
+    return bool(source) and _join(tokens).count(source) > _join(other).count(source)
 
 
-def _is_more_frequent(source: str, path: str, tree: Tree, other: Tree) -> bool:
-    here, there = ("".join(each.text(path).split()).count(source) for each in (tree, other))
-    return bool(source) and here > there
+def _join(tokens: Sequence[Token]) -> str:
+    return "".join(f"\0{token.text}\0" for token in tokens)
