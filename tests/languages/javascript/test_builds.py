@@ -50,6 +50,10 @@ def steps(build):
             "codegen",
         ),
         ({}, "", {"binding.gyp": "{}"}, "--offline -c 'node-gyp rebuild'"),
+        ({}, "if (!existsSync(out)) throw new Error(`No bundle. Run \\`npm run build\\` first.`)", {}, "build"),
+        (scripts(**{"build:css": "sass"}), "// run yarn build:css before these tests", {}, "build:css"),
+        ({}, "expect(help).toContain('npm run build')", {}, None),
+        ({}, "// run npm run compile first", {}, None),
         ({}, "import a from './src/index.js'", {}, None),
         ({}, "import a from './src/not-yet-written.js'", {}, None),
         ({}, "import type { A } from 'lib'\n// import a from 'lib'", {}, None),
@@ -81,6 +85,12 @@ def test_tests_that_run_from_the_output_are_given_to_the_build(plan):
     assert "a.test.ts" in inputs(scripts(test="npm run unit", unit="node --test dist/"))
     assert "a.test.ts" in inputs({}, test_command="node --test dist/")
     assert "a.test.ts" not in inputs({})
+
+
+def test_a_members_test_can_ask_for_the_roots_build(plan):
+    files = {"package.json": {"scripts": {"build": "pnpm -r build", "test": "vitest"}}, "lib/package.json": BUILDS}
+    files |= {"pnpm-workspace.yaml": "packages: ['*']", "size/package.json": {"name": "size"}}
+    assert steps(plan(files | {"size/a.test.js": "throw Error('Run `pnpm build` first')"})) == [("", "build")]
 
 
 def test_members_are_built_after_those_that_they_depend_on(plan):

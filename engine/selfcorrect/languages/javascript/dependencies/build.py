@@ -34,6 +34,9 @@ _IMPORT = re.compile(
     rb"""\s*["']([^"'\n]+)["']""",
     re.M,
 )
+_ASKS_FOR_BUILD = re.compile(
+    rb"""\b(?:npm|pnpm|yarn|bun) (?:run )?((?:build|compile|generate|codegen)[\w:-]*)[\\`"']* (?:first|before)\b"""
+)
 _RESOLVER_SETTINGS = re.compile(r"(?:^|/)(?:vite|vitest|jest)[\w.-]*\.(?:[cm]?[jt]s|json)$")
 _READS_TSCONFIG_PATHS = re.compile(r"(?i)tsconfig-?paths|pathsToModuleNameMapper|\btsx\b|\bbun test\b")
 _OUTPUT_FOLDERS = ("dist", "build", "out")
@@ -120,6 +123,7 @@ class _BuildPlanner:
         ]
         self._follow_imports(tests)
         self._find_paths_in_text(tests)
+        self._find_requested_scripts(tests)
         for folder in {self._home, *self._needed}:
             self._need_addon(folder)
         ordered: dict[str, None] = {}
@@ -260,6 +264,14 @@ class _BuildPlanner:
         extended = re.search(r'"extends"\s*:\s*"(\./\.[^"]+)"', read_text(self._tree, join_path(home, "tsconfig.json")))
         if extended and join_path(home, extended[1]) not in self._tree:  # as SvelteKit and Nuxt generate it
             self._need(home, ("postinstall", "prepare"))
+
+    def _find_requested_scripts(self, tests: list[str]) -> None:
+        """Record the scripts that the tests ask for, in a message or a comment such as "Run `npm run build` first"."""
+        for path in tests:
+            for script in _ASKS_FOR_BUILD.findall(self._tree[path].data):
+                owner, name = self._owner(path), script.decode()
+                has_script = name in package_scripts(self._manifests.packages[owner])
+                self._need(owner if has_script else self._manifests.root, (name,))
 
     def _need(self, folder: str, choices: tuple[str, ...]) -> None:
         """Record the first of the scripts that the package has. The root may build for a member that has none."""
