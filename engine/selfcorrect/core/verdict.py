@@ -97,7 +97,7 @@ class Finding:
     """The stack within the project, innermost last."""
     detail: str = ""
     variables: tuple[Variable, ...] = ()
-    """A few plain values in the innermost frame, where the project's code raised."""
+    """A few plain values: of the frame in which the project's code raised, or the inputs of a test that failed."""
 
     @property
     def location(self) -> str | None:

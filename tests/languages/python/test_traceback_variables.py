@@ -42,6 +42,37 @@ def test_a_failed_assertion_of_a_test_has_none(project):
     assert project.write({**BROKEN, "test_calc.py": test}).validate().findings[0].variables == ()
 
 
+PARAMETRIZED = """
+    import pytest
+    from calc import add
+    @pytest.mark.parametrize("pair, expected", [([0, 0], 0), ([2, 3], 5)])
+    def test_add(pair, expected):
+        {body}
+"""
+LOOP = """
+    from calc import add
+    def test_add():
+        for pair, expected in [([0, 0], "0"), ([2, 3], "5")]:
+            assert str(add(*pair)) == expected
+"""
+
+
+@pytest.mark.no_search
+@pytest.mark.parametrize(
+    "test",
+    [
+        PARAMETRIZED.format(body="assert add(*pair) == expected"),
+        PARAMETRIZED.format(body="total = add(*pair); assert total == expected"),
+        LOOP,
+    ],
+    ids=["parameters", "parameters of an earlier call", "loop"],
+)
+def test_a_model_is_told_the_inputs_of_the_case_that_failed(project, test):
+    files = {"calc.py": "def add(a, b):\n    return a * b\n", "test_calc.py": test}
+    assert project.write(files).fix(Script(block(RIGHT))).passed
+    assert "`, where pair = [2, 3].\n" in project.prompts("repair")[0]
+
+
 def test_they_are_few_short_plain_and_steady(project):
     code = """
         import os

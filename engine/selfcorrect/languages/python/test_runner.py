@@ -86,11 +86,22 @@ def attach_variables(result: CheckResult, progress: DriverProgress, tree: Tree) 
         raised = progress.raised.get(finding.test or "")
         if not raised or (raised.file, raised.line) != (finding.file, finding.line):
             return finding
-        if raised.file in test_discovery.frozen_files(tree):
-            return finding  # a test's values are in its source
-        return replace(finding, variables=_select_variables(raised.values, source_line(tree, raised.file, raised.line)))
+        is_in_test = raised.file in test_discovery.frozen_files(tree)
+        values = _inputs_of_test(raised.values, finding) if is_in_test else raised.values
+        return replace(finding, variables=_select_variables(values, source_line(tree, raised.file, raised.line)))
 
     return replace(result, findings=tuple(map(with_variables, result.findings)))
+
+
+def _inputs_of_test(values: dict[str, str], finding: Finding) -> dict[str, str]:
+    """Return the values that tell which case of a test failed: its parameters, or the arguments of the failing call."""
+    arguments = set(_VARIABLE_NAME.findall((finding.call or "").partition("(")[2]))
+    is_parametrized = "[" in (finding.test or "")
+    return {
+        name: value
+        for name, value in values.items()
+        if name in arguments or (is_parametrized and value not in (finding.expected, finding.actual))
+    }
 
 
 def _select_variables(values: dict[str, str], source: str) -> tuple[Variable, ...]:
