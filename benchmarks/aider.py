@@ -3,15 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
+from benchmarks.tools import install_tool
 
 VERSION = "0.86.2"
-HOME = platformdirs.user_cache_path("selfcorrect-benchmarks", appauthor=False)
 
 # aider has no option for the number of attempts. And `--yes-always` would let a model write anywhere.
 _LAUNCHER = """
@@ -31,18 +29,7 @@ _QUIET = (
 
 def install() -> Path:
     """Install aider unless it is installed, and return the path of its Python."""
-    folder = HOME / f"aider-{VERSION}"
-    python = folder / "bin" / "python"
-    if not (folder / "installed").exists():
-        print(f"Installing aider {VERSION} in {folder}", file=sys.stderr)
-        try:
-            subprocess.run(["uv", "venv", "-q", "--clear", "--python", ">=3.10,<3.13", folder], check=True)
-            packages = ["--compile-bytecode", "--python", str(python), f"aider-chat=={VERSION}"]
-            subprocess.run(["uv", "pip", "install", "-q", *packages], check=True)
-        except (OSError, subprocess.CalledProcessError) as error:
-            raise SystemExit(f"Cannot install aider with uv: {error}") from None
-        (folder / "installed").touch()
-    return python
+    return install_tool("aider-chat", VERSION, ">=3.10,<3.13")
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,9 @@ _VARIABLES = (
     "GOPATH=/tmp/home/go",
     "MAVEN_OPTS=-Duser.home=/tmp/home",
 )
-_COPY = "mkdir -p /tmp/home/project && cd /tmp/home/project && tar -x"
+PROJECT = "/tmp/home/project"
+"""The checkout's folder in a container."""
+_COPY = f"mkdir -p {PROJECT} && cd {PROJECT} && tar -x"
 _PYTHON = "python -m venv ../tools && ../tools/bin/pip install -q uv && export UV_NATIVE_TLS=1 && ../tools/bin/uv"
 _NODE = "npm install --silent --prefix ../tools {} && export PATH=$HOME/tools/node_modules/.bin:$PATH"
 _PINNED_PNPM = """$(node -p 'require("./package.json").packageManager?.split("+")[0] ?? "pnpm"')"""
@@ -107,23 +109,23 @@ def image_tag(commands: NativeCommands, commit: str) -> str:
 
 def install(commands: NativeCommands, checkout: Path, tag: str) -> None:
     """Save an image `tag` with a copy of the checkout and its packages, unless it exists."""
-    if _docker("image", "inspect", tag).returncode == 0:
+    if docker("image", "inspect", tag).returncode == 0:
         return
     network = os.environ.get("SELFCORRECT_BUILD_NETWORK", "bridge")
-    with _container(commands.image, f"--network={network}") as name:
+    with container(commands.image, f"--network={network}") as name:
         with subprocess.Popen(("tar", "-c", "."), cwd=checkout, stdout=subprocess.PIPE) as tar:
-            result = _docker("exec", "-i", name, "sh", "-c", f"{_COPY} && {commands.install}", stdin=tar.stdout)
+            result = docker("exec", "-i", name, "sh", "-c", f"{_COPY} && {commands.install}", stdin=tar.stdout)
         if result.returncode:
             raise RuntimeError(f"`{commands.install}` failed:\n{result.stdout[-2000:]}")
-        _docker("commit", name, tag)
+        docker("commit", name, tag)
 
 
 def run_tests(commands: NativeCommands, tag: str) -> NativeRun:
     """Time the test command in a running container without the network, as after an edit to every source file."""
-    with _container(tag, "--network=none", "--workdir=/tmp/home/project") as name:
-        _docker("exec", name, "sh", "-c", "find . -name '*.rs' -o -name '*.java' | xargs -r touch")
+    with container(tag, "--network=none", f"--workdir={PROJECT}") as name:
+        docker("exec", name, "sh", "-c", "find . -name '*.rs' -o -name '*.java' | xargs -r touch")
         start = time.monotonic()
-        result = _docker("exec", name, "sh", "-c", commands.test)
+        result = docker("exec", name, "sh", "-c", commands.test)
         seconds = time.monotonic() - start
     return NativeRun(read_counts(result.stdout), result.returncode, seconds, result.stdout)
 
@@ -147,20 +149,22 @@ def read_counts(output: str) -> Counts:
 
 
 @contextmanager
-def _container(image: str, *options: str) -> Iterator[str]:
+def container(image: str, *options: str) -> Iterator[str]:
+    """Start a container with limits and no privileges, and yield its id."""
     variables = (f"--env={variable}" for variable in _VARIABLES)
     arguments = ("--detach", "--rm", "--init", "--user=65534:65534", *_LIMITS, *variables, *options)
-    started = _docker("run", *arguments, "--entrypoint=sleep", image, str(2 * _TIME_LIMIT))
+    started = docker("run", *arguments, "--entrypoint=sleep", image, str(2 * _TIME_LIMIT))
     if started.returncode:
         raise RuntimeError(started.stdout)
     name = started.stdout.split()[-1]
     try:
         yield name
     finally:
-        _docker("rm", "--force", name)
+        docker("rm", "--force", name)
 
 
-def _docker(*arguments: str, stdin: IO[bytes] | None = None) -> "subprocess.CompletedProcess[str]":
+def docker(*arguments: str, stdin: IO[bytes] | None = None) -> "subprocess.CompletedProcess[str]":
+    """Run a docker command. Its error output is part of `stdout`."""
     return subprocess.run(
         ("docker", *arguments),
         stdin=stdin,

@@ -32,7 +32,7 @@ from selfcorrect.project.reader import read_project
 from selfcorrect_sandboxes import File
 
 _VERSION_FILE = re.compile(r"""^(?:[\w.]+\.)?(?:version[-_]file|write_to) *= *["'](.+\.py)["']""", re.M)
-_TESTS = ("test/", "tests/", "test_*.py", "*_test.py", "conftest.py")
+TEST_PATTERNS = ("test/", "tests/", "test_*.py", "*_test.py", "conftest.py")
 _JUDGE_SECONDS = 300
 
 
@@ -103,7 +103,7 @@ def _git(folder: Path, *arguments: str, stdin: str = "") -> str:
 
 
 @contextmanager
-def _repository(tree: Tree) -> Iterator[Path]:
+def repository(tree: Tree) -> Iterator[Path]:
     """A temporary repository with one commit, so that its history cannot give the fix away."""
     with written_out(tree) as folder:
         _git(folder, "init", "--quiet")
@@ -119,17 +119,22 @@ def _baseline_fails(events: Path) -> bool:
     return any(case["outcome"] in ("failed", "error") for verdict in baselines for case in verdict["cases"])
 
 
+def uncommitted_diff(folder: Path) -> str:
+    """Return all changes in a repository since its last commit, new files included."""
+    _git(folder, "add", "--all")
+    return _git(folder, "diff", "--cached", "--binary", "--no-ext-diff", "--no-color", "HEAD")
+
+
 def run_fix(bug: Bug, sandbox: str, model: Mapping[str, object], checkout: Path | None) -> Run:
     settings = {"sandbox": sandbox}
     # This run also installs the dependencies, which `fix` cannot do when it is offline.
-    with _repository(bug.fixed()) as folder:
+    with repository(bug.fixed()) as folder:
         after = selfcorrect("validate", folder, settings, checkout=checkout).result
-    with _repository(bug.broken()) as folder:
+    with repository(bug.broken()) as folder:
         events = folder / ".git" / "events.jsonl"
         run = selfcorrect("fix", folder, {**settings, **model}, "--events", str(events), checkout=checkout)
         fails_before = _baseline_fails(events)
-        _git(folder, "add", "--all")
-        written = _git(folder, "diff", "--cached", "--binary", "--no-ext-diff", "--no-color", "HEAD")
+        written = uncommitted_diff(folder)
         status, patch = run.result["status"], run.result.get("patch")
         offered = (folder / patch).read_bytes() if status == "unverified" and patch else b""
     unusable = ""
@@ -152,13 +157,13 @@ def run_fix(bug: Bug, sandbox: str, model: Mapping[str, object], checkout: Path 
 
 def judge_diff(bug: Bug, diff: str, sandbox: str) -> Judgement:
     """Compare the result of applying `diff` to the broken project with the real fix."""
-    with _repository(bug.fixed()) as folder:
+    with repository(bug.fixed()) as folder:
         real = read_project(folder).tree
         settings = load_settings(folder, {"sandbox": sandbox, "timeout": _JUDGE_SECONDS})
-    with _repository(bug.broken()) as folder:
+    with repository(bug.broken()) as folder:
         _git(folder, "apply", "--whitespace=nowarn", stdin=diff)
         candidate = read_project(folder).tree
-    return judge(real, candidate, bug.tree_at("HEAD").matching(_TESTS), settings)
+    return judge(real, candidate, bug.tree_at("HEAD").matching(TEST_PATTERNS), settings)
 
 
 def _digest(checkout: Path) -> str:

@@ -8,7 +8,6 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.aider import HOME
 from benchmarks.humaneval.arena import Answers, Arena
 from benchmarks.humaneval.judge import open_sandbox, passes
 from benchmarks.humaneval.ours import CHECKOUT, run_ours
@@ -18,6 +17,7 @@ from benchmarks.humaneval.replies import Cache
 from benchmarks.humaneval.sampling import run_sampling
 from benchmarks.humaneval.table import Score, print_table
 from benchmarks.humaneval.tasks import DATA_FILE, SLICES, SUITES, load_tasks
+from benchmarks.tools import HOME
 from selfcorrect import SelfcorrectError
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import ignore_event
