@@ -173,6 +173,7 @@ SMOLLM3 = {"props": {"chat_template_caps": {"supports_tools": True, "supports_to
     [
         ("ollama", {"capabilities": ["completion"]}, None),
         ("llama.cpp", SMOLLM3, None),
+        ("llama.cpp", {"props": {"chat_template": "{{ tools }} {{ message.content }}"}}, None),
         ("vllm", {}, None),
         ("vllm", {}, Scripted('"auto" tool choice requires --enable-auto-tool-choice', status=400)),
         ("llama.cpp", {}, Scripted("tools param requires --jinja flag", status=500)),

@@ -266,11 +266,14 @@ class _ServerProbe:
     def _describe_llama_cpp_model(self) -> ListedModel:
         properties = self._fetch_json(f"{self._root}/props")
         template, abilities = properties.get("chat_template"), properties.get("chat_template_caps") or {}
+        has_native_tools = abilities.get("supports_tools") and abilities.get("supports_tool_calls")
+        if has_native_tools is None and template and "tool_calls" not in template:  # an older server lists no abilities
+            has_native_tools = False
         return ListedModel(
             "",
             window=_positive_int((properties.get("default_generation_settings") or {}).get("n_ctx")),
             thinks=bool(_THINKING_TEMPLATE.search(template)) if template else None,
-            has_native_tools=abilities.get("supports_tools") and abilities.get("supports_tool_calls"),
+            has_native_tools=has_native_tools,
             family=PurePath(properties.get("model_path") or "").name,
         )
 

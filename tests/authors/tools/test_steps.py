@@ -56,6 +56,7 @@ def test_a_plain_reply_that_did_not_help_is_taken_back(harness):
     [
         ("It subtracts.", "submitted no change"),
         (FINISH, "submitted no change"),
+        (block(BROKEN["calc.py"], "calc.py"), "what the project already has"),
         (block("New.", "notes.md", "markdown"), "had not been shown"),
     ],
 )
@@ -149,3 +150,15 @@ def test_a_stored_command_changes_only_what_a_live_one_may(harness, monkeypatch)
 def test_a_window_too_small_for_the_tools_says_what_to_do(harness):
     with pytest.raises(UsageError, match="--author stepwise"):
         harness(BROKEN, window=3000).propose()
+
+
+@pytest.mark.parametrize("is_small", [True, False])
+def test_only_a_small_model_is_told_to_call_a_tool_in_every_message(harness, is_small):
+    wrong = ("edit_file", {"path": "calc.py", "old_text": "a - b", "new_text": "a * b"})
+    run = harness(BROKEN, [wrong, FINISH], "It works now.", [FIX, FINISH])
+    run.model.is_small = is_small
+    run.propose()
+    assert run.changes() == {"calc.py": RIGHT}
+    first, *later = run.model.requests
+    messages = [first.user, *(request.history[-1].content for request in later)]
+    assert [message.endswith("not with a code block.") for message in messages] == [is_small] * 3

@@ -3,6 +3,7 @@
 import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from selfcorrect.authors.base import Task
 from selfcorrect.authors.localize import FaultRanking, rank_faults
@@ -78,7 +79,7 @@ class ToolAuthor:
     def look_and_answer(self, task: Task, prompt: Prompt) -> PromptReply:
         """Return the answer to a question that comes before the work. The model may read and run things first."""
         workspace, chat = Workspace(task, task.contract.base), self._chat
-        chat.set_task(prompt, self._render("tools_note", task, reason="look"))
+        chat.set_task(prompt, partial(self._render, "tools_note", task, reason="look"))
         for steps_left in reversed(range(max(task.contract.policy.settings.max_steps // _LOOKING_SHARE, 1))):
             if not steps_left:
                 chat.tell(self._render("tools_note", task, reason="answer"))
@@ -160,7 +161,7 @@ class ToolAuthor:
                 "changed": best.tree.changes_from(task.contract.base),
                 "diagnosis": self._analyze(task, best, ranking),
             }
-            self._chat.set_task(builder.for_briefing(), self._render("tools_task", task, **variables))
+            self._chat.set_task(builder.for_briefing(), partial(self._render, "tools_task", task, **variables))
         work.workspace.attempt, work.proposed_as = len(history.attempts) + 1, 0
         self._work = work
         return work
@@ -261,6 +262,8 @@ class ToolAuthor:
         objections = [*refusals.values()]
         if objections or (applied.objections and edited.digest == tree.digest):
             raise InvalidReply("left-out", objections=objections or applied.objections)
+        if edited.digest == tree.digest and not work.has_changes:
+            raise InvalidReply("unchanged")
         if applied.objections and not work.starts_over:
             self._chat.tell(" ".join(applied.objections))
         self._chat.mark_seen(dict.fromkeys(edited.changes_from(tree), reply.text.split("\n")))
@@ -318,7 +321,7 @@ class ToolAuthor:
 
     def _render(self, template: str, task: Task, **variables: object) -> str:
         common = {"goal": task.goal, "language": task.language.name, "rule": task.contract.test_edit_rule}
-        return render(template, **common, **variables)
+        return render(template, **{"small": self._session.is_small, **common, **variables})
 
 
 @dataclass

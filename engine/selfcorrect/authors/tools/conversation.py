@@ -5,7 +5,7 @@ verdict always stay. Room is made for several steps at once, so that the server'
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
@@ -67,15 +67,18 @@ class Conversation:
     _turns: list[_Turn] = field(default_factory=list)
     _next: _Turn = field(default_factory=_Turn)
     _task: Prompt | None = None
-    _instructions: str = ""
+    _instructions: Callable[..., str] | None = None
     # The next three depend on the model. They are journalled, so that a resumed run acts the same without one.
     _shortened: int = 0
     """The number of turns, from the start, that have lost their code and output."""
     _dropped: int = 0
     _room: int = 0
 
-    def set_task(self, prompt: Prompt, instructions: str = "") -> None:
-        """Start the next step with `prompt`, followed by `instructions`. It replaces the earlier task and its code."""
+    def set_task(self, prompt: Prompt, instructions: Callable[..., str]) -> None:
+        """Start the next step with `prompt`, which replaces the earlier task and its code.
+
+        `instructions` returns the text to follow the prompt. Its keyword `small` says whether the model is small.
+        """
         earlier = _Turn("note", f"An earlier request {REMOVED}")
         self._turns = [earlier if turn.kind == "task" else turn for turn in self._turns]
         self._task, self._instructions, self._next = prompt, instructions, _Turn("task", self._next.text)
@@ -163,8 +166,9 @@ class Conversation:
 
     def _render_task(self, model: Model, room: int, *, with_code: bool = True) -> str:
         assert self._task
+        assert self._instructions
         prompt = self._task if with_code else replace(self._task, passages=())
-        instructions = self._instructions if with_code else _join(f"The code was {REMOVED}.", self._instructions)
+        instructions = _join("" if with_code else f"The code was {REMOVED}.", self._instructions(small=model.is_small))
         room -= model.count_tokens(f"{instructions}\n\n{self._next.text}")
         for max_tokens in (min(int(room * _TASK_SHARE), _MAX_TASK_TOKENS), room * 9 // 10):
             try:

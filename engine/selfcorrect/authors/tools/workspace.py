@@ -12,6 +12,8 @@ from selfcorrect.project.masking import writes_mask
 from selfcorrect.validator.guards import find_guard_violations
 from selfcorrect_prompts import render
 
+_FROZEN_ADVICE = "That is part of the checks, so this change was not made. If a check is wrong, call give_up."
+
 
 @dataclass
 class Workspace:
@@ -53,7 +55,7 @@ class Workspace:
             undecided = {path for path in undecided if path in contract.frozen_files or path not in contract.base}
         for violation in find_guard_violations(changed, contract) if undecided else ():
             if violation.kind == "frozen-file" and violation.path in undecided:
-                refusals[violation.path] = violation.reason
+                refusals[violation.path] = f"{violation.reason} {_FROZEN_ADVICE}"
         return refusals
 
     def refuse_frozen(self, path: str) -> str | None:
