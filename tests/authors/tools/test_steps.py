@@ -154,11 +154,10 @@ def test_a_window_too_small_for_the_tools_says_what_to_do(harness):
 
 @pytest.mark.parametrize("is_small", [True, False])
 def test_only_a_small_model_is_told_to_call_a_tool_in_every_message(harness, is_small):
-    wrong = ("edit_file", {"path": "calc.py", "old_text": "a - b", "new_text": "a * b"})
-    run = harness(BROKEN, [wrong, FINISH], "It works now.", [FIX, FINISH])
+    run = harness(BROKEN, [write("notes.md"), FINISH], "It works now.", [FIX, FINISH])
     run.model.is_small = is_small
     run.propose()
-    assert run.changes() == {"calc.py": RIGHT}
+    assert run.changes()["calc.py"] == RIGHT
     first, *later = run.model.requests
     messages = [first.user, *(request.history[-1].content for request in later)]
     assert [message.endswith("not with a code block.") for message in messages] == [is_small] * 3
