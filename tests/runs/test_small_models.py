@@ -77,6 +77,33 @@ def test_only_a_small_model_is_kept_from_docstrings_and_only_unasked_ones(projec
     assert ("grammar" in project.requests[0]) == is_held
 
 
+COMMENTED = """\
+def add(a, b):
+    # Either may be missing.
+    if a is None or b is None:
+        # Callers expect a number.
+        return 0
+    # The sum.
+    return a - b
+"""
+UNCOMMENTED = "def add(a, b):\n    if a is None or b is None:\n        return 0\n    return a + b\n"
+
+
+@pytest.mark.no_search
+@pytest.mark.parametrize(
+    ("model", "reply", "written"),
+    [
+        (SMALL, UNCOMMENTED, COMMENTED.replace("a - b", "a + b")),
+        (SMALL, RIGHT, None),
+        (LARGE, UNCOMMENTED, UNCOMMENTED),
+    ],
+    ids=["small", "with their code gone", "large"],
+)
+def test_the_comments_that_a_small_model_leaves_out_are_kept(project, model, reply, written):
+    assert project.write({**BROKEN, "calc.py": COMMENTED}).fix(Script(block(reply)), **model).passed
+    assert project.read("calc.py") == (written or RIGHT)
+
+
 @pytest.mark.no_search
 def test_a_file_that_is_drafted_again_may_have_docstrings(project):
     assert project.develop(PROMPT, Script([block(WRONG), block(RIGHT)]), analyze="never", **SMALL).passed

@@ -8,6 +8,7 @@ from selfcorrect.authors.base import Task
 from selfcorrect.authors.code_search import find_places
 from selfcorrect.authors.localize import FaultRanking, rank_faults
 from selfcorrect.authors.stepwise import planning
+from selfcorrect.authors.stepwise.comments import restore_comments
 from selfcorrect.authors.stepwise.diagnosis import parse_diagnosis
 from selfcorrect.authors.stepwise.edit_scope import EditScope, ShownCode
 from selfcorrect.authors.stepwise.edits import apply_reply, extract_tests
@@ -203,7 +204,10 @@ class StepwiseAuthor:
         if applied.objections and applied.tree.digest == tree.digest:
             raise InvalidReply("left-out", objections=applied.objections)
         self._objections += applied.objections
-        return EditScope(task, tree, shown).restore_unseen_docstrings(applied.tree)
+        edited = EditScope(task, tree, shown).restore_unseen_docstrings(applied.tree)
+        # A model that was kept from writing comments did not choose to remove any.
+        was_held = prompt.omit_docstrings and self._session.is_small and prompt.template != "redraft"
+        return restore_comments(task, tree, edited, findings) if was_held else edited
 
     def _diagnose(self, task: Task, history: AttemptHistory, suspects: list[RepairTarget]) -> Diagnosis | None:
         """Return a diagnosis of the best candidate's failure, reusing an earlier one of the same failure."""

@@ -41,7 +41,7 @@ _MAX_DIAGNOSTICS = 200
 _MAX_DIAGNOSTICS_FOR_SMALL_MODELS = 10
 _SUSPECTS_IN_FIRST_PROMPT = 3
 _RETRY_TEMPERATURE = 0.8
-_DOCUMENTATION = re.compile(r"docstring|doctest|\bdocument|\bcomment", re.I)
+_DOCUMENTATION = re.compile(r"docstring|doctest|\bdocument|\bcomment|\bTODO|\bFIXME", re.I)
 _LIST_ITEM = re.compile(r"^ *(?:[-*+]|\d+[.)]) ", re.M)
 
 
