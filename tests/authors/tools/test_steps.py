@@ -161,3 +161,4 @@ def test_only_a_small_model_is_told_to_call_a_tool_in_every_message(harness, is_
     first, *later = run.model.requests
     messages = [first.user, *(request.history[-1].content for request in later)]
     assert [message.endswith("not with a code block.") for message in messages] == [is_small] * 3
+    assert [request.temperature > 0 for request in run.model.requests] == [False, is_small, True]

@@ -175,7 +175,9 @@ class ToolAuthor:
             if self._may_escalate(task) and self._steps >= task.contract.policy.settings.max_steps / 2:
                 return self._stop_work(work, history, _Stop("The model has used half of the steps."))
             work.starts_over = False
-            temperature = _RETRY_TEMPERATURE if idle_steps or was_reminded or work.repeats else 0
+            # After a failed attempt, a small model that decodes greedily repeats what it was told, without end.
+            is_retry = idle_steps or was_reminded or work.repeats or (self._session.is_small and history.attempts_used)
+            temperature = _RETRY_TEMPERATURE if is_retry else 0
             reply = self._ask(workspace, "tools", "Working", ALL_TOOLS, temperature)
             state = [ascii((call.name, call.arguments, workspace.tree.digest)) for call in reply.tool_calls]
             done = self._toolbox.carry_out(reply.tool_calls, ALL_TOOLS, workspace, self._chat)
