@@ -19,6 +19,8 @@ class RaisedFrame(NamedTuple):
     file: str
     line: int
     values: dict[str, str]
+    parameters: dict[str, str]
+    """Those of the test, as they were before it ran."""
 
 
 @dataclass
@@ -68,8 +70,8 @@ def read_driver_progress(execution: Execution) -> DriverProgress:
                 progress.coverage[test] = lines
             case ["loaded", str(path), _]:
                 progress.imported_files.append(path)
-            case ["raised", str(test), [str(file), int(number), dict(values)]]:
-                progress.raised.setdefault(test, RaisedFrame(file, number, values))
+            case ["raised", str(test), [str(file), int(number), dict(values), dict(parameters)]]:
+                progress.raised.setdefault(test, RaisedFrame(file, number, values, parameters))
     return progress
 
 

@@ -45,14 +45,14 @@ def test_a_failed_assertion_of_a_test_has_none(project):
 PARAMETRIZED = """
     import pytest
     from calc import add
-    @pytest.mark.parametrize("pair, expected", [([0, 0], 0), ([2, 3], 5)])
+    @pytest.mark.parametrize("pair, expected", [((0, 0), 0), ((2, 3), 5)])
     def test_add(pair, expected):
         {body}
 """
 LOOP = """
     from calc import add
     def test_add():
-        for pair, expected in [([0, 0], "0"), ([2, 3], "5")]:
+        for pair, expected in [((0, 0), "0"), ((2, 3), "5")]:
             assert str(add(*pair)) == expected
 """
 
@@ -70,7 +70,26 @@ LOOP = """
 def test_a_model_is_told_the_inputs_of_the_case_that_failed(project, test):
     files = {"calc.py": "def add(a, b):\n    return a * b\n", "test_calc.py": test}
     assert project.write(files).fix(Script(block(RIGHT))).passed
-    assert "`, where pair = [2, 3].\n" in project.prompts("repair")[0]
+    assert "`, where pair = (2, 3).\n" in project.prompts("repair")[0]
+
+
+def test_parameters_are_shown_as_they_were_given_and_other_locals_are_not(project):
+    test = """
+        import pytest
+        @pytest.mark.parametrize("stack, size, expected", [([1, 2], 5, 5)])
+        def test_pop(stack, size, expected):
+            pin = 1234
+            top = stack.pop()
+            assert top == expected
+    """
+    [found] = project.write({"test_calc.py": test}).validate().findings
+    assert values(found) == {"stack": "[1, 2]", "size": "5"}
+
+
+def test_a_long_text_is_not_cut_inside_a_word_that_may_be_a_secret(project):
+    code = 'def add(a, b):\n    url = "at postgresql://app:" + "s3cret" * 9 + "@db/shop"\n    return url / 0\n'
+    [found] = project.write({"calc.py": code, "test_calc.py": TEST}).validate().findings
+    assert values(found)["url"] == "'at'... (length 82)"
 
 
 def test_they_are_few_short_plain_and_steady(project):

@@ -17,16 +17,15 @@ def restore_comments(task: Task, before: Tree, after: Tree, findings: Sequence[F
         if path in task.contract.base and path in after and task.language.is_source(path):
             old, new = (task.language.outline_file(tree, path) for tree in (before, after))
             blamed_rows = {finding.line - 1 for finding in findings if finding.file == path and finding.line}
-            if (lines := _with_comments_of(old, new.lines, blamed_rows)) != list(new.lines):
+            marker = "#" if path.endswith((".py", ".pyi")) else "//"
+            if (lines := _with_comments_of(old, new.lines, marker, blamed_rows)) != list(new.lines):
                 after = after.with_text(path, "".join(lines))
     return after
 
 
-def _with_comments_of(old: Outline, new_lines: Sequence[str], blamed_rows: Collection[int]) -> list[str]:
+def _with_comments_of(old: Outline, new_lines: Sequence[str], marker: str, blamed_rows: Collection[int]) -> list[str]:
     def is_comment(row: int) -> bool:
-        text = old.lines[row].lstrip()
-        is_whole_line = text.startswith(("#", "//")) and bool(COMMENT.match(text))
-        return is_whole_line and row not in old.string_lines and row not in blamed_rows
+        return old.lines[row].lstrip().startswith(marker) and row not in old.string_lines and row not in blamed_rows
 
     lines: list[str] = []
     for tag, start, end, new_start, new_end in SequenceMatcher(None, old.lines, new_lines, False).get_opcodes():

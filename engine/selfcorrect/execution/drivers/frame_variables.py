@@ -5,8 +5,10 @@ Only values of built-in types are formatted, so none of the project's own code r
 
 import os
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from itertools import islice
+from types import MappingProxyType
 from typing import Any
 
 from .progress_log import ProgressLog
@@ -21,15 +23,24 @@ class _NotPlain(Exception):
     pass
 
 
-def log_frame_variables(progress: ProgressLog, test: str, error: BaseException) -> None:
-    """Log the local variables of the innermost project frame in the traceback of `error`."""
+def log_frame_variables(
+    progress: ProgressLog, test: str, error: BaseException, parameters: Mapping[str, str] = MappingProxyType({})
+) -> None:
+    """Log the local variables of the innermost project frame in the traceback of `error`, and the test's parameters."""
     with suppress(Exception):  # a test may have patched anything, and a thread may still be changing the values
         root = os.getcwd() + os.sep
         stack = traceback.walk_tb(error.__traceback__)
         frame, line = [(frame, line) for frame, line in stack if frame.f_code.co_filename.startswith(root)][-1]
         if frame.f_code.co_name != "<module>":
             path = frame.f_code.co_filename.removeprefix(root)
-            progress.write("raised", test, [path, line, _format_variables(dict(frame.f_locals))])
+            progress.write("raised", test, [path, line, _format_variables(dict(frame.f_locals)), dict(parameters)])
+
+
+def format_parameters(item: object) -> dict[str, str]:
+    """Return the text of a pytest item's parameters. Call this before the test runs, since it may change them."""
+    with suppress(Exception):
+        return _format_variables(dict(item.callspec.params)) if hasattr(item, "callspec") else {}
+    return {}
 
 
 def _format_variables(names: dict[str, Any]) -> dict[str, str]:
@@ -47,8 +58,7 @@ def _format_value(value: Any, room: int) -> str:
     """Format a value in about `room` characters. Raise `_NotPlain` if it is not of a built-in type."""
     kind: type = type(value)
     if kind in (str, bytes):
-        kept = max(room, _MAX_ITEMS)
-        return repr(value) if len(value) <= kept else f"{value[:kept]!r}... (length {len(value)})"
+        return _format_text(value, max(room, _MAX_ITEMS))
     if value is None or kind in (bool, float) or (kind is int and value.bit_length() <= 3 * _MAX_LENGTH):
         return repr(value)
     if kind not in _BRACKETS:
@@ -67,3 +77,11 @@ def _format_value(value: Any, room: int) -> str:
     if len(parts) < len(value):
         return f"{opening}{', '.join([*parts, '...'])}{closing} (length {len(value)})"
     return f"{opening}{', '.join(parts)}{',' if kind is tuple and len(value) == 1 else ''}{closing}"
+
+
+def _format_text(value: Any, kept: int) -> str:
+    """Format a string or bytes. A long one is cut between words, since a part of a secret would not be recognised."""
+    if len(value) <= kept:
+        return repr(value)
+    end = next((index for index in range(kept, 0, -1) if value[index : index + 1].isspace()), 0)
+    return f"{value[:end]!r}... (length {len(value)})"

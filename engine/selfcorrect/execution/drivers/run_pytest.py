@@ -12,7 +12,7 @@ from typing import Any
 
 import pytest
 
-from .frame_variables import log_frame_variables
+from .frame_variables import format_parameters, log_frame_variables
 from .line_coverage import LineTracer
 from .progress_log import ProgressLog, artifact_path, clip, put_project_on_path
 from .pytest_internals import force_junit_report, pytest_major_version
@@ -108,6 +108,7 @@ class ReporterPlugin(SingleProcessPlugin):
     def __init__(self, only: list[str] | None, trace: bool) -> None:
         self._progress = ProgressLog()
         self._only = None if only is None else set(only)
+        self._parameters: dict[str, str] = {}
         self._tracer = LineTracer() if trace else None
 
     @pytest.hookimpl(tryfirst=True)
@@ -140,6 +141,10 @@ class ReporterPlugin(SingleProcessPlugin):
         for item in items:
             self._progress.write("deselected", item.nodeid)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._parameters = format_parameters(item)
+
     def pytest_runtest_logstart(self, nodeid: str) -> None:
         self._progress.write("start", nodeid)
         if self._tracer:
@@ -156,7 +161,7 @@ class ReporterPlugin(SingleProcessPlugin):
         if hasattr(node, "dtest"):  # a doctest wraps what its examples raise
             error = getattr(getattr(error, "failures", [error])[0], "exc_info", (None, None))[1]
         if error is not None:
-            log_frame_variables(self._progress, node.nodeid, error)
+            log_frame_variables(self._progress, node.nodeid, error, self._parameters)
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if self._tracer:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence, Finding, Variable
 from selfcorrect.execution.check import CheckOptions, CheckResult, source_line
-from selfcorrect.execution.driver_client import DriverProgress, build_driver_job, read_driver_progress
+from selfcorrect.execution.driver_client import DriverProgress, RaisedFrame, build_driver_job, read_driver_progress
 from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.execution.test_results import SuiteOutput
 from selfcorrect.languages.python import test_discovery
@@ -23,6 +23,7 @@ _MAX_VARIABLES_LENGTH = 200  # all of them together
 _VARIABLE_NAME = re.compile(r"(?<![\w.])(?:self\.)?\w+")
 # A memory address or a temporary path differs from run to run, and would make the prompts differ too.
 _NONDETERMINISTIC_VALUE = re.compile(r"0x[0-9a-f]{6}|/(?:tmp|work|home)\b")
+_MUTABLE_VALUE = re.compile(r"^(?:[\[{]|set\(|\(.*[\[{])")
 
 _NO_TESTS_COLLECTED = 5  # pytest's exit code
 
@@ -87,21 +88,19 @@ def attach_variables(result: CheckResult, progress: DriverProgress, tree: Tree) 
         if not raised or (raised.file, raised.line) != (finding.file, finding.line):
             return finding
         is_in_test = raised.file in test_discovery.frozen_files(tree)
-        values = _inputs_of_test(raised.values, finding) if is_in_test else raised.values
+        values = _inputs_of_test(raised, finding) if is_in_test else raised.values
         return replace(finding, variables=_select_variables(values, source_line(tree, raised.file, raised.line)))
 
     return replace(result, findings=tuple(map(with_variables, result.findings)))
 
 
-def _inputs_of_test(values: dict[str, str], finding: Finding) -> dict[str, str]:
-    """Return the values that tell which case of a test failed: its parameters, or the arguments of the failing call."""
-    arguments = set(_VARIABLE_NAME.findall((finding.call or "").partition("(")[2]))
-    is_parametrized = "[" in (finding.test or "")
-    return {
-        name: value
-        for name, value in values.items()
-        if name in arguments or (is_parametrized and value not in (finding.expected, finding.actual))
-    }
+def _inputs_of_test(raised: RaisedFrame, finding: Finding) -> dict[str, str]:
+    """Return the values that tell which case of a test failed: its parameters, and the failing call's arguments."""
+    arguments = _VARIABLE_NAME.findall((finding.call or "").partition("(")[2])
+    values = {name: str(raised.values[name]) for name in arguments if name in raised.values}
+    values = {name: text for name, text in values.items() if not _MUTABLE_VALUE.search(text)}  # the call may change it
+    expected = [name for name, text in raised.parameters.items() if text == finding.expected and name not in arguments]
+    return values | {name: text for name, text in raised.parameters.items() if name not in expected[-1:]}
 
 
 def _select_variables(values: dict[str, str], source: str) -> tuple[Variable, ...]:
