@@ -33,6 +33,7 @@ class ModelLocation:
 
     description: str
     is_local: bool = True
+    is_built_in: bool = False
 
 
 class ModelNotReady(EnvironmentFailure):
@@ -65,12 +66,12 @@ def _locate(spec: ModelSpec, *, offline: bool, emit: Emit, fetch: bool) -> Model
         return _locate_endpoint(endpoint)
     require_llama_cpp()
     if isinstance(spec, GgufModel):
-        return ModelLocation(f"{spec.path}, on the built-in llama.cpp.")
+        return ModelLocation(f"{spec.path}, on the built-in llama.cpp.", is_built_in=True)
     if model := find_cached_model(spec):
-        return ModelLocation(f"{model}, on the built-in llama.cpp.")
+        return ModelLocation(f"{model}, on the built-in llama.cpp.", is_built_in=True)
     if fetch:
         model, path = next(obtain_models(spec, offline=False, emit=emit))
-        return ModelLocation(f"{model}, on the built-in llama.cpp ({path.parent}).")
+        return ModelLocation(f"{model}, on the built-in llama.cpp ({path.parent}).", is_built_in=True)
     candidates = candidate_models(spec)
     needs_network = not is_any_in_hub_cache(candidates)
     raise NotPrepared(f"The model {candidates[0]} is not downloaded", needs_network=needs_network)

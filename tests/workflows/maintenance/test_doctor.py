@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from selfcorrect.llm import local_servers
+from selfcorrect.llm import gpu, local_servers
 from tests.llm.stand_in_hub import StandInHub
 from tests.support.docker import require_docker
 from tests.support.model_server import ModelServer
@@ -28,6 +28,31 @@ def test_the_limits_are_tried(doctor, confined):
         found = doctor("--sandbox", confined, "--api-base", server.url)
     assert found["limits"]["detail"].startswith("Seen to hold: time, memory, processes, disk, network.")
     assert (found["model"]["state"], found["dependencies"]["state"], server.requests) == ("ok", "ok", [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("path", "text", "advice"),
+    [
+        (
+            "0000:01:00.0/information",
+            "Model: \t\t NVIDIA RTX A4000\nIRQ: 1\n",
+            "your NVIDIA RTX A4000. Install its CUDA",
+        ),
+        ("card0/device/mem_info_vram_total", f"{16 * 2**30}\n", "your AMD card. Install its ROCm"),
+        ("card0/device/mem_info_vram_total", f"{2**29}\n", None),
+    ],
+    ids=["nvidia", "amd", "integrated"],
+)
+def test_a_gpu_that_the_built_in_server_cannot_use_is_a_warning(doctor, monkeypatch, tmp_path, path, text, advice):
+    (card := tmp_path / "cards" / path).parent.mkdir(parents=True)
+    card.write_text(text)
+    (model := tmp_path / "model.gguf").write_bytes(b"GGUF")
+    for name in ("_NVIDIA_CARDS", "_DRM_CARDS"):
+        monkeypatch.setattr(gpu, name, tmp_path / "cards")
+    found = doctor("--model", str(model))["model"]
+    assert found["state"] == ("warning" if advice else "ok")
+    assert (advice or "on the built-in llama.cpp") in found["detail"]
 
 
 def test_it_builds_and_downloads_nothing(doctor, daemon, cache):

@@ -30,6 +30,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.dependencies.services.plan import list_services
 from selfcorrect.execution.sandbox_manager import SandboxManager
 from selfcorrect.languages.components import Component
+from selfcorrect.llm.gpu import describe_unused_gpu
 from selfcorrect.llm.readiness import ModelNotReady, locate_models
 from selfcorrect.project.git.repository import open_git
 from selfcorrect.project.reader import read_project, resolve_project_root
@@ -225,6 +226,8 @@ class _Doctor:
             return DoctorCheck(
                 "model", "warning", f"{text} --offline refuses a model off this machine: name a local one."
             )
+        if any(location.is_built_in for location in locations) and (warning := describe_unused_gpu()):
+            return DoctorCheck("model", "warning", f"{text} {warning}")
         return DoctorCheck("model", "ok", text)
 
     def _not_prepared(self, name: str, error: NotPrepared) -> DoctorCheck:
