@@ -98,6 +98,15 @@ def test_a_reply_that_thinking_used_up_says_so(user, script, words, level, after
     assert server.requests[1]["think"] == afterwards
 
 
+def test_a_loop_is_not_blamed_on_thinking_that_is_off(user):
+    with (
+        ModelServer([Scripted(LOOP * 40, hold=True)], kind="ollama", models={"m": THINKER}) as server,
+        user.open(api_base=server.url, thinking="off", model_timeout=30) as models,
+    ):
+        assert models.author.complete(REQUEST).text == ""
+    assert user.notices[-1].endswith("repeated itself, and was stopped.")
+
+
 def test_a_model_that_thinks_although_asked_not_to_is_asked_to_think_little(user):
     script = ["<think>\n\n</think>\nok", Scripted("ok", reasoning=LOOP), "ok"]
     with (

@@ -1,6 +1,7 @@
 """Tool calls: natively, as text in a reply, and on servers that have none."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given
@@ -166,6 +167,27 @@ def test_native_calls_go_back_with_their_results_and_reasoning(user, kind):
 
 
 SMOLLM3 = {"props": {"chat_template_caps": {"supports_tools": True, "supports_tool_calls": False}}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "listing", "is_forced"),
+    [
+        ("ollama", "tiny:3b", {"capabilities": ["completion"]}, True),
+        ("llama.cpp", "tiny-3b", SMOLLM3, True),
+        ("llama.cpp", "huge-70b", SMOLLM3, False),
+    ],
+)
+def test_a_small_model_is_held_to_a_call(user, kind, name, listing, is_forced):
+    reply = f'{{"name": "read", "why": "To see it.", "arguments": {ARGUMENTS}}}'
+    with (
+        ModelServer([reply], kind=kind, models={name: listing}) as server,
+        user.open(api_base=server.url) as models,
+    ):
+        [made] = models.author.complete(replace(REQUEST, requires_call=True)).tool_calls
+    [sent] = server.requests
+    schema = sent.get("format") or sent.get("response_format", {}).get("json_schema", {}).get("schema", {})
+    allowed = [each["properties"]["name"]["const"] for each in schema.get("anyOf", ())]
+    assert ((made.name, made.arguments), allowed) == (READ, ["read", "write_file", "check"] * is_forced)
 
 
 @pytest.mark.parametrize(

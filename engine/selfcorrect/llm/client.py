@@ -204,6 +204,9 @@ class ModelClient:
             self._emit(Notice(f"{problem} {advice}", warning=True))
         if has_answer or not (raw.cut_off or raw.is_looping) or self._builder.endpoint.thinks is False:
             return
+        if raw.is_looping and not (self._builder.thinks or raw.reasoning or self._is_in_reasoning(raw)):
+            self._emit(Notice(f"{self.name} repeated itself, and was stopped.", warning=True))
+            return
         if raw.is_looping:
             problem, advice = "repeated itself while thinking, and was stopped", "Lower --thinking."
         else:

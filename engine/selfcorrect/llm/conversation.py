@@ -10,6 +10,7 @@ from selfcorrect.llm.model import Message, ModelRequest, ToolCall, ToolSpec
 ChatMessage = dict[str, Any]
 """A message in OpenAI's format."""
 
+_MAX_REASON_CHARS = 300
 _EMPTY = "(nothing)"  # several providers refuse an empty message
 # The Hermes format, in the words on which most open models are trained.
 _TOOL_INSTRUCTIONS = """\
@@ -38,6 +39,18 @@ def tool_definitions(tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
         }
         for tool in tools
     ]
+
+
+def tool_call_schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
+    """Return the JSON schema of one call. A short reason comes before the arguments, which a model then gets right."""
+
+    def call_of(tool: ToolSpec) -> dict[str, Any]:
+        arguments = {**tool.parameters, "additionalProperties": False}
+        why = {"type": "string", "maxLength": _MAX_REASON_CHARS}
+        properties = {"name": {"const": tool.name}, "why": why, "arguments": arguments}
+        return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+    return {"anyOf": list(map(call_of, tools))}
 
 
 def native_messages(request: ModelRequest, reasoning: Mapping[str, Mapping[str, Any]]) -> list[ChatMessage]:

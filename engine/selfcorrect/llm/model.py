@@ -57,6 +57,8 @@ class ModelRequest:
     history: Sequence[Message] = ()
     """The messages after `user`. The client adds the reasoning that a provider needs back, found by the calls' ids."""
     tools: Sequence[ToolSpec] = ()
+    requires_call: bool = False
+    """Hold a small model to one tool call, on a server that can do so. Any other reply is still possible elsewhere."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,13 @@ from typing import Any
 from selfcorrect.config.schema import Settings
 from selfcorrect.core.events import Emit, Notice
 from selfcorrect.llm.chat import ChatRequest
-from selfcorrect.llm.conversation import native_messages, replace_surrogates, text_messages, tool_definitions
+from selfcorrect.llm.conversation import (
+    native_messages,
+    replace_surrogates,
+    text_messages,
+    tool_call_schema,
+    tool_definitions,
+)
 from selfcorrect.llm.endpoint import LLAMA_CPP, ModelEndpoint
 from selfcorrect.llm.errors import ModelFailure
 from selfcorrect.llm.model import ModelRequest
@@ -30,6 +36,7 @@ _OPTIONAL_PARAMETERS = {
     "stream_options": "stream_options",
     "max_tokens": "max_tokens",
     "grammar": "grammar",
+    "response_format": "format|schema|grammar",
 }
 _REASONING_FIELDS = "reasoning_(content|details|items)|signature|thinking.{0,3}blocks?"
 _MIN_REPLY_TOKENS = 1024
@@ -64,6 +71,13 @@ class RequestBuilder:
         """Whether the model is expected to think before its next answer."""
         return will_think(self.endpoint, self._level)
 
+    @property
+    def _can_force_call(self) -> bool:
+        """Whether to constrain a reply to a call. A small model that is free to write prose rarely gets to one."""
+        endpoint, is_refused = self.endpoint, "response_format" in self._rejected_parameters
+        has_grammars = endpoint.server == LLAMA_CPP or endpoint.is_ollama
+        return endpoint.is_small and has_grammars and not (self.thinks or is_refused)
+
     def build(self, request: ModelRequest) -> ChatRequest:
         """Return the request in the form that the server is believed to take."""
         parameters = self._parameters(request)
@@ -72,6 +86,9 @@ class RequestBuilder:
             messages = native_messages(request, self._reasoning_that_fits(request))
         else:
             messages = text_messages(request)
+            if request.requires_call and self._can_force_call:
+                schema = {"name": "tool_call", "schema": tool_call_schema(request.tools)}
+                parameters["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.system and request.user and self.thinks and thinks_only_without_system_prompt(self.endpoint):
             system, user, *rest = messages
             messages = [user | {"content": f"{system['content']}\n\n{user['content']}"}, *rest]

@@ -104,6 +104,8 @@ def _stream_from_ollama(endpoint: ModelEndpoint, request: ChatRequest) -> _Chunk
         "stream": True,
         **{name: parameters[name] for name in ("tools", "think") if name in parameters},
     }
+    if "response_format" in parameters:
+        body["format"] = parameters["response_format"]["json_schema"]["schema"]
     connection = httpx.stream(
         "POST",
         f"{base_url}/api/chat",

@@ -230,7 +230,8 @@ class ToolAuthor:
             ascii((purpose, self._steps, self._session.is_escalated, task.goal, known.digest)).encode()
         ).hexdigest()
         system = self._render("tools_system", task, lacks_inputs=self._lacks_inputs(workspace))
-        request = ModelRequest(system, "", 0, temperature, tools=[tool.spec() for tool in tools])
+        specs = [tool.spec() for tool in tools]
+        request = ModelRequest(system, "", 0, temperature, tools=specs, requires_call=Finish in tools)
         return self._chat.ask(purpose, f"{description}, step {self._steps}", f"step {digest}", request)
 
     def _lacks_inputs(self, workspace: Workspace) -> bool:
