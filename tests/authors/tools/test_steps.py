@@ -162,3 +162,8 @@ def test_only_a_small_model_is_told_to_call_a_tool_in_every_message(harness, is_
     messages = [first.user, *(request.history[-1].content for request in later)]
     assert [message.endswith("not with a code block.") for message in messages] == [is_small] * 3
     assert [request.temperature > 0 for request in run.model.requests] == [False, is_small, True]
+
+
+def test_a_suspect_may_be_given_as_the_path_of_an_edit(harness):
+    run = harness(BROKEN, [("edit_file", FIX[1] | {"path": "calc.py::add"}), FINISH])
+    assert run.changes() == {"calc.py": RIGHT}

@@ -121,6 +121,8 @@ class FileTools:
 
     def _existing_text(self, written: str) -> str:
         tree, path = self.workspace.visible, _normalize(written)
+        if path not in tree:
+            path = path.partition("::")[0]  # the prompt names a suspect as `path::name`
         if not path or path in tree.folders:
             raise ToolError(f"{path or '.'} is a folder. Use list_files.")
         if path not in tree:
