@@ -42,7 +42,7 @@ def tool_definitions(tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
 
 
 def tool_call_schema(tools: Sequence[ToolSpec]) -> dict[str, Any]:
-    """Return the JSON schema of one call. A short reason comes before the arguments, which a model then gets right."""
+    """Return the JSON schema of one call. A short reason comes first, so that the model thinks before it acts."""
 
     def call_of(tool: ToolSpec) -> dict[str, Any]:
         arguments = {**tool.parameters, "additionalProperties": False}

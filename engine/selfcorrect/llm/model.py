@@ -58,7 +58,7 @@ class ModelRequest:
     """The messages after `user`. The client adds the reasoning that a provider needs back, found by the calls' ids."""
     tools: Sequence[ToolSpec] = ()
     requires_call: bool = False
-    """Hold a small model to one tool call, on a server that can do so. Any other reply is still possible elsewhere."""
+    """Constrain a small model's reply to one tool call. Servers other than llama.cpp and Ollama ignore this."""
 
 
 @dataclass(frozen=True)

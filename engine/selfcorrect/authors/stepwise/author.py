@@ -205,9 +205,9 @@ class StepwiseAuthor:
             raise InvalidReply("left-out", objections=applied.objections)
         self._objections += applied.objections
         edited = EditScope(task, tree, shown).restore_unseen_docstrings(applied.tree)
-        # A model that was kept from writing comments did not choose to remove any.
-        was_held = prompt.omit_docstrings and self._session.is_small and prompt.template != "redraft"
-        return restore_comments(task, tree, edited, findings) if was_held else edited
+        # A small model drops comments by accident, and on llama.cpp its grammar forbids some.
+        may_drop_comments = prompt.omit_docstrings and self._session.is_small and prompt.template != "redraft"
+        return restore_comments(task, tree, edited, findings) if may_drop_comments else edited
 
     def _diagnose(self, task: Task, history: AttemptHistory, suspects: list[RepairTarget]) -> Diagnosis | None:
         """Return a diagnosis of the best candidate's failure, reusing an earlier one of the same failure."""
