@@ -1,5 +1,7 @@
 """Go's layout, install plan and failure messages, without running Go."""
 
+import json
+
 import pytest
 
 from selfcorrect.core.assertion import LiteralValue
@@ -183,6 +185,29 @@ def test_what_a_missing_c_compiler_leaves_out_is_not_the_codes_fault(error, kind
 def test_a_failure_that_names_cgo_is_the_environments(message):
     finding = GO.refine_finding(Finding("runtime", message), WORKSPACE, WORKSPACE)
     assert (finding.kind, "C compiler" in finding.hint) == ("environment", True)
+
+
+@pytest.mark.parametrize(
+    ("flag", "listings", "kind"),
+    [
+        ("-race", {CGO_PACKAGES: b""}, "environment"),
+        ("-race", {}, "assertion"),
+        ("-v", {CGO_PACKAGES: b""}, "assertion"),
+    ],
+)
+def test_a_test_that_starts_the_race_detector_without_cgo_is_the_environments(flag, listings, kind):
+    body = f'\tif err := exec.Command("go", "test", "{flag}").Run(); err != nil {{\n\t\tt.Fatal(err)\n\t}}\n'
+    source = f'package a\n\nimport "testing"\n\nfunc TestA(t *testing.T) {{\n{body}}}\n'
+    events = [
+        {"Action": "output", "Test": "TestA", "Output": "    a_test.go:7: exit status 2\n"},
+        {"Action": "fail", "Test": "TestA"},
+        {"Action": "output", "Output": "FAIL\n"},
+        {"Action": "fail"},
+    ]
+    log = "".join(json.dumps(event | {"Package": "m"}) + "\n" for event in events)
+    (finding,) = read_run(log, files={"a_test.go": source}, listings=listings).findings
+    assert (finding.kind, finding.test) == (kind, "a_test.go::TestA")
+    assert (flag in finding.message) == (kind == "environment")
 
 
 @pytest.mark.parametrize(("test_main", "violations"), [("", 1), ("func TestMain(m *testing.M) {}\n", 0)])

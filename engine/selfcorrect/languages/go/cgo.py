@@ -26,6 +26,12 @@ def names_cgo_as_cause(finding: Finding) -> bool:
     return bool(_NEEDS_CGO.search(f"{finding.message}\n{finding.detail}"))
 
 
+def find_cgo_flag(test_source: str) -> str | None:
+    """Return a flag that needs cgo, if the test passes one to a program. Such a test may discard Go's own error."""
+    match = re.search(r'"(-(?:race|msan|asan))"', test_source)
+    return match[1] if match and "exec.Command" in test_source else None
+
+
 def is_caused_by_omitted_files(error: Finding, tree: Tree, omitted: Collection[str]) -> bool:
     """Return whether a build error comes from cgo being off, which left out the project's files `omitted`."""
     if empty := re.search(r"build constraints exclude all Go files in (.+)", f"{error.detail}\n{error.message}"):

@@ -254,7 +254,19 @@ class GoSuiteRun:
                     findings.pop(parent, None)
             self._interrupted += (test_ids(test)[0] for test in reversed(_leaves(unfinished)))
             self._not_run += (self._case(test_id, "error") for test in missing for test_id in test_ids(test))
-        self._findings += (replace(finding, test=test_ids(test)[0]) for test, finding in findings.items())
+        self._findings += (
+            self._with_cgo_cause(replace(finding, test=test_ids(test)[0])) for test, finding in findings.items()
+        )
+
+    def _with_cgo_cause(self, finding: Finding) -> Finding:
+        """Blame the sandbox if cgo is off, and the failed test starts a program that needs it."""
+        if CGO_PACKAGES not in self._execution.artifacts or not (finding.file and finding.line):
+            return finding
+        outline = self._language.outline_file(self._tree, finding.file)
+        function = next(outline.enclosing_definitions(finding.line), None)
+        if not (function and (flag := cgo.find_cgo_flag(outline.text(function)))):
+            return finding
+        return cgo.as_environment_failure(replace(finding, message=f"it runs Go with {flag}: {finding.message}"))
 
     def _test_failures(self, package: _Package, folder: str) -> dict[str, Finding]:
         """Return a finding for each failed test, except for one that failed only because a subtest did."""
