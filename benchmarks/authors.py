@@ -123,7 +123,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     args = parser.parse_args(arguments)
     bugs = select_bugs(parser, args)
     args.log.touch()
-    logged = (Outcome(**json.loads(line)) for line in args.log.read_text(encoding="utf-8").splitlines())
+    setup = {"model": args.model, "max_time": args.max_time}
+    lines = map(json.loads, args.log.read_text(encoding="utf-8").splitlines())
+    logged = (Outcome(**line) for line in lines if line.pop("setup") == setup)
     outcomes = {(each.bug, each.author): each for each in logged}
     for bug in bugs:
         authors = [author for author in args.author if (bug.name, author) not in outcomes]
@@ -131,7 +133,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for author in authors:
             outcome = outcomes[bug.name, author] = _measure(bug, author, failures, args)
             with args.log.open("a", encoding="utf-8") as log:
-                print(json.dumps(asdict(outcome)), file=log)
+                print(json.dumps({**asdict(outcome), "setup": setup}), file=log)
             print(f"{bug.name}, {author}: {outcome.ending} {outcome.verdict}", file=sys.stderr)
     _print_table([outcomes[bug.name, author] for bug in bugs for author in args.author])
 

@@ -74,9 +74,9 @@ class RequestBuilder:
     @property
     def _can_force_call(self) -> bool:
         """Whether to constrain a reply to a call. A small model that is free to write prose rarely gets to one."""
-        endpoint, is_refused = self.endpoint, "response_format" in self._rejected_parameters
+        endpoint = self.endpoint
         has_grammars = endpoint.server == LLAMA_CPP or endpoint.is_ollama
-        return endpoint.is_small and has_grammars and not (self.thinks or is_refused)
+        return endpoint.is_small and endpoint.has_native_tools is False and has_grammars and not self.thinks
 
     def build(self, request: ModelRequest) -> ChatRequest:
         """Return the request in the form that the server is believed to take."""
@@ -86,9 +86,6 @@ class RequestBuilder:
             messages = native_messages(request, self._reasoning_that_fits(request))
         else:
             messages = text_messages(request)
-            if request.requires_call and self._can_force_call:
-                schema = {"name": "tool_call", "schema": tool_call_schema(request.tools)}
-                parameters["response_format"] = {"type": "json_schema", "json_schema": schema}
         if request.system and request.user and self.thinks and thinks_only_without_system_prompt(self.endpoint):
             system, user, *rest = messages
             messages = [user | {"content": f"{system['content']}\n\n{user['content']}"}, *rest]
@@ -163,6 +160,9 @@ class RequestBuilder:
             parameters["num_ctx"] = self.window  # always the same value: Ollama reloads the model when it changes
         if request.no_docstrings and endpoint.server == LLAMA_CPP and not (self.thinks or request.tools):
             parameters["grammar"] = _NO_DOCSTRINGS_GRAMMAR
+        if request.requires_call and self._can_force_call:
+            schema = {"name": "tool_call", "schema": tool_call_schema(request.tools)}
+            parameters["response_format"] = {"type": "json_schema", "json_schema": schema}
         return {name: value for name, value in parameters.items() if value is not None and name not in rejected}
 
     def _reasoning_that_fits(self, request: ModelRequest) -> Mapping[str, Mapping[str, Any]]:
