@@ -164,6 +164,14 @@ def test_only_a_small_model_is_told_to_call_a_tool_in_every_message(harness, is_
     assert [request.temperature > 0 for request in run.model.requests] == [False, is_small, True]
 
 
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_small_model_must_try_a_change_before_it_gives_up(harness, is_small):
+    run = harness(BROKEN, [("give_up", {"reason": "The test is frozen."})], [FIX, FINISH])
+    run.model.is_small = is_small
+    assert isinstance(run.propose(), AuthorExhausted) != is_small
+    assert ("call edit_file on calc.py" in run.model.requests[0].user) == is_small
+
+
 def test_a_suspect_may_be_given_as_the_path_of_an_edit(harness):
     run = harness(BROKEN, [("edit_file", FIX[1] | {"path": "calc.py::add"}), FINISH])
     assert run.changes() == {"calc.py": RIGHT}

@@ -160,6 +160,7 @@ class ToolAuthor:
                 "discarded": describe_verdict(last.verdict, work.workspace) if last and was_discarded else "",
                 "changed": best.tree.changes_from(task.contract.base),
                 "diagnosis": self._analyze(task, best, ranking),
+                "path": work.targets()[0].path,
             }
             self._chat.set_task(builder.for_briefing(), partial(self._render, "tools_task", task, **variables))
         work.workspace.attempt, work.proposed_as = len(history.attempts) + 1, 0
@@ -324,7 +325,8 @@ class ToolAuthor:
 
     def _render(self, template: str, task: Task, **variables: object) -> str:
         common = {"goal": task.goal, "language": task.language.name, "rule": task.contract.test_edit_rule}
-        return render(template, **{"small": self._session.is_small, **common, **variables})
+        path = self._work.targets()[0].path if self._work else ""
+        return render(template, **{"small": self._session.is_small, "path": path, **common, **variables})
 
 
 @dataclass

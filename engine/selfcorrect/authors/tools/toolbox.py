@@ -115,6 +115,9 @@ class Toolbox:
             case calls.RunChecks():
                 self.last_check = self.check(files.workspace)
                 return ToolResult(truncate(self.last_check.report, files.max_bytes))
+            case calls.GiveUp() if self.session.is_small and files.workspace.is_untouched:
+                # It would give up at its first refused call.
+                raise ToolError("You have not tried a change yet. The fault is in the code, so edit that.")
         # The author acts on the other two.
         return ToolResult("Submitted." if isinstance(call, calls.Finish) else "Stopped.")
 

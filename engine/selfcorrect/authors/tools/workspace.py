@@ -35,6 +35,11 @@ class Workspace:
         hidden = _hidden_paths(self.task.contract.base)
         return self.tree.without(hidden) if hidden else self.tree
 
+    @property
+    def is_untouched(self) -> bool:
+        """Whether this is the first attempt, and it has changed nothing yet."""
+        return self.attempt == 1 and self.tree.digest == self.task.contract.base.digest
+
     def request_run(self, command: str = "") -> str | None:
         """Return None if `command`, or else the checks, may run on the tree. Otherwise return the refusal."""
         if not command and self.tree.digest == self.approved.digest:
@@ -63,8 +68,8 @@ class Workspace:
         contract = self.task.contract
         if contract.may_edit(path):
             return None
-        rule = contract.test_edit_rule
-        return f"{path} is frozen: it is part of the checks. {rule} If it contradicts the request, call give_up."
+        advice = "Change the code that it tests. Only if it contradicts the request, call give_up."
+        return f"{path} is frozen: it is part of the checks. {contract.test_edit_rule} {advice}"
 
     def _refuse_path(self, path: str, changed: Tree) -> str | None:
         if frozen := self.refuse_frozen(path):
