@@ -210,6 +210,19 @@ def test_a_test_that_starts_the_race_detector_without_cgo_is_the_environments(fl
     assert (flag in finding.message) == (kind == "environment")
 
 
+@pytest.mark.parametrize(("own", "expected"), [("fail", "TestA"), ("pass", "inner")])
+def test_a_test_that_no_file_defines_is_reported_only_if_no_other_fails(own, expected):
+    events = [
+        {"Action": "fail", "Test": "inner"},
+        {"Action": own, "Test": "TestA"},
+        {"Action": "pass", "Test": "TestB"},
+        {"Action": "output", "Output": "FAIL\n"},
+        {"Action": "fail"},
+    ]
+    result = read_run("".join(json.dumps(event | {"Package": "m"}) + "\n" for event in events))
+    assert [finding.test for finding in result.findings] == [f"a_test.go::{expected}"]
+
+
 @pytest.mark.parametrize(("test_main", "violations"), [("", 1), ("func TestMain(m *testing.M) {}\n", 0)])
 def test_printing_pass_without_running_the_tests_is_a_failure(test_main, violations):
     events = '{"Action":"output","Package":"m","Output":"PASS\\n"}\n{"Action":"pass","Package":"m"}\n'

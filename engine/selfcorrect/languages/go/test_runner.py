@@ -131,6 +131,16 @@ class _Package:
                 if outcome != "failed" or self.outcomes.get(test.partition("/")[0]) != "passed"
             }
 
+    def drop_failures_of_unknown_tests(self, defined: Collection[str]) -> None:
+        """Forget the failures of tests that no file defines, if a defined one explains why the package fails.
+
+        Such tests come from another test's call of `testing.RunTests`.
+        """
+        failed = {test for test, outcome in self.outcomes.items() if outcome == "failed"}
+        if not failed.isdisjoint(defined):
+            unknown = {test for test in failed if test.partition("/")[0] not in defined}
+            self.outcomes = {test: outcome for test, outcome in self.outcomes.items() if test not in unknown}
+
     @property
     def has_summary(self) -> bool:
         """Whether the `testing` package printed its last line, which it does after all tests have ended."""
@@ -226,6 +236,7 @@ class GoSuiteRun:
             suffix = f"[{subtest}]" if is_subtest else ""
             return [f"{path}::{name}{suffix}" for path in files.get(name, test_files[:1])]
 
+        package.drop_failures_of_unknown_tests(files)
         unfinished = [test for test, is_running in package.running.items() if is_running]
         outcomes: dict[str, CaseOutcome] = package.outcomes | dict.fromkeys(unfinished, "error")
         self._cases += (
