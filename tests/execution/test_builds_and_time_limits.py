@@ -1,6 +1,8 @@
 """What the sandbox manager adds to a job: the build's outputs, a fallback environment, and a time limit that fits."""
 
+import threading
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,7 +11,7 @@ from selfcorrect.core.events import Step
 from selfcorrect.core.tree import Tree
 from selfcorrect.dependencies.environment import Build, DefaultLimits, EnvironmentSpec
 from selfcorrect.execution.sandbox_manager import SandboxManager
-from selfcorrect_sandboxes import Environment, File, Install, InstallStep, Job
+from selfcorrect_sandboxes import Environment, File, Install, InstallStep, Job, SandboxUnavailable
 from tests.support.docker import require_namespaces
 
 pytestmark = pytest.mark.slow
@@ -95,6 +97,32 @@ def test_the_cache_lasts_between_attempts_but_not_into_the_confirming_run(start)
         sandboxes.ensure_environment(BASE, lambda *_: EnvironmentSpec(Environment()))
         shell(sandboxes, "echo lost > $SANDBOX_CACHE/file")
         assert shell(sandboxes, "ls $SANDBOX_CACHE").stdout == ""
+
+
+@pytest.mark.parametrize("spare_fails", [False, True])
+def test_the_confirming_run_takes_a_spare_and_none_is_left_running(start, monkeypatch, spare_fails):
+    started, closed = [], []
+    with start() as sandboxes:
+        start_sandbox = type(sandboxes.backend).start
+
+        def record_start(*arguments):
+            is_spare = threading.current_thread() is not threading.main_thread()
+            if is_spare and spare_fails:
+                raise SandboxUnavailable("no room")
+            started.append("spare" if is_spare else "own")
+            sandbox = start_sandbox(*arguments)
+            return SimpleNamespace(run=sandbox.run, unenforced=(), close=lambda: closed.append(sandbox.close()))
+
+        monkeypatch.setattr(type(sandboxes.backend), "start", record_start)
+        sandboxes.ensure_environment(BASE, lambda *_: EnvironmentSpec(Environment(keeps_cache=True)))
+        shell(sandboxes, "echo kept > $SANDBOX_CACHE/file")
+        sandboxes.prepare_fresh_copy()
+        sandboxes.prepare_fresh_copy()
+        with sandboxes.fresh_copy() as fresh:
+            assert shell(fresh, "ls $SANDBOX_CACHE; echo ran").stdout == "ran\n"
+        sandboxes.prepare_fresh_copy()
+    assert started[:2] == ["own", "own" if spare_fails else "spare"]
+    assert len(closed) == len(started)
 
 
 SLOW = "for step in $(seq 20); do echo $step; sleep 0.1; done"

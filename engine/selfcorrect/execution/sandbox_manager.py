@@ -254,12 +254,17 @@ class SandboxManager:
         finally:
             self._recorder = None
 
+    def prepare_fresh_copy(self) -> None:
+        """Start the sandboxes of the next `fresh_copy` in the background, so that it need not wait for them."""
+        self._pool.start_spares()
+
     def fresh_copy(self) -> "closing[SandboxManager]":
         """Return a manager for the confirming run: the same environments and budget, in new sandboxes, never warm."""
         fresh = self._sibling(self._settings, self.host)
         fresh._components = {name: replace(state) for name, state in self._components.items()}
         fresh._scope = _Scope(timeout=self._scope.timeout)
         fresh._builds = self._builds
+        self._pool.give_spares_to(fresh._pool)
         return closing(fresh)
 
     def for_commands(self) -> "SandboxManager":

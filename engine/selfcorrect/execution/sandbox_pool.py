@@ -1,7 +1,9 @@
 """The running sandboxes of one run: one for each distinct environment of the project's components."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +38,7 @@ class SandboxPool:
         self._backend = backend
         self._on_start = on_start
         self._sandboxes: dict[SandboxKey, Sandbox] = {}
+        self._spares: dict[SandboxKey, Future[Sandbox]] = {}
 
     def get(self, key: SandboxKey) -> Sandbox:
         """Return the sandbox for `key`. An install that has failed is not tried again, and raises the same error."""
@@ -43,7 +46,7 @@ class SandboxPool:
             raise error
         if key not in self._sandboxes:
             try:
-                self._sandboxes[key] = self._backend.start(key.limits, key.environment)
+                self._sandboxes[key] = self._take_spare(key) or self._backend.start(key.limits, key.environment)
             except InstallFailed as error:
                 self.failed_installs[key.environment] = error
                 raise
@@ -72,18 +75,47 @@ class SandboxPool:
                 record.with_name("ready").touch()  # for `clean`, which lists it with the environments
         return spec
 
+    def start_spares(self) -> None:
+        """Start a second sandbox like each running one, in the background. It runs nothing until it is taken."""
+        starter = ThreadPoolExecutor(1, thread_name_prefix="spare-sandbox")
+        for key in self._sandboxes.keys() - self._spares.keys():
+            self._spares[key] = starter.submit(copy_context().run, self._backend.start, key.limits, key.environment)
+        starter.shutdown(wait=False)
+
+    def give_spares_to(self, other: "SandboxPool") -> None:
+        """Let a new pool use the spares in place of sandboxes that it would start. It then has to close them."""
+        other._spares, self._spares = self._spares, {}
+
     def close(self, key: SandboxKey) -> None:
         """Stop one sandbox, if it is running."""
         if sandbox := self._sandboxes.pop(key, None):
             sandbox.close()
 
     def close_all_but(self, keep: set[SandboxKey]) -> None:
-        """Stop every sandbox whose key is not in `keep`."""
-        for key in self._sandboxes.keys() - keep:
-            self.close(key)
+        """Stop every sandbox and every spare whose key is not in `keep`."""
+        with ExitStack() as stack:
+            for key in self._spares.keys() - keep:
+                spare = self._spares.pop(key)
+                if not spare.cancel():
+                    stack.callback(_close_spare, spare)
+            for key in self._sandboxes.keys() - keep:
+                self.close(key)
+
+    def _take_spare(self, key: SandboxKey) -> Sandbox | None:
+        """Wait for the spare to start, and return it. If it fails to, an ordinary start will report why."""
+        if key not in self._spares:
+            return None
+        error = self._spares[key].exception()  # it stays listed meanwhile, so that Ctrl-C does not lose it
+        spare = self._spares.pop(key)
+        return None if error else spare.result()
 
     def _failure_record(self, environment: Environment) -> Path | None:
         if not environment.install:
             return None
         key = cache_key(environment.install, "failed", self._backend.kind, environment.image or "")
         return environments_folder() / key / "failure.log"
+
+
+def _close_spare(spare: Future[Sandbox]) -> None:
+    if not spare.exception():
+        spare.result().close()

@@ -63,6 +63,7 @@ class CorrectionLoop:
                 stop = self._stop_reason(history)
                 if stop:
                     break
+                self.context.sandboxes.prepare_fresh_copy()
                 task = self.context.build_task(self.contract)
                 match self._test_editor.propose(task, history) or self.author.propose(task, history):
                     case Proposal() as proposal:
