@@ -151,7 +151,7 @@ def _language(path: str) -> str:
 
 
 def judge(merge: gate.Merge, project: LoadedProject, *, is_static: bool) -> Result:
-    options = gate.GateOptions(check_undo=False)
+    options = gate.GateOptions(assess_tests=False)
     if not is_static:
         return validate_merge_in_sandbox(merge, project, options)
     diff = _diff(merge.before.tree, merge.after.tree, project)

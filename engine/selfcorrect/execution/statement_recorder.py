@@ -20,7 +20,8 @@ class StatementRecorder:
 
     def __init__(self, tree: Tree, places: Mapping[str, Collection[Place]]) -> None:
         self._tree, self._places = tree, places
-        self._events: set[str] = set()
+        self.log: set[str] = set()
+        """The lines that any probes have logged, those of `languages.probes` too."""
         # Files with the same name and content cannot be told apart, and share a number.
         keys = {path: (path.rpartition("/")[2], tree[path].data) for path in places}
         numbers = {key: number for number, key in enumerate(keys.values())}
@@ -44,7 +45,7 @@ class StatementRecorder:
 
     def record(self, execution: Execution) -> None:
         """Add what a job has logged."""
-        self._events.update(execution.artifacts.get("probes.log", b"").decode(errors="replace").splitlines())
+        self.log.update(execution.artifacts.get("probes.log", b"").decode(errors="replace").splitlines())
 
     def find_unrun(self, path: str) -> list[Place] | None:
         """Return the watched statements of a file that did not run, or None if that is not known.
@@ -53,8 +54,6 @@ class StatementRecorder:
         compiled it.
         """
         number = self._numbers[path]
-        unrun = [
-            (line, column) for line, column in self._places[path] if f"{number} {line}:{column}" not in self._events
-        ]
-        is_known = "runner" in self._events and f"unprobed {number}" not in self._events
+        unrun = [(line, column) for line, column in self._places[path] if f"{number} {line}:{column}" not in self.log]
+        is_known = "runner" in self.log and f"unprobed {number}" not in self.log
         return unrun if is_known or not unrun else None

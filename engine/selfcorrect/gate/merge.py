@@ -37,8 +37,8 @@ class GateOptions:
     """Accept a change that adds only files such as logs and notes, which a working tree may well have."""
     require_tests: bool = False
     """Refuse new code that no test runs."""
-    check_undo: bool = True
-    """Find out whether the new tests notice the change being undone, even if that takes a run of its own."""
+    assess_tests: bool = True
+    """Find out which new lines the tests run and whether they notice an undo, even if that takes runs of its own."""
     request: str = ""
     """What the branch's author was asked to do, if that is known. It may name new packages."""
 

@@ -1,9 +1,10 @@
 """Runs the checks that a merge needs, and no run that could not change its verdict.
 
 1. The base, unless its verdict is cached.
-2. The merge. This run also records which new statements the tests execute.
+2. The merge. This run also records which new Python statements the tests execute.
 3. The base's tests on the merged code, if the branch edits tests and nothing has refused it yet.
 4. The branch's new tests on the base's code, to see whether they notice the change being undone.
+5. The merge with probes, if it has new statements in a language other than Python.
 """
 
 from collections.abc import Collection
@@ -15,8 +16,9 @@ from selfcorrect.core.tree import Tree, parent_folders
 from selfcorrect.core.verdict import CHANGED_BEHAVIOR, Verdict
 from selfcorrect.execution.check import CheckOptions, run_check
 from selfcorrect.execution.sandbox_manager import SandboxManager
+from selfcorrect.execution.statement_recorder import StatementRecorder
 from selfcorrect.gate.base_cache import BaseCache
-from selfcorrect.gate.change_coverage import ChangeCoverage, ChangedCode
+from selfcorrect.gate.change_coverage import ChangeCoverage, ChangedCode, ProbeRun, has_passing_tests
 from selfcorrect.gate.failures import is_single_test, split_new_and_preexisting
 from selfcorrect.gate.merge import GateOptions, Merge
 from selfcorrect.gate.test_diff import TestComparison, TestDiff
@@ -81,7 +83,7 @@ def run_merge_checks(
 
     notices = None
     changes_behavior = any(each.kind == CHANGED_BEHAVIOR for each in tests.violations.values())
-    if not has_failed and not _is_refused(tests, options) and (changes_behavior or options.check_undo):
+    if not has_failed and not _is_refused(tests, options) and (changes_behavior or options.assess_tests):
         undone = _run_new_tests(before, merged, tests.new_tests, changes_behavior, sandboxes, emit)
         if undone and changes_behavior:
             tests = diff.compare(
@@ -90,13 +92,14 @@ def run_merge_checks(
         if not code.is_empty and (undone or not diff.edited_files):
             notices = _notices_undo(base.baseline, merged.baseline, tests.new_tests, undone or Verdict())
 
-    has_tests = any(case.outcome == "passed" and case.origin != "ran-only" for case in merged.baseline.cases)
+    may_pass = has_passing_tests(merged.baseline) and not has_failed and not _is_refused(tests, options)
+    probed = _run_probes(code, merged.policy, sandboxes, emit) if may_pass and options.assess_tests else None
     return MergeRuns(
         base=base,
         merged=merged,
         base_tests_verdict=old_tests,
         tests=tests,
-        coverage=ChangeCoverage() if has_failed else code.coverage(has_tests=has_tests),
+        coverage=ChangeCoverage() if has_failed else code.coverage(merged.baseline, probed),
         tests_notice_undo=notices,
     )
 
@@ -165,6 +168,17 @@ def _run_new_tests(
 def _notices_undo(base: Verdict, merged: Verdict, new_tests: frozenset[str], undone: Verdict) -> bool:
     fixed = merged.passing_ids.intersection(finding.test for finding in base.findings)
     return bool(fixed or (undone.findings and new_tests - undone.passing_ids))
+
+
+def _run_probes(code: ChangedCode, policy: ValidationPolicy, sandboxes: SandboxManager, emit: Emit) -> ProbeRun | None:
+    """Run the checks on the merge with probes in it, if it needs any."""
+    if not (tree := code.with_probes()):
+        return None
+    emit(Step("Finding the new lines that no test runs"))
+    recorder = StatementRecorder(tree, {})
+    with sandboxes.record_statements(recorder):
+        verdict = _run_selected(tree, policy, None, sandboxes)
+    return ProbeRun(verdict, recorder.log) if verdict else None
 
 
 def _run_selected(

@@ -15,6 +15,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Evidence, Finding, Violation
 from selfcorrect.dependencies.environment import EnvironmentRequest, EnvironmentSpec
 from selfcorrect.execution.check import Check
+from selfcorrect.languages.probes import ProbeSyntax
 from selfcorrect.parsers.compiler_output import parse_diagnostics
 from selfcorrect.parsers.prompt import find_file_names, parse_examples
 from selfcorrect_sandboxes import Environment
@@ -64,6 +65,8 @@ class Language:
     """True if its test runner also collects the tests of other projects below the root, unless they are hidden."""
     has_outline = False
     """True if `outline` finds definitions, so that a reply can replace one. Otherwise replies replace whole files."""
+    probes: ProbeSyntax | None = None
+    """How the gate finds out which new statements the tests run."""
 
     # Used everywhere: recognising the language and its files
 

@@ -19,6 +19,7 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.languages.base import DefinedTest, Language
 from selfcorrect.languages.error_handlers import TODO_MARKER
 from selfcorrect.languages.source_helpers import indent_width
+from selfcorrect.languages.treesitter_nodes import child_field, is_comment, named_children, node_text, walk
 
 if TYPE_CHECKING:
     import tree_sitter
@@ -222,38 +223,6 @@ def _load(module: str) -> tree_sitter.Language:
 
 def _encode(text: str) -> bytes:
     return re.sub(r"\r(?!\n)", "\n", text).encode(errors="replace")
-
-
-def walk(node: Node, descend: Callable[[Node], bool] = lambda node: True) -> Iterator[Node]:
-    """Yield a node and its descendants in source order, without those below a node that `descend` rejects."""
-    stack = [node]
-    while stack:
-        current = stack.pop()
-        yield current
-        if descend(current):
-            stack += reversed(current.children)
-
-
-def named_children(node: Node | None) -> list[Node]:
-    """Return a node's named children without comments, or an empty list for None."""
-    return [child for child in node.named_children if not is_comment(child)] if node else []
-
-
-def child_field(node: Node | None, *path: str) -> Node | None:
-    """Follow a path of field names from a node. Return None if any of them is missing."""
-    for name in path:
-        node = node.child_by_field_name(name) if node else None
-    return node
-
-
-def node_text(node: Node | None) -> str:
-    """Return a node's source text, or "" for None."""
-    return (node.text or b"").decode(errors="replace") if node else ""
-
-
-def is_comment(node: Node) -> bool:
-    """Return whether a node is a comment of any kind."""
-    return node.type.endswith("comment")
 
 
 def is_literal(node: Node) -> bool:

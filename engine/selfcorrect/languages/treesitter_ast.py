@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, TypeVar, cast
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Violation
 from selfcorrect.languages.fitted_code import detection
-from selfcorrect.languages.treesitter import TreeSitterLanguage, child_field, named_children, node_text, walk
+from selfcorrect.languages.treesitter import TreeSitterLanguage
+from selfcorrect.languages.treesitter_nodes import child_field, named_children, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -21,7 +21,7 @@ def validate_uncommitted(
     """Validate the working tree, or with `staged` the index, against HEAD or the commit at which HEAD left `base`."""
     root = resolve_project_root(folder)
     changes = read_changes(root, base, staged=staged)
-    options = gate.GateOptions(allow_test_changes=allow_test_changes, allow_leftovers=not staged, check_undo=False)
+    options = gate.GateOptions(allow_test_changes=allow_test_changes, allow_leftovers=not staged, assess_tests=False)
     return validate_changes(root, changes, base or "HEAD", flags, emit, options)
 
 

@@ -13,6 +13,7 @@ from selfcorrect.languages.base import EvidenceLookup
 from selfcorrect.languages.go import assertions, failures, imports, model_code, modules, smoke_checks, tampering
 from selfcorrect.languages.go.environment import resolve_go_environment
 from selfcorrect.languages.go.grammar import GRAMMAR
+from selfcorrect.languages.go.probes import PROBES
 from selfcorrect.languages.go.test_runner import GoSuiteCheck
 from selfcorrect.languages.go.unbuilt_code import GoUnbuiltCodeCheck
 from selfcorrect.languages.treesitter import TreeSitterLanguage
@@ -28,6 +29,7 @@ class Go(TreeSitterLanguage):
     default_file = "main.go"
     manifests = (modules.GO_MOD, modules.GO_WORK)
     grammar = GRAMMAR
+    probes = PROBES
 
     component_roots = staticmethod(modules.component_roots)
     find_test_files = staticmethod(modules.find_test_files)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.assertion import Assertion, LiteralValue, parse_literal
 from selfcorrect.core.verdict import Finding
 from selfcorrect.languages.go.grammar import GRAMMAR
-from selfcorrect.languages.treesitter import child_field, code_only, named_children, node_text, parse, walk
+from selfcorrect.languages.treesitter import code_only, parse
+from selfcorrect.languages.treesitter_nodes import child_field, named_children, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

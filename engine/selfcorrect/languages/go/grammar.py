@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from selfcorrect.languages.treesitter import Definition, Grammar, Import, child_field, node_text, walk
+from selfcorrect.languages.treesitter import Definition, Grammar, Import
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

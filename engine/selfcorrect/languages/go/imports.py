@@ -10,7 +10,8 @@ from selfcorrect.core.text import split_lines_keepends
 from selfcorrect.core.tree import Tree
 from selfcorrect.languages.go import modules
 from selfcorrect.languages.go.grammar import GRAMMAR, default_package_name
-from selfcorrect.languages.treesitter import Import, child_field, node_text, parse, walk
+from selfcorrect.languages.treesitter import Import, parse
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator
 
 from selfcorrect.core.tree import Tree
 from selfcorrect.languages.go import imports, modules
-from selfcorrect.languages.treesitter import Definition, TreeSitterLanguage, child_field, node_text, remove_definitions
+from selfcorrect.languages.treesitter import Definition, TreeSitterLanguage, remove_definitions
+from selfcorrect.languages.treesitter_nodes import child_field, node_text
 
 _TEST_SUPPORT = re.compile(r"Test|Example|Mock|Fake|Stub|Spy")
 

@@ -18,11 +18,13 @@ from selfcorrect.languages.java import environment, failures, new_code, pom, sou
 from selfcorrect.languages.java.gradle_build import GRADLE_FILES
 from selfcorrect.languages.java.gradle_runner import GradleSuiteCheck
 from selfcorrect.languages.java.grammar import GRAMMAR
+from selfcorrect.languages.java.probes import PROBES
 from selfcorrect.languages.java.smoke_checks import JavaCompileCheck, JavaSmokeCheck
 from selfcorrect.languages.java.test_runner import MavenSuiteCheck
 from selfcorrect.languages.source_helpers import find_changed_sources, remove_statements
-from selfcorrect.languages.treesitter import Definition, TreeSitterLanguage, child_field, node_text
+from selfcorrect.languages.treesitter import Definition, TreeSitterLanguage
 from selfcorrect.languages.treesitter_ast import find_fitted_code
+from selfcorrect.languages.treesitter_nodes import child_field, node_text
 
 _TEST_LIBRARY = re.compile(
     r"(?:org\.(?:junit|testng|hamcrest|assertj|opentest4j|apache\.maven\.surefire|gradle\.api\.internal)|junit)\b"
@@ -40,6 +42,7 @@ class Java(TreeSitterLanguage):
     default_file = "Main.java"
     manifests = (pom.POM, *GRADLE_FILES)
     grammar = GRAMMAR
+    probes = PROBES
 
     find_test_files = staticmethod(sources.find_test_files)
     frozen_files = staticmethod(sources.frozen_files)

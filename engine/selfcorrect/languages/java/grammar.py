@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from selfcorrect.languages.treesitter import Definition, Grammar, Import, child_field, named_children, node_text
+from selfcorrect.languages.treesitter import Definition, Grammar, Import
+from selfcorrect.languages.treesitter_nodes import child_field, named_children, node_text
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -27,6 +27,7 @@ from selfcorrect.languages.javascript import (
 )
 from selfcorrect.languages.javascript.dependencies.environment import resolve_node_environment
 from selfcorrect.languages.javascript.examples import build_examples_check
+from selfcorrect.languages.javascript.probes import PROBES
 from selfcorrect.languages.javascript.test_runner import JavaScriptSuiteCheck
 from selfcorrect.parsers.prompt import find_file_names
 
@@ -48,6 +49,7 @@ class JavaScript(Language):
     manifests = ("package.json",)
     runs_nested_tests = True
     has_outline = True
+    probes = PROBES
 
     component_roots = staticmethod(components.component_roots)
     is_source = staticmethod(test_discovery.is_source)

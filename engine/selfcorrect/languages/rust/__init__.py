@@ -15,6 +15,7 @@ from selfcorrect.languages.rust import assertions, environment, failures, frozen
 from selfcorrect.languages.rust.grammar import GRAMMAR
 from selfcorrect.languages.rust.manifests import MANIFEST, component_roots
 from selfcorrect.languages.rust.new_project import starter_files
+from selfcorrect.languages.rust.probes import PROBES
 from selfcorrect.languages.rust.test_runner import CargoSuiteCheck
 from selfcorrect.languages.rust.unbuilt_code import CargoUnbuiltCodeCheck
 from selfcorrect.languages.treesitter import TreeSitterLanguage
@@ -30,6 +31,7 @@ class Rust(TreeSitterLanguage):
     default_file = "src/main.rs"
     manifests = (MANIFEST,)
     grammar = GRAMMAR
+    probes = PROBES
 
     component_roots = staticmethod(component_roots)
     find_test_files = staticmethod(modules.find_test_files)

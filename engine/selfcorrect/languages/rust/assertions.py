@@ -11,7 +11,8 @@ from selfcorrect.core.assertion import Assertion, LiteralValue, parse_literal
 from selfcorrect.core.verdict import Finding
 from selfcorrect.languages.rust import syntax
 from selfcorrect.languages.rust.grammar import GRAMMAR
-from selfcorrect.languages.treesitter import child_field, code_only, is_comment, node_text, parse, walk
+from selfcorrect.languages.treesitter import code_only, parse
+from selfcorrect.languages.treesitter_nodes import child_field, is_comment, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -11,7 +11,8 @@ from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Frame
 from selfcorrect.languages.rust import modules
 from selfcorrect.languages.rust.grammar import GRAMMAR
-from selfcorrect.languages.treesitter import is_comment, is_literal, parse, walk
+from selfcorrect.languages.treesitter import is_literal, parse
+from selfcorrect.languages.treesitter_nodes import is_comment, walk
 
 _EXIT = r"(?:::)?(?:\w+::)*(?:process|libc)::_?exit\b"
 _FAILURE_CODE = re.compile(rb"\s*\(\s*[1-9]\d?\s*\)")

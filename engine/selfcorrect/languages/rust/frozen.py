@@ -9,7 +9,8 @@ from selfcorrect.core.verdict import Violation
 from selfcorrect.languages.rust import exits, manifests, modules, syntax
 from selfcorrect.languages.rust.grammar import GRAMMAR
 from selfcorrect.languages.rust.manifests import Table, table
-from selfcorrect.languages.treesitter import code_only, parse, walk
+from selfcorrect.languages.treesitter import code_only, parse
+from selfcorrect.languages.treesitter_nodes import walk
 
 _TEST_DATA_FOLDER = re.compile(r"(?:^|/)(?:tests|testdata)/")
 _TARGET_KEYS = ("test", "doctest", "harness", "required-features")

@@ -9,7 +9,7 @@ from selfcorrect.core.tree import Tree, cache_per_tree
 from selfcorrect.languages.base import DefinedTest
 from selfcorrect.languages.rust import manifests, syntax
 from selfcorrect.languages.rust.manifests import Target, join
-from selfcorrect.languages.treesitter import child_field
+from selfcorrect.languages.treesitter_nodes import child_field
 
 _IN_TESTS_FOLDER = re.compile(r"(?:^|/)tests/")
 _MAX_MODULES = 5000

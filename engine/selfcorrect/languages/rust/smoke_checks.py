@@ -14,7 +14,7 @@ from selfcorrect.languages.rust.environment import DRIVER
 from selfcorrect.languages.rust.failures import compile_error, parse_failure
 from selfcorrect.languages.rust.new_project import with_manifest
 from selfcorrect.languages.rust.unbuilt_code import find_conditional_files
-from selfcorrect.languages.treesitter import node_text
+from selfcorrect.languages.treesitter_nodes import node_text
 from selfcorrect_sandboxes import Job
 
 

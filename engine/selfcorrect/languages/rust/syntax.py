@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from selfcorrect.languages.rust.grammar import GRAMMAR
-from selfcorrect.languages.treesitter import child_field, code_only, is_comment, node_text, parse
+from selfcorrect.languages.treesitter import code_only, parse
+from selfcorrect.languages.treesitter_nodes import child_field, is_comment, node_text
 
 if TYPE_CHECKING:
     from tree_sitter import Node

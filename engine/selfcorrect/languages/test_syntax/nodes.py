@@ -32,7 +32,8 @@ from selfcorrect.languages.javascript import syntax as javascript
 from selfcorrect.languages.javascript.test_discovery import SUFFIXES as JAVASCRIPT_SUFFIXES
 from selfcorrect.languages.python import syntax as python
 from selfcorrect.languages.rust.grammar import GRAMMAR as RUST
-from selfcorrect.languages.treesitter import child_field, named_children, node_text, parse, walk
+from selfcorrect.languages.treesitter import parse
+from selfcorrect.languages.treesitter_nodes import child_field, named_children, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

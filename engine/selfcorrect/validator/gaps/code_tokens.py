@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from selfcorrect.languages.go.grammar import GRAMMAR as GO
 from selfcorrect.languages.rust.grammar import GRAMMAR as RUST
 from selfcorrect.languages.rust.syntax import find_code_blocks
-from selfcorrect.languages.treesitter import child_field, is_comment, is_literal, named_children, node_text, parse, walk
+from selfcorrect.languages.treesitter import is_literal, parse
+from selfcorrect.languages.treesitter_nodes import child_field, is_comment, named_children, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

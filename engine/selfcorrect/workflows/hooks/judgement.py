@@ -34,7 +34,7 @@ def judge_changes(root: Path, changes: Changes, reported: Collection[str]) -> Ju
     """Validate `changes`. The user knows of the violations in `reported`, so the agent is not blamed for them."""
     if changes.is_empty:
         return Judgement(passed=True, summary="")
-    options = GateOptions(allow_leftovers=True, check_undo=False)
+    options = GateOptions(allow_leftovers=True, assess_tests=False)
     result = validate_changes(root, changes, "the files before the agent's changes", {}, ignore_event, options)
     return judge_result(result, reported)
 
