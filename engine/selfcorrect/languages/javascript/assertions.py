@@ -10,16 +10,8 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.assertion import Assertion, ExpectedError, LiteralValue, parse_literal
 from selfcorrect.core.verdict import Finding, split_test_id
 from selfcorrect.languages.javascript.outline import parse_outline
-from selfcorrect.languages.javascript.syntax import (
-    DECLARATION_TYPES,
-    FUNCTION_TYPES,
-    TestCall,
-    child_field,
-    named_children,
-    node_text,
-    parse,
-    walk,
-)
+from selfcorrect.languages.javascript.syntax import DECLARATION_TYPES, FUNCTION_TYPES, TestCall, named_children, parse
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.outline import Outline, Statement
 from selfcorrect.languages.javascript.imports import is_es_module
 from selfcorrect.languages.javascript.outline import EXPORT_LIST, MODULE_EXPORTS, classify_statement, parse_outline
-from selfcorrect.languages.javascript.syntax import child_field, named_children, node_text, parse
+from selfcorrect.languages.javascript.syntax import named_children, parse
+from selfcorrect.languages.treesitter_nodes import child_field, node_text
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -7,15 +7,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from selfcorrect.languages.javascript.syntax import (
-    DECLARATION_TYPES,
-    child_field,
-    named_children,
-    node_text,
-    parse,
-    string_value,
-    walk,
-)
+from selfcorrect.languages.javascript.syntax import DECLARATION_TYPES, named_children, parse, string_value
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

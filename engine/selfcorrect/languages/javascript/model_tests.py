@@ -27,9 +27,10 @@ from selfcorrect.languages.javascript.imports import (
 )
 from selfcorrect.languages.javascript.outline import classify_statement, parse_outline
 from selfcorrect.languages.javascript.package_json import declared_packages, read_package_json
-from selfcorrect.languages.javascript.syntax import TestCall, child_field, named_children, node_text, parse, walk
+from selfcorrect.languages.javascript.syntax import TestCall, named_children, parse
 from selfcorrect.languages.javascript.test_discovery import find_test_files, is_source, is_typescript
 from selfcorrect.languages.javascript.test_script import RunnerName, detect_test_runner
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -20,14 +20,12 @@ from selfcorrect.languages.javascript.syntax import (
     FUNCTION_TYPES,
     TestCall,
     bound_names,
-    child_field,
     named_children,
-    node_text,
     parse,
     string_value,
-    walk,
 )
 from selfcorrect.languages.source_helpers import indent_width
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

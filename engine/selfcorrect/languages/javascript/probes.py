@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from selfcorrect.languages.javascript.syntax import DECLARATION_TYPES, child_field, node_text, parse
+from selfcorrect.languages.javascript.syntax import DECLARATION_TYPES, parse
 from selfcorrect.languages.probes import ProbeSyntax, is_main, parent_type
+from selfcorrect.languages.treesitter_nodes import child_field, node_text
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -12,14 +12,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, TypeVar, cast
 
 from selfcorrect.languages.javascript import syntax
-from selfcorrect.languages.javascript.syntax import (
-    CLASS_TYPES,
-    FUNCTION_TYPES,
-    child_field,
-    named_children,
-    node_text,
-    start_line,
-)
+from selfcorrect.languages.javascript.syntax import CLASS_TYPES, FUNCTION_TYPES, named_children, start_line
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -88,7 +82,7 @@ def _definitions(node: Node) -> list[ast.stmt]:
     body = child_field(node, "body")
     match node.type:
         case "import_statement":
-            names = [node_text(child) for child in syntax.walk(node) if child.type == "identifier"]
+            names = [node_text(child) for child in walk(node) if child.type == "identifier"]
             module = syntax.string_value(child_field(node, "source"))
             return [ast.ImportFrom(module, [ast.alias(name, None) for name in names], 0)]
         case "variable_declarator" | "assignment_expression" | "public_field_definition" | "field_definition":

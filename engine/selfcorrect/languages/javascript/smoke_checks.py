@@ -15,10 +15,11 @@ from selfcorrect.languages.javascript.frozen import frozen_files
 from selfcorrect.languages.javascript.imports import find_specifiers, is_es_module
 from selfcorrect.languages.javascript.outline import parse_outline
 from selfcorrect.languages.javascript.package_json import declared_packages
-from selfcorrect.languages.javascript.syntax import first_error_line, parse, walk
+from selfcorrect.languages.javascript.syntax import first_error_line, parse
 from selfcorrect.languages.javascript.test_discovery import is_source, is_typescript
 from selfcorrect.languages.javascript.test_job import NODE_VARIABLES
 from selfcorrect.languages.source_helpers import find_changed_sources
+from selfcorrect.languages.treesitter_nodes import walk
 from selfcorrect_sandboxes import Job
 
 _TOOLING_FILE = re.compile(r"^\.|\.config\.|\.d\.ts$|^(?:gulp|Grunt)file\.")

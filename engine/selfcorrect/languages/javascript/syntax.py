@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
+
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -48,30 +49,9 @@ def _grammars() -> list[Language]:
     return [Language(load()) for load in (typescript.language_typescript, typescript.language_tsx, javascript.language)]
 
 
-def walk(node: Node) -> Iterator[Node]:
-    """Yield a node and all its descendants in source order."""
-    stack = [node]
-    while stack:
-        current = stack.pop()
-        yield current
-        stack += reversed(current.children)
-
-
 def named_children(node: Node | None) -> list[Node]:
     """Return a node's named children without comments, or an empty list for None."""
     return [child for child in node.named_children if child.type != "comment"] if node else []
-
-
-def child_field(node: Node | None, *path: str) -> Node | None:
-    """Follow a path of field names from a node. Return None if any of them is missing."""
-    for name in path:
-        node = node.child_by_field_name(name) if node else None
-    return node
-
-
-def node_text(node: Node | None) -> str:
-    """Return a node's source text, or "" for None."""
-    return (node.text or b"").decode(errors="replace") if node else ""
 
 
 def start_line(node: Node) -> int:

@@ -14,8 +14,9 @@ from selfcorrect.languages.javascript.package_json import (
     read_section,
 )
 from selfcorrect.languages.javascript.python_ast import to_python_ast
-from selfcorrect.languages.javascript.syntax import child_field, named_children, node_text, parse, walk
+from selfcorrect.languages.javascript.syntax import named_children, parse
 from selfcorrect.languages.javascript.test_discovery import find_files_with_tests, is_source
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 _RUNNERS = re.compile(
     r"(?:node:test|vitest|jest|expect|chai|mocha|ava|tape?|libtap)(?:/.*)?|@(?:jest|vitest|tapjs)/.*|jest-circus.*"

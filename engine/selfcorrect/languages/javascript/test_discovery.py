@@ -9,15 +9,8 @@ from typing import TYPE_CHECKING
 from selfcorrect.core.tree import Tree, cache_per_tree
 from selfcorrect.execution.tap_results import TestIdGenerator
 from selfcorrect.languages.base import DefinedTest
-from selfcorrect.languages.javascript.syntax import (
-    FUNCTION_TYPES,
-    TestCall,
-    child_field,
-    named_children,
-    node_text,
-    parse,
-    walk,
-)
+from selfcorrect.languages.javascript.syntax import FUNCTION_TYPES, TestCall, named_children, parse
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

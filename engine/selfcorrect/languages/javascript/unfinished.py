@@ -10,14 +10,12 @@ from selfcorrect.languages.error_handlers import NO_OP_NAME, TODO_MARKER, Swallo
 from selfcorrect.languages.javascript.syntax import (
     CLASS_TYPES,
     FUNCTION_TYPES,
-    child_field,
     named_children,
-    node_text,
     parse,
     start_line,
     string_value,
-    walk,
 )
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -10,7 +10,8 @@ from selfcorrect.authors.search.edit import Edit, FailureHints
 from selfcorrect.authors.search.mutations import replacements
 from selfcorrect.core.tree import Tree
 from selfcorrect.languages.javascript import syntax
-from selfcorrect.languages.javascript.syntax import child_field, named_children, node_text
+from selfcorrect.languages.javascript.syntax import named_children
+from selfcorrect.languages.treesitter_nodes import child_field, node_text, walk
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -39,7 +40,7 @@ def generate_javascript_mutations(tree: Tree, path: str, lines: Collection[int],
         end = start + len(node_text(node))
         return Edit(path, start, end, new, line=syntax.start_line(node), odds=odds, removes=removes)
 
-    for node in syntax.walk(syntax.parse(text)):
+    for node in walk(syntax.parse(text)):
         if syntax.start_line(node) in lines and not any(ancestor.type in _TYPE_NODES for ancestor in _ancestors(node)):
             changes = (
                 *_mutate_operators(node),
@@ -61,7 +62,7 @@ def _ancestors(node: Node) -> Iterator[Node]:
 def _nodes_in_function(node: Node) -> list[Node]:
     """Return all the nodes of the outermost function around `node`."""
     functions = [ancestor for ancestor in _ancestors(node) if ancestor.type in syntax.FUNCTION_TYPES]
-    return list(syntax.walk(functions[-1])) if functions else []
+    return list(walk(functions[-1])) if functions else []
 
 
 def _mutate_operators(node: Node) -> Iterator[NodeReplacement]:
