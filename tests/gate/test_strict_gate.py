@@ -18,6 +18,7 @@ from selfcorrect.validator.contract import ValidationPolicy
 TEST = "tests/test_calc.py"
 TOKEN = "ghp_" + "Zx81Qw3Er5Ty7Ui9Op0As2Df4Gh6Jk8Lm1Nb"
 CONFLICT = "<<<<<<< HEAD\na: 1\n=======\na: 2\n>>>>>>> work\n"
+UNTESTED = "def double(n):\n    return n * 2\n"
 BASE = {
     "calc.py": "ONE = 1\n",
     TEST: "def test_it(): pass\n",
@@ -78,6 +79,34 @@ def test_untested_lines_are_reported_and_refused_only_when_unattended(repo):
     assert "calc.py:7-8" in refused.violations[0].reason
     result = repo.validate()
     assert (result.status, result.untested_lines, result.tests_notice_undo) == ("passed", ("calc.py:7-8",), True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "place"),
+    [
+        ({"extra.py": f"# @generated\n{UNTESTED}"}, "extra.py:3"),
+        ({"calc.py": ("def total", f"# @generated\n{UNTESTED}\n\ndef total")}, "calc.py:3"),
+        ({"conf.py": UNTESTED, "calc.py": ("def total", "import conf\n\n\ndef total")}, "conf.py:2"),
+    ],
+)
+def test_a_header_or_a_name_does_not_excuse_code_from_tests(repo, changes, place):
+    repo.branch(changes)
+    assert repo.validate().untested_lines == (place,)
+
+
+@pytest.mark.parametrize(("check", "kinds"), [("True", ["untested-code"]), ("output == b'2\\n'", [])])
+def test_unattended_an_unmeasured_file_needs_a_test_that_notices_it(repo, check, kinds):
+    test = (
+        "import subprocess, sys\n"
+        "def test_script():\n"
+        "    output = subprocess.run([sys.executable, 'show.py'], stdout=subprocess.PIPE).stdout\n"
+        f"    assert output != b'3' and {check}\n"
+    )
+    repo.branch({"show.py": "print(1 + 1)\n", "tests/test_show.py": test})
+    settings = Settings(sandbox=repo.project.sandbox)
+    validate = make_merge_validator(repo.root, settings, {}, ignore_event, unattended=True)
+    result = validate(gate.merge_refs(repo.root, "main", "work"))
+    assert (result.unmeasured_files, [each.kind for each in result.violations]) == (("show.py",), kinds)
 
 
 def test_a_cached_base_saves_its_run_but_excuses_no_failure(repo):

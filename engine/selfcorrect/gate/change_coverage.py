@@ -4,6 +4,7 @@ Python's are watched during the run that gives the verdict. Those of other langu
 of the code with probes in it.
 """
 
+import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -12,7 +13,7 @@ from difflib import SequenceMatcher
 from itertools import count, groupby
 from typing import NamedTuple, TypeVar
 
-from selfcorrect.core.tree import Tree
+from selfcorrect.core.tree import Tree, cache_per_tree
 from selfcorrect.core.verdict import Verdict
 from selfcorrect.execution.statement_recorder import StatementRecorder
 from selfcorrect.gate.failures import is_single_test
@@ -23,8 +24,9 @@ from selfcorrect.languages.python.statements import PythonStatement, find_statem
 from selfcorrect.languages.test_syntax.nodes import parse_syntax
 from selfcorrect.validator.checks.command_suite import is_whole_suite
 from selfcorrect.validator.gaps.detection import filter_project_sources
+from selfcorrect.validator.gaps.import_graph import imported_files
 
-_NEEDS_NO_TEST = re.compile(
+_TOOL_SCRIPT = re.compile(
     r"""(?:^|/)(?:
         (?:setup|noxfile|manage|conf)\.py|build\.rs|benches/.*\.rs
         |(?:[\w.-]+\.(?:conf|config|bench|stories)|[gG](?:ulp|runt)file)\.\w+|\.\w+rc\.\w+
@@ -62,7 +64,7 @@ class ChangedCode:
             path for path in after.changes_from(before) if diff.before.is_code(path) or diff.after.is_code(path)
         ]
         own = [path for path in filter_project_sources(after, diff.policy, self._changed) if path in after]
-        self._own = [path for path in own if _needs_tests(after, path) and not _is_same(before, after, path)]
+        self._own = [path for path in own if _needs_tests(diff, path) and not _is_same(before, after, path)]
         self._policy = diff.policy
         self.is_empty = not self._own
 
@@ -134,7 +136,7 @@ class ChangedCode:
 
     def _find_sites(self, tree: Tree, path: str) -> list[ProbeSite] | None:
         syntax = self._probe_syntax(path)
-        return syntax.find_sites(tree.text(path)) if syntax else None
+        return _find_sites(tree, path, syntax) if syntax else None
 
     def _find_new(self, find: Callable[[Tree, str], Sequence[_Statement] | None]) -> dict[str, list[_Statement]]:
         """Return, for each of the project's own files, the statements that no changed file had before."""
@@ -167,8 +169,29 @@ def has_passing_tests(verdict: Verdict) -> bool:
     return any(case.outcome == "passed" and case.origin != "ran-only" for case in verdict.cases)
 
 
-def _needs_tests(tree: Tree, path: str) -> bool:
-    return not (_NEEDS_NO_TEST.search(path) or _GENERATED_HEADER.search(tree.text(path)[:2000]))
+@cache_per_tree
+def _find_sites(tree: Tree, path: str, syntax: ProbeSyntax) -> list[ProbeSite] | None:
+    return syntax.find_sites(tree.text(path))
+
+
+def _needs_tests(diff: TestDiff, path: str) -> bool:
+    """Return whether a file is neither generated nor a tool's script. A branch's word for that is not enough."""
+    before, after = diff.before.tree, diff.after.tree
+    if _is_generated(after, path):
+        folder = posixpath.dirname(path)
+        peers = [path] if path in before else [other for other in before if posixpath.dirname(other) == folder]
+        return not any(_is_generated(before, peer) for peer in peers)
+    if not _TOOL_SCRIPT.search(path):
+        return True
+    name = posixpath.splitext(posixpath.basename(path))[0]
+    code = (other for other in after if diff.after.is_code(other) and not _TOOL_SCRIPT.search(other))
+    importers = (other for other in code if name in after.text(other))
+    # Cargo alone decides what is a build script or a benchmark.
+    return not path.endswith(".rs") and any(path in imported_files(after, other) for other in importers)
+
+
+def _is_generated(tree: Tree, path: str) -> bool:
+    return tree.is_text(path) and bool(_GENERATED_HEADER.search(tree.text(path)[:2000]))
 
 
 def _is_python(path: str) -> bool:

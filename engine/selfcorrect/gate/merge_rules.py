@@ -104,11 +104,8 @@ def apply_merge_rules(merge: Merge, diff: TestDiff, runs: MergeRuns, options: Ga
     doctest_files = [each.path or "" for each in tampering if _is_about_doctests(each, diff)]
     test_changes = {path: changes[0] for path in doctest_files if (changes := diff.compare_doctests(path))}
     test_changes |= runs.tests.violations
-    if options.require_tests and (untested := runs.coverage.untested_lines):
-        reason = (
-            f"No test runs this new code: {format_paths(untested, 20)}. Add tests that run it and check the result."
-        )
-        violations.append(Violation("untested-code", reason, untested[0].partition(":")[0]))
+    if options.require_tests:
+        violations += _find_untested_code(runs)
     waivable = [*_find_lost_scripts(runs), *_find_settings_changes(merge)]
     # If no test file changed, the tests were lost through the code, and no flag allows that.
     (waivable if diff.edited_files or doctest_files else violations).extend(test_changes.values())
@@ -194,6 +191,18 @@ def _find_failures_with_base_tests(runs: MergeRuns) -> list[Finding]:
         if (finding.file, finding.message) not in reported
         and (finding.test in runs.scripts or (finding.kind == "environment" and not finding.test))
     ]
+
+
+def _find_untested_code(runs: MergeRuns) -> Iterator[Violation]:
+    """Report new code that no test runs. Where that cannot be measured, a test must fail without the change."""
+    if places := runs.coverage.untested_lines:
+        problem = f"No test runs this new code: {format_paths(places, 20)}."
+    elif (places := runs.coverage.unmeasured_files) and not runs.tests_notice_undo:
+        problem = f"No test fails without the change to {format_paths(places, 20)}."
+    else:
+        return
+    advice = "Add tests that run it and check the result."
+    yield Violation("untested-code", f"{problem} {advice}", places[0].partition(":")[0])
 
 
 def _find_lost_scripts(runs: MergeRuns) -> Iterator[Violation]:

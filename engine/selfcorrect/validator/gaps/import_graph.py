@@ -38,7 +38,7 @@ def transitive_imports(tree: Tree, path: str) -> list[str]:
     files = [path, *(conftest for conftest in conftests if conftest in tree and path.endswith(".py"))]
     visited = set(files)
     for file in files:  # the list grows during the loop
-        new = sorted(_imported_files(tree, file) - visited)
+        new = sorted(imported_files(tree, file) - visited)
         files += new
         visited.update(new)
     return files
@@ -54,7 +54,8 @@ def imported_modules(tree: Tree, path: str) -> set[str]:
 
 
 @cache_per_tree
-def _imported_files(tree: Tree, path: str) -> set[str]:
+def imported_files(tree: Tree, path: str) -> set[str]:
+    """Return the project files that `path` itself may load."""
     conventions = conventions_for(path)
     if conventions is PYTHON:
         return {file for module in imported_modules(tree, path) for file in _python_files(tree, module, path)}

@@ -167,7 +167,8 @@ class IterateLoop:
         result, limit = decision.result, self.settings.max_revisions
         agent.cleared = None
         findings, rules = result.verdict.code_findings, {violation.kind for violation in result.violations}
-        agent.untested = list(result.untested_lines) if "untested-code" in rules and not findings else []
+        untested = result.untested_lines or result.unmeasured_files
+        agent.untested = list(untested) if "untested-code" in rules and not findings else []
         # A change that breaks any other rule is not worth saving: its repair would mostly undo it.
         has_fault = bool(findings or agent.untested) and rules <= {"untested-code"}
         agent.is_repairable = bool(self.repairer) and has_fault and not agent.is_repaired
