@@ -142,3 +142,17 @@ def test_a_moved_function_passes_and_a_corrected_row_needs_its_flag(repo):
     result = repo.branch({**moved, "tests/test_rows.py": ("2.5", "2")}).validate(allow_behavior_changes=True)
     assert (result.status, result.rewritten_tests) == ("passed", ("tests/test_rows.py::test_rows[5-2.5]",))
     assert "it expected `2.5`, and now expects `2`" in result.behavior_changes[0]
+
+
+def test_a_case_that_was_skipped_takes_no_other_cases_place_when_their_ids_change(repo):
+    cases = """
+        import pytest
+        from calc import half
+
+        @pytest.mark.parametrize("a, b", [pytest.param(2, 1.0, marks=pytest.mark.skip), (4, 2.0)])
+        def test_table(a, b):
+            assert repr(half(a)) == repr(b)
+    """
+    repo.commit({"tests/test_table.py": cases})
+    repo.branch({"calc.py": ("/ 2", "// 2"), "tests/test_table.py": (".0", "")})
+    assert refusals(repo.validate()) == ["changed-behavior"]

@@ -266,7 +266,8 @@ class _Comparison:
         spare = {case.id: case for case in self.after.cases}
         matches = {case.id: spare.pop(case.id, None) for cases in self._old_cases.values() for case in cases}
         for group, cases in self._old_cases.items():
-            if not (missing := [case.id for case in cases if not matches[case.id]]):
+            # Cases that ran come first, here and among the new ones, so that a skipped one takes no other's place.
+            if not (missing := [case.id for case in sorted(cases, key=_is_skipped) if not matches[case.id]]):
                 continue
             successor = group if isinstance(group, str) else self.diff.successors.get(group, group.path)
             peers = [case for case in self._new_cases.get(successor, ()) if is_single_test(case.id)]
