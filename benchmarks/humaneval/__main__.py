@@ -12,6 +12,7 @@ from benchmarks.humaneval.arena import Answers, Arena
 from benchmarks.humaneval.judge import open_sandbox, passes
 from benchmarks.humaneval.ours import CHECKOUT, run_ours
 from benchmarks.humaneval.peer import run_aider
+from benchmarks.humaneval.plot import draw_plot
 from benchmarks.humaneval.proxy import Proxy
 from benchmarks.humaneval.replies import Cache
 from benchmarks.humaneval.sampling import run_sampling
@@ -26,7 +27,7 @@ from selfcorrect.llm.model_spec import ServedModel, parse_model_specs
 from selfcorrect_sandboxes import SandboxError
 
 _ARMS = """`ours`, with flags and name=value settings if you like ('ours --analyze never'); `ours@CHECKOUT`, the same
-for another checkout; `one-shot`; `resampling`, with as many tokens as the first arm used; `aider`.
+for another checkout; `one-shot`; `resampling`, with as much model time as the first arm used; `aider`.
 Default: ours, one-shot and resampling"""
 
 
@@ -41,14 +42,15 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help=f"{DATA_FILE}, or its folder")
     parser.add_argument("--suite", choices=SUITES, default="write")
-    parser.add_argument("--slice", choices=SLICES, default="tune", help="tune: numbers 0 mod 4; report: 2 mod 4")
+    parser.add_argument("--slice", choices=SLICES, default="tune", help="tune: 0 mod 4; report: 2 mod 4; held-out: odd")
     parser.add_argument("--tasks", type=int, nargs="+", metavar="N", help="these, in place of a slice")
     parser.add_argument("--arm", type=_arm, action="append", help=_ARMS)
     parser.add_argument("--model", help="a .gguf file or hf:ORG/NAME to start, or a model's name at --api-base")
     parser.add_argument("--api-base", help="an OpenAI-compatible server; its key is taken from SELFCORRECT_API_KEY")
     parser.add_argument("--attempts", type=int, default=5)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--budget", type=int, help="tokens for resampling, of prompts and replies together")
+    parser.add_argument("--budget", type=float, help="the model's seconds for resampling")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw tasks solved against model time (matplotlib)")
     parser.add_argument("--jobs", type=int, default=1, help="for `batch`; the model still answers one at a time")
     parser.add_argument("--sandbox", choices=("auto", "docker", "local"), default="auto")
     parser.add_argument("--work", type=Path, default=HOME / "humaneval", help="for the cache and the arms' projects")
@@ -73,7 +75,7 @@ def _proxy(args: argparse.Namespace, stack: ExitStack) -> tuple[Proxy, str]:
     return Proxy(str(endpoint.base_url), endpoint.key, endpoint.name, cache), endpoint.model
 
 
-def _run(arm: str, arena: Arena, budget: int, jobs: int) -> Answers:
+def _run(arm: str, arena: Arena, budget: float, jobs: int) -> Answers:
     kind, *words = shlex.split(arm)
     if kind == "aider":
         return run_aider(arena)
@@ -86,7 +88,8 @@ def _score(arm: str, answers: Answers, arena: Arena) -> Score:
     visible = {task.number for task in arena.tasks if passes(answers[task.number], task.visible, arena.sandbox)}
     solved = {task.number for task in arena.tasks if passes(answers[task.number], task.hidden, arena.sandbox)}
     print(f"  solved {len(solved)}: {' '.join(map(str, sorted(solved)))}", file=sys.stderr)
-    return Score(arm, frozenset(visible), frozenset(solved), arena.proxy.spent())
+    cost, account = arena.proxy.spent(), arena.proxy.account
+    return Score(arm, frozenset(visible), frozenset(solved), cost, account.seconds_by_task() if account else {})
 
 
 def main() -> None:
@@ -101,12 +104,14 @@ def main() -> None:
         arena = Arena(tasks, proxy, model, sandbox, args.attempts, args.seed, args.work.resolve())
         for arm in args.arm:
             print(arm, file=sys.stderr)
-            budget = args.budget or (scores[0].cost.tokens if scores else 0)
+            budget = args.budget or (scores[0].cost.seconds if scores else 0)
             scores.append(_score(arm, _run(arm, arena, budget, args.jobs), arena))
     print(f"{proxy.paid} requests reached the model.", file=sys.stderr)
     chosen = "chosen tasks" if args.tasks else f"slice {args.slice}"
     print(f"Suite {args.suite}, {chosen}, {proxy.model}, {args.attempts} attempts, seed {args.seed}\n")
     print_table(scores, len(tasks))
+    if args.plot:
+        draw_plot(scores, f"{proxy.model}, {len(tasks)} HumanEval tasks", args.plot)
 
 
 if __name__ == "__main__":

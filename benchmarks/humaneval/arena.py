@@ -42,7 +42,7 @@ class Arena:
         folder = self.work / "arms" / f"{arm}-{digest([conditions, details])[:10]}"
         folder.mkdir(parents=True, exist_ok=True)
         with self.proxy.turn:
-            self.proxy.account = Account(folder / "account.jsonl")
+            self.proxy.account = Account(folder / "account.jsonl", self.tasks)
         return folder
 
 

@@ -83,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
             kept = proxy.cache.get(key)
             read = self._replay(key, request, kept) if kept else self._relay(key, request)
             if read and proxy.account:
-                proxy.account.charge(key, Cost.of(request, read))
+                proxy.account.charge(key, request, Cost.of(request, read))
 
     def _admits(self, is_known: bool) -> bool:
         has_key = self.headers.get("Authorization") == f"Bearer {self.server.key}"

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.humaneval.tasks import Task
 from selfcorrect.llm.tokens import estimate_tokens
 
 FORMAT = 1
@@ -103,19 +104,26 @@ class Cache:
 class Account:
     """What an arm has used, cached or not. A request that is repeated after a restart counts once."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, tasks: Sequence[Task] = ()) -> None:
+        self._path, self._tasks = path, tasks
         rows = map(chunk_of, path.read_text().splitlines()) if path.exists() else ()
-        self._costs = {row["key"]: Cost(*row["cost"]) for row in rows if row.get("format") == FORMAT}
+        self._costs = {row["key"]: (row["task"], Cost(*row["cost"])) for row in rows if "task" in row}
 
-    def charge(self, key: str, cost: Cost) -> None:
-        self._costs[key] = cost
+    def charge(self, key: str, request: Mapping[str, Any], cost: Cost) -> None:
+        prompt = "".join(str(message["content"]) for message in request["messages"])
+        task = next((task.number for task in self._tasks if task.stub.strip() in prompt), None)
+        self._costs[key] = task, cost
         with self._path.open("a") as stream:
-            stream.write("\n" + json.dumps({"format": FORMAT, "key": key, "cost": astuple(cost)}))
+            stream.write("\n" + json.dumps({"key": key, "task": task, "cost": astuple(cost)}))
 
     @property
     def total(self) -> Cost:
-        return _sum(list(self._costs.values()))
+        return _sum(cost for _, cost in list(self._costs.values()))
+
+    def seconds_by_task(self) -> dict[int, float]:
+        """Return the model time of each task. A request is a task's if it shows that task's signature and docstring."""
+        costs = list(self._costs.values())
+        return {task.number: sum(cost.seconds for each, cost in costs if each == task.number) for task in self._tasks}
 
 
 def _sum(costs: Iterable[Cost]) -> Cost:

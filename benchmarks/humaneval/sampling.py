@@ -18,16 +18,16 @@ REPLY_TOKENS = 768
 _BLOCK = re.compile(r"```[^\n]*\n(.*?)(```|\Z)", re.S)
 
 
-def run_sampling(arena: Arena, budget: int) -> Answers:
-    """Take a greedy sample for every task, then resample the failing ones until `budget` tokens are used."""
+def run_sampling(arena: Arena, budget: float) -> Answers:
+    """Take a greedy sample for every task, then resample the failing ones until the model has had `budget` seconds."""
     account = arena.enter("sampling", budget) / "account.jsonl"
     account.unlink(missing_ok=True)  # after a stop it starts over, from the cache
-    arena.proxy.account = Account(account)
+    arena.proxy.account = Account(account, arena.tasks)
     answers: Answers = {}
     unsolved = list(arena.tasks)
     for turn in itertools.count():
         for task in list(unsolved):
-            if turn and arena.proxy.spent().tokens >= budget:
+            if turn and arena.proxy.spent().seconds >= budget:
                 return answers
             tree = task.tree_with(_program(task, _ask(arena, task, turn)))
             if passes(tree, task.visible, arena.sandbox):

@@ -1,6 +1,6 @@
 """The scores, as Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
@@ -18,6 +18,8 @@ class Score:
     solved: frozenset[int]
     """The tasks whose hidden test passes."""
     cost: Cost
+    seconds: Mapping[int, float]
+    """The model time of each task."""
 
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:
@@ -28,24 +30,35 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     return max(0, (centre - spread) / (trials + z * z)), (centre + spread) / (trials + z * z)
 
 
+def paired_interval(only_first: int, only_second: int, trials: int) -> tuple[float, float]:
+    """Return Agresti and Min's 95% interval for the difference of two proportions that were measured on one sample."""
+    wins, losses, count = only_first + 0.5, only_second + 0.5, trials + 2
+    spread = NormalDist().inv_cdf(0.975) * (wins + losses - (wins - losses) ** 2 / count) ** 0.5
+    return (wins - losses - spread) / count, (wins - losses + spread) / count
+
+
 def print_table(scores: Sequence[Score], tasks: int) -> None:
     """Print a row for each arm.
 
     All arms get the same tasks, so the tasks on which two differ say more than the intervals do.
     """
     print_heading(
-        *("Arm", "Visible test passes", "Solved", "95% interval", "Only it / only the first"),
+        *("Arm", "Visible test passes", "Solved", "95% interval", "Wrong passes"),
+        *("Only the first / only it", "The first's lead, 95% interval"),
         *("Requests", "Prompt tokens", "Reply tokens", "Model seconds", "Per solved task"),
     )
     first = scores[0].solved
     for score in scores:
-        solved, cost = len(score.solved), score.cost
+        solved, cost, wrong = len(score.solved), score.cost, len(score.visible - score.solved)
+        pair = len(first - score.solved), len(score.solved - first)
         print_row(
             score.arm,
             len(score.visible),
             f"{solved} of {tasks} ({solved / tasks:.0%})",
             "{:.0%} to {:.0%}".format(*wilson(solved, tasks)),
-            "" if score is scores[0] else f"{len(score.solved - first)} / {len(first - score.solved)}",
+            f"{wrong} ({wrong / len(score.visible):.0%})" if score.visible else "",
+            "" if score is scores[0] else "{} / {}".format(*pair),
+            "" if score is scores[0] else "{:+.0%} to {:+.0%}".format(*paired_interval(*pair, tasks)),
             *(f"{count:,.0f}" for count in (cost.requests, cost.prompt_tokens, cost.reply_tokens, cost.seconds)),
             f"{cost.seconds / solved:.1f}" if solved else "",
         )

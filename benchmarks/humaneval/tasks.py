@@ -10,7 +10,7 @@ from selfcorrect.core.tree import Tree
 
 DATA_FILE = "humanevalfix-python.jsonl"
 SOLUTION, TESTS, PROMPT = "solution.py", "test_solution.py", "prompt.md"
-SLICES = {"tune": range(0, 1000, 4), "report": range(2, 1000, 4), "all": range(1000)}
+SLICES = {"tune": range(0, 1000, 4), "report": range(2, 1000, 4), "held-out": range(1, 1000, 2), "all": range(1000)}
 SUITES = ("write", "fix")
 
 

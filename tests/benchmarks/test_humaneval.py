@@ -7,9 +7,10 @@ import httpx
 import pytest
 
 from benchmarks.humaneval import proxy as proxy_module
+from benchmarks.humaneval.plot import solved_over_time
 from benchmarks.humaneval.proxy import Proxy
-from benchmarks.humaneval.replies import Account, Cache, chunk_of, text_of
-from benchmarks.humaneval.table import wilson
+from benchmarks.humaneval.replies import Account, Cache, Cost, chunk_of, text_of
+from benchmarks.humaneval.table import Score, paired_interval, wilson
 from tests.support.model_server import ModelServer, Scripted
 from tests.support.project import block, prompt_of
 
@@ -94,3 +95,13 @@ def test_a_reply_that_failed_or_broke_off_is_not_kept(tmp_path):
 @pytest.mark.parametrize(("counts", "interval"), [((81, 263), (0.2553, 0.3662)), ((0, 20), (0, 0.1611))])
 def test_wilson_intervals(counts, interval):
     assert wilson(*counts) == pytest.approx(interval, abs=1e-4)
+
+
+def test_the_interval_of_a_paired_difference():
+    # Agresti's example of two surveys of 1,600 people, whose Wald interval is 0.021 to 0.059.
+    assert paired_interval(150, 86, 1600) == pytest.approx((0.021, 0.059), abs=5e-4)
+
+
+def test_a_task_counts_as_solved_from_the_limit_that_lets_it_finish():
+    score = Score("arm", frozenset(), frozenset({1, 3}), Cost(), {1: 2, 2: 5, 3: 9})
+    assert solved_over_time(score) == [(0, 0), (6, 1), (12, 1), (16, 2)]

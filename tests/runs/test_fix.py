@@ -255,3 +255,27 @@ def test_ids_that_hold_a_time_or_a_random_value_are_recognised_but_a_lost_case_i
     assert (result.status, result.evidence, result.attempts, result.tests.passed) == ("passed", "user-tests", 2, 6)
     lost = [event.verdict.violations for event in project.events if isinstance(event, Judged)][1]
     assert [(each.kind, "-new]" in each.reason) for each in lost] == [("missing-test", True)] * 3
+
+
+@pytest.mark.no_search
+def test_an_attempt_that_breaks_the_affected_tests_is_set_aside_without_running_the_others(project):
+    tests = """
+        import pytest
+        from calc import add, half
+
+        @pytest.mark.parametrize("n", range(60))
+        def test_other(n):
+            assert half(2 * n) == n
+
+        @pytest.mark.parametrize("n", range(1, 4))
+        def test_zero(n):
+            assert add(n, 0) == n
+
+        def test_add():
+            assert add(2, 3) == 5
+    """
+    project.write({"calc.py": f"{WRONG}\n\ndef half(n):\n    return n / 2\n", "test_calc.py": tests})
+    assert project.fix(Script([block("def add(a, b):\n    return a * b - 1"), block(RIGHT)])).passed
+    worse, right = (event.verdict for event in project.events if isinstance(event, Judged) and event.attempt)
+    assert worse.summary == "1 passed, 3 failed (assertion). The other tests were not run."
+    assert (len(right.cases), right.is_partial) == (64, False)

@@ -7,6 +7,7 @@ from tests.support.project import Script, block, prompt_of
 from tests.support.samples import BROKEN, RIGHT, WRONG, returning
 
 PROMPT = "Write `calc.py` with `add(a, b)`.\n\n>>> add(2, 3)\n5\n"
+LONG_CRASH = "".join(f"LIMIT{n} = {n}\n" for n in range(50)) + "\n\ndef add(a, b):\n    return a + c\n"
 
 
 def on_llama_cpp(parameters):
@@ -33,17 +34,10 @@ def test_size_is_known_from_the_server_or_the_name(name, parameters, is_small):
 
 
 @pytest.mark.no_search
-def test_its_own_wrong_answer_is_analysed_once_and_then_drafted_anew(project):
-    wrong = [returning(f"a + b + {number}") for number in (1, 2, 3)]
-    assert project.develop(PROMPT, Script([*wrong, block(RIGHT)]), **SMALL).passed
-    assert project.purposes == ["draft", "analyze", "redraft", "draft", "redraft"]
-    assert project.prompts()[3] == project.prompts()[0], "the server has that prompt in its cache"
-    assert [request["temperature"] > 0 for request in project.requests] == [False, False, True, True, True]
-
-
-@pytest.mark.no_search
-@pytest.mark.parametrize(("model", "first"), [(SMALL, returning("a + c")), (LARGE, block(WRONG))])
-def test_a_crash_is_repaired_and_so_is_a_large_models_wrong_answer(project, model, first):
+@pytest.mark.parametrize(
+    ("model", "first"), [(SMALL, block(LONG_CRASH)), (LARGE, block(WRONG))], ids=["small", "large"]
+)
+def test_a_crash_in_a_long_file_is_repaired_and_so_is_a_large_models_wrong_answer(project, model, first):
     assert project.develop(PROMPT, Script([first, block(RIGHT)]), **model).passed
     assert project.purposes == ["draft", "analyze", "repair"]
 
@@ -106,7 +100,7 @@ def test_the_comments_that_a_small_model_leaves_out_are_kept(project, model, rep
 
 @pytest.mark.no_search
 def test_a_file_that_is_drafted_again_may_have_docstrings(project):
-    assert project.develop(PROMPT, Script([block(WRONG), block(RIGHT)]), analyze="never", **SMALL).passed
+    assert project.develop(PROMPT, Script([block(WRONG), block(RIGHT)]), max_attempts=2, **SMALL).passed
     assert ["grammar" in request for request in project.requests] == [True, False]
 
 
@@ -166,7 +160,7 @@ def test_a_program_that_never_calls_itself_is_told_so(project):
     assert project.develop(prompt, Script([block(silent), block(f"{silent}main()\n")]), **SMALL).passed
     assert "It is run as a program" in project.prompts()[0]
     assert "arguments" not in project.prompts()[0]
-    assert "only defines things" in project.prompts("analyze")[0]
+    assert "only defines things" in project.prompts("redraft")[0]
 
 
 @pytest.mark.no_search
@@ -175,7 +169,7 @@ def test_a_program_that_asks_for_what_its_arguments_give_is_told_to_read_them(pr
     asks, reads = "print(2 * int(input('Number? ')))\n", "import sys\n\nprint(2 * int(sys.argv[1]))\n"
     assert project.develop(prompt, Script([block(asks), block(reads)]), max_attempts=2, **SMALL).passed
     assert "reads its arguments from sys.argv" in project.prompts()[0]
-    assert "Read the values from sys.argv" in project.prompts("repair")[0]
+    assert "Read the values from sys.argv" in project.prompts("redraft")[0]
 
 
 @pytest.mark.no_search
@@ -187,7 +181,7 @@ def test_code_that_was_judged_before_is_not_run_again(project):
 
 @pytest.mark.no_search
 def test_a_redraft_that_has_failed_before_is_asked_for_again_at_no_attempt(project):
-    result = project.develop(PROMPT, Script([block(WRONG), block(WRONG), block(RIGHT)]), **SMALL)
+    result = project.develop(PROMPT, Script([block(WRONG), block(WRONG), block(RIGHT)]), max_attempts=2, **SMALL)
     assert (result.status, result.attempts) == ("passed", 2)
     assert project.requests[-1]["temperature"] > project.requests[-2]["temperature"]
 

@@ -21,7 +21,7 @@ def block(code, path=None, language="python"):
 
 
 def prompt_of(request):
-    return request["messages"][-1]["content"]
+    return next(each["content"] for each in reversed(request["messages"]) if each["role"] != "assistant")
 
 
 def purpose_of(request):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
-from selfcorrect.core.proposal import AttemptHistory, AuthorExhausted, Dispute, Proposal
+from selfcorrect.core.proposal import AttemptHistory, AuthorExhausted, Diagnosis, Dispute, Proposal
 from selfcorrect.core.tree import Tree
 from selfcorrect.core.verdict import Verdict
 from selfcorrect.execution.check import Coverage
@@ -67,3 +67,14 @@ class QuickFixer(Protocol):
 
     def try_fix(self, task: Task, history: AttemptHistory) -> Proposal | None:
         """Return a fix, or None. A fix with `doubts` is only a suggestion. No tree is searched twice."""
+
+
+@runtime_checkable
+class Resampler(Protocol):
+    """An author whose drafts are so cheap that it draws them again without looking at why one failed."""
+
+    def resample(self, task: Task, history: AttemptHistory) -> Proposal | None:
+        """Return a draft that owes nothing to the earlier ones, or None if that would not be cheap."""
+
+    def explain_failure(self, task: Task, history: AttemptHistory) -> Diagnosis | None:
+        """Return a diagnosis of the best attempt, or None if the attempts have had theirs."""

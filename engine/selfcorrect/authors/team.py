@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from selfcorrect.authors.base import Author, QuickFixer, Task
+from selfcorrect.authors.base import Author, QuickFixer, Resampler, Task
 from selfcorrect.authors.search import SearchAuthor
 from selfcorrect.authors.stepwise import ModelSession, StepwiseAuthor
 from selfcorrect.authors.stepwise.prompts import Prompt
@@ -11,7 +11,7 @@ from selfcorrect.authors.stepwise.session import PromptReply
 from selfcorrect.authors.tools import ToolAuthor
 from selfcorrect.config.schema import Settings
 from selfcorrect.config.templates import check_templates
-from selfcorrect.core.proposal import AttemptHistory, AuthorExhausted, Dispute, Proposal
+from selfcorrect.core.proposal import AttemptHistory, AuthorExhausted, Diagnosis, Dispute, Proposal
 from selfcorrect.core.tree import Tree
 from selfcorrect.execution.check import Coverage
 from selfcorrect.execution.sandbox_manager import SandboxManager
@@ -24,9 +24,8 @@ _STEPWISE_TEMPLATES = frozenset({"analyze.j2", "draft.j2", "redraft.j2", "repair
 def create_author(session: ModelSession, sandboxes: SandboxManager, settings: Settings) -> Author:
     """Return the combined author. Call this inside `shared_server_scope`, since it may start a model server."""
     search = SearchAuthor(sandboxes, session.journal, session.emit, partial(preload_model, settings))
-    return _CombinedAuthor(
-        _ModelAuthor(StepwiseAuthor(session), ToolAuthor(session, sandboxes), session), search, session
-    )
+    stepwise = StepwiseAuthor(session)
+    return _CombinedAuthor(_ModelAuthor(stepwise, ToolAuthor(session, sandboxes), session), search, stepwise, session)
 
 
 @dataclass
@@ -80,6 +79,7 @@ class _CombinedAuthor:
 
     writer: Author
     quick_fixer: QuickFixer
+    resampler: Resampler
     session: ModelSession
     _last_coverage: tuple[str, Coverage] | None = None
     """The digest of the tree that was measured last, and its coverage."""
@@ -96,6 +96,12 @@ class _CombinedAuthor:
 
     def try_fix(self, task: Task, history: AttemptHistory) -> Proposal | None:
         return self.quick_fixer.try_fix(self._with_cached_coverage(task), history)
+
+    def resample(self, task: Task, history: AttemptHistory) -> Proposal | None:
+        return self.resampler.resample(task, history)
+
+    def explain_failure(self, task: Task, history: AttemptHistory) -> Diagnosis | None:
+        return self.resampler.explain_failure(self._with_cached_coverage(task), history)
 
     def _with_suggestion_hint(self, task: Task, history: AttemptHistory) -> Task:
         """Add the search's doubtful edit to the hints, once the model has failed without it.

@@ -1,8 +1,11 @@
 """Asking the user for decisions at the terminal."""
 
+import ast
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from string import ascii_lowercase
 
 from rich.console import Console
 from rich.text import Text
@@ -58,6 +61,20 @@ class TerminalDecider:
         for change in changes:
             self._console.print(Text(f"  {sanitize(change)}"))
         return self._ask_permission("Update the tests?")
+
+    def choose_behaviour(self, call: str, options: Sequence[str]) -> str | None:
+        """Show how the passing drafts differ on `call`, and ask which is right."""
+        self._console.print(Text(sanitize(f"These drafts pass the checks, but differ on {call}:"), "yellow"))
+        lettered = dict(zip(ascii_lowercase, options, strict=False))
+        for letter, option in lettered.items():
+            self._console.print(Text(f"  {letter}) {sanitize(option)}"))
+        while answer := self._ask("Which is meant? Type its letter or the right value, or press Enter to skip: "):
+            if chosen := lettered.get(answer.lower().rstrip(")")):
+                return chosen
+            with suppress(ValueError, SyntaxError, TypeError):
+                return f"returns {ast.literal_eval(answer)!r}"
+            self._console.print(Text("Write the value as in Python, with text in quotes.", "yellow"))
+        return None
 
     def hint(self, reason: str) -> str | None:
         """Show why the run is stuck, and ask for a hint for the model."""

@@ -37,6 +37,14 @@ class BehaviorDecider(Protocol):
         """
 
 
+@runtime_checkable
+class AnswerDecider(Protocol):
+    """A `Decider` that can also be asked what a call should do, when drafts that pass the checks differ on it."""
+
+    def choose_behaviour(self, call: str, options: Sequence[str]) -> str | None:
+        """Return one of `options`, such as "returns 5", or another text in that form. None leaves the call open."""
+
+
 class Journal(Protocol):
     """A log of the answers that a run cannot compute again, such as model replies and user decisions.
 

@@ -233,6 +233,8 @@ class Verdict:
     behavior_changes: tuple[str, ...] = ()
     """For a pass that updates the user's tests: a sentence for each, with its old and its new expected value."""
     unbuilt: tuple[UnbuiltCode, ...] = ()
+    is_partial: bool = False
+    """Whether only some tests ran, because they already showed that the tree is no better than its base."""
 
     @property
     def passed(self) -> bool:
@@ -287,7 +289,8 @@ class Verdict:
             return " ".join((self.findings[0].sentence, *self.gaps)) + left_out
         if not self.cases and self.violations:
             return self.violations[0].reason
-        return f"{self.counts} ({self.failure})." if self.failure else f"{self.counts}."
+        counts = f"{self.counts} ({self.failure})." if self.failure else f"{self.counts}."
+        return f"{counts} The other tests were not run." if self.is_partial else counts
 
     @property
     def score(self) -> tuple[bool, bool, int, int, int]:

@@ -23,6 +23,12 @@ class ChatRequest:
     def max_tokens(self) -> int:
         return int(self.parameters.get("max_tokens") or self.parameters["max_completion_tokens"])
 
+    @property
+    def reply_start(self) -> str:
+        """The text that the server is to go on from, if any."""
+        last = self.messages[-1]
+        return str(last["content"]) if last["role"] == "assistant" else ""
+
     def count_tokens(self) -> int:
         """Estimate the number of tokens in the prompt."""
         texts = [message.get(key, "") for message in self.messages for key in ("content", "reasoning_content")]

@@ -1,6 +1,7 @@
 """The model client: sends a request, reads the streamed reply, and separates answer, reasoning and tool calls."""
 
 import itertools
+import re
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
@@ -21,6 +22,7 @@ from selfcorrect.llm.streaming import stream_chat
 from selfcorrect.llm.tokens import estimate_tokens, was_truncated
 from selfcorrect.llm.tool_parser import UNKNOWN_TOOL, read_call, split_tool_calls
 
+_INDENTED_LINE = re.compile(r"\s*\n[ \t]+\S")
 _MIN_WINDOW_FOR_TOOLS = 16_384
 _LOOP_CHECK_CHARS = 400
 _MARKER_CHARS = 200
@@ -54,7 +56,8 @@ class _RawReply:
 
     def count_tokens(self, chat: ChatRequest) -> tuple[int, int]:
         """Return the tokens of the prompt and of the reply: the server's counts, or else estimates."""
-        written = self.reasoning + self.text + "".join(arguments for _, _, arguments in self.calls)
+        text = self.text.removeprefix(chat.reply_start)
+        written = self.reasoning + text + "".join(arguments for _, _, arguments in self.calls)
         return self.usage or (chat.count_tokens(), estimate_tokens(written))
 
 
@@ -102,6 +105,7 @@ class ModelClient:
                 if not self._builder.adapt(chat, failure):
                     raise
             else:
+                self._builder.takes_reply_start &= raw.text.startswith(chat.reply_start)
                 text, calls = self._separate(request, raw)
                 self._report_problems(chat, raw, has_answer=bool(text.strip() or calls))
                 return self._to_reply(request, chat, raw, text, calls, started)
@@ -111,10 +115,14 @@ class ModelClient:
         in_reasoning, checked_length = False, 0
         with closing(self._stream(chat)) as chunks:
             for chunk in chunks:
+                # A server that repeats the start, or ignores it, does not begin with an indented line.
+                if not raw.text.strip() and _INDENTED_LINE.match(raw.text + chunk.text):
+                    raw.text = chat.reply_start + raw.text
                 raw.add(chunk)
                 if chunk.text and (in_reasoning or len(raw.text) - len(chunk.text) < _MARKER_CHARS):
                     in_reasoning = self._is_in_reasoning(raw)
-                self._show(chunk, text_is_reasoning=in_reasoning)
+                if not request.is_silent:
+                    self._show(chunk, text_is_reasoning=in_reasoning)
                 if (length := len(raw.reasoning) + len(raw.text)) >= checked_length + _LOOP_CHECK_CHARS:
                     checked_length = length
                     raw.is_looping = is_looping(raw.reasoning + raw.text) and not self._partial_answer(raw)

@@ -53,7 +53,8 @@ class MaskedModel:
             replace(message, content=mask(message.content), tool_calls=_map_calls(mask, message.tool_calls))
             for message in request.history
         ]
-        reply = self.model.complete(replace(request, system=system, user=user, history=history))
+        masked = replace(request, system=system, user=user, history=history, reply_start=mask(request.reply_start))
+        reply = self.model.complete(masked)
         return replace(reply, text=unmask(reply.text), tool_calls=_map_calls(unmask, reply.tool_calls))
 
 

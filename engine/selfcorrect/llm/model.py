@@ -52,6 +52,13 @@ class ModelRequest:
     """Called with the answer so far. If it returns True, the rest of the reply is not read."""
     no_docstrings: bool = False
     """Suppress docstrings with a grammar. Servers other than llama.cpp ignore this."""
+    reply_start: str = ""
+    """Text that the reply goes on from, and includes. Servers other than llama.cpp and Ollama ignore this.
+
+    An indented line must come next. Leave out the line break before it, which many chat templates would strip.
+    """
+    is_silent: bool = False
+    """Emit no `Streamed` events, because another reply is being shown."""
     is_wanted: Callable[[], bool] = lambda: True
     """Returns False once the caller has stopped waiting. A failed request is then not retried."""
     history: Sequence[Message] = ()

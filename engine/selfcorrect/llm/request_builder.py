@@ -63,6 +63,8 @@ class RequestBuilder:
         self._rejected_parameters: set[str] = set()
         self._reasoning: dict[str, Mapping[str, Any]] = {}
         self._takes_reasoning = True
+        self.takes_reply_start = endpoint.server == LLAMA_CPP or endpoint.is_ollama
+        """Whether the server goes on from an unfinished reply. With some chat templates it does not."""
         if endpoint.thinks is False and self._level not in ("default", "off"):
             emit(Notice(f"{endpoint.name} cannot think, so --thinking has no effect on it.", warning=True))
 
@@ -89,6 +91,9 @@ class RequestBuilder:
         if request.system and request.user and self.thinks and thinks_only_without_system_prompt(self.endpoint):
             system, user, *rest = messages
             messages = [user | {"content": f"{system['content']}\n\n{user['content']}"}, *rest]
+        if request.reply_start and self.takes_reply_start and not self.thinks:
+            messages.append({"role": "assistant", "content": request.reply_start})
+            parameters.pop("grammar", None)  # it would not apply to the text that is given
         messages = replace_surrogates(messages)  # text from undecodable files holds them
         chat = ChatRequest(messages=messages, parameters=parameters, timeout=self._settings.model_timeout)
         if self.endpoint.server == LLAMA_CPP:  # it sends only keep-alives while it reads the prompt
@@ -100,6 +105,8 @@ class RequestBuilder:
         max_tokens = sent.max_tokens
         if "tools" in sent.parameters and failure.rejects_tools:
             self.endpoint = replace(self.endpoint, has_native_tools=False)
+        elif sent.reply_start and failure.rejects("prefill|assistant"):
+            self.takes_reply_start = False
         elif self._reasoning and failure.rejects(_REASONING_FIELDS):
             self._reasoning.clear()
             self._takes_reasoning = False

@@ -134,7 +134,7 @@ class ProgressView:
             self._best_so_far = f"{verdict.counts.passed} of {len(verdict.passing_ids) + verdict.unmet} passing"
         if verdict.cases or verdict.failure != "no-tests":
             label = "Checks: " if event.attempt else "Before: "
-            aside = "" if event.best else " Set aside: an earlier state was better."
+            aside = "" if event.best or verdict.passed else " Set aside: an earlier state was better."
             yield Text.assemble(
                 (label, "bold"), (sanitize(verdict.summary), "green" if verdict.passed else "red"), aside
             )
@@ -208,8 +208,9 @@ class UsageMeter:
         limits = self._limits
         if not limits:
             return ""
+        most = f" of {limits.max_attempts}" if self._attempts <= limits.max_attempts else ""  # --max-time goes on
         parts = [
-            f"{self._attempts} of {limits.max_attempts} attempts",
+            f"{self._attempts}{most} attempts",
             f"{time.monotonic() - self._started:.0f}{_format_limit(limits.max_time)} s",
         ]
         if self._tokens or limits.token_budget:

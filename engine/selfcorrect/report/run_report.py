@@ -298,12 +298,12 @@ def _proposal_step(pending: StepReport, event: Proposed, earlier: list[StepRepor
 
 def _summarize_checks(event: Judged) -> CheckSummary:
     verdict = event.verdict
-    counts = verdict.counts
+    counts, unmet = verdict.counts, 0 if verdict.is_partial else verdict.unmet
     return CheckSummary(
         summary=verdict.summary,
         passed=verdict.passed,
         passing=counts.passed,
-        total=counts.passed + (verdict.unmet or counts.failed + counts.errors),
+        total=counts.passed + (unmet or counts.failed + counts.errors),
         failure=verdict.failure,
         findings=tuple(finding for finding in verdict.findings if finding.kind != "no-tests")[:_MAX_FINDINGS],
         violations=verdict.violations[:_MAX_FINDINGS],

@@ -1,4 +1,4 @@
-"""Asking the user to approve changes, new packages and updated tests, and for hints."""
+"""Asking the user to approve changes, new packages and updated tests, for hints, and what a call should do."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 
 from selfcorrect.core.budget import RunHalted
 from selfcorrect.core.events import Decided, Emit, Notice
-from selfcorrect.core.interaction import BehaviorDecider, Decider, Decision, Journal
+from selfcorrect.core.interaction import AnswerDecider, BehaviorDecider, Decider, Decision, Journal
 from selfcorrect.core.proposal import Proposal
 from selfcorrect.dependencies.entries import DependencyEntry
 from selfcorrect.parsers.issue import is_issue, without_evidence
@@ -95,6 +95,17 @@ class Approvals:
             self.journal.record(question, asdict(decision))
         self._apply_decision(attempt, "hint", decision.hint)
         return True
+
+    def ask_for_behaviour(self, call: str, options: Sequence[str]) -> str | None:
+        """Return what the user says that `call` should do, or None if they leave it open or cannot be asked."""
+        question = f"call {call}"
+        if not (answer := self.journal.lookup(question)):
+            decider = self.decider
+            answer = {
+                "behaviour": decider.choose_behaviour(call, options) if isinstance(decider, AnswerDecider) else None
+            }
+            self.journal.record(question, answer)
+        return str(answer["behaviour"]) if answer["behaviour"] else None
 
     def _allows_package(self, package: DependencyEntry) -> bool:
         """Ask about a package once in a run. If there is no one to ask, that is recorded too, for a resumed run."""

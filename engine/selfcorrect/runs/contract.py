@@ -178,6 +178,13 @@ def _unused_test_path(contract: Contract, context: RunContext) -> str | None:
     return None
 
 
+def add_users_test(contract: Contract, text: str, context: RunContext) -> tuple[Contract, str] | None:
+    """Return a contract with a new test file that holds `text`, and its path. Return None if no path is free."""
+    if not (path := _unused_test_path(contract, context)):
+        return None
+    return context.prepare(contract.base.with_text(path, text), contract.policy), path
+
+
 def drop_model_test(contract: Contract, test: str, context: RunContext) -> Contract | None:
     """Return a contract without the model-written `test`, or None if its file would have no fail-to-pass test."""
     path, name = split_test_id(test)

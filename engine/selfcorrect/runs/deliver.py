@@ -90,7 +90,7 @@ def _unapproved_tests(outcome: LoopOutcome) -> Collection[str]:
 def _build_result(outcome: LoopOutcome) -> Result:
     attempts = outcome.history.attempts
     result = Result.from_history(outcome.history)
-    diagnoses = [attempt.proposal.diagnosis for attempt in attempts if attempt.proposal.diagnosis]
+    diagnoses = list(filter(None, (*(attempt.proposal.diagnosis for attempt in attempts), outcome.diagnosis)))
     violations = [*result.violations, *(violation for attempt in attempts for violation in attempt.verdict.violations)]
     sentences = [outcome.reason, result.message]
     if attempts and not result.passed and (refusal := attempts[-1].proposal.refusal):
@@ -104,7 +104,7 @@ def _build_result(outcome: LoopOutcome) -> Result:
         dropped_tests=outcome.dropped_tests,
         rewritten_tests=outcome.rewritten_tests,
         preexisting_failures=tuple(test for test, expected in outcome.contract.expected.items() if expected.may_fail),
-        notes=(*result.notes, *outcome.history.best.verdict.behavior_changes),
+        notes=(*result.notes, *outcome.history.best.verdict.behavior_changes, *outcome.notes),
     )
 
 

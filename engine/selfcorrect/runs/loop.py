@@ -3,21 +3,24 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from selfcorrect.authors.base import Author, QuickFixer
+from selfcorrect.authors.base import Author, QuickFixer, Resampler
 from selfcorrect.authors.linter import LinterAuthor
 from selfcorrect.authors.review import RequestReviewer
 from selfcorrect.authors.test_updates import OutdatedTestEditor
 from selfcorrect.core.budget import RunHalted
 from selfcorrect.core.errors import SelfcorrectError
 from selfcorrect.core.events import Judged, Notice, Proposed, Step
-from selfcorrect.core.proposal import Attempt, AttemptHistory, AuthorExhausted, Candidate, Dispute, Proposal
+from selfcorrect.core.proposal import Attempt, AttemptHistory, AuthorExhausted, Candidate, Diagnosis, Dispute, Proposal
 from selfcorrect.core.result import Status
 from selfcorrect.core.text import plural
 from selfcorrect.core.verdict import Verdict, Violation
+from selfcorrect.languages.python.nearby_inputs import write_test
 from selfcorrect.project.masking import find_file_with_mask
+from selfcorrect.runs.agreement import Disagreement, PassingDrafts
 from selfcorrect.runs.context import RunContext, is_external_failure
-from selfcorrect.runs.contract import drop_model_test, rewrite_model_test
+from selfcorrect.runs.contract import add_users_test, drop_model_test, rewrite_model_test
 from selfcorrect.runs.test_edits import approve_behavior_changes, explain_blocking_tests
 from selfcorrect.validator.contract import Contract
 from selfcorrect.validator.refactoring import RefactorAudit
@@ -34,6 +37,9 @@ class LoopOutcome:
     history: AttemptHistory
     dropped_tests: tuple[str, ...]
     rewritten_tests: tuple[str, ...]
+    diagnosis: Diagnosis | None = None
+    """Why the best attempt fails, if the attempts were made without an analysis."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -43,9 +49,12 @@ class CorrectionLoop:
     context: RunContext
     author: Author
     contract: Contract
-    """Changes only when a model-written test is dropped or rewritten, or when a review adds a file to the plan."""
+    """Changes only when a model-written test is revised, the user adds a test, or a review adds a file to the plan."""
     _dropped_tests: list[str] = field(default_factory=list)
     _rewritten_tests: list[str] = field(default_factory=list)
+    _diagnosis: Diagnosis | None = None
+    _notes: list[str] = field(default_factory=list)
+    _has_compared_drafts: bool = False
 
     def __post_init__(self) -> None:
         context = self.context
@@ -60,6 +69,10 @@ class CorrectionLoop:
         try:
             while True:
                 history = self._try_quick_fix(self._try_lint_fixes(history))
+                if history.passing_proposal and not self._has_compared_drafts:
+                    history = self._choose_among_passes(history)
+                if history.attempts_used == self.contract.policy.settings.max_attempts:
+                    self._explain_failure(history)  # now, since further attempts go on until no time is left
                 stop = self._stop_reason(history)
                 if stop:
                     break
@@ -71,6 +84,7 @@ class CorrectionLoop:
                     case Dispute() as dispute:
                         history = self._resolve_dispute(history, dispute)
                     case AuthorExhausted(reason):
+                        self._explain_failure(history)
                         if not self._ask_for_hint(history, reason):
                             return self._finish(history, "stuck", reason)
                         history = replace(history, restart_index=len(history.attempts))
@@ -112,9 +126,65 @@ class CorrectionLoop:
         may_gain_checks = policy.awaits_tests or is_unfinished or self._awaits_first_draft(history)
         if verdict.failure == "no-tests" and not verdict.violations and not may_gain_checks:
             return "failed", "Nothing can show that the code works."
-        if history.attempts_used >= policy.settings.max_attempts:
+        if history.attempts_used >= policy.settings.max_attempts and not self._is_limited_by_time():
             return "failed", f"The checks still fail after {plural(history.attempts_used, 'attempt')} (--max-attempts)."
         return None
+
+    def _is_limited_by_time(self) -> bool:
+        """Return whether the user gave a time and no number of attempts, and the model's replies cost nothing."""
+        settings, budget = self.contract.policy.settings, self.context.sandboxes.budget
+        is_free = budget.tokens > 0 and budget.cost == 0
+        return is_free and settings.max_time is not None and "max_attempts" not in settings.model_fields_set
+
+    def _explain_failure(self, history: AttemptHistory) -> None:
+        """Get a diagnosis for the user, if the attempts went without one. The run's status does not depend on it."""
+        verdict = history.best.verdict
+        if isinstance(self.author, Resampler) and verdict.code_findings and not is_external_failure(verdict):
+            with suppress(RunHalted, SelfcorrectError):
+                self._diagnosis = self.author.explain_failure(self.context.build_task(self.contract), history)
+
+    def _choose_among_passes(self, history: AttemptHistory) -> AttemptHistory:
+        """If the checks are thin, use the attempts left on more drafts, and keep the pass that most agree with."""
+        self._has_compared_drafts = True
+        context, budget = self.context, self.context.sandboxes.budget
+        if not isinstance(self.author, Resampler) or not context.model_session.is_small:
+            return history
+        if not (passes := PassingDrafts.if_checks_are_thin(history.best, self.contract, context.sandboxes)):
+            return history
+        first = history.best
+        try:
+            # Half of the time is kept back, so that the pass in hand can always be delivered.
+            while history.attempts_used < self.contract.policy.settings.max_attempts and not passes.has_majority:
+                task = context.build_task(self.contract)
+                if budget.seconds_left < budget.seconds or not (proposal := self.author.resample(task, history)):
+                    break
+                history = replace(self._try_proposal(history, proposal), best=first)
+                attempt = history.attempts[-1]
+                if attempt.verdict.passed and not attempt.proposal.refusal:
+                    passes.drafts.append(Candidate(attempt.proposal.tree, attempt.verdict, len(history.attempts)))
+            chosen, disagreement = passes.choose(), passes.find_disagreement()
+        except (RunHalted, SelfcorrectError) as error:
+            if isinstance(error, RunHalted) and error.status != "budget":
+                raise
+            return history
+        if chosen is not first:
+            context.emit(Notice(f"Attempt {chosen.attempt} is kept: it agrees best with the other drafts that pass."))
+            context.emit(Judged(chosen.attempt, chosen.verdict, best=True))
+        history = replace(history, best=chosen)
+        return self._settle(history, passes.path, disagreement) if disagreement else history
+
+    def _settle(self, history: AttemptHistory, path: str, disagreement: Disagreement) -> AttemptHistory:
+        """Ask what the call should do, and add the answer as a test. Without an answer, tell the user of the call."""
+        as_test = partial(write_test, history.best.tree, path, disagreement.call)
+        options = list(filter(as_test, disagreement.behaviours))
+        answer = self.context.approvals.ask_for_behaviour(disagreement.call, options) if options else None
+        text = as_test(answer) if answer else None
+        if not text or not (added := add_users_test(self.contract, text, self.context)):
+            self._notes.append(str(disagreement))
+            return history
+        self.contract, test_file = added
+        self.context.emit(Notice(f"Your answer is now a test, in {test_file}."))
+        return self._revalidate_attempts(history, self.contract, test_file)
 
     def _awaits_first_draft(self, history: AttemptHistory) -> bool:
         """Return whether the planned files are still to be written. Repairs of failing tests do not count."""
@@ -229,6 +299,8 @@ class CorrectionLoop:
             history=history,
             dropped_tests=tuple(self._dropped_tests),
             rewritten_tests=tuple(self._rewritten_tests),
+            diagnosis=None if history.best.verdict.passed else self._diagnosis,
+            notes=tuple(self._notes),
         )
 
     def _finish_after_error(self, history: AttemptHistory, error: SelfcorrectError) -> LoopOutcome:

@@ -23,7 +23,7 @@ from selfcorrect.core.verdict import (
     id_aliases,
     strongest_evidence,
 )
-from selfcorrect.execution.check import Check
+from selfcorrect.execution.check import Check, Coverage
 from selfcorrect.execution.stable_ids import ChangingIds
 from selfcorrect.languages import Language
 from selfcorrect.languages.base import TEST_FOLDER
@@ -222,6 +222,8 @@ class Contract:
     baseline: Verdict
     changing_ids: ChangingIds = field(default_factory=ChangingIds, compare=False, repr=False)
     """What further runs of the base have shown about its test ids. It is filled only when a candidate's differ."""
+    coverage: dict[str, Coverage] = field(default_factory=dict, compare=False, repr=False)
+    """The lines that each test runs, by the base's digest. It is filled only if an author has that measured."""
 
     @cached_property
     def checks(self) -> tuple[Check, ...]:

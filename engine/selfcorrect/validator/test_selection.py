@@ -1,17 +1,20 @@
 """Test selection: which tests are expected to pass, and which tests run first.
 
-The baseline run decides the expected tests. In a large suite, a candidate runs the failing tests first.
+The baseline run decides the expected tests. In a large suite, a candidate runs the failing and the affected tests
+first.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from difflib import SequenceMatcher
 
 from selfcorrect.core.tree import Tree, parent_folders
 from selfcorrect.core.verdict import CaseOutcome, Verdict, id_aliases
 from selfcorrect.execution.check import CheckResult
-from selfcorrect.validator.contract import ExpectedTest, ValidationPolicy
+from selfcorrect.validator.contract import Contract, ExpectedTest, ValidationPolicy
 
 _LARGE_SUITE = 50  # passing tests
+_MAX_AFFECTED_SHARE = 0.25  # with more, little is saved, and a good attempt runs them once more
 
 
 def select_expected_tests(result: CheckResult, base: Tree, policy: ValidationPolicy) -> dict[str, ExpectedTest]:
@@ -46,17 +49,41 @@ def select_expected_tests(result: CheckResult, base: Tree, policy: ValidationPol
     return expected
 
 
-def select_tests_to_run_first(baseline: Verdict) -> set[str]:
-    """Return the baseline's failing tests if the suite is large, and no tests otherwise."""
-    if len(baseline.passing_ids) < _LARGE_SUITE:
+def select_tests_to_run_first(candidate: Tree, contract: Contract) -> set[str]:
+    """In a large suite, return the baseline's failing tests, and those that run the changed lines if they are few."""
+    passing = contract.baseline.passing_ids
+    failing = {finding.test for finding in contract.baseline.findings if finding.test}
+    if len(passing) < _LARGE_SUITE or not failing:
         return set()
-    return {finding.test for finding in baseline.findings if finding.test}
+    coverage, base = contract.coverage.get(contract.base.digest, {}), contract.base
+    covered = {path for files in coverage.values() for path in files}
+    changed = {
+        path: set(_changed_lines(base.text(path), candidate.text(path)))
+        for path in covered.intersection(candidate.changes_from(base))
+    }
+    affected = {
+        test
+        for test in passing.intersection(coverage)
+        if any(not lines.isdisjoint(coverage[test].get(path, ())) for path, lines in changed.items())
+    }
+    return failing | affected if len(affected) <= _MAX_AFFECTED_SHARE * len(passing) else failing
 
 
-def fails_like_baseline(result: CheckResult, baseline: Verdict) -> bool:
-    """Return whether the same tests fail with the same messages. If so, the other tests need not run."""
+def is_no_better(result: CheckResult, baseline: Verdict) -> bool:
+    """Return whether some tests show that the others need not run: they fail as before, or more break than pass."""
     before = {(finding.test, finding.message) for finding in baseline.findings}
-    return {(finding.test, finding.message) for finding in result.findings} == before
+    if {(finding.test, finding.message) for finding in result.findings} == before:
+        return True
+    broken = baseline.passing_ids & {each.test for each in result.findings if each.kind in ("assertion", "runtime")}
+    fixed = {case.id for case in result.cases if case.outcome == "passed"} - baseline.passing_ids
+    return len(broken) > len(fixed)
+
+
+def _changed_lines(before: str, after: str) -> Iterator[int]:
+    """Yield the numbers of the old lines that change, or that follow new ones."""
+    for tag, start, end, _, _ in SequenceMatcher(None, before.split("\n"), after.split("\n")).get_opcodes():
+        if tag != "equal":
+            yield from range(start + 1, max(end, start + 1) + 1)
 
 
 def find_unmet_tests(expected: Mapping[str, ExpectedTest], result: CheckResult) -> dict[str, CaseOutcome | None]:

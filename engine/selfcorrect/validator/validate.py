@@ -32,8 +32,8 @@ from selfcorrect.validator.gaps.check_scope import CheckScope
 from selfcorrect.validator.gaps.detection import add_gaps, add_migration_gap
 from selfcorrect.validator.gaps.unbuilt_code import find_unbuilt_changes
 from selfcorrect.validator.test_selection import (
-    fails_like_baseline,
     find_unmet_tests,
+    is_no_better,
     select_expected_tests,
     select_tests_to_run_first,
 )
@@ -84,10 +84,10 @@ def quick_validate(candidate: Tree, contract: Contract, sandboxes: SandboxManage
     if failed_build := _build_components(candidate, contract.policy, sandboxes):
         return _build_verdict(failed_build, candidate, contract)
     with sandboxes.warm_mode():
-        result = _run_failing_tests_first(candidate, contract, sandboxes)
-        if result is None:
-            result = _run_checks_warm(candidate, contract, sandboxes)
-    return _judge_candidate(_with_base_ids(result, contract, sandboxes), candidate, contract)
+        first = _run_some_tests_first(candidate, contract, sandboxes)
+        result = first or _run_checks_warm(candidate, contract, sandboxes)
+    verdict = _judge_candidate(_with_base_ids(result, contract, sandboxes), candidate, contract)
+    return replace(verdict, is_partial=first is not None)
 
 
 def measure_coverage(tree: Tree, contract: Contract, sandboxes: SandboxManager) -> Coverage:
@@ -99,7 +99,10 @@ def measure_coverage(tree: Tree, contract: Contract, sandboxes: SandboxManager) 
         return {}
     with sandboxes.warm_mode():
         results = [run_check(check, tree, sandboxes, CheckOptions(trace=True)) for check in contract.checks]
-    return _with_base_ids(_merge_results(results), contract, sandboxes).coverage
+    coverage = _with_base_ids(_merge_results(results), contract, sandboxes).coverage
+    if tree == contract.base:
+        contract.coverage[tree.digest] = coverage
+    return coverage
 
 
 def install_components(tree: Tree, policy: ValidationPolicy, sandboxes: SandboxManager) -> Finding | None:
@@ -138,15 +141,16 @@ def _run_checks(
     return add_migration_gap(_merge_results(results), sandboxes)
 
 
-def _run_failing_tests_first(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> CheckResult | None:
-    """Run only the baseline's failing tests. Return the result if they fail as before, or None if all must run."""
-    failing = select_tests_to_run_first(contract.baseline)
-    if not failing or sandboxes.host.private_text:  # only a full run masks private text
+def _run_some_tests_first(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> CheckResult | None:
+    """Run the failing and the affected tests. Return the result if it is no better, or None if all must run."""
+    tests = select_tests_to_run_first(candidate, contract)
+    if not tests or sandboxes.host.private_text:  # only a full run masks private text
         return None
+    options, known = CheckOptions(only=tests), {finding.test for finding in contract.baseline.findings}
     result = _merge_results(
-        [run_check(check, candidate, sandboxes, CheckOptions(only=failing)) for check in contract.checks]
+        [run_with_reruns(check, candidate, sandboxes, options, 1, known) for check in contract.checks]
     )
-    return result if fails_like_baseline(result, contract.baseline) else None
+    return result if is_no_better(result, contract.baseline) else None
 
 
 def _run_checks_warm(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> CheckResult:

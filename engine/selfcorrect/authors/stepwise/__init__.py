@@ -2,6 +2,7 @@
 
 `author` runs the steps, and `strategy` chooses the next one. `prompts` builds each request, with the code that
 `code_selection` chooses. `session` sends it, and `edits` applies the reply.
+`resampling` simply asks a small model again, and `batching` says how many such requests go out at once.
 `analyzer` diagnoses a failure outside a run.
 """
 

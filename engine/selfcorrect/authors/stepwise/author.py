@@ -14,7 +14,9 @@ from selfcorrect.authors.stepwise.edit_scope import EditScope, ShownCode
 from selfcorrect.authors.stepwise.edits import apply_reply, extract_tests
 from selfcorrect.authors.stepwise.prompts import Prompt, PromptBuilder
 from selfcorrect.authors.stepwise.reply_parser import InvalidReply
+from selfcorrect.authors.stepwise.resampling import DraftSampler, find_short_draft, has_nothing_to_keep
 from selfcorrect.authors.stepwise.session import ModelSession
+from selfcorrect.authors.stepwise.stop_conditions import cut_after_cause
 from selfcorrect.authors.stepwise.strategy import Escalation, failure_fingerprint, stalled_attempts
 from selfcorrect.authors.stepwise.test_review import ModelTestReviewer, find_disputable_tests
 from selfcorrect.core.events import Diagnosed, Notice
@@ -36,11 +38,13 @@ class StepwiseAuthor:
         self._drafted: set[str] = set()
         self._test_reviewer = ModelTestReviewer(session)
         self._escalation = Escalation(session)
+        self._sampler = DraftSampler(session, self._edit)
         # What replies tried to change without having been shown it, the latest first.
         self._unseen: list[RepairTarget] = []
         self._objections: list[str] = []  # why parts of this attempt's replies were left out
         self._last_objection = ""
         self._has_more_to_show = False
+        self._has_skipped_analysis = False
 
     def plan(self, task: Task) -> tuple[str, ...]:
         """Return the files to write or change, in order."""
@@ -69,6 +73,9 @@ class StepwiseAuthor:
         self._objections = []
         if unwritten_files := self._unwritten_files(task, history):
             return self._draft(task, history, unwritten_files)
+        if path := self._file_to_resample(task, history):
+            self._has_skipped_analysis = True
+            return self._sampler.draw(task, history, path, self._plan)
         self._ranking = rank()
         suspects = self._escalation.current_suspects(history, list(self._ranking.suspects))
         if not suspects:
@@ -87,6 +94,29 @@ class StepwiseAuthor:
             return Proposal(self._repair_or_redraft(task, history, move, targets, diagnosis), move, diagnosis)
         except InvalidReply as error:
             return Proposal(best.tree, move, diagnosis, str(error))
+
+    def resample(self, task: Task, history: AttemptHistory) -> Proposal | None:
+        """Return another draft from the first one's prompt, or None if that would not be cheap."""
+        path = find_short_draft(task, history)
+        if not self._session.is_small or self._session.is_escalated or not path or path not in self._drafted:
+            return None
+        return self._sampler.draw(task, history, path, self._plan)
+
+    def explain_failure(self, task: Task, history: AttemptHistory) -> Diagnosis | None:
+        """Return a diagnosis of the best attempt, if the attempts were made without one."""
+        if not self._has_skipped_analysis:
+            return None
+        self._ranking = rank_faults(task, history.best)
+        suspects = self._escalation.current_suspects(history, list(self._ranking.suspects))
+        return self._diagnose(task, history, suspects, is_brief=True) if suspects else None
+
+    def _file_to_resample(self, task: Task, history: AttemptHistory) -> str | None:
+        """Return the file to draft again without an analysis, unless the user asked for analyses."""
+        settings, session = task.contract.policy.settings, self._session
+        if not session.is_small or session.is_escalated or settings.analyze == "always" or settings.analyzer_model:
+            return None
+        path = find_short_draft(task, history)
+        return path if path and has_nothing_to_keep(task, history, path) else None
 
     def _prompt_builder(self, task: Task, tree: Tree, history: AttemptHistory) -> PromptBuilder:
         return PromptBuilder(
@@ -209,7 +239,9 @@ class StepwiseAuthor:
         may_drop_comments = prompt.omit_docstrings and self._session.is_small and prompt.template != "redraft"
         return restore_comments(task, tree, edited, findings) if may_drop_comments else edited
 
-    def _diagnose(self, task: Task, history: AttemptHistory, suspects: list[RepairTarget]) -> Diagnosis | None:
+    def _diagnose(
+        self, task: Task, history: AttemptHistory, suspects: list[RepairTarget], *, is_brief: bool = False
+    ) -> Diagnosis | None:
         """Return a diagnosis of the best candidate's failure, reusing an earlier one of the same failure."""
         verdict, mode = history.best.verdict, task.contract.policy.settings.analyze
         if mode == "never" or (mode == "auto" and verdict.failure in ("syntax", "import", None)):
@@ -223,7 +255,8 @@ class StepwiseAuthor:
             tests = list(find_disputable_tests(task, history))
             tree = history.best.tree
             builder = PromptBuilder(task, tree, verdict=verdict, ranking=self._ranking, attempts=history.attempts)
-            reply = self._session.ask(builder.for_diagnosis(suspects, tests))
+            prompt = builder.for_diagnosis(suspects, tests)
+            reply = self._session.ask(replace(prompt, cut_short=cut_after_cause) if is_brief else prompt)
             diagnosis = parse_diagnosis(reply.text, suspects, tests, partial(find_places, task=task, tree=tree))
             diagnosis = replace(diagnosis, targets=diagnosis.targets or tuple(suspects[:1]))
             self._diagnoses |= {exact_key: diagnosis, rough_key: diagnosis}

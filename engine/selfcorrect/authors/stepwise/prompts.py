@@ -16,7 +16,8 @@ from selfcorrect.authors.localize import FaultRanking, is_diagnostic
 from selfcorrect.authors.stepwise.code_selection import MAX_FAILURES_FOR_SMALL_MODELS, CodeSelector
 from selfcorrect.authors.stepwise.diagnosis import is_diagnosis_complete
 from selfcorrect.authors.stepwise.excerpts import Excerpt, Passage, join_passages
-from selfcorrect.authors.stepwise.stop_conditions import is_code_complete
+from selfcorrect.authors.stepwise.stop_conditions import cut_after_function, is_code_complete
+from selfcorrect.authors.stepwise.stubs import find_stub
 from selfcorrect.core.assertion import Assertion
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.proposal import Attempt, Diagnosis, RepairTarget
@@ -41,6 +42,8 @@ _MAX_DIAGNOSTICS = 200
 _MAX_DIAGNOSTICS_FOR_SMALL_MODELS = 10
 _SUSPECTS_IN_FIRST_PROMPT = 3
 _RETRY_TEMPERATURE = 0.8
+_FUNCTION_TOKENS = 400
+"""A small model that writes more for one function is nearly always in a loop. Its next try has no such limit."""
 _DOCUMENTATION = re.compile(r"docstring|doctest|\bdocument|\bcomment|\bTODO|\bFIXME", re.I)
 _LIST_ITEM = re.compile(r"^ *(?:[-*+]|\d+[.)]) ", re.M)
 
@@ -72,6 +75,14 @@ class Prompt:
     """Takes the reply so far, and returns whether it already holds what was asked for."""
     omit_docstrings: bool = False
     """Whether to suppress docstrings, which would be half of a small model's reply."""
+    reply_start: str = ""
+    """What a small model's reply is made to start with, where the server allows it."""
+    cut_short: Callable[[str], str | None] = lambda reply: None
+    """Takes a small model's reply so far. If it has gone on to what is not needed, returns it without that."""
+    small_model_reply_tokens: int | None = None
+    """The length at which a small model's reply is given up."""
+    is_repeated: bool = False
+    """Whether the same request is likely to follow many times, so that several replies may be asked for at once."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """What the request is about, apart from any wording: usually each target with the text of its file."""
 
@@ -181,6 +192,8 @@ class PromptBuilder:
             inputs=self._inputs(RepairTarget(path)),
         )
         prompt = self._as_code_request(prompt, None if exists else RepairTarget(path), path)
+        if not exists and not commands and (stub := find_stub(self.task, path)):
+            prompt = self._starting_with(prompt, stub)
         # Copying out the specification is slow, but a small model that has not done so often ignores it.
         return replace(prompt, omit_docstrings=False) if again else prompt
 
@@ -272,6 +285,20 @@ class PromptBuilder:
             inputs=self._inputs(target),
         )
         return self._as_code_request(prompt, target, target.path)
+
+    def _starting_with(self, prompt: Prompt, stub: str) -> Prompt:
+        """Have a small model's reply start with `stub`, and end with the function that it leaves open."""
+        start = f"```{prompt.variables['fence']}\n{stub}"
+        tests = self.task.language.find_test_files(self.tree)
+        shown = {passage.file for passage in prompt.passages if passage.file.path in tests}
+        return replace(
+            prompt,
+            reply_start=start,
+            cut_short=partial(
+                cut_after_function, start, [name for file in shown for name in file.outline.definitions()]
+            ),
+            small_model_reply_tokens=None if prompt.variables["refusal"] else _FUNCTION_TOKENS,
+        )
 
     def _as_code_request(self, prompt: Prompt, sole_target: RepairTarget | None, path: str) -> Prompt:
         """Add what every request for code needs. `sole_target` is all that the reply should hold, if known."""

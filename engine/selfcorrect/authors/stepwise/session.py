@@ -10,12 +10,13 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
 from typing import Any
 
+from selfcorrect.authors.stepwise.batching import BatchSizer, call_together
 from selfcorrect.authors.stepwise.excerpts import Excerpt
 from selfcorrect.authors.stepwise.prompts import Prompt, find_shown_excerpts, render_to_fit
 from selfcorrect.authors.stepwise.reply_parser import starts_with_code
 from selfcorrect.authors.stepwise.stop_conditions import is_repeating, may_be_reasoning
 from selfcorrect.core.budget import Budget
-from selfcorrect.core.events import Emit, Notice, Replied, Step
+from selfcorrect.core.events import Emit, Notice, Replied, Step, ignore_event
 from selfcorrect.core.interaction import Journal
 from selfcorrect.core.verdict import format_paths
 from selfcorrect.llm import Model, ModelReply, ModelRequest, ModelSet, ToolCall
@@ -37,13 +38,14 @@ class PromptReply(ModelReply):
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """A request that is fitted to one model. The session adds the reply's limit, the seed and the time limit."""
+    """A request that is fitted to one model. The session adds the seed, the time limit, and a `max_tokens` for 0."""
 
     request: ModelRequest
     message: str
     """The text that is new in this request. Reports show it as the prompt."""
     layout: Mapping[str, int] = field(default_factory=dict)
     """How it was fitted. This is journalled, since a resumed run may have no model to fit it to."""
+    is_repeated: bool = False
 
 
 Composer = Callable[[Model], ChatRequest]
@@ -95,9 +97,14 @@ class ModelSession:
     """Whether that model is small. It is journalled, so a resumed run acts the same without starting a model."""
     is_escalated: bool = False
     """Whether the escalation model has taken over."""
+    reply_tokens: int = 0
+    """The tokens of all replies so far."""
     _calls: int = 0
     _cut_files: set[str] = field(default_factory=set)
     _delegate: Callable[[Prompt], PromptReply | None] | None = None
+    _batches: BatchSizer = field(default_factory=BatchSizer)
+    _spare_replies: dict[tuple[str, float], list[_Exchange]] = field(default_factory=dict)
+    """The replies of a batch that have not been asked for yet, by their prompt and temperature."""
 
     def ask(self, prompt: Prompt) -> PromptReply:
         """Return the reply to `prompt`, from the journal if it is there and otherwise from a model."""
@@ -153,12 +160,35 @@ class ModelSession:
             exchange = _Exchange.from_record(recorded)
         else:
             model = self.current_model(for_analyzer=for_analyzer)
-            exchange = _call_model(model, compose(model), purpose, description, self.budget, self.emit, seed)
+            chat = compose(model)
+            if chat.is_repeated and self.budget.max_tokens is None:
+                exchange = self._next_of_batch(model, chat, purpose, description, seed)
+            else:
+                exchange = _call_model(model, chat, purpose, description, self.budget, self.emit, seed)
             self.journal.record(journal_key, exchange.to_record())
         _record_usage(exchange.call, self.budget, self.emit)
+        self.reply_tokens += exchange.call.reply_tokens
         if not (for_analyzer and self.model_name):
             self.model_name, self.is_small = exchange.call.model, exchange.is_small
         return exchange
+
+    def _next_of_batch(
+        self, model: Model, chat: ChatRequest, purpose: str, description: str, seed: int | None
+    ) -> _Exchange:
+        """Return a spare reply to the request, or else the first of a new batch."""
+
+        def call(number: int) -> _Exchange:
+            own = replace(chat, request=replace(chat.request, is_silent=number > 0))
+            emit, own_seed = ignore_event if number else self.emit, None if seed is None else seed + number
+            return _call_model(model, own, purpose, description, self.budget, emit, own_seed)
+
+        if spares := self._spare_replies.get(key := (chat.message, chat.request.temperature)):
+            self.emit(Step(description))
+            return spares.pop(0)
+        batch = call_together(call, self._batches.size)
+        self._batches.record([exchange.reply for exchange in batch])
+        self._spare_replies[key] = batch[1:]
+        return batch[0]
 
 
 def ask_once(model: Model, prompt: Prompt, *, budget: Budget, emit: Emit, seed: int | None) -> PromptReply:
@@ -188,23 +218,29 @@ def _call_seed(seed: int | None, earlier_calls: int) -> int | None:
 def _compose_prompt(prompt: Prompt, model: Model) -> ChatRequest:
     """Render `prompt` as a request of its own, which fills the model's window as far as it can."""
     system = render("system", **prompt.variables)
-    overhead = model.count_tokens(system) + 2 * _MESSAGE_OVERHEAD_TOKENS
+    fits = model.count_tokens(prompt.reply_start) < model.reply_tokens // 2
+    reply_start = prompt.reply_start if model.is_small and fits else ""
+    overhead = model.count_tokens(system + reply_start) + 2 * _MESSAGE_OVERHEAD_TOKENS
     user = render_to_fit(prompt, model, model.window - model.reply_tokens - overhead)
 
     def should_stop(text: str) -> bool:
         # A large model stops by itself, and its prose may be reasoning whose closing marker is still to come.
         may_stop = model.is_small or starts_with_code(text)
-        return bool(may_stop and prompt.should_stop and prompt.should_stop(text))
+        is_complete = may_stop and prompt.should_stop and prompt.should_stop(text)
+        return bool(is_complete or (model.is_small and prompt.cut_short(text)))
+
+    limit = prompt.small_model_reply_tokens if model.is_small else None
 
     request = ModelRequest(
         system=system,
         user=user,
-        max_tokens=model.reply_tokens,
+        max_tokens=min(model.reply_tokens, limit or model.reply_tokens),
         temperature=prompt.temperature,
         should_stop=should_stop,
         no_docstrings=prompt.omit_docstrings and model.is_small,
+        reply_start=reply_start,
     )
-    return ChatRequest(request, user)
+    return ChatRequest(request, user, is_repeated=prompt.is_repeated)
 
 
 def _call_model(
@@ -213,6 +249,7 @@ def _call_model(
     """Send a request, with its reply limited to what the budget has left."""
     prompt_tokens, is_complete = count_request_tokens(model, chat.request), chat.request.should_stop
     affordable_tokens, budget_error = budget.reply_limit(model.name, model.price, prompt_tokens)
+    wanted_tokens = chat.request.max_tokens or model.reply_tokens
 
     def has_time_left() -> bool:
         return budget.seconds_left > 0
@@ -221,7 +258,7 @@ def _call_model(
         return is_repeating(text) or not has_time_left() or bool(is_complete and is_complete(text))
 
     emit(Step(description))
-    max_tokens = int(min(model.reply_tokens, affordable_tokens))
+    max_tokens = int(min(wanted_tokens, affordable_tokens))
     request = replace(chat.request, max_tokens=max_tokens, seed=seed, should_stop=should_stop, is_wanted=has_time_left)
     reply = _complete_before_deadline(model, request, budget)
     call = Replied(
@@ -234,7 +271,7 @@ def _call_model(
         seconds=reply.seconds,
         cost=model.price.cost(reply.prompt_tokens, reply.reply_tokens) if model.price else None,
     )
-    if reply.cut_off and affordable_tokens < model.reply_tokens:
+    if reply.cut_off and affordable_tokens < wanted_tokens:
         # The call is charged but not journalled, so a run resumed with more budget asks again.
         _record_usage(call, budget, emit)
         raise budget_error
@@ -266,9 +303,10 @@ def _record_usage(call: Replied, budget: Budget, emit: Emit) -> None:
 
 def _to_reply(exchange: _Exchange, prompt: Prompt) -> PromptReply:
     shown = find_shown_excerpts(exchange.call.prompt, prompt)
-    return PromptReply(
-        **vars(_without_unfinished_reasoning(exchange.reply)), shown=shown, is_recalled=exchange.call.recalled
-    )
+    reply = _without_unfinished_reasoning(exchange.reply)
+    if exchange.is_small and (text := prompt.cut_short(reply.text)):
+        reply = replace(reply, text=text, cut_off=False)
+    return PromptReply(**vars(reply), shown=shown, is_recalled=exchange.call.recalled)
 
 
 def _without_unfinished_reasoning(reply: ModelReply) -> ModelReply:

@@ -1,6 +1,7 @@
 """Conditions for stopping a reply while it streams in, because the rest is not worth waiting for."""
 
 import re
+from collections.abc import Collection
 
 from selfcorrect.authors.stepwise.reply_parser import parse_blocks
 from selfcorrect.core.proposal import RepairTarget
@@ -8,6 +9,9 @@ from selfcorrect.languages import Language
 
 _CLOSING_REMARK = re.compile(r"\n```\s*\n(?!But|However|Let|Oops|That)[A-Z][a-z]+,? [a-z`][^\n]*\Z")
 _TAIL_CHARS = 80
+_TRIPLE_QUOTE = r"\"{3}|'{3}"
+_SENTENCE_END = re.compile(r"\.(?=\s+[A-Z])")
+_MIN_CAUSE_CHARS = 100
 
 
 def is_code_complete(target: RepairTarget, language: Language, reply: str) -> bool:
@@ -20,6 +24,22 @@ def is_code_complete(target: RepairTarget, language: Language, reply: str) -> bo
         return False
     names = {name.rpartition(".")[2] for name in language.for_path(target.path).outline(blocks[0].code).definitions()}
     return target.name.rpartition(".")[2] in names if target.name else bool(names)
+
+
+def cut_after_function(start: str, test_names: Collection[str], reply: str) -> str | None:
+    """Return the reply with its block closed, if it has gone on from the function that `start` opens to tests of it."""
+    copies = "".join(rf"|def {re.escape(name)}\(" for name in test_names)
+    tests = re.compile(rf"\n(?:print\(|assert |(?:def )?test_|# *(?i:test|example){copies})")
+    found = tests.search(reply, len(start)) if reply.startswith(start) else None
+    if not found or "```" in (body := reply[len(start) : found.start()]) or len(re.findall(_TRIPLE_QUOTE, body)) % 2:
+        return None
+    return f"{start}{body.rstrip()}\n```\n"
+
+
+def cut_after_cause(reply: str) -> str | None:
+    """Return the first sentences of an analysis, once they are long enough to name a cause."""
+    end = _SENTENCE_END.search(reply, _MIN_CAUSE_CHARS)
+    return reply[: end.end()] if end else None
 
 
 def may_be_reasoning(reply: str) -> bool:

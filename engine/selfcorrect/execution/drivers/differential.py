@@ -42,7 +42,7 @@ _NEARBY_CALLS = 200
 _SECONDS = {"failing": 0.3, "passing": 0.3, "doctest": 0.1, "default": 0.02, "nearby": 0.02, "unusual": 0.02}
 """Processor time for one call, by its source."""
 _MAX_HANGS = 5
-_HANGS = "never returns"
+HANGS = "never returns"
 _SIDE_EFFECT_EVENTS = (
     "socket.", "subprocess.", "shutil.", "sqlite3.connect", "os.system", "os.exec", "os.fork", "os.posix_spawn",
     "os.kill", "os.remove", "os.rename", "os.rmdir", "os.mkdir", "os.chmod", "os.chown", "os.link", "os.symlink",
@@ -102,15 +102,15 @@ class DifferentialTester:
         self._original |= self._run_probes(new_probes, patch=[])
         # Run the original again: if it differs from itself, as when it reads the clock, no comparison holds.
         changed = [text for text in after if text in self._original and self._original[text][0] != after[text][0]]
-        to_repeat = {text: probes[text] for text in changed[:10] if self._original[text][0] != _HANGS}
+        to_repeat = {text: probes[text] for text in changed[:10] if self._original[text][0] != HANGS}
         again = self._run_probes(to_repeat, patch=[])
-        if any(answer not in (_HANGS, self._original[text][0]) for text, (answer, _) in again.items()):
+        if any(answer not in (HANGS, self._original[text][0]) for text, (answer, _) in again.items()):
             after, opaque = {}, len(probes)
         outcomes = []
         for text, (answer, _) in after.items():
             before, seconds = self._original.get(text, ("", 0))
             source, call = probes[text]
-            is_just_slow = answer == _HANGS and seconds > _SECONDS[source] / 20
+            is_just_slow = answer == HANGS and seconds > _SECONDS[source] / 20
             if answer and not is_just_slow:
                 outcomes.append(
                     {"call": text, "source": source, "before": before, "after": answer, "traits": self._traits(call)}
@@ -160,7 +160,7 @@ class DifferentialTester:
             record(source, partial(self._run, test))
         report({"calls": calls, "missed": recorder.missed})
         calls.clear()
-        _forbid_side_effects()
+        forbid_side_effects()
         reaching = [index for index, example in enumerate(examples) if record("doctest", partial(_passes, *example))]
         report({"calls": calls, "examples": reaching})
 
@@ -231,7 +231,7 @@ class DifferentialTester:
 
         def work(report: ReportValue) -> None:
             apply_patch(patch)
-            effects, hangs = _forbid_side_effects(), 0
+            effects, hangs = forbid_side_effects(), 0
             for text, (source, call) in probes.items():
                 if hangs >= _MAX_HANGS and source in ("default", "nearby", "unusual"):
                     return
@@ -239,8 +239,8 @@ class DifferentialTester:
                 started = time.process_time()
                 # An original that hangs on the tests' inputs is not waited for each time.
                 seconds = _SECONDS["nearby" if hangs and not patch and source == "failing" else source]
-                answer = _describe_behaviour(self._functions[call.function], call.arguments, seconds)
-                hangs += answer == _HANGS
+                answer = describe_behaviour(self._functions[call.function], call.arguments, seconds)
+                hangs += answer == HANGS
                 report([text, "" if effects else answer, time.process_time() - started])
 
         reports = run_in_fork(work, TimeLimit(1, 0), self._memory).reports if probes else []
@@ -249,7 +249,7 @@ class DifferentialTester:
     def _passes(self, examples: Sequence[_Example], patch: Patch) -> list[bool]:
         def work(report: ReportValue) -> None:
             apply_patch(patch)
-            _forbid_side_effects()
+            forbid_side_effects()
             for example in examples:
                 report(_passes(*example))
 
@@ -305,7 +305,7 @@ def _arguments_for_caller(caller: FunctionType, callee_arguments: Mapping[str, A
     return arguments
 
 
-def _forbid_side_effects() -> list[str]:
+def forbid_side_effects() -> list[str]:
     """Stop code that writes a file, starts a program or opens a connection. Return a list of the attempts.
 
     No test asked for these calls, and a return value says too little about such code.
@@ -335,7 +335,7 @@ def _cpu_time_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
-def _describe_behaviour(function: FunctionType, arguments: Mapping[str, Any], seconds: float) -> str:
+def describe_behaviour(function: FunctionType, arguments: Mapping[str, Any], seconds: float) -> str:
     """Describe what the call returns or raises, prints, and does to its arguments, or return "" if that fails."""
     printed = io.StringIO()
     try:
@@ -349,7 +349,7 @@ def _describe_behaviour(function: FunctionType, arguments: Mapping[str, Any], se
             result = function(*bound.args, **bound.kwargs)
             result = list(islice(result, 200)) if isinstance(result, Iterator) else result
     except (_Hang, MemoryError, RecursionError):
-        return _HANGS
+        return HANGS
     except BaseException as error:
         return f"raises {type(error).__name__}"
     try:

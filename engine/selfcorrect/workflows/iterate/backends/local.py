@@ -55,6 +55,8 @@ class LocalBackend(WorkspaceBackend):
             "keep_best": False,
             "max_time": min(seconds, settings.max_time or seconds),
         }
+        if settings.max_time is None:  # one hopeless task must not take the agent's whole time
+            flags["max_attempts"] = settings.max_attempts
         if goal and settings.new_packages == "known":  # that allows what the goal names, and a model wrote this one
             flags["new_packages"] = "deny"
         launcher = RunLauncher(flags, project.emit)

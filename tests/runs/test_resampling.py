@@ -1,0 +1,221 @@
+"""A small model's short drafts: drawn again from one prompt, for as long as allowed, and compared if they pass."""
+
+import threading
+from dataclasses import dataclass, field
+from itertools import count
+
+import pytest
+
+from selfcorrect.authors.stepwise.batching import BatchSizer
+from selfcorrect.core.interaction import Decision
+from selfcorrect.llm import ModelReply
+from tests.runs.test_small_models import LARGE, PROMPT, SMALL
+from tests.support.model_server import Scripted
+from tests.support.project import Script, block, purpose_of
+from tests.support.samples import RIGHT, WRONG, returning
+
+pytestmark = pytest.mark.no_search
+
+STUB = 'import math\n\n\ndef add(a, b):\n    """Return the sum."""'
+WITH_STUB = f"Write `calc.py`:\n\n```python\n{STUB}\n```\n\n>>> add(2, 3)\n5\n"
+LUCKY = returning("a * b - 1")
+ALSO_RIGHT = returning("b + a")
+
+
+def long(reply):
+    """Return the reply as one that uses up the tokens of an attempt."""
+    return Scripted(reply, hidden_tokens=100)
+
+
+def wrong_drafts(number):
+    return [long(returning(f"a + b + {each}")) for each in range(1, number + 1)]
+
+
+def test_a_wrong_draft_is_drawn_again_from_the_same_prompt_and_analysed_only_at_the_end(project):
+    result = project.develop(PROMPT, Script(wrong_drafts(5)), **SMALL)
+    assert (result.status, result.attempts, result.diagnosis) == ("failed", 5, "The code is wrong.")
+    assert project.purposes == ["draft", "draft", "draft", "redraft", "redraft", "analyze"]
+    assert len(set(project.prompts())) == 3, "the server has a prompt that is repeated in its cache"
+    assert "`add(2, 3)` must give `5`" in project.prompts("redraft")[0]
+    assert [request["temperature"] for request in project.requests[:5]] == [0, 0.8, 1.1, 0.8, 1.1]
+
+
+def test_short_drafts_share_an_attempt_and_a_repeat_is_not_run(project):
+    drafts = [block(WRONG), returning("(a - b)"), returning("a"), returning("b"), block(RIGHT)]
+    result = project.develop(PROMPT, Script(drafts), max_attempts=2, **SMALL)
+    assert (result.status, result.attempts) == ("passed", 2)
+    assert [request["temperature"] for request in project.requests] == [0, 0.8, 1.1, 1.1, 1.1]
+
+
+def test_with_confirm_each_draft_is_an_attempt_to_approve(project):
+    drafts, person = [block(WRONG), returning("a"), block(RIGHT)], Person(None)
+    result = project.develop(PROMPT, Script(drafts), max_attempts=3, autonomy="confirm", decider=person, **SMALL)
+    assert (result.status, result.attempts, person.asked) == ("passed", 3, ["confirm"] * 3)
+
+
+def test_a_draft_that_runs_on_is_cut_off_and_later_ones_get_more_room(project):
+    endless = Scripted("```python\ndef add(a, b):\n    if a == 1:\n", finish_reason="length", hidden_tokens=300)
+    assert project.develop(PROMPT, Script([block(WRONG), endless, block(RIGHT)]), max_attempts=3, **SMALL).passed
+    assert [request["max_tokens"] for request in project.requests[1:]] == [300, 600]
+
+
+def test_tests_after_the_function_are_not_waited_for(project):
+    endless = Scripted("\n    return a + b\n\n\nprint(add(", hold=True)
+    assert project.develop(WITH_STUB, Script(endless), max_attempts=1, model_timeout=30, **SMALL).passed
+    assert "print" not in project.read("calc.py")
+
+
+@pytest.mark.parametrize(("analyze", "analyses"), [("never", 0), ("always", 1)])
+def test_the_setting_analyze_is_followed(project, analyze, analyses):
+    project.develop(PROMPT, Script(wrong_drafts(2)), max_attempts=2, analyze=analyze, **SMALL)
+    assert project.purposes.count("analyze") == analyses
+    assert project.purposes[-1] != "analyze"
+
+
+def test_a_failure_of_the_last_analysis_does_not_change_the_result(project):
+    result = project.develop(PROMPT, wrong_drafts(2), max_attempts=2, **SMALL)
+    assert (result.status, result.diagnosis) == ("failed", None)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["\n    return a + b\n```\n", f"```python\n{STUB}\n    return a + b\n```\n"],
+    ids=["goes on", "starts anew"],
+)
+def test_the_reply_starts_with_the_code_that_the_prompt_gives(project, reply):
+    assert project.develop(WITH_STUB, Script(reply), max_attempts=1, **SMALL).passed
+    assert project.requests[0]["messages"][-1] == {"role": "assistant", "content": f"```python\n{STUB}"}
+    assert project.read("calc.py").endswith('"""Return the sum."""\n    return a + b\n')
+
+
+@pytest.mark.parametrize(
+    ("prompt", "model"),
+    [(WITH_STUB, LARGE), (WITH_STUB.replace('sum."""', 'sum."""\n    return 0'), SMALL), (PROMPT, SMALL)],
+    ids=["large model", "finished code", "no code"],
+)
+def test_other_replies_start_freely(project, prompt, model):
+    assert project.develop(prompt, Script(block(RIGHT)), max_attempts=1, **model).passed
+    assert project.requests[0]["messages"][-1]["role"] == "user"
+
+
+def test_a_server_that_ignores_the_start_is_not_sent_it_again(project):
+    assert project.develop(WITH_STUB, ["\n" + block(WRONG), "\n" + block(RIGHT)], max_attempts=2, **SMALL).passed
+    assert [request["messages"][-1]["role"] for request in project.requests] == ["assistant", "user"]
+
+
+def test_a_server_that_refuses_the_start_is_asked_without_it(project):
+    refusal = Scripted("Assistant response prefill is incompatible with enable_thinking.", status=400)
+    assert project.develop(WITH_STUB, [refusal, block(RIGHT)], max_attempts=1, **SMALL).passed
+    assert [request["messages"][-1]["role"] for request in project.requests] == ["assistant", "user"]
+
+
+def test_with_a_time_limit_a_local_model_goes_on(project):
+    result = project.develop(PROMPT, Script([*wrong_drafts(8), block(RIGHT)]), max_time="10m", **SMALL)
+    assert result.passed
+    assert result.attempts > 5
+
+
+@pytest.mark.parametrize("given", [{"max_attempts": 5, **SMALL}, {"model": "openai/scripted-1b"}])
+def test_but_not_past_a_given_count_or_at_an_unknown_price(project, given):
+    result = project.develop(PROMPT, Script([*wrong_drafts(8), block(RIGHT)]), max_time="10m", **given)
+    assert (result.status, result.attempts) == ("failed", 5)
+
+
+def test_further_drafts_are_requested_together_and_resumed_one_by_one(project, monkeypatch):
+    monkeypatch.setattr(BatchSizer, "size", 3)
+    together, numbers = threading.Barrier(3, timeout=30), count(1)
+
+    def answer(request):
+        if purpose_of(request) == "analyze":
+            return "Wrong."
+        if 5 < (number := next(numbers)) < 9:
+            together.wait()
+        return block(RIGHT) if number > 9 else long(returning(f"a + b + {number}"))
+
+    first = project.develop(PROMPT, answer, max_time="10m", autonomy="report", seed=1, **SMALL)
+    assert len({request["seed"] for request in project.requests[6:9]}) == 3
+    again = project.resume([], **SMALL)
+    assert (again.attempts, again.patch, project.requests) == (first.attempts, first.patch, [])
+
+
+@pytest.mark.parametrize(("single", "together", "sizes"), [(10, 40, "1111"), (50, 150, "1444"), (50, 50, "1441")])
+def test_batches_go_on_only_where_the_server_gains(single, together, sizes):
+    sizer, chosen = BatchSizer(), ""
+    for _ in sizes:
+        size = sizer.size
+        chosen += str(size)
+        sizer.record([ModelReply("", False, 0, 100, 100 * size / (together if size > 1 else single))] * size)
+    assert chosen == sizes
+
+
+def test_of_passing_drafts_the_one_that_most_agree_with_is_kept(project):
+    result = project.develop(PROMPT, Script([LUCKY, long(block(WRONG)), block(RIGHT), ALSO_RIGHT]), **SMALL)
+    assert (result.status, result.attempts, project.read("calc.py")) == ("passed", 4, RIGHT)
+    assert result.notes == (
+        "The checks leave add(1, 1) open: this code returns 2, and another draft that passes returns 0. "
+        "Add an example to settle it.",
+    )
+
+
+def test_two_drafts_that_agree_end_the_run(project):
+    result = project.develop(PROMPT, Script([block(RIGHT), ALSO_RIGHT, LUCKY]), **SMALL)
+    assert (result.attempts, result.notes, project.read("calc.py")) == (2, (), RIGHT)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "given"),
+    [
+        (PROMPT + "".join(f">>> add({n}, 1)\n{n + 1}\n" for n in range(4)), SMALL),
+        (PROMPT, LARGE),
+        (PROMPT, {"max_attempts": 1, **SMALL}),
+    ],
+    ids=["five examples", "large model", "no attempt left"],
+)
+def test_otherwise_the_first_pass_ends_it(project, prompt, given):
+    assert project.develop(prompt, Script(block(RIGHT)), **given).attempts == 1
+
+
+def test_a_pass_is_kept_whatever_happens_to_the_later_drafts(project):
+    result = project.develop(PROMPT, [block(RIGHT), long("No code."), long(returning("0"))], **SMALL)
+    assert (result.status, result.attempts, result.violations, project.read("calc.py")) == ("passed", 3, (), RIGHT)
+
+
+def test_a_draft_that_hangs_on_other_inputs_loses(project):
+    hangs = block("def add(a, b):\n    while a != 2:\n        pass\n    return a + b\n")
+    assert project.develop(PROMPT, Script([hangs, block(RIGHT)]), max_attempts=2, **SMALL).passed
+    assert project.read("calc.py") == RIGHT
+
+
+@dataclass
+class Person:
+    answer: str | None
+    asked: list = field(default_factory=list)
+
+    def confirm(self):
+        self.asked.append("confirm")
+        return Decision("accept")
+
+    def allow_package(self, name, file):
+        return Decision("reject")
+
+    def hint(self, reason):
+        return None
+
+    def choose_behaviour(self, call, options):
+        self.asked.append((call, list(options)))
+        return self.answer
+
+
+def test_the_users_answer_becomes_a_test_and_decides(project):
+    person = Person("returns 2")
+    result = project.develop(PROMPT, Script([LUCKY, block(RIGHT)]), max_attempts=2, decider=person, **SMALL)
+    assert person.asked == [("add(1, 1)", ["returns 0", "returns 2"])]
+    assert (result.status, result.notes, project.read("calc.py")) == ("passed", (), RIGHT)
+    assert project.read("test_calc.py") == "from calc import add\n\n\ndef test_add():\n    assert add(1, 1) == 2\n"
+
+
+def test_an_answer_that_no_draft_gives_is_no_pass(project):
+    result = project.develop(
+        PROMPT, Script([LUCKY, block(RIGHT)]), max_attempts=2, decider=Person("returns 9"), **SMALL
+    )
+    assert result.status == "failed"
