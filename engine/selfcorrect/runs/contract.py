@@ -19,7 +19,12 @@ from selfcorrect.runs.context import RunContext, is_external_failure
 from selfcorrect.validator.completion import find_files_named
 from selfcorrect.validator.contract import Contract, ValidationPolicy
 from selfcorrect.validator.refactoring import RefactorAudit
-from selfcorrect.validator.relevance import asks_only_for_clean_up, find_defining_files, find_unrelated_failures
+from selfcorrect.validator.relevance import (
+    asks_only_for_clean_up,
+    find_defining_files,
+    find_unrelated_failures,
+    mentions_word,
+)
 from selfcorrect_prompts import render
 
 _MAX_FILE_NAME_TRIES = 20
@@ -143,11 +148,15 @@ def _add_model_tests(contract: Contract, context: RunContext, author: Author, pa
     if path is None:
         return None
     header = f"{contract.policy.language.for_path(path).comment_prefix} {MODEL_TESTS_HEADER}"
-    objection = None
+    objection, names = None, parse_request(contract.policy.goal).required_names
     for _ in range(_MAX_TEST_WRITING_TRIES):
         code = author.write_tests(context.build_task(contract), path, objection)
         if code is None:
             objection = render("refusals", reason="no-tests")
+            continue
+        # Such tests could not show the work done, and a wrong one would have the author break other code.
+        if names and not any(mentions_word(code, name) for name in names):
+            objection = render("refusals", reason="off-topic", name=names[0])
             continue
         if writes_mask(contract.base.text(path), code, contract.policy.goal):
             objection = render("refusals", reason="mask", path=path)

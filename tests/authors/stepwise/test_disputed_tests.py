@@ -172,3 +172,20 @@ def test_the_models_tests_do_not_take_an_ignored_files_name(project):
     tests = block("from calc import add\ndef test_add():\n    assert add(2, 3) == 5")
     result = project.develop(IN_WORDS, Script(block(RIGHT), tests=tests))
     assert (result.changed, project.read("test_calc.py")) == (("calc.py", "test_calc_2.py"), "mine = 1\n")
+
+
+@pytest.mark.no_search
+def test_a_test_that_invents_a_function_of_pytest_is_corrected(project):
+    test = "import pytest\nfrom calc import add\ndef test_add():\n    assert add(2, 3) == pytest.{}(5)"
+    script = Script(block(RIGHT), tests=[block(test.format("approaching")), block(test.format("approx"))])
+    result = project.develop("Write calc.py with add(a, b), which returns the sum.", script)
+    assert (result.status, result.rewritten_tests) == ("passed", ("test_calc.py::test_add",))
+
+
+def test_tests_that_leave_out_the_requested_function_are_asked_for_again(project):
+    others = block("from calc import add\ndef test_add():\n    assert add(2, 3) == 6")
+    wanted = block("from calc import double\ndef test_double():\n    assert double(4) == 8")
+    script = Script(block("def double(n):\n    return 2 * n"), tests=[others, wanted])
+    assert project.write({"calc.py": RIGHT}).fix(script, "Add a function `double(n)` to calc.py.").passed
+    assert "They do not use `double`" in project.prompts("tests")[1]
+    assert project.read("calc.py").startswith(RIGHT)

@@ -139,6 +139,7 @@ class PromptBuilder:
             framework=self.task.language.test_framework(self.tree),
             objection=objection,
             error=None,
+            names=parse_request(self.task.goal).required_names,
             asks_for_several=_asks_for_several_things(self.task.goal),
         )
         prompt = Prompt(

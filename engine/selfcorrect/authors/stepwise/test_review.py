@@ -20,7 +20,9 @@ from selfcorrect.core.verdict import Finding, split_test_id, strip_parameters
 
 _ANSWER = re.compile(r"^.*\bAnswer\**:\**(.*)$", re.I | re.M)
 _RAISES = re.compile(r"(?:raises?|throws?) (?:an? )?`?([A-Z]\w*)`?(?:\(.*\))?")
-_BROKEN_TEST_ERROR = re.compile(r"(?:NameError|UnboundLocalError|ReferenceError)\b|.*\bfixture '\w+' not found")
+_BROKEN_TEST_ERROR = re.compile(
+    r"(?:NameError|UnboundLocalError|ReferenceError)\b|AttributeError: module 'pytest' |.*\bfixture '\w+' not found"
+)
 _CHECK_LINE = re.compile(r"assert|expect|raises")
 _EXPECTATION_TOKEN = re.compile(
     r"""'[^'\n]*'|"[^"\n]*"|-?\b\d[\w.]*|[=!<>]=|[<>!]|"""
