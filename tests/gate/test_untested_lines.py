@@ -194,11 +194,12 @@ def test_a_file_that_no_test_loads_is_untested_but_a_tools_script_is_not(node): 
     assert_marked_lines_are_untested(result, "two.js", text)
 
 
-def test_a_file_is_unmeasured_if_its_probes_make_a_test_fail(node):  # noqa: F811
+@pytest.mark.parametrize(("call", "unmeasured"), [("", ("calc.js",)), ('require("./calc").two();\n', ())])
+def test_if_probes_make_a_test_fail_only_those_that_ran_count(node, call, unmeasured):  # noqa: F811
     test = 'require("node:test")("two", () => require("node:assert").equal(`${require("./calc").two}`, "() => 2"));\n'
-    branch = {"calc.js": NODE_BASE["calc.js"] + "exports.two = () => 2;\n", "two.test.js": test}
+    branch = {"calc.js": NODE_BASE["calc.js"] + "exports.two = () => 2;\n", "two.test.js": call + test}
     result = validate_branch(node, NODE_BASE, branch)
-    assert (result.status, result.untested_lines, result.unmeasured_files) == ("passed", (), ("calc.js",))
+    assert (result.status, result.untested_lines, result.unmeasured_files) == ("passed", (), unmeasured)
 
 
 def test_an_old_untested_statement_is_not_taken_for_its_new_twin(node):  # noqa: F811

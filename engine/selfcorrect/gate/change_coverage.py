@@ -111,11 +111,9 @@ class ChangedCode:
         if statements:
             places = self.recorder.find_unrun(path)
             return None if places is None else [each.lines for each in statements if each.place in places]
-        if not sites:
-            return []
-        if not probed or not self._could_measure(path, merged, probed.verdict):
-            return None
-        return [site.lines for number, site in sites.items() if str(number) not in probed.log]
+        unrun = [site.lines for number, site in sites.items() if not probed or str(number) not in probed.log]
+        # A probe that was logged has run, even if the probes made a test fail.
+        return unrun if not unrun or (probed and self._could_measure(path, merged, probed.verdict)) else None
 
     def _could_measure(self, path: str, merged: Verdict, probed: Verdict) -> bool:
         """Return whether a file is built, and the tests of its component ran and passed with the probes too."""
