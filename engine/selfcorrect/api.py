@@ -12,7 +12,8 @@ Each function imports its implementation when it is called, so that one command 
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar, Unpack
 
@@ -41,11 +42,13 @@ def develop(
     **settings: Unpack[DevelopSettingsDict],
 ) -> Result:
     """Build what the file `prompt` asks for, in `dir` or else in the prompt's folder."""
-    from selfcorrect.runs.launcher import RunLauncher
 
     def work(emit: Emit) -> Result:
-        launcher = RunLauncher(settings, emit, decider)
-        return launcher.start(launcher.build_develop_run(prompt, dir))
+        with _preloading_litellm(settings):
+            from selfcorrect.runs.launcher import RunLauncher
+
+            launcher = RunLauncher(settings, emit, decider)
+            return launcher.start(launcher.build_develop_run(prompt, dir))
 
     return _call(work, on_event, cancel, Result)
 
@@ -61,11 +64,13 @@ def fix(
     **settings: Unpack[SettingsDict],
 ) -> Result:
     """Make the checks in `dir` pass, and reach `goal`, or the goal in `goal_file`, if there is one."""
-    from selfcorrect.runs.launcher import RunLauncher
 
     def work(emit: Emit) -> Result:
-        launcher = RunLauncher(settings, emit, decider)
-        return launcher.start(launcher.build_fix_run(dir, goal, goal_file))
+        with _preloading_litellm(settings):
+            from selfcorrect.runs.launcher import RunLauncher
+
+            launcher = RunLauncher(settings, emit, decider)
+            return launcher.start(launcher.build_fix_run(dir, goal, goal_file))
 
     return _call(work, on_event, cancel, Result)
 
@@ -168,6 +173,18 @@ def resume(
             return resume_operator(store, stored, request, emit, decider)
 
     return _call(work, on_event, cancel, Result)
+
+
+@contextmanager
+def _preloading_litellm(flags: Mapping[str, object]) -> Iterator[None]:
+    """Start litellm's slow import before that of the engine. A project's settings cannot name a model."""
+    from selfcorrect.config.load import NO_PROJECT, load_settings
+    from selfcorrect.llm import litellm_scope, preload_litellm
+
+    with litellm_scope():
+        with suppress(UsageError):  # the run reports it
+            preload_litellm(load_settings(NO_PROJECT, flags))
+        yield
 
 
 def _call(

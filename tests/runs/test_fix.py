@@ -279,3 +279,26 @@ def test_an_attempt_that_breaks_the_affected_tests_is_set_aside_without_running_
     worse, right = (event.verdict for event in project.events if isinstance(event, Judged) and event.attempt)
     assert worse.summary == "1 passed, 3 failed (assertion). The other tests were not run."
     assert (len(right.cases), right.is_partial) == (64, False)
+
+
+@pytest.mark.no_search
+def test_affected_tests_that_need_an_earlier_one_do_not_hold_back_a_fix(project):
+    tests = """
+        import pytest
+        from calc import add, half
+
+        seen = []
+
+        @pytest.mark.parametrize("n", range(60))
+        def test_other(n):
+            seen.append(half(n))
+
+        @pytest.mark.parametrize("n", range(3))
+        def test_later(n):
+            assert add(len(seen), 0) == 60
+
+        def test_add():
+            assert add(2, 3) == 5
+    """
+    project.write({"calc.py": f"{WRONG}\n\ndef half(n):\n    return n / 2\n", "test_calc.py": tests})
+    assert project.fix(Script(block(RIGHT)), max_attempts=1).passed

@@ -219,3 +219,26 @@ def test_an_answer_that_no_draft_gives_is_no_pass(project):
         PROMPT, Script([LUCKY, block(RIGHT)]), max_attempts=2, decider=Person("returns 9"), **SMALL
     )
     assert result.status == "failed"
+
+
+def test_examples_may_differ_in_their_arguments(project):
+    prompt = f"{PROMPT}>>> add(1, 2, c=3)\n6\n"
+    result = project.develop(prompt, Script(block("def add(a, b, c=0):\n    return a + b + c")), **SMALL)
+    assert (result.status, result.attempts) == ("passed", 2)
+
+
+def test_an_attempt_that_only_repeats_failures_is_no_vote(project):
+    drafts = [block(WRONG), LUCKY, *[block(WRONG)] * 4, block(RIGHT), ALSO_RIGHT]
+    assert project.develop(PROMPT, Script(drafts), **SMALL).passed
+    assert project.read("calc.py") == RIGHT
+
+
+@pytest.mark.parametrize(("answer", "status"), [("returns [0, 1]", "passed"), ("returns ...", "unverified")])
+def test_an_answer_that_cannot_be_a_test_still_decides(project, answer, status):
+    prompt = "Write `calc.py` with `count(n)`.\n\n>>> list(count(1))\n[0]\n"
+    drafts = [block("def count(n):\n    yield n - 1"), block("def count(n):\n    yield from range(n)")]
+    project.develop(prompt, Script(drafts), max_attempts=2, autonomy="report", decider=(first := Person(None)), **SMALL)
+    assert first.asked == [("count(2)", ["returns [1]", "returns [0, 1]"])]
+    result = project.develop(prompt, Script(drafts), max_attempts=2, decider=Person(answer), **SMALL)
+    assert (result.status, result.changed) == (status, ("calc.py",) if status == "passed" else ())
+    assert not result.passed or "range" in project.read("calc.py")

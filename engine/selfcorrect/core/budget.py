@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from selfcorrect.core.errors import UsageError
@@ -51,6 +53,13 @@ class Budget:
     def seconds_left(self) -> float:
         """The time that remains, which is infinite if there is no time limit."""
         return max(0, (self.max_time or math.inf) - self.seconds)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Do not count the time that the block takes."""
+        start = time.monotonic()
+        yield
+        self._started += time.monotonic() - start
 
     def check_time(self) -> None:
         """Raise `RunHalted` if the time is used up."""

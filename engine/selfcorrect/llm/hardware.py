@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
+_SAMPLE_SECONDS = 0.03
 
 
 def total_memory() -> int:
@@ -31,8 +32,8 @@ def usable_cores() -> int:
 
 def has_idle_core() -> bool:
     """Return whether another process could run without slowing this one."""
-    load = os.getloadavg()[0] if hasattr(os, "getloadavg") else 0
-    return usable_cores() > 1 and load < (os.cpu_count() or 1) - 1
+    # The load average would still count work that ended a minute ago.
+    return usable_cores() > 1 and (100 - psutil.cpu_percent(_SAMPLE_SECONDS)) * (os.cpu_count() or 1) >= 150
 
 
 def _read_cgroup_limits(name: str) -> list[int]:

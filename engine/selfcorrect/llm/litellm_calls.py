@@ -1,6 +1,7 @@
 """Everything that uses litellm. These functions run only in the child process that `litellm_process` returns."""
 
 import functools
+import gc
 import json
 import logging
 import os
@@ -20,8 +21,11 @@ _REASONING_FIELDS = ("thinking_blocks", "reasoning_items", "reasoning_details") 
 def load_litellm() -> Any:
     """Import and configure litellm, which takes seconds."""
     logging.disable()  # its logs would hold the prompts
+    gc.disable()  # the import creates many lasting objects and little garbage
     import litellm
 
+    gc.freeze()
+    gc.enable()
     litellm.suppress_debug_info = True  # otherwise each error prints a banner
     litellm.disable_hf_tokenizer_download = True
     # Code may repeat a line many times, which litellm would report as a server error.

@@ -52,6 +52,8 @@ class ModelRequest:
     """Called with the answer so far. If it returns True, the rest of the reply is not read."""
     no_docstrings: bool = False
     """Suppress docstrings with a grammar. Servers other than llama.cpp ignore this."""
+    max_answer_tokens: int | None = None
+    """A lower limit than `max_tokens`, which applies unless the model thinks."""
     reply_start: str = ""
     """Text that the reply goes on from, and includes. Servers other than llama.cpp and Ollama ignore this.
 

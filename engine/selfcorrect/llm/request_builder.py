@@ -153,6 +153,8 @@ class RequestBuilder:
     def _parameters(self, request: ModelRequest) -> dict[str, Any]:
         endpoint, rejected = self.endpoint, self._rejected_parameters
         max_tokens = min(request.max_tokens, self._max_tokens or request.max_tokens)
+        if request.max_answer_tokens and not self.thinks:
+            max_tokens = min(max_tokens, request.max_answer_tokens)
         # Thinking loops at a low temperature, and hosted reasoning models refuse one or do worse with it.
         # Without the parameter, a server takes the value that the model's makers recommend.
         keeps_own_temperature = self.thinks or (endpoint.thinks and endpoint.is_hosted)

@@ -78,7 +78,7 @@ class PassingDrafts:
 
         def rank(draft: Candidate) -> tuple[int, int, int]:
             differences = sum(len(self._differences(draft.tree, other.tree)) for other in self.drafts)
-            failures = sum(not each.startswith("returns") for each in self._run(draft.tree).values())
+            failures = len(self.calls) - sum(each.startswith("returns") for each in self._run(draft.tree).values())
             return len(draft.verdict.gaps), differences, failures
 
         return min(self.drafts, key=rank)
@@ -93,13 +93,20 @@ class PassingDrafts:
             for call in self.calls
             if call in differing
         ]
+        found = [each for each in found if len(each.behaviours) > 1]
         return min(found, key=lambda each: not all(b.startswith("returns") for b in each.behaviours), default=None)
+
+    def find_draft_that(self, call: str, behaviour: str) -> Candidate | None:
+        """Return a draft in which `call` has `behaviour`, if possible the chosen one."""
+        return next(
+            (each for each in (self.choose(), *self.drafts) if self._run(each.tree).get(call) == behaviour), None
+        )
 
     def _differences(self, first: Tree, second: Tree) -> list[str]:
         if first == second:
             return []
         ours, theirs = self._run(first), self._run(second)
-        return [call for call in ours if call in theirs and ours[call] != theirs[call]]
+        return [call for call in self.calls if ours.get(call) != theirs.get(call)]
 
     def _run(self, tree: Tree) -> Mapping[str, str]:
         if tree.digest not in self._behaviours:

@@ -101,7 +101,10 @@ def _open_commit_builder(snapshot: ProjectSnapshot, recorder: RunRecorder) -> It
 def _commit_steps(outcome: LoopOutcome, original: Tree, recorder: RunRecorder) -> Iterator[tuple[Tree, str, str]]:
     """Yield each commit's tree, the start of its subject, and its body. No message holds text from a model."""
     history, base = outcome.history, outcome.contract.base
-    yield base, "Add tests in", f"A model wrote them in selfcorrect run {recorder.id}. They may be wrong."
+    if outcome.contract.policy.model_tests:
+        yield base, "Add tests in", f"A model wrote them in selfcorrect run {recorder.id}. They may be wrong."
+    else:
+        yield base, "Add a test in", f"It holds an answer that was given in selfcorrect run {recorder.id}."
     tests = {path: base[path] for path in base.changes_from(original)}  # in their last form, if they were revised
     for proposed in recorder.read_lineage(history.best.attempt):
         attempt = history.attempts[proposed.attempt - 1]

@@ -148,14 +148,16 @@ def _add_model_tests(contract: Contract, context: RunContext, author: Author, pa
     if path is None:
         return None
     header = f"{contract.policy.language.for_path(path).comment_prefix} {MODEL_TESTS_HEADER}"
-    objection, names = None, parse_request(contract.policy.goal).required_names
-    for _ in range(_MAX_TEST_WRITING_TRIES):
+    objection = None
+    # A test may reach these without naming them.
+    names = [name for name in parse_request(contract.policy.goal).required_names if name[:2] != "__" and name != "main"]
+    for tries in range(1, _MAX_TEST_WRITING_TRIES + 1):
         code = author.write_tests(context.build_task(contract), path, objection)
         if code is None:
             objection = render("refusals", reason="no-tests")
             continue
         # Such tests could not show the work done, and a wrong one would have the author break other code.
-        if names and not any(mentions_word(code, name) for name in names):
+        if names and tries < _MAX_TEST_WRITING_TRIES and not any(mentions_word(code, name) for name in names):
             objection = render("refusals", reason="off-topic", name=names[0])
             continue
         if writes_mask(contract.base.text(path), code, contract.policy.goal):
@@ -188,10 +190,11 @@ def _unused_test_path(contract: Contract, context: RunContext) -> str | None:
 
 
 def add_users_test(contract: Contract, text: str, context: RunContext) -> tuple[Contract, str] | None:
-    """Return a contract with a new test file that holds `text`, and its path. Return None if no path is free."""
+    """Return a contract with a new test file that holds `text`, and its path, or None if it would not run."""
     if not (path := _unused_test_path(contract, context)):
         return None
-    return context.prepare(contract.base.with_text(path, text), contract.policy), path
+    revised = context.prepare(contract.base.with_text(path, text), contract.policy)
+    return (revised, path) if _has_fail_to_pass_test(revised, path) else None
 
 
 def drop_model_test(contract: Contract, test: str, context: RunContext) -> Contract | None:

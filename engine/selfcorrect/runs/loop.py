@@ -3,7 +3,6 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from selfcorrect.authors.base import Author, QuickFixer, Resampler
 from selfcorrect.authors.linter import LinterAuthor
@@ -16,11 +15,10 @@ from selfcorrect.core.proposal import Attempt, AttemptHistory, AuthorExhausted, 
 from selfcorrect.core.result import Status
 from selfcorrect.core.text import plural
 from selfcorrect.core.verdict import Verdict, Violation
-from selfcorrect.languages.python.nearby_inputs import write_test
 from selfcorrect.project.masking import find_file_with_mask
-from selfcorrect.runs.agreement import Disagreement, PassingDrafts
 from selfcorrect.runs.context import RunContext, is_external_failure
-from selfcorrect.runs.contract import add_users_test, drop_model_test, rewrite_model_test
+from selfcorrect.runs.contract import drop_model_test, rewrite_model_test
+from selfcorrect.runs.pass_chooser import PassChooser
 from selfcorrect.runs.test_edits import approve_behavior_changes, explain_blocking_tests
 from selfcorrect.validator.contract import Contract
 from selfcorrect.validator.refactoring import RefactorAudit
@@ -126,12 +124,15 @@ class CorrectionLoop:
         may_gain_checks = policy.awaits_tests or is_unfinished or self._awaits_first_draft(history)
         if verdict.failure == "no-tests" and not verdict.violations and not may_gain_checks:
             return "failed", "Nothing can show that the code works."
-        if history.attempts_used >= policy.settings.max_attempts and not self._is_limited_by_time():
+        if history.attempts_used >= policy.settings.max_attempts and not self._goes_on_for_time(history):
             return "failed", f"The checks still fail after {plural(history.attempts_used, 'attempt')} (--max-attempts)."
         return None
 
-    def _is_limited_by_time(self) -> bool:
+    def _goes_on_for_time(self, history: AttemptHistory) -> bool:
         """Return whether the user gave a time and no number of attempts, and the model's replies cost nothing."""
+        # These have a better ending than `budget`, and the suggestion needs time to be validated.
+        if history.suggestion or all(attempt.verdict.violations for attempt in history.attempts):
+            return False
         settings, budget = self.contract.policy.settings, self.context.sandboxes.budget
         is_free = budget.tokens > 0 and budget.cost == 0
         return is_free and settings.max_time is not None and "max_attempts" not in settings.model_fields_set
@@ -144,47 +145,21 @@ class CorrectionLoop:
                 self._diagnosis = self.author.explain_failure(self.context.build_task(self.contract), history)
 
     def _choose_among_passes(self, history: AttemptHistory) -> AttemptHistory:
-        """If the checks are thin, use the attempts left on more drafts, and keep the pass that most agree with."""
+        """If a small model's draft passes thin checks, compare it with more drafts."""
         self._has_compared_drafts = True
-        context, budget = self.context, self.context.sandboxes.budget
-        if not isinstance(self.author, Resampler) or not context.model_session.is_small:
+        if not isinstance(self.author, Resampler) or not self.context.model_session.is_small:
             return history
-        if not (passes := PassingDrafts.if_checks_are_thin(history.best, self.contract, context.sandboxes)):
-            return history
-        first = history.best
-        try:
-            # Half of the time is kept back, so that the pass in hand can always be delivered.
-            while history.attempts_used < self.contract.policy.settings.max_attempts and not passes.has_majority:
-                task = context.build_task(self.contract)
-                if budget.seconds_left < budget.seconds or not (proposal := self.author.resample(task, history)):
-                    break
-                history = replace(self._try_proposal(history, proposal), best=first)
-                attempt = history.attempts[-1]
-                if attempt.verdict.passed and not attempt.proposal.refusal:
-                    passes.drafts.append(Candidate(attempt.proposal.tree, attempt.verdict, len(history.attempts)))
-            chosen, disagreement = passes.choose(), passes.find_disagreement()
-        except (RunHalted, SelfcorrectError) as error:
-            if isinstance(error, RunHalted) and error.status != "budget":
-                raise
-            return history
-        if chosen is not first:
-            context.emit(Notice(f"Attempt {chosen.attempt} is kept: it agrees best with the other drafts that pass."))
-            context.emit(Judged(chosen.attempt, chosen.verdict, best=True))
-        history = replace(history, best=chosen)
-        return self._settle(history, passes.path, disagreement) if disagreement else history
-
-    def _settle(self, history: AttemptHistory, path: str, disagreement: Disagreement) -> AttemptHistory:
-        """Ask what the call should do, and add the answer as a test. Without an answer, tell the user of the call."""
-        as_test = partial(write_test, history.best.tree, path, disagreement.call)
-        options = list(filter(as_test, disagreement.behaviours))
-        answer = self.context.approvals.ask_for_behaviour(disagreement.call, options) if options else None
-        text = as_test(answer) if answer else None
-        if not text or not (added := add_users_test(self.contract, text, self.context)):
-            self._notes.append(str(disagreement))
-            return history
-        self.contract, test_file = added
-        self.context.emit(Notice(f"Your answer is now a test, in {test_file}."))
-        return self._revalidate_attempts(history, self.contract, test_file)
+        chooser = PassChooser(
+            context=self.context,
+            author=self.author,
+            contract=self.contract,
+            try_proposal=self._try_proposal,
+            revalidate=self._revalidate_attempts,
+            notes=self._notes,
+        )
+        history = chooser.choose(history)
+        self.contract = chooser.contract
+        return history
 
     def _awaits_first_draft(self, history: AttemptHistory) -> bool:
         """Return whether the planned files are still to be written. Repairs of failing tests do not count."""
@@ -290,7 +265,7 @@ class CorrectionLoop:
         if status in ("failed", "stuck") and verdicts and all(verdict.violations for verdict in verdicts):
             status, reason = "rejected", "Every attempt tried to get around the checks."
         blocked = explain_blocking_tests(history, self.contract, reason)
-        if blocked and status in ("failed", "stuck", "rejected"):
+        if blocked and status in ("failed", "stuck", "rejected", "budget"):
             reason = blocked if status == "rejected" else f"{reason} {blocked}"
         return LoopOutcome(
             status=status,

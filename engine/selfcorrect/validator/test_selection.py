@@ -5,7 +5,7 @@ first.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from difflib import SequenceMatcher
 
 from selfcorrect.core.tree import Tree, parent_folders
@@ -69,14 +69,17 @@ def select_tests_to_run_first(candidate: Tree, contract: Contract) -> set[str]:
     return failing | affected if len(affected) <= _MAX_AFFECTED_SHARE * len(passing) else failing
 
 
-def is_no_better(result: CheckResult, baseline: Verdict) -> bool:
-    """Return whether some tests show that the others need not run: they fail as before, or more break than pass."""
+def is_no_better(result: CheckResult, baseline: Verdict, run_on_base: Callable[[], CheckResult]) -> bool:
+    """Return whether some tests show that the others need not run: they fail as before, or more break than pass.
+
+    `run_on_base` runs the same tests on the base, since a test may fail only because the others did not run before it.
+    """
     before = {(finding.test, finding.message) for finding in baseline.findings}
     if {(finding.test, finding.message) for finding in result.findings} == before:
         return True
     broken = baseline.passing_ids & {each.test for each in result.findings if each.kind in ("assertion", "runtime")}
-    fixed = {case.id for case in result.cases if case.outcome == "passed"} - baseline.passing_ids
-    return len(broken) > len(fixed)
+    fixed = Verdict(result.cases).passing_ids - baseline.passing_ids
+    return len(broken) > len(fixed) and len(broken & Verdict(run_on_base().cases).passing_ids) > len(fixed)
 
 
 def _changed_lines(before: str, after: str) -> Iterator[int]:

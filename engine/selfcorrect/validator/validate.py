@@ -150,7 +150,11 @@ def _run_some_tests_first(candidate: Tree, contract: Contract, sandboxes: Sandbo
     result = _merge_results(
         [run_with_reruns(check, candidate, sandboxes, options, 1, known) for check in contract.checks]
     )
-    return result if is_no_better(result, contract.baseline) else None
+
+    def run_on_base() -> CheckResult:
+        return _merge_results([run_check(check, contract.base, sandboxes, options) for check in contract.checks])
+
+    return result if is_no_better(result, contract.baseline, run_on_base) else None
 
 
 def _run_checks_warm(candidate: Tree, contract: Contract, sandboxes: SandboxManager) -> CheckResult:

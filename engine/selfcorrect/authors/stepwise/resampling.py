@@ -102,6 +102,8 @@ class DraftSampler:
             if verdict.failure == "timeout":  # another such wait would cost more than many drafts
                 break
         if not drafts:
+            if history.best.verdict.passed:  # without a refusal, it would count as a second draft that passes
+                refusal = refusal or "It only repeats drafts that fail."
             return Proposal(history.best.tree, "redraft", refusal=refusal)
         return Proposal(max(reversed(drafts), key=lambda each: each.verdict.score).tree, "redraft")
 

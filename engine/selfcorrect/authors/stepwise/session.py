@@ -38,7 +38,7 @@ class PromptReply(ModelReply):
 
 @dataclass(frozen=True)
 class ChatRequest:
-    """A request that is fitted to one model. The session adds the seed, the time limit, and a `max_tokens` for 0."""
+    """A request that is fitted to one model. The session adds the reply's limit, the seed and the time limit."""
 
     request: ModelRequest
     message: str
@@ -229,12 +229,11 @@ def _compose_prompt(prompt: Prompt, model: Model) -> ChatRequest:
         is_complete = may_stop and prompt.should_stop and prompt.should_stop(text)
         return bool(is_complete or (model.is_small and prompt.cut_short(text)))
 
-    limit = prompt.small_model_reply_tokens if model.is_small else None
-
     request = ModelRequest(
         system=system,
         user=user,
-        max_tokens=min(model.reply_tokens, limit or model.reply_tokens),
+        max_tokens=model.reply_tokens,
+        max_answer_tokens=prompt.small_model_reply_tokens if model.is_small else None,
         temperature=prompt.temperature,
         should_stop=should_stop,
         no_docstrings=prompt.omit_docstrings and model.is_small,
@@ -249,7 +248,6 @@ def _call_model(
     """Send a request, with its reply limited to what the budget has left."""
     prompt_tokens, is_complete = count_request_tokens(model, chat.request), chat.request.should_stop
     affordable_tokens, budget_error = budget.reply_limit(model.name, model.price, prompt_tokens)
-    wanted_tokens = chat.request.max_tokens or model.reply_tokens
 
     def has_time_left() -> bool:
         return budget.seconds_left > 0
@@ -258,7 +256,7 @@ def _call_model(
         return is_repeating(text) or not has_time_left() or bool(is_complete and is_complete(text))
 
     emit(Step(description))
-    max_tokens = int(min(wanted_tokens, affordable_tokens))
+    max_tokens = int(min(model.reply_tokens, affordable_tokens))
     request = replace(chat.request, max_tokens=max_tokens, seed=seed, should_stop=should_stop, is_wanted=has_time_left)
     reply = _complete_before_deadline(model, request, budget)
     call = Replied(
@@ -271,7 +269,7 @@ def _call_model(
         seconds=reply.seconds,
         cost=model.price.cost(reply.prompt_tokens, reply.reply_tokens) if model.price else None,
     )
-    if reply.cut_off and affordable_tokens < wanted_tokens:
+    if reply.cut_off and affordable_tokens < min(model.reply_tokens, request.max_answer_tokens or model.reply_tokens):
         # The call is charged but not journalled, so a run resumed with more budget asks again.
         _record_usage(call, budget, emit)
         raise budget_error

@@ -178,7 +178,7 @@ def nearby_calls(calls: Sequence[RecordedCall], count: int) -> Iterator[Recorded
         arguments = dict(arguments)
         for _ in range(rng.choice((1, 1, 2, 3))):
             name = rng.choice(list(arguments))
-            others = [call.arguments[name] for call in calls if call.function == function]
+            others = [call.arguments[name] for call in calls if call.function == function and name in call.arguments]
             arguments[name] = _vary(arguments[name], others, rng)
         yield RecordedCall(function, arguments)
 

@@ -64,7 +64,7 @@ def write_test(tree: Tree, path: str, call: str, behaviour: str) -> str | None:
     else:
         return None
     imports = f"from {modules.module_name(path, tree)} import {name}"
-    if re.match(r"with |.* pytest\.approx\([^()]*\)$", body):
+    if body.startswith(("with ", f"assert {call} == pytest.")):
         imports = f"import pytest\n\n{imports}"
     return f"{imports}\n\n\ndef test_{name}():\n    {body}\n"
 
@@ -90,10 +90,9 @@ def _expected_value(text: str) -> str | None:
         return None
     if value is None or isinstance(value, bool):
         return f"is {code}"
-    if isinstance(value, float):
-        return f"== pytest.approx({code})"
-    is_rounded = not isinstance(value, str) and re.search(r"\d\.\d{7}", code)
-    return None if is_rounded else f"== {code}"
+    items = value if isinstance(value, list | tuple) else [value]
+    kinds = set(map(type, items))
+    return f"== pytest.approx({code})" if float in kinds and kinds <= {int, float} else f"== {code}"
 
 
 def _format_call(name: str, call: RecordedCall) -> str:
