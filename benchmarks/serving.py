@@ -1,4 +1,4 @@
-"""`python -m benchmarks.serving MODEL.gguf` prints what each choice of the built-in server does to its speed."""
+"""`python -m benchmarks.serving MODEL.gguf` prints the built-in server's speed, beside variants and other servers."""
 
 import argparse
 import os
@@ -6,6 +6,7 @@ import secrets
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import httpx
@@ -41,20 +42,42 @@ class Variant:
     speculates: bool = True
     spins: str = child.OPENMP_SPIN_COUNT
     drafts: int = 1
+    has_flash_attention: bool = True
 
 
 VARIANTS = (
     Variant("As it is"),
     Variant("No speculation", speculates=False),
     Variant("Four replies at once, no speculation", speculates=False, drafts=4),
+    Variant("No flash attention", has_flash_attention=False),
     Variant("Half the threads", threads=max(1, usable_cores() // 2)),
     Variant("Twice the threads", threads=usable_cores() * 2),
     Variant("OpenMP's own spin count", spins="300000"),
 )
 
 
-def _speeds(path: Path, variant: Variant) -> list[float]:
-    """Return the tokens per second of a repair and a draft, without prompt processing. Call it in a new process."""
+def _speeds(url: str, key: str, model: str, drafts: int = 1) -> list[float]:
+    """Return the tokens per second of reading a prompt, and of writing a repair and a draft once theirs is read."""
+
+    def ask(prompt: str, tokens: int, count: int) -> tuple[dict[str, int], float]:
+        messages = [{"role": "user", "content": prompt}]
+        body = {"model": model, "messages": messages, "max_tokens": tokens, "temperature": 0, "n": count}
+        headers, started = {"Authorization": f"Bearer {key}"}, time.monotonic()
+        reply = httpx.post(f"{url}/chat/completions", json=body, headers=headers, timeout=600, trust_env=False)
+        return reply.raise_for_status().json()["usage"], time.monotonic() - started
+
+    def writing(prompt: str) -> float:
+        ask(prompt, 1, drafts)
+        usage, seconds = ask(prompt, TOKENS, drafts)
+        return (drafts * TOKENS if drafts > 1 else usage["completion_tokens"]) / seconds
+
+    written = [writing(REPAIR), writing(DRAFT)]
+    usage, seconds = ask(f"{secrets.token_hex(4)} {REPAIR * 4}", 1, 1)  # no server has this in its cache
+    return [usage["prompt_tokens"] / seconds, *written]
+
+
+def _built_in_speeds(path: Path, variant: Variant) -> list[float]:
+    """Start the built-in server, and measure it. Call this in a new process."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     os.environ["GOMP_SPINCOUNT"] = variant.spins
     import xllamacpp  # type: ignore[import-untyped]
@@ -66,36 +89,36 @@ def _speeds(path: Path, variant: Variant) -> list[float]:
     params.n_parallel = variant.drafts
     if not variant.speculates:
         params.speculative.types = [xllamacpp.common_speculative_type.COMMON_SPECULATIVE_TYPE_NONE]
+    if not variant.has_flash_attention:
+        params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
     server = xllamacpp.Server(params)
-
-    def seconds(prompt: str, tokens: int) -> float:
-        messages = [{"role": "user", "content": prompt}]
-        body = {"messages": messages, "max_tokens": tokens, "ignore_eos": True, "temperature": 0, "n": variant.drafts}
-        url, started = f"{server.listening_address}/v1/chat/completions", time.monotonic()
-        headers = {"Authorization": f"Bearer {key}"}
-        httpx.post(url, json=body, headers=headers, timeout=600, trust_env=False).raise_for_status()
-        return time.monotonic() - started
-
-    def speed(prompt: str) -> float:
-        seconds(prompt, 1)
-        return variant.drafts * TOKENS / seconds(prompt, TOKENS)
-
-    return [speed(REPAIR), speed(DRAFT)]
+    return _speeds(f"{server.listening_address}/v1", key, "embedded", variant.drafts)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
-    path = parser.parse_args().model
-    if not path.is_file():
-        parser.error(f"there is no file {path}")
-    print_heading("Server", "A repair, tokens a second", "A draft, tokens a second")
-    first: list[float] = []
+    parser.add_argument(
+        "--against",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("URL", "NAME"),
+        help="another server that has the same file, such as http://127.0.0.1:11434/v1, and its name for the model",
+    )
+    args = parser.parse_args()
+    if not args.model.is_file():
+        parser.error(f"there is no file {args.model}")
+    print_heading("Server", "Reading, tokens a second", "A repair", "A draft")
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
-        for variant in VARIANTS:
-            speeds = pool.submit(_speeds, path, variant).result()
+        rows = chain(
+            ((each.title, pool.submit(_built_in_speeds, args.model, each).result()) for each in VARIANTS),
+            ((url, _speeds(url, "none", name)) for url, name in args.against),
+        )
+        first: list[float] = []
+        for title, speeds in rows:
             first = first or speeds
-            print_row(variant.title, *(f"{a:.1f} ({a / b:.2f}×)" for a, b in zip(speeds, first, strict=True)))
+            print_row(title, *(f"{a:.1f} ({a / b:.2f}×)" for a, b in zip(speeds, first, strict=True)))
 
 
 if __name__ == "__main__":

@@ -79,8 +79,8 @@ def test_a_failure_of_the_last_analysis_does_not_change_the_result(project):
 
 @pytest.mark.parametrize(
     "reply",
-    ["\n    return a + b\n```\n", f"```python\n{STUB}\n    return a + b\n```\n"],
-    ids=["goes on", "starts anew"],
+    ["\n    return a + b\n```\n", "\n    return a + b", f"```python\n{STUB}\n    return a + b\n```\n"],
+    ids=["goes on", "leaves it open", "starts anew"],
 )
 def test_the_reply_starts_with_the_code_that_the_prompt_gives(project, reply):
     assert project.develop(WITH_STUB, Script(reply), max_attempts=1, **SMALL).passed
@@ -90,8 +90,13 @@ def test_the_reply_starts_with_the_code_that_the_prompt_gives(project, reply):
 
 @pytest.mark.parametrize(
     ("prompt", "model"),
-    [(WITH_STUB, LARGE), (WITH_STUB.replace('sum."""', 'sum."""\n    return 0'), SMALL), (PROMPT, SMALL)],
-    ids=["large model", "finished code", "no code"],
+    [
+        (WITH_STUB, LARGE),
+        (WITH_STUB.replace('sum."""', 'sum."""\n    return 0'), SMALL),
+        (PROMPT, SMALL),
+        (WITH_STUB, {"model": "ollama_chat/tiny:1b", "serving": {"kind": "ollama", "models": ["tiny:1b"]}}),
+    ],
+    ids=["large model", "finished code", "no code", "ollama"],
 )
 def test_other_replies_start_freely(project, prompt, model):
     assert project.develop(prompt, Script(block(RIGHT)), max_attempts=1, **model).passed

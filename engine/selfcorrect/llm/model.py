@@ -55,7 +55,7 @@ class ModelRequest:
     max_answer_tokens: int | None = None
     """A lower limit than `max_tokens`, which applies unless the model thinks."""
     reply_start: str = ""
-    """Text that the reply goes on from, and includes. Servers other than llama.cpp and Ollama ignore this.
+    """Text that the reply goes on from, and includes. Servers other than llama.cpp ignore this.
 
     An indented line must come next. Leave out the line break before it, which many chat templates would strip.
     """

@@ -63,8 +63,8 @@ class RequestBuilder:
         self._rejected_parameters: set[str] = set()
         self._reasoning: dict[str, Mapping[str, Any]] = {}
         self._takes_reasoning = True
-        self.takes_reply_start = endpoint.server == LLAMA_CPP or endpoint.is_ollama
-        """Whether the server goes on from an unfinished reply. With some chat templates it does not."""
+        self.takes_reply_start = endpoint.server == LLAMA_CPP
+        """Whether the server goes on from an unfinished reply. Many of Ollama's templates end it and open another."""
         if endpoint.thinks is False and self._level not in ("default", "off"):
             emit(Notice(f"{endpoint.name} cannot think, so --thinking has no effect on it.", warning=True))
 
@@ -154,7 +154,8 @@ class RequestBuilder:
         endpoint, rejected = self.endpoint, self._rejected_parameters
         max_tokens = min(request.max_tokens, self._max_tokens or request.max_tokens)
         if request.max_answer_tokens and not self.thinks:
-            max_tokens = min(max_tokens, request.max_answer_tokens)
+            copied = 0 if self.takes_reply_start else estimate_tokens(request.reply_start)
+            max_tokens = min(max_tokens, request.max_answer_tokens + copied)
         # Thinking loops at a low temperature, and hosted reasoning models refuse one or do worse with it.
         # Without the parameter, a server takes the value that the model's makers recommend.
         keeps_own_temperature = self.thinks or (endpoint.thinks and endpoint.is_hosted)

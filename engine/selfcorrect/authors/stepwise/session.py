@@ -304,6 +304,9 @@ def _to_reply(exchange: _Exchange, prompt: Prompt) -> PromptReply:
     reply = _without_unfinished_reasoning(exchange.reply)
     if exchange.is_small and (text := prompt.cut_short(reply.text)):
         reply = replace(reply, text=text, cut_off=False)
+    is_open = prompt.reply_start and reply.text.startswith(prompt.reply_start) and reply.text.count("```") == 1
+    if exchange.is_small and is_open and not (reply.cut_off or is_repeating(reply.text)):
+        reply = replace(reply, text=f"{reply.text.rstrip()}\n```\n")  # it may not close a block that it did not open
     return PromptReply(**vars(reply), shown=shown, is_recalled=exchange.call.recalled)
 
 
