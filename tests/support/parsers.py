@@ -8,24 +8,47 @@ from tempfile import TemporaryDirectory
 from selfcorrect.authors.external.agent import find_denied_lines
 from selfcorrect.authors.external.output import LineBuffer, OutputParser
 from selfcorrect.authors.external.profile import Profile
+from selfcorrect.authors.review import parse_review
 from selfcorrect.authors.stepwise.diagnosis import is_diagnosis_complete, parse_diagnosis
+from selfcorrect.authors.stepwise.patches import PatchError, parse_diff, parse_replacements
 from selfcorrect.authors.stepwise.reply_parser import parse_blocks, parse_deletions
-from selfcorrect.authors.stepwise.stop_conditions import is_code_complete, is_repeating
+from selfcorrect.authors.stepwise.stop_conditions import (
+    cut_after_cause,
+    cut_after_function,
+    is_code_complete,
+    is_repeating,
+)
+from selfcorrect.authors.stepwise.written_calls import split_written_calls
 from selfcorrect.config.load import load_settings
 from selfcorrect.core.errors import UsageError
 from selfcorrect.core.proposal import RepairTarget
 from selfcorrect.core.redaction import Redactor
 from selfcorrect.core.text import strip_control_codes
 from selfcorrect.core.tree import Tree
+from selfcorrect.execution.shell import split_commands
 from selfcorrect.languages import detect_language
+from selfcorrect.languages.go import failures as go
+from selfcorrect.languages.java import failures as java
 from selfcorrect.languages.javascript.failures import parse_failure
 from selfcorrect.languages.javascript.reports import parse_jest_report, parse_reporter_log
+from selfcorrect.languages.python.nearby_inputs import find_literal_calls, generate_calls
+from selfcorrect.languages.rust import failures as rust
+from selfcorrect.languages.rust.cargo_output import parse_cargo_output
+from selfcorrect.languages.test_syntax.evaluation import find_written_assertions
+from selfcorrect.languages.test_syntax.reader import read_file
+from selfcorrect.llm.reasoning import extract_answer, is_looping
+from selfcorrect.parsers import issue
 from selfcorrect.parsers.compiler_output import parse_compile_errors, parse_diagnostics
 from selfcorrect.parsers.http_examples import parse_http_examples
 from selfcorrect.parsers.junit import UnreadableReportError, parse_junit
 from selfcorrect.parsers.prompt import find_file_names, parse_examples
+from selfcorrect.parsers.refactoring import parse_refactoring
+from selfcorrect.parsers.request import parse_request
 from selfcorrect.parsers.shell_examples import parse_shell_examples
+from selfcorrect.parsers.tap import parse_tap
 from selfcorrect.parsers.tracebacks import parse_stack_dump, parse_traceback
+from selfcorrect.project.credentials import extract_secret_values
+from selfcorrect.workflows.iterate.backends.local_tasks import parse_proposals
 from selfcorrect.workflows.operator.goals import read_goals
 from selfcorrect_sandboxes import File
 
@@ -71,6 +94,25 @@ def _agent_output(text):
         for output in (*(each for line in (*lines, stream.flush()) for each in parser.parse(line)), *parser.finish()):
             assert output.content == strip_control_codes(output.content), "it would steer the user's terminal"
     return find_denied_lines(text, ())
+
+
+def _issue(text):
+    marked = issue.mark_as_issue(text, TREE)
+    readers = (issue.is_feature_request, issue.keep_expected_examples, issue.without_evidence, parse_request)
+    return (
+        issue.looks_like_issue(text, is_from_file=True),
+        issue.without_reporter_files(marked, TREE),
+        _all(*readers)(marked),
+    )
+
+
+def _test_source(text):
+    files = (read_file(path, text) for path in ("test_a.py", "a.test.ts", "a_test.go", "tests/a.rs", "ATest.java"))
+    return [len(find_written_assertions(test)) for file in filter(None, files) for test in file.tests(())]
+
+
+def _example_calls(text):
+    return generate_calls("f", find_literal_calls(Tree(), text, "f"), 20)
 
 
 def _toml(*lines):
@@ -130,6 +172,38 @@ _JSON = (
     *("{", "}", "[", "]", ",", '"testResults":', '"assertionResults":', '"name":', '"status":', '"failed"', "null"),
     *('["case","b.js",[', '["called","b.js",[],{"b.js":', '["begin","b.js"]\n', '["end","b.js"]\n'),
 )
+_REQUEST = (
+    "Add ", "Rename ", "Move ", "delete ", "the function ", "`f`", "f(1)", "a.py", " to ", " and ", ". ", "not ",
+    "```\n", "### Expected\n", "Actual:\n", "**Steps to reproduce**\n", ">>> f(1)\n",
+    "Traceback (most recent call last):\n", "<!--",
+)  # fmt: skip
+_ANSWER = (
+    "<think>", "</think>", "<|channel|>", "analysis", "final", "<|message|>", "[THINK]", "```\n", "Missing: ", "- ",
+    "Complete", "Function: f(", "Behavior: ", "<write_file>", "</write_file>", "<tool_call>", '{"name": ', '"path"',
+    "}",
+)  # fmt: skip
+_DIFF = (
+    "--- a/a.py\n", "+++ b/a.py\n", "@@ -1,2 +1 @@\n", "@@\n", "+", "-", "diff --git a/a b/b\n", "rename to ",
+    "/dev/null", "*** Begin Patch\n", "*** Add File: ", "*** Move to: ", "<<<<<<< SEARCH\n", "=======\n",
+    ">>>>>>> REPLACE\n",
+)  # fmt: skip
+_TAP = (
+    "TAP version 13\n", "ok 1", "not ok ", " - ", "1..", "    ", "# Subtest: ", " # SKIP", "  ---\n", "  ...\n",
+    "  at: ", "  expected: ", "[", "&", "*", " {\n", "}\n", "Bail out!",
+)  # fmt: skip
+_COMPILED_FAILURE = (
+    "panic: ", "goroutine 1 [running]:\n", "a.go:1:2: ", "\ta.go:1 +0x1\n", "got ", " want ", "Error Trace:",
+    "expected: ", "error[E0308]: ", " --> a.rs:1:2\n", "thread 'a' panicked at ", "  left: ", " right: ",
+    "running 1 test\n", "test a ... ", "---- a stdout ----\n", "     Running ", "[ERROR] ", "A.java:[1,2] ",
+    "\tat a.A.f(A.java:1)\n", "Caused by: ", "<", ">",
+)  # fmt: skip
+_TEST_SOURCE = (
+    "def test_a():\n    ", "assert ", "f(1)", " == ", "for a in [1]:\n        ", "@pytest.mark.skip\n",
+    "it('a', () => {", "expect(", ").toBe(", "func TestA(t *testing.T) {", "if ", " != ", "t.Fatal()",
+    "#[test]\nfn a() {", "assert_eq!(", "class ATest { @Test void a() {", "assertEquals(", ",", ";", "{", "}", "}\n",
+)  # fmt: skip
+_ARGUMENTS = ("", "1", "1, 2.5", "[]", "[[1], 'a']", "(1, 2)", "{}", "{1: None}", "{1}", "a=''", "*[1]", "1e999", "b''")
+_EXAMPLES = tuple(f">>> f({arguments})\n" for arguments in _ARGUMENTS)
 
 PARSERS = {
     "reply": Parser(
@@ -139,9 +213,29 @@ PARSERS = {
             is_diagnosis_complete,
             is_repeating,
             lambda text: parse_diagnosis(text, [_TARGET]),
+            cut_after_cause,
+            lambda text: cut_after_function("", ["f"], text),
             lambda text: is_code_complete(_TARGET, _PYTHON, text),
         ),
         REPLY,
+    ),
+    "answer": Parser(
+        _all(extract_answer, is_looping, parse_review, split_written_calls, lambda text: list(parse_proposals(text))),
+        _ANSWER,
+    ),
+    "diff": Parser(_all(parse_diff, parse_replacements), _DIFF, (PatchError,)),
+    "request": Parser(_all(parse_request, parse_refactoring, _issue), _REQUEST),
+    "example calls": Parser(_example_calls, _EXAMPLES),
+    "command": Parser(split_commands, ("a ", "&&", "|", ";", "$(", "`", "<<E\n", "2>&1", "A=1 ", "#")),
+    "credentials": Parser(
+        lambda text: [extract_secret_values(path, text.encode()) for path in (".env", ".npmrc", ".netrc", "a.json")],
+        ("TOKEN", "=", "password ", "export ", "https://", "@", "#", "{", "}", "_authToken"),
+    ),
+    "test source": Parser(_test_source, _TEST_SOURCE),
+    "tap": Parser(parse_tap, _TAP),
+    "compiled failure": Parser(
+        _all(parse_cargo_output, lambda text: [each.parse_failure(text, TREE) for each in (go, java, rust)]),
+        _COMPILED_FAILURE,
     ),
     "source": Parser(_all(_PYTHON.outline, detect_language(TREE.without(["a.py"])).outline), _SOURCE),
     "traceback": Parser(
