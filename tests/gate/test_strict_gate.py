@@ -95,7 +95,7 @@ def test_a_header_or_a_name_does_not_excuse_code_from_tests(repo, changes, place
 
 
 @pytest.mark.parametrize(("check", "kinds"), [("True", ["untested-code"]), ("output == b'2\\n'", [])])
-def test_unattended_an_unmeasured_file_needs_a_test_that_notices_it(repo, check, kinds):
+def test_unattended_a_new_unmeasured_file_needs_a_test_that_notices_it(repo, check, kinds):
     test = (
         "import subprocess, sys\n"
         "def test_script():\n"

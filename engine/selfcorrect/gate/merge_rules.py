@@ -194,11 +194,15 @@ def _find_failures_with_base_tests(runs: MergeRuns) -> list[Finding]:
 
 
 def _find_untested_code(runs: MergeRuns) -> Iterator[Violation]:
-    """Report new code that no test runs. Where that cannot be measured, a test must fail without the change."""
+    """Report new code that no test runs. If that cannot be measured in a new file, a test must fail without it.
+
+    An edit to an unmeasured file may be a refactoring, which no test could notice.
+    """
+    new_files = tuple(path for path in runs.coverage.unmeasured_files if path not in runs.base.base)
     if places := runs.coverage.untested_lines:
         problem = f"No test runs this new code: {format_paths(places, 20)}."
-    elif (places := runs.coverage.unmeasured_files) and not runs.tests_notice_undo:
-        problem = f"No test fails without the change to {format_paths(places, 20)}."
+    elif (places := new_files) and not runs.tests_notice_undo:
+        problem = f"No test fails without {format_paths(places, 20)}."
     else:
         return
     advice = "Add tests that run it and check the result."

@@ -235,7 +235,7 @@ def test_plans_and_tests_show_the_code_that_an_issue_quotes():
 @pytest.mark.parametrize(
     ("model", "goal", "wanted"),
     [
-        (SMALL, "Write `add(a, b)`.\n- It adds.\n- It is exact.", "four short tests for it"),
+        (SMALL, "Write `add(a, b)`.\n- It adds.\n- It is exact.", "four short tests for `add`"),
         (SMALL, "Write `add(a, b)` and `sub(a, b)`.", "a short test for each thing that is asked"),
         (LARGE, "Write `add(a, b)`.", "one or more short tests for each thing that is asked"),
     ],
