@@ -206,7 +206,7 @@ class Person:
     def hint(self, reason):
         return None
 
-    def choose_behaviour(self, call, options):
+    def choose_behavior(self, call, options):
         self.asked.append((call, list(options)))
         return self.answer
 

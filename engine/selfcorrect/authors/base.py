@@ -74,7 +74,7 @@ class Resampler(Protocol):
     """An author whose drafts are so cheap that it draws them again without looking at why one failed."""
 
     def resample(self, task: Task, history: AttemptHistory) -> Proposal | None:
-        """Return a draft that owes nothing to the earlier ones, or None if that would not be cheap."""
+        """Return a draft that is written without seeing the earlier ones, or None if that would not be cheap."""
 
     def explain_failure(self, task: Task, history: AttemptHistory) -> Diagnosis | None:
-        """Return a diagnosis of the best attempt, or None if the attempts have had theirs."""
+        """Return a diagnosis of the best attempt, or None if the attempts were already analysed."""

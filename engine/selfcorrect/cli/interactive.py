@@ -62,7 +62,7 @@ class TerminalDecider:
             self._console.print(Text(f"  {sanitize(change)}"))
         return self._ask_permission("Update the tests?")
 
-    def choose_behaviour(self, call: str, options: Sequence[str]) -> str | None:
+    def choose_behavior(self, call: str, options: Sequence[str]) -> str | None:
         """Show how the passing drafts differ on `call`, and ask which is right."""
         self._console.print(Text(sanitize(f"These drafts pass the checks, but differ on {call}:"), "yellow"))
         lettered = dict(zip(ascii_lowercase, options, strict=False))

@@ -41,7 +41,7 @@ class BehaviorDecider(Protocol):
 class AnswerDecider(Protocol):
     """A `Decider` that can also be asked what a call should do, when drafts that pass the checks differ on it."""
 
-    def choose_behaviour(self, call: str, options: Sequence[str]) -> str | None:
+    def choose_behavior(self, call: str, options: Sequence[str]) -> str | None:
         """Return one of `options`, such as "returns 5", or another text in that form. None leaves the call open."""
 
 

@@ -8,6 +8,7 @@ import psutil
 
 _CGROUP = Path("/sys/fs/cgroup")
 _SAMPLE_SECONDS = 0.03
+_MIN_IDLE_CORES = 1.5  # one is for this process, which sleeps during the sample
 
 
 def total_memory() -> int:
@@ -33,7 +34,11 @@ def usable_cores() -> int:
 def has_idle_core() -> bool:
     """Return whether another process could run without slowing this one."""
     # The load average would still count work that ended a minute ago.
-    return usable_cores() > 1 and (100 - psutil.cpu_percent(_SAMPLE_SECONDS)) * (os.cpu_count() or 1) >= 150
+    return usable_cores() > 1 and _count_idle_cores() >= _MIN_IDLE_CORES
+
+
+def _count_idle_cores() -> float:
+    return (100 - psutil.cpu_percent(_SAMPLE_SECONDS)) * (os.cpu_count() or 1) / 100
 
 
 def _read_cgroup_limits(name: str) -> list[int]:

@@ -11,7 +11,7 @@ from selfcorrect.languages.python import nearby_inputs
 from selfcorrect.validator.contract import Contract
 
 _MAX_THIN_CHECKS = 4
-"""A function with more tests or example calls than this is taken on their word."""
+"""A function with more tests or example calls than this is not compared with other drafts."""
 _GENERATED_CALLS = 100
 _MAX_BEHAVIOUR_LENGTH = 200
 

@@ -96,13 +96,13 @@ class Approvals:
         self._apply_decision(attempt, "hint", decision.hint)
         return True
 
-    def ask_for_behaviour(self, call: str, options: Sequence[str]) -> str | None:
+    def ask_for_behavior(self, call: str, options: Sequence[str]) -> str | None:
         """Return what the user says that `call` should do, or None if they leave it open or cannot be asked."""
         question = f"call {call}"
         if not (answer := self.journal.lookup(question)):
             decider = self.decider
             answer = {
-                "behaviour": decider.choose_behaviour(call, options) if isinstance(decider, AnswerDecider) else None
+                "behaviour": decider.choose_behavior(call, options) if isinstance(decider, AnswerDecider) else None
             }
             self.journal.record(question, answer)
         return str(answer["behaviour"]) if answer["behaviour"] else None

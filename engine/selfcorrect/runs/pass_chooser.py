@@ -62,7 +62,7 @@ class PassChooser:
         as_test = partial(write_test, history.best.tree, passes.path, call)
         options = list(filter(as_test, disagreement.behaviours))
         with self.context.sandboxes.budget.paused():
-            answer = self.context.approvals.ask_for_behaviour(call, options) if options else None
+            answer = self.context.approvals.ask_for_behavior(call, options) if options else None
         if not answer:
             self.notes.append(str(disagreement))
             return history

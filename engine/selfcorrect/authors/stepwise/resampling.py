@@ -23,6 +23,7 @@ _TEMPERATURES = (0.8, 1.1, 1.3)
 """Each draft that repeats a failed one moves on to the next, and so does a prompt that has had an attempt."""
 _MAX_DRAFTS_PER_ATTEMPT = 4
 _TOKENS_PER_LINE = 40
+"""A draft's limit for each line of the best one, which is about three times what a line takes."""
 _MIN_REPLY_LIMIT = 300
 
 
@@ -65,7 +66,7 @@ class DraftSampler:
         # A prompt serves two attempts, since the server takes as long to read it as to write a few drafts.
         kept = self._last_prompt if is_second and history.restart_index < len(history.attempts) else None
         prompt = self._last_prompt = kept or _build_prompt(task, history, tree, path, plan)
-        # A draft far longer than the last has lost its way. In case the task needs it, the limit grows when it is hit.
+        # A draft far longer than the best is usually wrong. In case the task needs more, the limit grows when hit.
         limit = max(_MIN_REPLY_LIMIT, _TOKENS_PER_LINE * _count_added_lines(task, history.best.tree, path))
         prompt = replace(
             prompt,
@@ -109,7 +110,7 @@ class DraftSampler:
 
 
 def _build_prompt(task: Task, history: AttemptHistory, tree: Tree, path: str, plan: Mapping[str, str]) -> Prompt:
-    """Return the first draft's prompt or, in turn, one that says what failed. Each solves tasks of its own."""
+    """Return the first draft's prompt or, in turn, one that says what failed. The two solve different tasks."""
     used = history.attempts_used
     if not history.best.verdict.passed and (used % 2 == 1 if _has_advice(history) else used % 4 in (3, 0)):
         builder = PromptBuilder(task, tree, verdict=history.best.verdict, attempts=history.attempts)

@@ -23,5 +23,5 @@ def test_the_user_picks_an_outcome_types_a_value_or_skips(monkeypatch, typed, an
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(typed.encode()), "utf-8"))
     console = Console(file=(shown := io.StringIO()))
     decider = TerminalDecider(console, ProgressView(console))
-    assert decider.choose_behaviour("f([])", ["returns [bold]", "raises ValueError"]) == answer
+    assert decider.choose_behavior("f([])", ["returns [bold]", "raises ValueError"]) == answer
     assert "f([]):\n  a) returns [bold]\n  b) raises ValueError\n" in shown.getvalue()
