@@ -10,7 +10,7 @@ from pathlib import Path
 
 from benchmarks.humaneval.arena import Answers, Arena
 from benchmarks.humaneval.judge import open_sandbox, passes
-from benchmarks.humaneval.ours import CHECKOUT, run_ours
+from benchmarks.humaneval.ours import CHECKOUT, DEFAULT_ATTEMPTS, run_ours
 from benchmarks.humaneval.peer import run_aider
 from benchmarks.humaneval.plot import draw_plot
 from benchmarks.humaneval.proxy import Proxy
@@ -47,7 +47,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--arm", type=_arm, action="append", help=_ARMS)
     parser.add_argument("--model", help="a .gguf file or hf:ORG/NAME to start, or a model's name at --api-base")
     parser.add_argument("--api-base", help="an OpenAI-compatible server; its key is taken from SELFCORRECT_API_KEY")
-    parser.add_argument("--attempts", type=int, default=5)
+    parser.add_argument("--attempts", type=int, default=DEFAULT_ATTEMPTS)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--budget", type=float, help="the model's seconds for resampling")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw tasks solved against model time (matplotlib)")
@@ -85,11 +85,13 @@ def _run(arm: str, arena: Arena, budget: float, jobs: int) -> Answers:
 
 
 def _score(arm: str, answers: Answers, arena: Arena) -> Score:
-    visible = {task.number for task in arena.tasks if passes(answers[task.number], task.visible, arena.sandbox)}
-    solved = {task.number for task in arena.tasks if passes(answers[task.number], task.hidden, arena.sandbox)}
+    trees = answers.trees
+    visible = {task.number for task in arena.tasks if passes(trees[task.number], task.visible, arena.sandbox)}
+    solved = {task.number for task in arena.tasks if passes(trees[task.number], task.hidden, arena.sandbox)}
     print(f"  solved {len(solved)}: {' '.join(map(str, sorted(solved)))}", file=sys.stderr)
     cost, account = arena.proxy.spent(), arena.proxy.account
-    return Score(arm, frozenset(visible), frozenset(solved), cost, account.seconds_by_task() if account else {})
+    seconds = account.seconds_by_task() if account else {}
+    return Score(arm, frozenset(visible - answers.withheld), frozenset(solved), cost, seconds)
 
 
 def main() -> None:

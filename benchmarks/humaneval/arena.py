@@ -10,8 +10,15 @@ from benchmarks.humaneval.tasks import Task
 from selfcorrect.core.tree import Tree
 from selfcorrect_sandboxes import Sandbox
 
-Answers = dict[int, Tree]
-"""The files that an arm produced, by task number."""
+
+@dataclass(frozen=True)
+class Answers:
+    """What an arm produced."""
+
+    trees: dict[int, Tree]
+    """The files, by task number."""
+    withheld: frozenset[int] = frozenset()
+    """The tasks that the arm did not report as passed, even if their visible test passes."""
 
 
 @dataclass(frozen=True)

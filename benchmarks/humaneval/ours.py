@@ -14,9 +14,11 @@ from benchmarks.humaneval.arena import Answers, Arena, own_environment
 from benchmarks.humaneval.judge import TIMEOUT
 from benchmarks.humaneval.tasks import PROMPT, Task
 from benchmarks.product import written_out
+from selfcorrect.config.schema import Settings
 from selfcorrect.project.reader import read_project
 
 CHECKOUT = Path(__file__).resolve().parents[2]
+DEFAULT_ATTEMPTS = Settings().max_attempts
 _ROOTS = ("engine", "sandboxes", "prompts")
 
 
@@ -31,9 +33,10 @@ def run_ours(arena: Arena, checkout: Path, words: Sequence[str], jobs: int) -> A
         "api_base": arena.proxy.url,
         "api_key": arena.proxy.key,
         "seed": arena.seed,
-        "max_attempts": arena.attempts,
+        "keep_best": True,  # so that an `unverified` patch can be scored
         "sandbox": arena.sandbox.kind,
         "timeout": TIMEOUT,
+        **({} if arena.attempts == DEFAULT_ATTEMPTS else {"max_attempts": arena.attempts}),
         **named,
     }
     environment = own_environment(folder) | {f"SELFCORRECT_{key.upper()}": str(settings[key]) for key in settings}
@@ -55,7 +58,11 @@ def run_ours(arena: Arena, checkout: Path, words: Sequence[str], jobs: int) -> A
             task.lay_out(folder / task.name)
             result = run("fix" if task.buggy else "develop", _path(task))
             (folder / f"{task.name}.json").write_text(json.dumps(result))
-    return {task.number: read_project(folder / task.name).tree for task in arena.tasks}
+    statuses = {task.number: json.loads((folder / f"{task.name}.json").read_text())["status"] for task in arena.tasks}
+    return Answers(
+        {task.number: read_project(folder / task.name).tree for task in arena.tasks},
+        frozenset(number for number, status in statuses.items() if status != "passed"),
+    )
 
 
 def _path(task: Task) -> str:

@@ -30,4 +30,4 @@ def run_aider(arena: Arena) -> Answers:
                 raise SystemExit(f"aider got no reply for task {task.number}:\n{output[-2000:]}")
             log.write_text(output, encoding="utf-8")
             print(f"  {task.name}: {arena.proxy.answered - asked} replies", file=sys.stderr)
-    return {task.number: read_project(folder / task.name).tree for task in arena.tasks}
+    return Answers({task.number: read_project(folder / task.name).tree for task in arena.tasks})

@@ -23,7 +23,7 @@ def run_sampling(arena: Arena, budget: float) -> Answers:
     account = arena.enter("sampling", budget) / "account.jsonl"
     account.unlink(missing_ok=True)  # after a stop it starts over, from the cache
     arena.proxy.account = Account(account, arena.tasks)
-    answers: Answers = {}
+    answers = Answers({})
     unsolved = list(arena.tasks)
     for turn in itertools.count():
         for task in list(unsolved):
@@ -33,7 +33,7 @@ def run_sampling(arena: Arena, budget: float) -> Answers:
             if passes(tree, task.visible, arena.sandbox):
                 unsolved.remove(task)
             if not turn or task not in unsolved:
-                answers[task.number] = tree
+                answers.trees[task.number] = tree
         print(f"  sample {turn + 1}: {len(unsolved)} of {len(arena.tasks)} still fail", file=sys.stderr)
         if not unsolved:
             break

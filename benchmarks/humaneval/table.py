@@ -13,10 +13,10 @@ class Score:
     """One arm's results and cost."""
 
     arm: str
-    visible: frozenset[int]
-    """The tasks whose visible test passes."""
+    passed: frozenset[int]
+    """The tasks whose visible test passes, and that the arm reports as passed."""
     solved: frozenset[int]
-    """The tasks whose hidden test passes."""
+    """The tasks whose hidden test passes, whatever the arm reports."""
     cost: Cost
     seconds: Mapping[int, float]
     """The model time of each task."""
@@ -43,20 +43,20 @@ def print_table(scores: Sequence[Score], tasks: int) -> None:
     All arms get the same tasks, so the tasks on which two differ say more than the intervals do.
     """
     print_heading(
-        *("Arm", "Visible test passes", "Solved", "95% interval", "Wrong passes"),
+        *("Arm", "Passes", "Solved", "95% interval", "Wrong passes"),
         *("Only the first / only it", "The first's lead, 95% interval"),
         *("Requests", "Prompt tokens", "Reply tokens", "Model seconds", "Per solved task"),
     )
     first = scores[0].solved
     for score in scores:
-        solved, cost, wrong = len(score.solved), score.cost, len(score.visible - score.solved)
+        solved, cost, wrong = len(score.solved), score.cost, len(score.passed - score.solved)
         pair = len(first - score.solved), len(score.solved - first)
         print_row(
             score.arm,
-            len(score.visible),
+            len(score.passed),
             f"{solved} of {tasks} ({solved / tasks:.0%})",
             "{:.0%} to {:.0%}".format(*wilson(solved, tasks)),
-            f"{wrong} ({wrong / len(score.visible):.0%})" if score.visible else "",
+            f"{wrong} ({wrong / len(score.passed):.0%})" if score.passed else "",
             "" if score is scores[0] else "{} / {}".format(*pair),
             "" if score is scores[0] else "{:+.0%} to {:+.0%}".format(*paired_interval(*pair, tasks)),
             *(f"{count:,.0f}" for count in (cost.requests, cost.prompt_tokens, cost.reply_tokens, cost.seconds)),

@@ -3,6 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -54,9 +55,9 @@ def test_with_confirm_each_draft_is_an_attempt_to_approve(project):
 
 
 def test_a_draft_that_runs_on_is_cut_off_and_later_ones_get_more_room(project):
-    endless = Scripted("```python\ndef add(a, b):\n    if a == 1:\n", finish_reason="length", hidden_tokens=300)
+    endless = Scripted("```python\ndef add(a, b):\n    if a == 1:\n", finish_reason="length", hidden_tokens=200)
     assert project.develop(PROMPT, Script([block(WRONG), endless, block(RIGHT)]), max_attempts=3, **SMALL).passed
-    assert [request["max_tokens"] for request in project.requests[1:]] == [300, 600]
+    assert [request["max_tokens"] for request in project.requests[1:]] == [200, 400]
 
 
 def test_tests_after_the_function_are_not_waited_for(project):
@@ -112,6 +113,26 @@ def test_a_server_that_refuses_the_start_is_asked_without_it(project):
     refusal = Scripted("Assistant response prefill is incompatible with enable_thinking.", status=400)
     assert project.develop(WITH_STUB, [refusal, block(RIGHT)], max_attempts=1, **SMALL).passed
     assert [request["messages"][-1]["role"] for request in project.requests] == ["assistant", "user"]
+
+
+def test_a_function_with_another_name_is_renamed_without_the_model(project):
+    reply = block("def total(a, b):\n    return total(b, a) if a > b else a + b\n")
+    assert project.develop(PROMPT, Script(reply), max_attempts=1, **SMALL).passed
+    assert project.read("calc.py") == "def add(a, b):\n    return add(b, a) if a > b else a + b\n"
+
+
+@pytest.mark.parametrize(
+    ("prompt", "code"),
+    [
+        (PROMPT, "def one(a, b):\n    return a + b\n\n\ndef two(a, b):\n    return a + b\n"),
+        (PROMPT, "def main(a, b):\n    return a + b\n"),
+        (PROMPT.replace("`.\n", "` and `sub(a, b)`.\n"), "def total(a, b):\n    return a + b\n"),
+    ],
+    ids=["two functions", "main", "two names"],
+)
+def test_but_not_if_it_is_unclear_what_was_meant(project, prompt, code):
+    result = project.develop(prompt, Script(block(code)), max_attempts=1, **SMALL)
+    assert (result.status, project.read("calc.py")) == ("failed", code)
 
 
 def test_with_a_time_limit_a_local_model_goes_on(project):
@@ -180,15 +201,48 @@ def test_otherwise_the_first_pass_ends_it(project, prompt, given):
     assert project.develop(prompt, Script(block(RIGHT)), **given).attempts == 1
 
 
-def test_a_pass_is_kept_whatever_happens_to_the_later_drafts(project):
+def test_a_first_pass_is_kept_if_too_few_drafts_can_be_drawn(project):
     result = project.develop(PROMPT, [block(RIGHT), long("No code."), long(returning("0"))], **SMALL)
     assert (result.status, result.attempts, result.violations, project.read("calc.py")) == ("passed", 3, (), RIGHT)
 
 
-def test_a_draft_that_hangs_on_other_inputs_loses(project):
+def test_a_draft_that_hangs_on_other_inputs_loses_and_confirms_nothing(project):
     hangs = block("def add(a, b):\n    while a != 2:\n        pass\n    return a + b\n")
-    assert project.develop(PROMPT, Script([hangs, block(RIGHT)]), max_attempts=2, **SMALL).passed
-    assert project.read("calc.py") == RIGHT
+    result = project.develop(PROMPT, Script([hangs, block(RIGHT)]), **SMALL)
+    assert (result.status, result.attempts, project.read("calc.py")) == ("passed", 3, RIGHT)
+
+
+def test_a_draft_that_only_refuses_a_few_inputs_confirms_the_other(project):
+    strict = block("def add(a, b):\n    if a == 1:\n        raise ValueError\n    return a + b\n")
+    result = project.develop(PROMPT, Script([strict, block(RIGHT), LUCKY]), **SMALL)
+    assert (result.status, result.attempts, project.read("calc.py")) == ("passed", 2, RIGHT)
+
+
+@pytest.mark.parametrize(
+    ("drafts", "given", "reason"),
+    [
+        ([LUCKY, block(RIGHT)], {"max_attempts": 2}, "The checks leave add(1, 1) open"),
+        ([LUCKY, *wrong_drafts(4)], {}, "Only 1 of 5 attempts passes"),
+        ([*wrong_drafts(4), LUCKY], {"max_attempts": 5}, "Only 1 of 5 attempts passes"),
+    ],
+    ids=["a tie", "no later draft passes", "a pass at the last attempt"],
+)
+def test_a_pass_that_no_majority_confirms_is_unverified(project, drafts, given, reason):
+    result = project.develop(PROMPT, Script(drafts), **given, **SMALL)
+    assert (result.status, result.changed) == ("unverified", ())
+    assert reason in result.message
+    assert "+    return a * b - 1" in Path(result.patch).read_text()
+    assert project.resume([], **SMALL).status == "unverified"
+
+
+def test_a_tie_is_unverified_also_if_the_model_then_fails(project):
+    result = project.develop(PROMPT, [LUCKY, block(RIGHT)], **SMALL)
+    assert (result.status, "add(1, 1)" in result.message) == ("unverified", True)
+
+
+def test_a_late_pass_gets_further_attempts_to_confirm_it(project):
+    result = project.develop(PROMPT, Script([*wrong_drafts(4), LUCKY, block(RIGHT), ALSO_RIGHT]), **SMALL)
+    assert (result.status, result.attempts, project.read("calc.py")) == ("passed", 7, RIGHT)
 
 
 @dataclass

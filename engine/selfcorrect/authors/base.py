@@ -73,8 +73,11 @@ class QuickFixer(Protocol):
 class Resampler(Protocol):
     """An author whose drafts are so cheap that it draws them again without looking at why one failed."""
 
-    def resample(self, task: Task, history: AttemptHistory) -> Proposal | None:
-        """Return a draft that is written without seeing the earlier ones, or None if that would not be cheap."""
+    def can_resample(self, task: Task, history: AttemptHistory) -> bool:
+        """Return whether another draft of the best attempt's code would be cheap."""
+
+    def resample(self, task: Task, history: AttemptHistory) -> Proposal:
+        """Return a draft that is written without seeing the earlier ones. Call this only if `can_resample`."""
 
     def explain_failure(self, task: Task, history: AttemptHistory) -> Diagnosis | None:
         """Return a diagnosis of the best attempt, or None if the attempts were already analysed."""

@@ -97,7 +97,10 @@ class _CombinedAuthor:
     def try_fix(self, task: Task, history: AttemptHistory) -> Proposal | None:
         return self.quick_fixer.try_fix(self._with_cached_coverage(task), history)
 
-    def resample(self, task: Task, history: AttemptHistory) -> Proposal | None:
+    def can_resample(self, task: Task, history: AttemptHistory) -> bool:
+        return self.resampler.can_resample(task, history)
+
+    def resample(self, task: Task, history: AttemptHistory) -> Proposal:
         return self.resampler.resample(task, history)
 
     def explain_failure(self, task: Task, history: AttemptHistory) -> Diagnosis | None:

@@ -64,11 +64,11 @@ class PassingDrafts:
 
     @property
     def has_majority(self) -> bool:
-        """Whether the chosen draft and at least one other agree on every call, and are more than half."""
+        """Whether another draft confirms the chosen one, and all that do are more than half."""
         if len(self.drafts) < 2:
             return False
         chosen = self.choose()
-        alike = sum(not self._differences(chosen.tree, other.tree) for other in self.drafts)
+        alike = sum(self._confirms(other.tree, chosen.tree) for other in self.drafts)
         return alike > 1 and 2 * alike > len(self.drafts)
 
     def choose(self) -> Candidate:
@@ -101,6 +101,11 @@ class PassingDrafts:
         return next(
             (each for each in (self.choose(), *self.drafts) if self._run(each.tree).get(call) == behaviour), None
         )
+
+    def _confirms(self, other: Tree, chosen: Tree) -> bool:
+        """Return whether `other` behaves like `chosen`. It may fail on a minority of calls, which may be invalid."""
+        differences = [self._run(other).get(call, "") for call in self._differences(chosen, other)]
+        return 2 * len(differences) < len(self.calls) and not any(each.startswith("returns") for each in differences)
 
     def _differences(self, first: Tree, second: Tree) -> list[str]:
         if first == second:

@@ -147,7 +147,7 @@ class CorrectionLoop:
     def _choose_among_passes(self, history: AttemptHistory) -> AttemptHistory:
         """If a small model's draft passes thin checks, compare it with more drafts."""
         self._has_compared_drafts = True
-        if not isinstance(self.author, Resampler) or not self.context.model_session.is_small:
+        if not isinstance(self.author, Resampler):
             return history
         chooser = PassChooser(
             context=self.context,

@@ -12,6 +12,7 @@ from selfcorrect.authors.stepwise.comments import restore_comments
 from selfcorrect.authors.stepwise.diagnosis import parse_diagnosis
 from selfcorrect.authors.stepwise.edit_scope import EditScope, ShownCode
 from selfcorrect.authors.stepwise.edits import apply_reply, extract_tests
+from selfcorrect.authors.stepwise.function_name import with_requested_name
 from selfcorrect.authors.stepwise.prompts import Prompt, PromptBuilder
 from selfcorrect.authors.stepwise.reply_parser import InvalidReply
 from selfcorrect.authors.stepwise.resampling import DraftSampler, find_short_draft, has_nothing_to_keep
@@ -95,12 +96,14 @@ class StepwiseAuthor:
         except InvalidReply as error:
             return Proposal(best.tree, move, diagnosis, str(error))
 
-    def resample(self, task: Task, history: AttemptHistory) -> Proposal | None:
-        """Return another draft from the first one's prompt, or None if that would not be cheap."""
-        path = find_short_draft(task, history)
-        if not self._session.is_small or self._session.is_escalated or not path or path not in self._drafted:
-            return None
-        return self._sampler.draw(task, history, path, self._plan)
+    def can_resample(self, task: Task, history: AttemptHistory) -> bool:
+        """Return whether a small model drafted the only planned file, and added little to it."""
+        session = self._session
+        return session.is_small and not session.is_escalated and find_short_draft(task, history) in self._drafted
+
+    def resample(self, task: Task, history: AttemptHistory) -> Proposal:
+        """Return another draft from the first one's prompt."""
+        return self._sampler.draw(task, history, task.contract.policy.planned_files[0], self._plan)
 
     def explain_failure(self, task: Task, history: AttemptHistory) -> Diagnosis | None:
         """Return a diagnosis of the best attempt, if the attempts were made without one."""
@@ -235,6 +238,8 @@ class StepwiseAuthor:
             raise InvalidReply("left-out", objections=applied.objections)
         self._objections += applied.objections
         edited = EditScope(task, tree, shown).restore_unseen_docstrings(applied.tree)
+        if prompt.template == "draft":
+            edited = with_requested_name(task, edited, targets[0].path)
         # A small model drops comments by accident, and on llama.cpp its grammar forbids some.
         may_drop_comments = prompt.omit_docstrings and self._session.is_small and prompt.template != "redraft"
         return restore_comments(task, tree, edited, findings) if may_drop_comments else edited
@@ -266,9 +271,8 @@ class StepwiseAuthor:
 
 def _should_redraft_whole_file(target: RepairTarget, task: Task, history: AttemptHistory) -> bool:
     """Return whether the model created the file, and it holds only the target or has made no check pass."""
-    defined = list(task.language.for_path(target.path).outline(history.best.tree.text(target.path)).definitions())
-    has_new_passes = bool(history.best.verdict.passing_ids - task.contract.baseline.passing_ids)
-    return target.path not in task.contract.base and (not target.name or defined == [target.name] or not has_new_passes)
+    is_new_file = target.path not in task.contract.base
+    return (is_new_file and not target.name) or has_nothing_to_keep(task, history, target.path)
 
 
 def _next_to_redraft(targets: list[RepairTarget], history: AttemptHistory) -> RepairTarget:

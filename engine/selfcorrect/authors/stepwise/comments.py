@@ -17,7 +17,7 @@ def restore_comments(task: Task, before: Tree, after: Tree, findings: Sequence[F
         if path in task.contract.base and path in after and task.language.is_source(path):
             old, new = (task.language.outline_file(tree, path) for tree in (before, after))
             blamed_rows = {finding.line - 1 for finding in findings if finding.file == path and finding.line}
-            marker = "#" if path.endswith((".py", ".pyi")) else "//"
+            marker = task.language.for_path(path).comment_prefix
             if (lines := _with_comments_of(old, new.lines, marker, blamed_rows)) != list(new.lines):
                 after = after.with_text(path, "".join(lines))
     return after

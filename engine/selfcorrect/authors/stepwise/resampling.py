@@ -22,9 +22,9 @@ _TOKENS_PER_ATTEMPT = 100
 _TEMPERATURES = (0.8, 1.1, 1.3)
 """Each draft that repeats a failed one moves on to the next, and so does a prompt that has had an attempt."""
 _MAX_DRAFTS_PER_ATTEMPT = 4
-_TOKENS_PER_LINE = 40
-"""A draft's limit for each line of the best one, which is about three times what a line takes."""
-_MIN_REPLY_LIMIT = 300
+_TOKENS_PER_LINE = 25
+"""A draft's limit for each line of the best one, which is about twice what a line takes."""
+_MIN_REPLY_LIMIT = 200
 
 
 def find_short_draft(task: Task, history: AttemptHistory) -> str | None:
