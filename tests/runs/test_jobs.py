@@ -260,7 +260,7 @@ def test_keep_best_writes_no_test_edit_without_permission(workdir, is_allowed):
     )
     result = deliver(outcome, snapshot, recorder, keeps_new_files=False)
     assert result.changed == (("shop.py", "test_shop.py") if is_allowed else ("shop.py",))
-    assert recorder.record_write.call_args.args[-1] is None  # or the same request would pass at once the next time
+    assert recorder.record_write.call_args.args[-1] == {}  # or the same request would pass at once the next time
 
 
 def test_the_flag_does_not_allow_a_weaker_test(project):

@@ -127,8 +127,9 @@ def test_a_function_with_another_name_is_renamed_without_the_model(project):
         (PROMPT, "def one(a, b):\n    return a + b\n\n\ndef two(a, b):\n    return a + b\n"),
         (PROMPT, "def main(a, b):\n    return a + b\n"),
         (PROMPT.replace("`.\n", "` and `sub(a, b)`.\n"), "def total(a, b):\n    return a + b\n"),
+        (PROMPT, "def total(a, b):\n    return a + b if a else sum(map(total, [1], [b]))\n"),
     ],
-    ids=["two functions", "main", "two names"],
+    ids=["two functions", "main", "two names", "a use that is no call"],
 )
 def test_but_not_if_it_is_unclear_what_was_meant(project, prompt, code):
     result = project.develop(prompt, Script(block(code)), max_attempts=1, **SMALL)
@@ -240,6 +241,30 @@ def test_a_tie_is_unverified_also_if_the_model_then_fails(project):
     assert (result.status, "add(1, 1)" in result.message) == ("unverified", True)
 
 
+def test_an_unverified_draft_that_was_written_does_not_pass_on_the_next_run(project):
+    for _ in range(2):
+        result = project.develop(PROMPT, Script([LUCKY, *wrong_drafts(4)]), keep_best=True, **SMALL)
+        assert (result.passed, "a * b - 1" in project.read("calc.py")) == (False, True)
+
+
+def test_the_message_is_not_about_the_drafts_that_were_discarded(project):
+    result = project.develop(PROMPT, Script([LUCKY, long("No code.")]), **SMALL)
+    assert (result.status, result.message.endswith("or read the patch.")) == ("unverified", True)
+
+
+def test_drafts_are_also_compared_after_a_failed_run_has_written_one(project):
+    assert project.develop(PROMPT, Script(block(WRONG)), max_attempts=1, **SMALL).changed == ("calc.py",)
+    assert project.develop(PROMPT, Script([LUCKY, block(RIGHT), ALSO_RIGHT]), **SMALL).passed
+    assert project.read("calc.py") == RIGHT
+
+
+def test_drafts_that_cost_money_are_not_requested_together(project, monkeypatch):
+    monkeypatch.setattr(BatchSizer, "size", 3)
+    drafts = [*wrong_drafts(4), block(RIGHT), ALSO_RIGHT]
+    result = project.develop(PROMPT, Script(drafts), model="openai/scripted-1b")
+    assert (result.status, len(project.requests)) == ("passed", 6)
+
+
 def test_a_late_pass_gets_further_attempts_to_confirm_it(project):
     result = project.develop(PROMPT, Script([*wrong_drafts(4), LUCKY, block(RIGHT), ALSO_RIGHT]), **SMALL)
     assert (result.status, result.attempts, project.read("calc.py")) == ("passed", 7, RIGHT)
@@ -271,6 +296,12 @@ def test_the_users_answer_becomes_a_test_and_decides(project):
     assert person.asked == [("add(1, 1)", ["returns 0", "returns 2"])]
     assert (result.status, result.notes, project.read("calc.py")) == ("passed", (), RIGHT)
     assert project.read("test_calc.py") == "from calc import add\n\n\ndef test_add():\n    assert add(1, 1) == 2\n"
+
+
+def test_an_answer_does_not_settle_other_calls(project):
+    drafts = [LUCKY, block(RIGHT), returning("a + b if a < 3 else 0")]
+    result = project.develop(PROMPT, Script(drafts), max_attempts=3, decider=Person("returns 2"), **SMALL)
+    assert (result.status, "The checks leave add(3, " in result.message) == ("unverified", True)
 
 
 def test_an_answer_that_no_draft_gives_is_no_pass(project):

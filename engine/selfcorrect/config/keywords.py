@@ -69,7 +69,7 @@ class DevelopSettingsDict(TypedDict, total=False):
     search_time: float | str | None
     """The time for each search of small edits."""
     max_attempts: int | None
-    """Drafts and repairs, the first included."""
+    """Drafts and repairs, the first included. If unset, up to 2 more confirm a pass."""
     max_steps: int | None
     """Replies of a model that works with tools, in the whole run."""
     keep_best: bool | None

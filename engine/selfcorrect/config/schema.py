@@ -304,7 +304,9 @@ class Settings(AgentSettings):
         None, None, "Try small edits before asking the model. Default: when the checks are your own."
     )
     search_time: Duration = setting(20, "TIME", "The time for each search of small edits.")
-    max_attempts: Count = setting(5, "N", "Drafts and repairs, the first included.")
+    max_attempts: Count = setting(
+        5, "N", "Drafts and repairs, the first included. If unset, up to 2 more confirm a pass."
+    )
     max_steps: Count = setting(100, "N", "Replies of a model that works with tools, in the whole run.")
     keep_best: bool = setting(False, None, "Write the best attempt over existing files even if it does not pass.")
     autonomy: Annotated[Literal["auto", "confirm", "report"], CaseInsensitive] = setting(

@@ -1,7 +1,7 @@
 """Chooses among drafts that pass thin checks, by how far they agree on inputs that the checks do not have."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from selfcorrect.core.proposal import Candidate
 from selfcorrect.core.text import truncate
@@ -54,7 +54,7 @@ class PassingDrafts:
         # What code returns could quote a private file.
         if not (path.endswith(".py") and is_at_top) or sandboxes.host.private_text:
             return None
-        names = nearby_inputs.find_new_functions(base.text(path), first.tree.text(path))
+        names = nearby_inputs.find_changed_functions(base.text(path), first.tree.text(path))
         examples = {name: nearby_inputs.find_literal_calls(base, policy.goal, name) for name in names}
         thin = {name: calls for name, calls in examples.items() if 0 < len(calls) <= _MAX_THIN_CHECKS}
         if len(new_passes) > _MAX_THIN_CHECKS * sum(map(bool, examples.values())):
@@ -96,11 +96,9 @@ class PassingDrafts:
         found = [each for each in found if len(each.behaviours) > 1]
         return min(found, key=lambda each: not all(b.startswith("returns") for b in each.behaviours), default=None)
 
-    def find_draft_that(self, call: str, behaviour: str) -> Candidate | None:
-        """Return a draft in which `call` has `behaviour`, if possible the chosen one."""
-        return next(
-            (each for each in (self.choose(), *self.drafts) if self._run(each.tree).get(call) == behaviour), None
-        )
+    def where(self, call: str, behaviour: str) -> "PassingDrafts":
+        """Return the set of those drafts in which `call` has `behaviour`. It may be empty."""
+        return replace(self, drafts=[each for each in self.drafts if self._run(each.tree).get(call) == behaviour])
 
     def _confirms(self, other: Tree, chosen: Tree) -> bool:
         """Return whether `other` behaves like `chosen`. It may fail on a minority of calls, which may be invalid."""

@@ -93,13 +93,14 @@ def _build_result(outcome: LoopOutcome) -> Result:
     diagnoses = list(filter(None, (*(attempt.proposal.diagnosis for attempt in attempts), outcome.diagnosis)))
     violations = [*result.violations, *(violation for attempt in attempts for violation in attempt.verdict.violations)]
     sentences = [outcome.reason, result.message]
-    if attempts and not result.passed and (refusal := attempts[-1].proposal.refusal):
+    passes_checks = outcome.history.best.verdict.passed  # then the faults of discarded attempts do not matter
+    if attempts and not passes_checks and (refusal := attempts[-1].proposal.refusal):
         sentences.append(refusal.partition("\n")[0])
     return replace(
         result,
         status=outcome.status,
         message=" ".join(filter(None, sentences)),
-        violations=() if result.passed else tuple(dict.fromkeys(violations)),
+        violations=() if passes_checks else tuple(dict.fromkeys(violations)),
         diagnosis=diagnoses[-1].cause if diagnoses else None,
         dropped_tests=outcome.dropped_tests,
         rewritten_tests=outcome.rewritten_tests,
@@ -151,7 +152,7 @@ def _write_to_folder(tree: Tree, outcome: LoopOutcome, snapshot: ProjectSnapshot
         WriteFootprint.measure(snapshot, tree),
         _model_written_tests(tree, outcome, snapshot),
         # The checks of an unverified run must not make the same request pass at once the next time.
-        None if is_unverified else fail_to_pass,
+        {} if is_unverified else fail_to_pass,
     )
     return write_changes(snapshot, tree)
 

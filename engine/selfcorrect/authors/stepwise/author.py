@@ -97,9 +97,8 @@ class StepwiseAuthor:
             return Proposal(best.tree, move, diagnosis, str(error))
 
     def can_resample(self, task: Task, history: AttemptHistory) -> bool:
-        """Return whether a small model drafted the only planned file, and added little to it."""
-        session = self._session
-        return session.is_small and not session.is_escalated and find_short_draft(task, history) in self._drafted
+        """Return whether a small model wrote the change, which adds little to the only planned file."""
+        return self._session.is_small and not self._session.is_escalated and bool(find_short_draft(task, history))
 
     def resample(self, task: Task, history: AttemptHistory) -> Proposal:
         """Return another draft from the first one's prompt."""

@@ -161,7 +161,8 @@ class ModelSession:
         else:
             model = self.current_model(for_analyzer=for_analyzer)
             chat = compose(model)
-            if chat.is_repeated and self.budget.max_tokens is None:
+            # Spare replies that are never asked for are not charged.
+            if chat.is_repeated and self.budget.max_tokens is None and self.budget.cost == 0:
                 exchange = self._next_of_batch(model, chat, purpose, description, seed)
             else:
                 exchange = _call_model(model, chat, purpose, description, self.budget, self.emit, seed)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
@@ -69,15 +69,15 @@ def write_test(tree: Tree, path: str, call: str, behaviour: str) -> str | None:
     return f"{imports}\n\n\ndef test_{name}():\n    {body}\n"
 
 
-def find_new_functions(before: str, after: str) -> Collection[str]:
-    """Return the names of the top-level functions that a file gains."""
-    old, new = ({*_function_names(text)} for text in (before, after))
-    return sorted(new - old)
+def find_changed_functions(before: str, after: str) -> Collection[str]:
+    """Return the names of the top-level functions of a file that are new, or have other code."""
+    old, new = _dump_functions(before), _dump_functions(after)
+    return sorted(name for name in new if new[name] != old.get(name))
 
 
-def _function_names(text: str) -> Iterator[str]:
+def _dump_functions(text: str) -> dict[str, str]:
     module = parse(text)
-    return (node.name for node in (module.body if module else ()) if isinstance(node, ast.FunctionDef))
+    return {node.name: ast.dump(node) for node in (module.body if module else ()) if isinstance(node, ast.FunctionDef)}
 
 
 def _expected_value(text: str) -> str | None:
