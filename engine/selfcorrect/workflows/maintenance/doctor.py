@@ -255,8 +255,9 @@ def _problem(name: str, error: Exception, command: str | None = None) -> DoctorC
 
 
 def _check_git(root: Path) -> DoctorCheck:
+    uses = "Only --branch, operate, iterate and validating a change need git."
     if not shutil.which("git"):
-        return DoctorCheck("git", "warning", "Not installed. Only --branch and --base need it.", install_command("git"))
+        return DoctorCheck("git", "warning", f"Not installed. {uses}", install_command("git"))
     git = open_git(root)
     from git.exc import CommandError
 
@@ -264,14 +265,10 @@ def _check_git(root: Path) -> DoctorCheck:
         version = git.version().removeprefix("git version ")
         code, top, stderr = git.rev_parse("--show-toplevel", with_extended_output=True, with_exceptions=False)
     except CommandError:
-        return DoctorCheck(
-            "git", "warning", "It does not run. Only --branch and --base need it.", install_command("git")
-        )
+        return DoctorCheck("git", "warning", f"It does not run. {uses}", install_command("git"))
     if not code:
         return DoctorCheck("git", "ok", f"Version {version}, in the repository {top}.")
     if "safe.directory" in stderr:
         command = f"git config --global --add safe.directory {shlex.quote(str(root))}"
         return DoctorCheck("git", "warning", "It refuses this repository, which belongs to another user.", command)
-    return DoctorCheck(
-        "git", "ok", f"Version {version}. There is no repository here; only --branch and --base need one."
-    )
+    return DoctorCheck("git", "ok", f"Version {version}. There is no repository here. {uses}")
