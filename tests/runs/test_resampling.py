@@ -80,8 +80,14 @@ def test_a_failure_of_the_last_analysis_does_not_change_the_result(project):
 
 @pytest.mark.parametrize(
     "reply",
-    ["\n    return a + b\n```\n", "\n    return a + b", f"```python\n{STUB}\n    return a + b\n```\n"],
-    ids=["goes on", "leaves it open", "starts anew"],
+    [
+        "\n    return a + b\n```\n",
+        "\n    return a + b",
+        f"```python\n{STUB}\n    return a + b\n```\n",
+        "<think>\n\n</think>\n \n    return a + b\n```",
+        f"<think>\n\n</think>\n```python\n{STUB}\n    return a + b\n```\n",
+    ],
+    ids=["goes on", "leaves it open", "starts anew", "goes on after empty reasoning", "starts anew after it"],
 )
 def test_the_reply_starts_with_the_code_that_the_prompt_gives(project, reply):
     assert project.develop(WITH_STUB, Script(reply), max_attempts=1, **SMALL).passed

@@ -22,7 +22,8 @@ from selfcorrect.llm.streaming import stream_chat
 from selfcorrect.llm.tokens import estimate_tokens, was_truncated
 from selfcorrect.llm.tool_parser import UNKNOWN_TOOL, read_call, split_tool_calls
 
-_INDENTED_LINE = re.compile(r"\s*\n[ \t]+\S")
+_CONTINUATION = re.compile(r"(?:\s*<think>\s*</think>)?\s*(?=\n[ \t]+\S)")
+"""What comes before the indented line with which a server goes on from a reply's start. Some echo their template."""
 _MIN_WINDOW_FOR_TOOLS = 16_384
 _LOOP_CHECK_CHARS = 400
 _MARKER_CHARS = 200
@@ -115,10 +116,10 @@ class ModelClient:
         in_reasoning, checked_length = False, 0
         with closing(self._stream(chat)) as chunks:
             for chunk in chunks:
-                # A server that repeats the start, or ignores it, does not begin with an indented line.
-                if not raw.text.strip() and _INDENTED_LINE.match(raw.text + chunk.text):
-                    raw.text = chat.reply_start + raw.text
                 raw.add(chunk)
+                # A server that repeats the start, or ignores it, does not begin with an indented line.
+                if not raw.text.startswith(chat.reply_start) and (lead := _CONTINUATION.match(raw.text)):
+                    raw.text = chat.reply_start + raw.text[lead.end() :]
                 if chunk.text and (in_reasoning or len(raw.text) - len(chunk.text) < _MARKER_CHARS):
                     in_reasoning = self._is_in_reasoning(raw)
                 if not request.is_silent:

@@ -21,7 +21,7 @@ _ATTEMPTS_TO_CONFIRM = 2
 _RESERVED_ATTEMPTS = 3
 """Another draft is drawn only if there is time for this many attempts, or half of the time is left."""
 _MIN_ATTEMPTS_FOR_DOUBT = 4
-"""The only pass of so many attempts is wrong about as often as it is right."""
+"""The only pass of so many attempts is wrong about twice as often as one that another draft confirms."""
 _NOT_SHOWN_TO_AGREE = "The drafts that pass could not be shown to agree. Add more examples, or read the patch."
 
 
