@@ -258,14 +258,18 @@ class SandboxManager:
         """Start the sandboxes of the next `fresh_copy` in the background, so that it need not wait for them."""
         self._pool.start_spares()
 
-    def fresh_copy(self) -> "closing[SandboxManager]":
-        """Return a manager for the confirming run: the same environments and budget, in new sandboxes, never warm."""
+    @contextmanager
+    def fresh_copy(self) -> Iterator["SandboxManager"]:
+        """Yield a manager for the confirming run: the same environments and budget, in new sandboxes, never warm."""
         fresh = self._sibling(self._settings, self.host)
         fresh._components = {name: replace(state) for name, state in self._components.items()}
         fresh._scope = _Scope(timeout=self._scope.timeout)
         fresh._builds = self._builds
         self._pool.give_spares_to(fresh._pool)
-        return closing(fresh)
+        try:
+            yield fresh
+        finally:
+            self._pool.close_in_background(fresh.close)
 
     def for_commands(self) -> "SandboxManager":
         """Return the manager for a model's own commands, which is closed with this one.
@@ -291,6 +295,7 @@ class SandboxManager:
     def close(self) -> None:
         """Stop all sandboxes. The next job starts a new one."""
         with ExitStack() as stack:
+            stack.callback(self._pool.wait_until_closed)
             if self._for_commands:
                 stack.callback(self._for_commands.close)
             self._pool.close_all_but(set())

@@ -39,6 +39,7 @@ class SandboxPool:
         self._on_start = on_start
         self._sandboxes: dict[SandboxKey, Sandbox] = {}
         self._spares: dict[SandboxKey, Future[Sandbox]] = {}
+        self._closing: Future[None] | None = None
 
     def get(self, key: SandboxKey) -> Sandbox:
         """Return the sandbox for `key`. An install that has failed is not tried again, and raises the same error."""
@@ -100,6 +101,20 @@ class SandboxPool:
                     stack.callback(_close_spare, spare)
             for key in self._sandboxes.keys() - keep:
                 self.close(key)
+
+    def close_in_background(self, close: Callable[[], None]) -> None:
+        """Call `close` on another thread, so that a verdict need not wait for its sandboxes to stop."""
+        previous, closer = self._closing, ThreadPoolExecutor(1, thread_name_prefix="closing-sandbox")
+        self._closing = closer.submit(copy_context().run, close)
+        closer.shutdown(wait=False)
+        if previous:
+            previous.result()
+
+    def wait_until_closed(self) -> None:
+        """Wait for the last `close_in_background`, and raise its error."""
+        closing, self._closing = self._closing, None
+        if closing:
+            closing.result()
 
     def _take_spare(self, key: SandboxKey) -> Sandbox | None:
         """Wait for the spare to start, and return it. If it fails to, an ordinary start will report why."""
