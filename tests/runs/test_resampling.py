@@ -181,6 +181,14 @@ def test_batches_go_on_only_where_the_server_gains(single, together, sizes):
     assert chosen == sizes
 
 
+def test_one_fast_batch_does_not_keep_slow_ones_going():
+    sizer = BatchSizer()
+    for size, speed in [(1, 50), (4, 40), (4, 70), (4, 40)]:
+        assert sizer.size == size
+        sizer.record([ModelReply("", False, 0, 100, 100 * size / speed)] * size)
+    assert sizer.size == 1
+
+
 def test_of_passing_drafts_the_one_that_most_agree_with_is_kept(project):
     result = project.develop(PROMPT, Script([LUCKY, long(block(WRONG)), block(RIGHT), ALSO_RIGHT]), **SMALL)
     assert (result.status, result.attempts, project.read("calc.py")) == ("passed", 4, RIGHT)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import TypeVar
 
 from selfcorrect.llm import ModelReply
@@ -28,7 +29,7 @@ class BatchSizer:
     @property
     def size(self) -> int:
         is_on_trial = len(self._batch_speeds) < _TRIAL_BATCHES and self._single_speed >= _MIN_TOKENS_PER_SECOND
-        has_gained = max(self._batch_speeds, default=0) > _MIN_GAIN * self._single_speed
+        has_gained = fmean(self._batch_speeds[1:] or [0]) > _MIN_GAIN * self._single_speed
         return _BATCH_SIZE if is_on_trial or has_gained else 1
 
     def record(self, replies: Sequence[ModelReply]) -> None:
