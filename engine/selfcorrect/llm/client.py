@@ -23,7 +23,7 @@ from selfcorrect.llm.tokens import estimate_tokens, was_truncated
 from selfcorrect.llm.tool_parser import UNKNOWN_TOOL, read_call, split_tool_calls
 
 _CONTINUATION = re.compile(r"(?:\s*<think>\s*</think>)?\s*(?=\n[ \t]+\S)")
-"""What comes before the indented line with which a server goes on from a reply's start. Some echo their template."""
+"""The blank text before the function body that continues `reply_start`. Some servers first send empty reasoning."""
 _MIN_WINDOW_FOR_TOOLS = 16_384
 _LOOP_CHECK_CHARS = 400
 _MARKER_CHARS = 200

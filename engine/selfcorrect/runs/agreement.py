@@ -101,7 +101,10 @@ class PassingDrafts:
         return replace(self, drafts=[each for each in self.drafts if self._run(each.tree).get(call) == behaviour])
 
     def _confirms(self, other: Tree, chosen: Tree) -> bool:
-        """Return whether `other` behaves like `chosen`. It may fail on a minority of calls, which may be invalid."""
+        """Return whether `other` never returns another value than `chosen`.
+
+        It may raise or hang on under half of the calls, since a generated input may be invalid.
+        """
         differences = [self._run(other).get(call, "") for call in self._differences(chosen, other)]
         return 2 * len(differences) < len(self.calls) and not any(each.startswith("returns") for each in differences)
 

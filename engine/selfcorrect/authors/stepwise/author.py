@@ -269,7 +269,7 @@ class StepwiseAuthor:
 
 
 def _should_redraft_whole_file(target: RepairTarget, task: Task, history: AttemptHistory) -> bool:
-    """Return whether the model created the file, and it holds only the target or has made no check pass."""
+    """Return whether the file is new, and the target is that file or nothing in it is worth keeping."""
     is_new_file = target.path not in task.contract.base
     return (is_new_file and not target.name) or has_nothing_to_keep(task, history, target.path)
 

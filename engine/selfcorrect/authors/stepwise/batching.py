@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass, field
-from statistics import fmean
 from typing import TypeVar
 
 from selfcorrect.llm import ModelReply
@@ -15,7 +14,7 @@ _BATCH_SIZE = 4
 _MIN_TOKENS_PER_SECOND = 30
 """A slower server is not tried: each of its slots would first have to read the prompt, which takes it too long."""
 _TRIAL_BATCHES = 2
-"""The first batch is slowed by that reading."""
+"""The first batch is slowed by that reading, so its speed does not count."""
 _MIN_GAIN = 1.15
 
 
@@ -29,7 +28,8 @@ class BatchSizer:
     @property
     def size(self) -> int:
         is_on_trial = len(self._batch_speeds) < _TRIAL_BATCHES and self._single_speed >= _MIN_TOKENS_PER_SECOND
-        has_gained = fmean(self._batch_speeds[1:] or [0]) > _MIN_GAIN * self._single_speed
+        after_first = self._batch_speeds[1:]
+        has_gained = sum(after_first) > len(after_first) * _MIN_GAIN * self._single_speed
         return _BATCH_SIZE if is_on_trial or has_gained else 1
 
     def record(self, replies: Sequence[ModelReply]) -> None:

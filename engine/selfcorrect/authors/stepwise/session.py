@@ -161,7 +161,7 @@ class ModelSession:
         else:
             model = self.current_model(for_analyzer=for_analyzer)
             chat = compose(model)
-            # Spare replies that are never asked for are not charged.
+            # A batch's unused replies are never counted, so batches need a free model and no token budget.
             if chat.is_repeated and self.budget.max_tokens is None and self.budget.cost == 0:
                 exchange = self._next_of_batch(model, chat, purpose, description, seed)
             else:
